@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * What a path (shared memory, or xtp over a link) gives the engine: per peer and direction, a few
+ * independent channels, each a reliable, ordered stream of bytes. They arrive in pieces, cut
+ * anywhere, though a short commit normally arrives as one.
+ */
+#pragma once
+
+#include <via/base.h>
+
+/* A lower number leaves first. */
+enum via_channel {
+	VIA_CHANNEL_REPLY,   /* answers to the peer's requests, in the peer's lane */
+	VIA_CHANNEL_REQUEST, /* our operations, in our lane */
+	VIA_CHANNEL_DATA,    /* the bodies of our large messages, in our lane */
+	VIA_CHANNEL_COUNT
+};
+
+/* A lower number pre-empts a higher one, which never starves. */
+enum via_lane {
+	VIA_LANE_URGENT,
+	VIA_LANE_NORMAL,
+	VIA_LANE_BULK,
+	VIA_LANE_SCAVENGER,
+	VIA_LANE_COUNT
+};
+
+enum {
+	VIA_RESERVE_MAX = 32 * 1024 + 256, /* the most that a path is asked to reserve at once */
+	VIA_RESERVE_MIN = 256,		   /* a path that has drained always has this much room */
+	VIA_GREETING_MAX = 64,		   /* the engine's own bytes in a first contact */
+};

@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * CRC32C. ISA-L is fastest for long runs of whole vectors, and has a fixed cost that the CPU's own
+ * instruction spares short runs and odd tails.
+ */
+#pragma once
+
+#include <isa-l/crc.h>
+#include <via/base.h>
+
+/* The length is below 2 GiB. */
+static inline uint32_t via_crc(uint32_t crc, const void *start, size_t length)
+{
+	unsigned char *bytes = (unsigned char *)start;
+
+#ifdef __x86_64__
+	if (via_likely(__builtin_cpu_supports("sse4.2"))) {
+		size_t bulk = length < 192 ? 0 : length & ~(size_t)15;
+		uint64_t wide = bulk ? crc32_iscsi(bytes, (int)bulk, crc) : crc;
+
+		for (; bulk + 8 <= length; bulk += 8)
+			__asm__("crc32q %1, %0" : "+r"(wide) : "rm"(via_load64(bytes + bulk)));
+		for (; bulk < length; bulk++)
+			__asm__("crc32b %1, %0" : "+r"(wide) : "rm"(bytes[bulk]));
+		return wide;
+	}
+#endif
+	return crc32_iscsi(bytes, (int)length, crc);
+}

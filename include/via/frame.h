@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Where xtp and the links meet: frames going out in batches, and frames coming in. */
+#pragma once
+
+#include <sys/uio.h>
+#include <via/address.h>
+#include <via/channel.h>
+
+enum {
+	VIA_BATCH_FRAMES = 64,
+	VIA_BATCH_IOVS = 256,
+	VIA_BATCH_BYTES = 65000, /* what one GSO send takes */
+	VIA_FRAME_MAX = 65000,
+};
+
+/*
+ * Frames for one destination. A run of equally long frames, with perhaps a shorter last one, leaves
+ * as one GSO send.
+ */
+struct via_batch {
+	enum via_lane lane;
+	unsigned frame_count;
+	struct via_batch_frame {
+		uint16_t first_iov, iov_count;
+		uint32_t length;
+	} frames[VIA_BATCH_FRAMES];
+	struct iovec iov[VIA_BATCH_IOVS];
+};
+
+/* Where a frame came from: enough to answer it without any state. */
+struct via_origin {
+	union via_address address; /* the sender's socket, on every link */
+	uint8_t link;		   /* enum via_link_kind */
+	uint8_t hardware[35];	   /* the link's own: a MAC address, a queue pair */
+};
+
+/* One frame, or with GRO several: each `segment` bytes long, but for a shorter last one. */
+struct via_arrival {
+	const uint8_t *data;
+	uint32_t length, segment;
+	const struct via_origin *origin;
+};

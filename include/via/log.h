@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* One line to libfabric's log, shown under FI_LOG_LEVEL. The format has no newline. */
+#pragma once
+
+#include <via/base.h>
+
+enum via_log_level { VIA_LOG_WARN, VIA_LOG_INFO };
+
+/* Leaves errno as it was. */
+VIA_PRINTF(4, 5)
+void via_log(enum via_log_level level, const char *function, int line, const char *format, ...);
+
+#define via_warn(...) via_log(VIA_LOG_WARN, __func__, __LINE__, __VA_ARGS__)
+#define via_info(...) via_log(VIA_LOG_INFO, __func__, __LINE__, __VA_ARGS__)
+
+/* Whose name the log and the settings carry. The program that links them defines it. */
+extern struct fi_provider via_provider;

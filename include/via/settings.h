@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The FI_VIA_* settings, parsed. One table in settings.c holds their names, defaults and help. */
+#pragma once
+
+#include <via/base.h>
+
+enum via_link_kind { VIA_LINK_AUTO, VIA_LINK_RAW, VIA_LINK_UDP, VIA_LINK_VERBS };
+
+enum { VIA_SETTING_TEXT_MAX = 256, VIA_KEY_MAX = 256, VIA_REASON_MAX = 320 };
+
+struct via_key {
+	size_t size; /* 0: none */
+	uint8_t bytes[VIA_KEY_MAX];
+};
+
+struct via_settings {
+	enum via_link_kind link;
+	char iface[VIA_SETTING_TEXT_MAX]; /* names, subnets and ^exclusions; empty: choose */
+	uint16_t port_first, port_last;	  /* both 0: any */
+	bool offload;			  /* GSO and GRO */
+	bool shm, adopt, verify, stats;
+	uint64_t peer_timeout_ns;
+	int helper_cpu; /* -1: wherever the process may run */
+	size_t unexpected_data, unexpected_count, max_peers, max_half_open;
+	struct via_key job_key;
+};
+
+/* Reads the environment anew. Returns 0, or -EINVAL with the setting and its remedy in `reason`. */
+int via_settings_load(struct via_settings *settings, char reason[VIA_REASON_MAX]);
+
+/* Makes the settings known to libfabric, so that `fi_info -e` lists them. */
+void via_settings_define(void);
+
+struct via_setting {
+	const char *variable; /* "FI_VIA_LINK" */
+	const char *fallback; /* as a user would type it; NULL if there is none */
+	const char *help;
+	bool secret; /* never to be shown */
+};
+
+/* The table's rows, and NULL after the last. */
+const struct via_setting *via_setting_at(size_t index);
+
+/* What is set, or else the fallback. It is not trimmed, and may be a secret. */
+const char *via_setting_text(const struct via_setting *setting);

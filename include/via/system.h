@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What via asks of the operating system besides moving data. All of it is thread-safe. */
+#pragma once
+
+#include <time.h>
+#include <via/base.h>
+
+static inline uint64_t via_clock_ns(clockid_t clock)
+{
+	struct timespec now;
+
+	clock_gettime(clock, &now);
+	return (uint64_t)now.tv_sec * VIA_SECOND + (uint64_t)now.tv_nsec;
+}
+
+static inline uint64_t via_now_ns(void)
+{
+	return via_clock_ns(CLOCK_MONOTONIC);
+}
+
+/* Unpredictable bytes. Returns 0 or a negative errno. */
+int via_random(void *buffer, size_t length);
+
+/*
+ * Wrap every call that makes a lasting descriptor, always with its CLOEXEC flag, in via_fd_keep: a
+ * forked child closes these, so that it holds no port and hides no death. Returns the descriptor;
+ * for -1, it returns -errno. via_fd_close ignores negative numbers.
+ */
+int via_fd_keep(int fd);
+void via_fd_close(int fd);
+
+/* Goes up in a forked child, in which objects made under an earlier value must not be touched. */
+unsigned via_fork_generation(void);
+
+/*
+ * An asymmetric fence: a memory barrier in every running thread of this process, which then need
+ * only a compiler barrier. via_barrier returns false if the kernel refuses, which it may begin to
+ * do at any time.
+ */
+bool via_barrier_available(void);
+bool via_barrier(void);

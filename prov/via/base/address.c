@@ -1,0 +1,248 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Endpoint addresses. The cookie in sin_zero is 48 bits that name a boot and a network namespace,
+ * and 16 that check them, because callers often leave sin_zero uninitialised.
+ */
+#include <arpa/inet.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <ifaddrs.h>
+#include <netdb.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <via/address.h>
+
+static uint64_t boot_hash;
+static pthread_once_t boot_once = PTHREAD_ONCE_INIT;
+
+static bool is_ipv6(const union via_address *address)
+{
+	return address->any.sa_family == AF_INET6;
+}
+
+static void read_boot_hash(void)
+{
+	uint64_t words[5] = { 0 };
+	int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+
+	if (fd < 0)
+		return;
+	if (read(fd, words, sizeof(words)) > 0)
+		for (size_t i = 0; i < via_count_of(words); i++)
+			boot_hash = via_hash(boot_hash ^ words[i]);
+	close(fd);
+}
+
+static uint64_t seal_cookie(uint64_t identity)
+{
+	return identity << 16 | 0x8000 | (via_hash(identity << 16) & 0x7fff);
+}
+
+/* 0 without /proc. Not cached, since a thread may change its namespace. */
+static uint64_t own_cookie(void)
+{
+	struct stat namespace;
+
+	pthread_once(&boot_once, read_boot_hash);
+	if (!boot_hash || stat("/proc/thread-self/ns/net", &namespace))
+		return 0;
+	return seal_cookie(via_hash(boot_hash ^ namespace.st_ino));
+}
+
+static uint64_t cookie_of(const union via_address *address)
+{
+	uint64_t cookie = is_ipv6(address) ? 0 : via_load64(address->ipv4.sin_zero);
+
+	return cookie == seal_cookie(cookie >> 16) ? cookie : 0;
+}
+
+int via_address_import(union via_address *address, const void *sockaddr, size_t length)
+{
+	union via_address copy;
+
+	if (!sockaddr || length < sizeof(copy.ipv4))
+		return -EINVAL;
+	memset(&copy, 0, sizeof(copy));
+	memcpy(&copy, sockaddr, sizeof(copy.ipv4));
+	if (copy.any.sa_family == AF_INET) {
+		via_store64(copy.ipv4.sin_zero, cookie_of(&copy));
+	} else if (is_ipv6(&copy) && length >= sizeof(copy.ipv6)) {
+		memcpy(&copy, sockaddr, sizeof(copy.ipv6));
+		copy.ipv6.sin6_flowinfo = 0;
+	} else {
+		return -EINVAL;
+	}
+	*address = copy;
+	return 0;
+}
+
+/* getaddrinfo takes a port number modulo 65536. */
+static bool service_overflows(const char *service)
+{
+	unsigned long port = 0;
+
+	for (; *service >= '0' && *service <= '9' && port <= UINT16_MAX; service++)
+		port = port * 10 + (unsigned)(*service - '0');
+	return port > UINT16_MAX;
+}
+
+int via_address_resolve(union via_address *address, const char *node, const char *service,
+			int family, bool numeric)
+{
+	struct addrinfo hints = { .ai_family = family,
+				  .ai_socktype = SOCK_DGRAM,
+				  .ai_flags = AI_PASSIVE | (numeric ? AI_NUMERICHOST : 0) };
+	struct addrinfo *answers, *best;
+	int status;
+
+	if (!service)
+		service = "0";
+	if (service_overflows(service) || getaddrinfo(node, service, &hints, &answers))
+		return -ENODATA;
+	/* A name with both families means IPv4, which is what an endpoint has by default. */
+	for (best = answers; best && best->ai_family != AF_INET;)
+		best = best->ai_next;
+	if (!best)
+		best = answers;
+	status = best ? via_address_import(address, best->ai_addr, best->ai_addrlen) : -ENODATA;
+	freeaddrinfo(answers);
+	return status ? -ENODATA : 0;
+}
+
+size_t via_address_size(const union via_address *address)
+{
+	return is_ipv6(address) ? sizeof(address->ipv6) : sizeof(address->ipv4);
+}
+
+_Static_assert(offsetof(struct sockaddr_in, sin_port) == offsetof(struct sockaddr_in6, sin6_port),
+	       "both families keep the port in one place");
+
+uint16_t via_address_port(const union via_address *address)
+{
+	return ntohs(address->ipv4.sin_port);
+}
+
+void via_address_set_port(union via_address *address, uint16_t port)
+{
+	address->ipv4.sin_port = htons(port);
+}
+
+bool via_address_is_wildcard(const union via_address *address)
+{
+	return is_ipv6(address) ? IN6_IS_ADDR_UNSPECIFIED(&address->ipv6.sin6_addr)
+				: address->ipv4.sin_addr.s_addr == htonl(INADDR_ANY);
+}
+
+bool via_address_is_loopback(const union via_address *address)
+{
+	return is_ipv6(address) ? IN6_IS_ADDR_LOOPBACK(&address->ipv6.sin6_addr)
+				: ntohl(address->ipv4.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+}
+
+bool via_address_is_multicast(const union via_address *address)
+{
+	return is_ipv6(address) ? IN6_IS_ADDR_MULTICAST(&address->ipv6.sin6_addr)
+				: IN_MULTICAST(ntohl(address->ipv4.sin_addr.s_addr));
+}
+
+bool via_address_same_host(const union via_address *a, const union via_address *b)
+{
+	if (a->any.sa_family != b->any.sa_family)
+		return false;
+	return is_ipv6(a) ? IN6_ARE_ADDR_EQUAL(&a->ipv6.sin6_addr, &b->ipv6.sin6_addr)
+			  : a->ipv4.sin_addr.s_addr == b->ipv4.sin_addr.s_addr;
+}
+
+union via_address via_address_wildcard(const union via_address *address)
+{
+	union via_address wildcard;
+
+	memset(&wildcard, 0, sizeof(wildcard));
+	wildcard.any.sa_family = address->any.sa_family;
+	via_address_set_port(&wildcard, via_address_port(address));
+	return wildcard;
+}
+
+union via_address via_address_loopback(const union via_address *address)
+{
+	union via_address loopback = via_address_wildcard(address);
+
+	if (is_ipv6(address))
+		loopback.ipv6.sin6_addr = in6addr_loopback;
+	else
+		loopback.ipv4.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+	return loopback;
+}
+
+void via_address_advance(union via_address *address, uint32_t count)
+{
+	uint8_t *host = is_ipv6(address) ? address->ipv6.sin6_addr.s6_addr
+					 : (uint8_t *)&address->ipv4.sin_addr;
+	uint64_t carry = count;
+
+	/* Another host has another cookie. */
+	if (count && !is_ipv6(address))
+		via_store64(address->ipv4.sin_zero, 0);
+	for (size_t i = is_ipv6(address) ? 16 : 4; i-- > 0; carry >>= 8) {
+		carry += host[i];
+		host[i] = (uint8_t)carry;
+	}
+}
+
+uint64_t via_address_key(const union via_address *address)
+{
+	const uint8_t *host = address->ipv6.sin6_addr.s6_addr;
+	uint64_t port = via_address_port(address), hash;
+
+	/* The top two bits tell the families apart, and rule out 0 and UINT64_MAX. */
+	if (!is_ipv6(address))
+		return UINT64_C(1) << 62 | (uint64_t)address->ipv4.sin_addr.s_addr << 16 | port;
+	hash = via_hash(via_hash(via_hash(via_load64(host)) ^ via_load64(host + 8)) ^ port);
+	return UINT64_C(1) << 63 | hash >> 2;
+}
+
+void via_address_stamp(union via_address *address)
+{
+	if (!is_ipv6(address))
+		via_store64(address->ipv4.sin_zero, own_cookie());
+}
+
+static bool is_on_an_interface(const union via_address *address)
+{
+	struct ifaddrs *all;
+	bool found = false;
+
+	if (getifaddrs(&all))
+		return false;
+	for (struct ifaddrs *one = all; one && !found; one = one->ifa_next)
+		found = one->ifa_addr &&
+			via_address_same_host(address, (const union via_address *)one->ifa_addr);
+	freeifaddrs(all);
+	return found;
+}
+
+bool via_address_is_local(const union via_address *address)
+{
+	uint64_t theirs = cookie_of(address);
+	uint64_t ours = theirs ? own_cookie() : 0;
+
+	if (ours)
+		return ours == theirs;
+	return via_address_is_loopback(address) || via_address_is_wildcard(address) ||
+	       is_on_an_interface(address);
+}
+
+const char *via_address_format(const union via_address *address, char text[VIA_ADDRESS_TEXT_MAX])
+{
+	char host[INET6_ADDRSTRLEN];
+
+	if (is_ipv6(address))
+		inet_ntop(AF_INET6, &address->ipv6.sin6_addr, host, sizeof(host));
+	else
+		inet_ntop(AF_INET, &address->ipv4.sin_addr, host, sizeof(host));
+	snprintf(text, VIA_ADDRESS_TEXT_MAX, is_ipv6(address) ? "[%s]:%u" : "%s:%u", host,
+		 via_address_port(address));
+	return text;
+}

@@ -1,0 +1,307 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The table of FI_VIA_* settings, and their parsers. libfabric holds each as a string, since its
+ * own parsers would read "64K" as 64. Defaults are text too, and pass through the same parsers. A
+ * value that makes no sense is an error, never a silent default.
+ */
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <rdma/providers/fi_prov.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <via/log.h>
+#include <via/quantity.h>
+#include <via/settings.h>
+
+#define PREFIX "FI_VIA_"
+#define FIELD(name) offsetof(struct via_settings, name)
+
+/* Stores trimmed text in its field. Returns NULL, or what is wrong and what to do about it. */
+typedef const char *parser(const char *text, struct via_settings *settings, void *field);
+
+struct row {
+	struct via_setting setting;
+	parser *parse;
+	size_t offset;
+};
+
+/* Returns the length of what is left. */
+static size_t trim(const char **text, size_t length)
+{
+	while (length && isspace((unsigned char)(*text)[length - 1]))
+		length--;
+	for (; length && isspace((unsigned char)**text); length--)
+		++*text;
+	return length;
+}
+
+static int index_of(const char *text, const char *const *words, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		if (!strcasecmp(text, words[i]))
+			return (int)i;
+	}
+	return -1;
+}
+
+static const char *parse_switch(const char *text, struct via_settings *settings, void *field)
+{
+	static const char *const pairs[] = { "0", "1", "off",	"on",	"no",	   "yes",
+					     "n", "y", "false", "true", "disable", "enable" };
+	int index = index_of(text, pairs, via_count_of(pairs));
+
+	(void)settings;
+	*(bool *)field = index % 2;
+	return index < 0 ? "use on or off" : NULL;
+}
+
+static const char *parse_link(const char *text, struct via_settings *settings, void *field)
+{
+	static const char *const kinds[] = {
+		[VIA_LINK_AUTO] = "auto",
+		[VIA_LINK_RAW] = "raw",
+		[VIA_LINK_UDP] = "udp",
+		[VIA_LINK_VERBS] = "verbs",
+	};
+	int index = index_of(text, kinds, via_count_of(kinds));
+
+	(void)settings;
+	if (index < 0)
+		return "use auto, raw, udp or verbs";
+	*(enum via_link_kind *)field = (enum via_link_kind)index;
+	return NULL;
+}
+
+static const char *parse_text(const char *text, struct via_settings *settings, void *field)
+{
+	(void)settings;
+	if (snprintf(field, VIA_SETTING_TEXT_MAX, "%s", text) >= VIA_SETTING_TEXT_MAX)
+		return "too long; use at most 255 characters";
+	return NULL;
+}
+
+/* Reads a whole number and the spaces around it. Returns -1 if there is none. */
+static long take_number(const char **text)
+{
+	char *end;
+	long number = strtol(*text, &end, 10);
+
+	if (end == *text)
+		return -1;
+	*text = end + strspn(end, " \t");
+	return number;
+}
+
+static const char *parse_ports(const char *text, struct via_settings *settings, void *field)
+{
+	long first = take_number(&text), last = first;
+
+	(void)field;
+	if (*text == '-' || *text == ':') {
+		text++;
+		last = take_number(&text);
+	}
+	if (*text || first < 1 || last < first || last > UINT16_MAX)
+		return "use FIRST-LAST between 1 and 65535, such as 50000-50999";
+	settings->port_first = (uint16_t)first;
+	settings->port_last = (uint16_t)last;
+	return NULL;
+}
+
+static const char *parse_cpu(const char *text, struct via_settings *settings, void *field)
+{
+	long cpu = -1;
+
+	(void)settings;
+	if (strcasecmp(text, "any") != 0) {
+		cpu = take_number(&text);
+		if (*text || cpu < 0 || cpu >= CPU_SETSIZE)
+			return "use one CPU's number, as lscpu counts them, or any";
+	}
+	*(int *)field = (int)cpu;
+	return NULL;
+}
+
+static const char *parse_amount(const char *text, struct via_settings *settings, void *field)
+{
+	uint64_t amount;
+
+	(void)settings;
+	if (!via_parse_size(text, &amount) || !amount || amount > SSIZE_MAX)
+		return "use a number above 0, such as 4096, 64K or 1G";
+	*(size_t *)field = amount;
+	return NULL;
+}
+
+static const char *parse_timeout(const char *text, struct via_settings *settings, void *field)
+{
+	uint64_t *timeout_ns = field;
+
+	(void)settings;
+	if (!via_parse_duration(text, timeout_ns) || *timeout_ns < VIA_MILLISECOND ||
+	    *timeout_ns > 3600 * VIA_SECOND * 10000)
+		return "use a time from 1ms to 10000h, such as 60, 0.5 or 10min";
+	return NULL;
+}
+
+static const char *store_key(struct via_key *key, const char *bytes, size_t size)
+{
+	size = trim(&bytes, size);
+	if (key->size)
+		return "FI_VIA_JOB_KEY is set too; use only one of them";
+	if (!size || size > VIA_KEY_MAX)
+		return "a key has 1 to 256 bytes; `openssl rand -hex 32` makes one";
+	memcpy(key->bytes, bytes, size);
+	key->size = size;
+	return NULL;
+}
+
+static const char *parse_key(const char *text, struct via_settings *settings, void *field)
+{
+	(void)settings;
+	return store_key(field, text, strlen(text));
+}
+
+/* A pipe would give its key only to the first of several readers, or block. */
+static const char *parse_key_file(const char *text, struct via_settings *settings, void *field)
+{
+	const char *problem = "not a file that this user can read; check its name and permissions";
+	int fd = open(text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	char bytes[2 * VIA_KEY_MAX];
+	struct stat status;
+	ssize_t size = -1;
+
+	(void)settings;
+	if (fd < 0)
+		return problem;
+	if (!fstat(fd, &status) && S_ISREG(status.st_mode))
+		size = read(fd, bytes, sizeof(bytes));
+	close(fd);
+	if (size >= 0)
+		problem = store_key(field, bytes, status.st_size > size ? 0 : (size_t)size);
+	explicit_bzero(bytes, sizeof(bytes));
+	return problem;
+}
+
+#define ROW(name, fallback, parse, field, help)                                                    \
+	{                                                                                          \
+		{ PREFIX name, fallback, help, false }, parse, FIELD(field)                        \
+	}
+
+static const struct row rows[] = {
+	ROW("LINK", "auto", parse_link, link,
+	    "How frames travel between hosts: auto, raw, udp or verbs"),
+	ROW("IFACE", NULL, parse_text, iface,
+	    "Interfaces to choose from: a comma-separated list of names, subnets and ^exclusions"),
+	ROW("PORT_RANGE", NULL, parse_ports, port_first,
+	    "UDP ports that endpoints may take, as FIRST-LAST"),
+	ROW("OFFLOAD", "on", parse_switch, offload,
+	    "Use UDP segmentation and receive offload for bulk data"),
+	ROW("SHM", "on", parse_switch, shm, "Reach peers on this host through shared memory"),
+	ROW("ADOPT", "off", parse_switch, adopt,
+	    "Move large, untouched registered regions onto memory that local peers can map"),
+	ROW("VERIFY", "off", parse_switch, verify,
+	    "Check every message and write from source buffer to destination buffer"),
+	ROW("STATS", "off", parse_switch, stats, "Print an endpoint's counters when it closes"),
+	ROW("PEER_TIMEOUT", "60", parse_timeout, peer_timeout_ns,
+	    "Seconds of silence after which operations on a peer fail"),
+	ROW("HELPER_CPU", "any", parse_cpu, helper_cpu, "The CPU that runs the progress thread"),
+	ROW("UNEXPECTED_DATA", "256M", parse_amount, unexpected_data,
+	    "Bytes of messages that may wait for a receive before senders are held back"),
+	ROW("UNEXPECTED_COUNT", "1M", parse_amount, unexpected_count,
+	    "Messages that may wait for a receive before senders are held back"),
+	ROW("MAX_PEERS", "1M", parse_amount, max_peers, "Peers that an endpoint keeps state for"),
+	ROW("MAX_HALF_OPEN", "64K", parse_amount, max_half_open,
+	    "Peers that have made contact but not yet shown that they receive at their address"),
+	{ { PREFIX "JOB_KEY", NULL, "A secret that encrypts and authenticates every frame", true },
+	  parse_key,
+	  FIELD(job_key) },
+	ROW("JOB_KEY_FILE", NULL, parse_key_file, job_key, "A file that holds the job key"),
+};
+
+static const char *parameter_name(const struct via_setting *setting)
+{
+	return setting->variable + strlen(PREFIX);
+}
+
+static void define_all(void)
+{
+	for (size_t i = 0; i < via_count_of(rows); i++) {
+		const struct via_setting *setting = &rows[i].setting;
+
+		fi_param_define(&via_provider, parameter_name(setting), FI_PARAM_STRING,
+				"%s (default: %s)", setting->help,
+				setting->fallback ? setting->fallback : "not set");
+	}
+}
+
+void via_settings_define(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, define_all);
+}
+
+const struct via_setting *via_setting_at(size_t index)
+{
+	return index < via_count_of(rows) ? &rows[index].setting : NULL;
+}
+
+const char *via_setting_text(const struct via_setting *setting)
+{
+	char *text = NULL;
+
+	/* fi_param_get logs what it reads. */
+	if (setting->secret)
+		return getenv(setting->variable);
+	via_settings_define();
+	fi_param_get(&via_provider, parameter_name(setting), &text);
+	return text ? text : setting->fallback;
+}
+
+static int load_row(const struct row *row, struct via_settings *settings,
+		    char reason[VIA_REASON_MAX])
+{
+	const struct via_setting *setting = &row->setting;
+	const char *given = via_setting_text(setting);
+	const char *problem = "too long";
+	char text[PATH_MAX] = "";
+	size_t length;
+
+	if (!given)
+		return 0;
+	length = trim(&given, strlen(given));
+	/* Blank means unset, but a script's slip must not switch encryption off. */
+	if (!length && row->offset != FIELD(job_key)) {
+		if (!setting->fallback)
+			return 0;
+		given = setting->fallback;
+		length = strlen(given);
+	}
+	if (length < sizeof(text)) {
+		memcpy(text, given, length);
+		problem = row->parse(text, settings, (char *)settings + row->offset);
+	}
+	if (problem)
+		snprintf(reason, VIA_REASON_MAX, "%s=%.160s: %s", setting->variable,
+			 setting->secret ? "(hidden)" : text, problem);
+	explicit_bzero(text, via_min(length, sizeof(text)));
+	return problem ? -EINVAL : 0;
+}
+
+int via_settings_load(struct via_settings *settings, char reason[VIA_REASON_MAX])
+{
+	int error = 0;
+
+	memset(settings, 0, sizeof(*settings));
+	for (size_t i = 0; !error && i < via_count_of(rows); i++)
+		error = load_row(&rows[i], settings, reason);
+	return error;
+}

@@ -1,0 +1,89 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Randomness, the descriptors that a forked child must drop, and asymmetric fences. */
+#include <errno.h>
+#include <linux/membarrier.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/random.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#include <via/system.h>
+
+/* The kernel's default ceiling for RLIMIT_NOFILE. Untouched words cost no memory. */
+enum { DESCRIPTORS_MAX = 1 << 20 };
+
+static _Atomic uint64_t kept[DESCRIPTORS_MAX / 64];
+static unsigned fork_generation;
+static pthread_once_t fork_handler_once = PTHREAD_ONCE_INIT;
+
+static void enter_child(void)
+{
+	fork_generation++;
+	for (size_t word = 0; word < via_count_of(kept); word++) {
+		if (!atomic_load(&kept[word]))
+			continue;
+		for (uint64_t bits = atomic_exchange(&kept[word], 0); bits; bits &= bits - 1)
+			close((int)word * 64 + __builtin_ctzll(bits));
+	}
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, enter_child);
+}
+
+int via_random(void *buffer, size_t length)
+{
+	for (size_t done = 0; done < length;) {
+		ssize_t got = getrandom((char *)buffer + done, length - done, 0);
+
+		if (got < 0 && errno != EINTR)
+			return -errno;
+		done += got > 0 ? (size_t)got : 0;
+	}
+	return 0;
+}
+
+int via_fd_keep(int fd)
+{
+	if (fd < 0)
+		return -errno;
+	pthread_once(&fork_handler_once, watch_forks);
+	if (fd < DESCRIPTORS_MAX)
+		atomic_fetch_or(&kept[fd / 64], UINT64_C(1) << fd % 64);
+	return fd;
+}
+
+void via_fd_close(int fd)
+{
+	if (fd < 0)
+		return;
+	if (fd < DESCRIPTORS_MAX)
+		atomic_fetch_and(&kept[fd / 64], ~(UINT64_C(1) << fd % 64));
+	close(fd);
+}
+
+unsigned via_fork_generation(void)
+{
+	pthread_once(&fork_handler_once, watch_forks);
+	return fork_generation;
+}
+
+static bool membarrier(int command)
+{
+	return syscall(SYS_membarrier, command, 0, 0) == 0;
+}
+
+bool via_barrier_available(void)
+{
+#ifdef __SANITIZE_THREAD__
+	return false; /* ThreadSanitizer cannot see this kind of fence */
+#else
+	return membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
+#endif
+}
+
+bool via_barrier(void)
+{
+	return membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+}

@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Loads hwloc, and has it look at the machine. */
+#include <via/topology.h>
+
+#ifdef HAVE_HWLOC
+#include <dlfcn.h>
+
+#define FIND(name) (topology->name = dlsym(topology->library, "hwloc_" #name)) &&
+
+bool via_topology_open(struct via_topology *topology, bool with_devices)
+{
+	topology->library = dlopen("libhwloc.so.15", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+	if (!topology->library)
+		return false;
+	if (VIA_HWLOC_FUNCTIONS(FIND) !topology->topology_init(&topology->machine)) {
+		if (with_devices)
+			topology->topology_set_io_types_filter(topology->machine,
+							       HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
+		if (!topology->topology_load(topology->machine))
+			return true;
+		topology->topology_destroy(topology->machine);
+	}
+	dlclose(topology->library);
+	return false;
+}
+
+void via_topology_close(struct via_topology *topology)
+{
+	topology->topology_destroy(topology->machine);
+	dlclose(topology->library);
+}
+#endif

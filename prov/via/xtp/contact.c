@@ -1,0 +1,361 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Long headers: first contact, and all that is said without a context. A first frame is delivered
+ * at once only if it cannot be the replay of one that we have forgotten; otherwise its sender must
+ * echo a cookie, for which we keep no state.
+ */
+#include <errno.h>
+
+#include "xtp/context.h"
+
+#define RECENT_NS (10 * VIA_SECOND)
+
+/* A cookie is its time of issue, in these units and bits, under a hash. */
+enum { COOKIE_TIME_SHIFT = 16, COOKIE_TIME_BITS = 24 };
+#define COOKIE_TIME_MASK ((UINT64_C(1) << COOKIE_TIME_BITS) - 1)
+
+struct contact {
+	struct xtp_long header; /* with the CRC cleared, as it was sealed */
+	uint8_t greeting[VIA_GREETING_MAX];
+	const uint8_t *body;
+	size_t body_size;
+	const struct via_origin *origin;
+};
+
+static size_t write_header(const struct via_xtp *xtp, struct xtp_long *header, uint8_t *to)
+{
+	header->version = XTP_VERSION;
+	header->keyed = xtp_keyed(xtp);
+	header->greeting_size = xtp->config.greeting_size;
+	memcpy(to, header, sizeof(*header));
+	via_copy(to + sizeof(*header), xtp->config.greeting, header->greeting_size);
+	return sizeof(*header) + header->greeting_size;
+}
+
+size_t xtp_write_long(const struct via_xtp_context *context, uint8_t *to)
+{
+	struct xtp_long header = {
+		.type = context->state == XTP_OPENING ? XTP_OPEN : XTP_LONG,
+		.detail = context->frame_ceiling,
+		.from_nonce = context->nonce,
+		.to_nonce = context->peer_nonce,
+		.queue = context->peer_queue,
+		.unanswered = context->troubled,
+		.from_key = context->key,
+		.to_key = context->peer_key,
+		.number = context->next_number,
+		.opened_ns = context->opened_ns,
+		.cookie = context->cookie,
+	};
+
+	return write_header(context->xtp, &header, to);
+}
+
+static const struct via_batch *wrap(struct via_xtp *xtp, size_t length)
+{
+	uint32_t crc = via_crc(UINT32_MAX, xtp->scratch, length);
+
+	memcpy(xtp->scratch + offsetof(struct xtp_long, crc), &crc, sizeof(crc));
+	xtp->batch.lane = VIA_LANE_NORMAL;
+	xtp->batch.frame_count = 1;
+	xtp->batch.frames[0] = (struct via_batch_frame){ .iov_count = 1, .length = length };
+	xtp->batch.iov[0] = (struct iovec){ xtp->scratch, length };
+	return &xtp->batch;
+}
+
+const struct via_batch *via_xtp_datagram(struct via_xtp *xtp, const struct iovec *iov,
+					 size_t iov_count)
+{
+	struct xtp_long header = { .type = XTP_DATAGRAM };
+	size_t length = write_header(xtp, &header, xtp->scratch);
+
+	if (xtp_keyed(xtp))
+		return NULL;
+	for (size_t i = 0; i < iov_count; length += iov[i++].iov_len)
+		via_copy(xtp->scratch + length, iov[i].iov_base, iov[i].iov_len);
+	return wrap(xtp, length);
+}
+
+/* No longer than what it answers, so that it amplifies nothing. */
+static void reply(struct via_xtp *xtp, const struct contact *contact, enum xtp_type type,
+		  unsigned detail, uint64_t cookie)
+{
+	struct xtp_long header = { .type = type,
+				   .version = XTP_VERSION,
+				   .detail = detail,
+				   .to_nonce = contact->header.from_nonce,
+				   .to_key = contact->header.from_key,
+				   .cookie = cookie };
+
+	memcpy(xtp->scratch, &header, sizeof(header));
+	xtp->config.callbacks->reply(xtp->config.owner, contact->origin, wrap(xtp, sizeof(header)));
+}
+
+static void refuse(struct via_xtp *xtp, const struct contact *contact, enum xtp_refusal refusal)
+{
+	reply(xtp, contact, XTP_REFUSE, refusal,
+	      refusal == XTP_REFUSE_UNKNOWN
+		      ? xtp_seal_proof(xtp->config.key, contact->header.from_nonce)
+		      : 0);
+}
+
+static uint64_t make_cookie(const struct via_xtp *xtp, const struct contact *contact, uint64_t time)
+{
+	const uint64_t words[] = { contact->header.from_nonce,
+				   via_address_key(&contact->origin->address), time };
+
+	return xtp_keyed_hash(xtp->config.seed, words, via_count_of(words)) << COOKIE_TIME_BITS |
+	       (time & COOKIE_TIME_MASK);
+}
+
+static bool is_fresh(const struct via_xtp *xtp, const struct contact *contact, uint64_t time_ns)
+{
+	return time_ns <= xtp_wall_ns(xtp) && xtp_wall_ns(xtp) - time_ns < RECENT_NS &&
+	       time_ns > xtp->tombstones_ns[via_hash(contact->header.from_nonce) % XTP_TOMBSTONES];
+}
+
+static bool has_cookie(const struct via_xtp *xtp, const struct contact *contact)
+{
+	uint64_t now = xtp_wall_ns(xtp) >> COOKIE_TIME_SHIFT, cookie = contact->header.cookie;
+	uint64_t issued = now - ((now - cookie) & COOKIE_TIME_MASK);
+
+	return cookie == make_cookie(xtp, contact, issued) &&
+	       is_fresh(xtp, contact, issued << COOKIE_TIME_SHIFT);
+}
+
+/* Leaves the contact's body as plain chunks. */
+static bool unseal(struct via_xtp *xtp, struct xtp_seal *seal, struct contact *contact)
+{
+	const uint8_t *tag = contact->body;
+
+	if (!seal->cipher)
+		return true;
+	if (contact->body_size < XTP_TAG_SIZE)
+		return false;
+	contact->body = xtp->scratch;
+	contact->body_size -= XTP_TAG_SIZE;
+	return xtp_seal_decrypt(seal, contact->header.number, (const uint8_t *)contact,
+				sizeof(contact->header) + contact->header.greeting_size, tag,
+				contact->body_size, xtp->scratch);
+}
+
+static struct via_xtp_context *admit(struct via_xtp *xtp, struct contact *contact,
+				     struct xtp_seal *opener, bool proven)
+{
+	const struct xtp_long *header = &contact->header;
+	struct via_xtp_context *context = xtp_context_create(xtp);
+
+	if (!context) {
+		xtp_seal_clear(opener);
+		return NULL;
+	}
+	context->opener = *opener;
+	context->state = XTP_ANSWERING;
+	context->peer_nonce = header->from_nonce;
+	context->peer_key = header->from_key & XTP_KEY_MAX;
+	context->half_open = !proven;
+	xtp->half_open += !proven;
+	via_xtp_set_frame_size(context, header->detail);
+	context->accepted = xtp_seal_init(&context->sealer, xtp->config.key, context->nonce,
+					  context->peer_nonce) &&
+			    via_table_put(&xtp->accepted, context->peer_nonce, context);
+	if (context->accepted)
+		context->peer = xtp->config.callbacks->accept(xtp->config.owner, contact->greeting,
+							      header->greeting_size,
+							      contact->origin, context);
+	if (context->peer)
+		return context;
+	xtp_context_destroy(context);
+	return NULL;
+}
+
+static void receive_first(struct via_xtp *xtp, struct contact *contact)
+{
+	const struct xtp_long *header = &contact->header;
+	bool proven = has_cookie(xtp, contact);
+	struct via_xtp_context *context;
+	struct xtp_seal opener;
+
+	if (header->queue != xtp->config.queue) {
+		uint16_t port = xtp->config.callbacks->locate(xtp->config.owner, header->queue);
+
+		if (port)
+			reply(xtp, contact, XTP_REDIRECT, port, 0);
+		else
+			refuse(xtp, contact, XTP_REFUSE_QUEUE);
+	} else if (!proven && (xtp_keyed(xtp) || xtp->half_open >= xtp->config.max_half_open ||
+			       !is_fresh(xtp, contact, header->opened_ns))) {
+		reply(xtp, contact, XTP_COOKIE, 0,
+		      make_cookie(xtp, contact, xtp_wall_ns(xtp) >> COOKIE_TIME_SHIFT));
+	} else if (!xtp_seal_init(&opener, xtp->config.key, header->from_nonce,
+				  header->opened_ns)) {
+		xtp->strays++;
+	} else if (!unseal(xtp, &opener, contact)) {
+		xtp_seal_clear(&opener);
+		refuse(xtp, contact, XTP_REFUSE_KEY);
+	} else if ((context = admit(xtp, contact, &opener, proven))) {
+		xtp_receive_chunks(context, header->number, contact->body, contact->body_size);
+	} else {
+		refuse(xtp, contact, XTP_REFUSE_FULL);
+	}
+}
+
+static void receive_open(struct via_xtp *xtp, struct contact *contact)
+{
+	struct via_xtp_context *context = via_table_get(&xtp->accepted, contact->header.from_nonce);
+
+	if (!context)
+		receive_first(xtp, contact);
+	else if (context->state >= XTP_ENDED)
+		refuse(xtp, contact, XTP_REFUSE_UNKNOWN);
+	else if (unseal(xtp, &context->opener, contact))
+		xtp_receive_chunks(context, contact->header.number, contact->body,
+				   contact->body_size);
+}
+
+static bool take_answer(struct via_xtp_context *context, struct contact *contact)
+{
+	const struct xtp_long *header = &contact->header;
+	struct via_xtp *xtp = context->xtp;
+
+	if (!xtp_seal_init(&context->opener, xtp->config.key, header->from_nonce, context->nonce) ||
+	    !unseal(xtp, &context->opener, contact)) {
+		xtp_seal_clear(&context->opener);
+		return false;
+	}
+	context->state = XTP_OPEN_BOTH;
+	context->peer_nonce = header->from_nonce;
+	context->peer_key = header->from_key & XTP_KEY_MAX;
+	via_xtp_set_frame_size(context, header->detail);
+	xtp->config.callbacks->answered(context->peer, contact->greeting, header->greeting_size,
+					contact->origin);
+	return true;
+}
+
+static void receive_known(struct via_xtp *xtp, struct via_xtp_context *context,
+			  struct contact *contact)
+{
+	if (!context ||
+	    (context->peer_nonce && context->peer_nonce != contact->header.from_nonce)) {
+		refuse(xtp, contact, XTP_REFUSE_UNKNOWN);
+		return;
+	}
+	if (context->state == XTP_OPENING ? !take_answer(context, contact)
+					  : !unseal(xtp, &context->opener, contact))
+		return;
+	context->state = XTP_OPEN_BOTH;
+	context->opener_heard_us = true;
+	if (contact->header.unanswered && contact->header.number > context->largest)
+		xtp->config.callbacks->troubled(context->peer, "our answers do not reach it");
+	xtp_context_proven(context);
+	xtp_receive_chunks(context, contact->header.number, contact->body, contact->body_size);
+}
+
+static void receive_refusal(struct via_xtp_context *context, const struct xtp_long *header)
+{
+	if (context->state != XTP_OPENING) {
+		if (header->detail == XTP_REFUSE_UNKNOWN &&
+		    header->cookie == xtp_seal_proof(context->xtp->config.key, context->nonce))
+			xtp_context_end(context, ECONNRESET, "it has restarted, or closed");
+	} else if (header->detail == XTP_REFUSE_VERSION) {
+		xtp_context_end(context, EPROTO, "it runs another version of via");
+	} else if (header->detail == XTP_REFUSE_KEY) {
+		xtp_context_end(context, EKEYREJECTED, "its job key is not ours");
+	} else {
+		xtp_context_end(context, ECONNREFUSED,
+				header->detail == XTP_REFUSE_QUEUE  ? "it has no such context"
+				: header->detail == XTP_REFUSE_FULL ? "it takes no more peers"
+								    : "it has closed");
+	}
+}
+
+/* Every frame of a first flight gets the same reply, and only the first of them is acted on. */
+static void receive_detour(struct via_xtp_context *context, const struct contact *contact)
+{
+	const struct xtp_long *header = &contact->header;
+	struct via_origin origin = *contact->origin;
+
+	if (context->state != XTP_OPENING || context->xtp->now_ns < context->detour_ns)
+		return;
+	if (header->type == XTP_COOKIE) {
+		context->cookie = header->cookie;
+		context->detour_ns =
+			context->xtp->now_ns + xtp_congestion_patience(&context->congestion) / 2;
+	} else if (context->redirected) {
+		return;
+	} else {
+		context->redirected = true;
+		via_address_set_port(&origin.address, header->detail);
+		context->xtp->config.callbacks->redirected(context->peer, &origin);
+	}
+	xtp_resend_all(context);
+}
+
+static struct via_xtp_context *addressee(struct via_xtp *xtp, const struct xtp_long *header)
+{
+	struct via_xtp_context *context =
+		header->to_key < xtp->key_count ? xtp->contexts[header->to_key] : NULL;
+
+	return context && context->nonce == header->to_nonce && context->state < XTP_ENDED ? context
+											   : NULL;
+}
+
+static bool parse(struct contact *contact, const uint8_t *frame, size_t length)
+{
+	struct xtp_long *header = &contact->header;
+	uint32_t crc;
+
+	if (length < sizeof(*header))
+		return false;
+	memcpy(header, frame, sizeof(*header));
+	crc = header->crc;
+	header->crc = 0;
+	frame += sizeof(*header);
+	length -= sizeof(*header);
+	if (crc != via_crc(via_crc(UINT32_MAX, header, sizeof(*header)), frame, length))
+		return false;
+	if (header->version != XTP_VERSION)
+		return true;
+	if (header->greeting_size > via_min(length, VIA_GREETING_MAX))
+		return false;
+	via_copy(contact->greeting, frame, header->greeting_size);
+	contact->body = frame + header->greeting_size;
+	contact->body_size = length - header->greeting_size;
+	return true;
+}
+
+void xtp_receive_long(struct via_xtp *xtp, const uint8_t *frame, size_t length,
+		      const struct via_origin *origin)
+{
+	struct contact contact = { .origin = origin };
+	const struct xtp_long *header = &contact.header;
+	struct via_xtp_context *context;
+	bool foreign;
+
+	if (!parse(&contact, frame, length)) {
+		xtp->strays++;
+		return;
+	}
+	context = addressee(xtp, header);
+	foreign = header->version != XTP_VERSION;
+	if (header->type == XTP_REFUSE && context) {
+		receive_refusal(context, header);
+	} else if ((header->type == XTP_COOKIE || header->type == XTP_REDIRECT) && context &&
+		   !foreign) {
+		receive_detour(context, &contact);
+	} else if (foreign || header->keyed != xtp_keyed(xtp)) {
+		xtp->strays++;
+		if (header->type == XTP_OPEN)
+			refuse(xtp, &contact, foreign ? XTP_REFUSE_VERSION : XTP_REFUSE_KEY);
+	} else if (header->type == XTP_OPEN) {
+		receive_open(xtp, &contact);
+	} else if (header->type == XTP_LONG) {
+		receive_known(xtp, context, &contact);
+	} else if (header->type == XTP_DATAGRAM && !header->keyed) {
+		xtp->config.callbacks->datagram(xtp->config.owner, contact.greeting,
+						header->greeting_size, contact.body,
+						contact.body_size, origin);
+	} else {
+		xtp->strays++;
+	}
+}

@@ -1,0 +1,130 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What the files of this folder know of a context and of the queue that holds it. */
+#pragma once
+
+#include <via/list.h>
+#include <via/table.h>
+
+#include "xtp/congestion.h"
+#include "xtp/seal.h"
+#include "xtp/stream.h"
+#include "xtp/xtp.h"
+
+enum { XTP_TOMBSTONES = 256, XTP_SCRATCH_SIZE = VIA_BATCH_BYTES + 1024 };
+enum { XTP_QUIET_PROBES = 3 }; /* later ones are long, so that a restarted peer can refuse them */
+
+/* One piece of data in one frame, from when it is sent until it is known to be taken or lost. */
+struct xtp_flight {
+	uint64_t number, sent_ns, offset;
+	uint16_t length, frame_length;
+	uint16_t charge; /* 0: settled */
+	uint8_t channel;
+};
+
+enum xtp_state {
+	XTP_OPENING,   /* we opened it, and have no answer */
+	XTP_ANSWERING, /* we accepted it, and the opener may not know our key */
+	XTP_OPEN_BOTH,
+	XTP_ENDED,
+	XTP_GHOST, /* closed, and kept only to refuse the opener's repeats */
+};
+
+struct via_xtp_context {
+	struct via_xtp *xtp;
+	void *peer;
+	enum xtp_state state;
+	bool accepted, opener_heard_us;
+	bool half_open; /* the opener has not shown that it receives at its address */
+	bool ask_due, status_due, echo_due, status_stale, farewell_due;
+	bool troubled, draining, stalled, redirected;
+	uint8_t our_lane, their_lane;
+	uint8_t abandoned; /* a bit for each channel that ended with bytes unacknowledged */
+	uint32_t key, peer_key, peer_queue;
+	uint32_t frame_size, frame_ceiling;
+	uint64_t nonce, peer_nonce, opened_ns, cookie;
+	struct xtp_seal sealer, opener;
+	struct via_list ready_node, timed_node;
+
+	struct xtp_outflow out[VIA_CHANNEL_COUNT];
+	struct via_fifo flights;
+	uint64_t next_number;
+	uint32_t unasked_bytes, unasked_frames, frames_since_turn;
+	uint64_t status_number; /* of the frame that brought the latest status */
+	uint8_t peer_duplicates, blackouts;
+	uint16_t blackout_length; /* frames this long have been lost `blackouts` times in a row */
+	struct xtp_congestion congestion;
+
+	struct xtp_inflow in[VIA_CHANNEL_COUNT];
+	uint64_t largest;
+	uint32_t echo, epoch;
+	uint8_t duplicates;
+
+	uint64_t deadline_ns, silent_since_ns, raise_ns, detour_ns;
+	unsigned probes;
+	uint64_t frames_sent, frames_received, frames_resent;
+};
+
+struct via_xtp {
+	struct via_xtp_config config;
+	uint64_t now_ns, deadline_ns;
+	struct via_list ready, timed;
+	struct via_xtp_context **contexts; /* by key */
+	uint32_t key_count, key_capacity;
+	struct via_fifo free_keys;
+	struct via_table accepted; /* by the opener's nonce */
+	size_t half_open;
+	uint64_t nonce_count, strays;
+	/* When a context with a nonce of this hash was last forgotten, or else our birth. */
+	uint64_t tombstones_ns[XTP_TOMBSTONES];
+	/* The receive budget is shared among the contexts that sent data in the latest epochs. */
+	uint32_t epoch, senders, previous_senders;
+	struct xtp_segment_pool pool;
+	struct via_batch batch;
+	uint8_t scratch[XTP_SCRATCH_SIZE];
+};
+
+static inline bool xtp_keyed(const struct via_xtp *xtp)
+{
+	return xtp->config.key->size;
+}
+
+static inline uint64_t xtp_wall_ns(const struct via_xtp *xtp)
+{
+	return xtp->config.wall_ns + (xtp->now_ns - xtp->config.now_ns);
+}
+
+static inline void xtp_make_ready(struct via_xtp_context *context)
+{
+	if (via_list_empty(&context->ready_node) && context->state < XTP_ENDED)
+		via_list_append(&context->xtp->ready, &context->ready_node);
+}
+
+/* context.c */
+struct via_xtp_context *xtp_context_create(struct via_xtp *xtp);
+void xtp_context_destroy(struct via_xtp_context *context);
+void xtp_context_end(struct via_xtp_context *context, int error, const char *cause);
+void xtp_context_proven(struct via_xtp_context *context);
+bool xtp_all_acknowledged(const struct via_xtp_context *context);
+
+/* contact.c */
+void xtp_receive_long(struct via_xtp *xtp, const uint8_t *frame, size_t length,
+		      const struct via_origin *origin);
+size_t xtp_write_long(const struct via_xtp_context *context, uint8_t *to);
+
+/* receive.c */
+void xtp_receive_chunks(struct via_xtp_context *context, uint64_t number, const uint8_t *chunks,
+			size_t length);
+/* Offers held data to the caller again. */
+void xtp_redeliver(struct via_xtp_context *context);
+
+/* status.c */
+size_t xtp_write_status(struct via_xtp_context *context, uint8_t *to, size_t room);
+void xtp_read_status(struct via_xtp_context *context, const struct xtp_status *status,
+		     const uint8_t *ranges);
+/* Treats all that is in flight as lost, and as no sign of congestion. */
+void xtp_resend_all(struct via_xtp_context *context);
+
+/* timer.c */
+void xtp_schedule(struct via_xtp_context *context, uint64_t deadline_ns);
+/* Sets the timer from what the context is waiting for. */
+void xtp_reschedule(struct via_xtp_context *context);

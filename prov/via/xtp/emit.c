@@ -1,0 +1,277 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Cuts channels into frames. Headers and small pieces are written to the scratch buffer, and large
+ * pieces are only pointed at. Full frames are equally long, so that a batch is one GSO send.
+ */
+#include "xtp/context.h"
+
+enum {
+	COPY_MAX = 192,
+	PIECES_PER_FRAME = 6,
+	IOVS_PER_FRAME = 2 * PIECES_PER_FRAME + 1,
+	CHARGE_MIN = 1024, /* a frame takes about this much of a socket's buffer, however short */
+	ASK_FRAMES = 256,
+	TURN_FRAMES = 8, /* one frame in so many serves the channels in reverse */
+	HALF_OPEN_FRAMES = 2,
+	FAREWELL_COPIES = 3,
+};
+
+struct builder {
+	struct via_xtp_context *context;
+	struct via_batch *batch;
+	uint8_t *at;	   /* in the scratch buffer */
+	struct iovec *iov; /* the one that ends at `at` */
+	size_t resent;	   /* of its data */
+	size_t length;	   /* of the frame so far */
+};
+
+static void wrote(struct builder *builder, size_t length)
+{
+	builder->at += length;
+	builder->iov->iov_len += length;
+	builder->length += length;
+}
+
+static void add_bytes(struct builder *builder, const uint8_t *bytes, size_t length)
+{
+	if (length <= COPY_MAX || builder->context->sealer.cipher) {
+		via_copy(builder->at, bytes, length);
+		wrote(builder, length);
+		return;
+	}
+	/* The CRC is the first to touch these bytes, and is too short a run for the prefetcher. */
+	for (size_t ahead = 2 * length; ahead < 3 * length; ahead += VIA_CACHE_LINE)
+		__builtin_prefetch((const void *)((uintptr_t)bytes + ahead));
+	*++builder->iov = (struct iovec){ (void *)bytes, length };
+	*++builder->iov = (struct iovec){ builder->at, 0 };
+	builder->length += length;
+}
+
+static bool window_open(const struct via_xtp_context *context)
+{
+	const struct xtp_congestion *congestion = &context->congestion;
+
+	if (via_unlikely(context->half_open))
+		return context->flights.count < HALF_OPEN_FRAMES;
+	return congestion->in_flight < xtp_congestion_limit(congestion);
+}
+
+static bool has_data(struct via_xtp_context *context)
+{
+	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
+		if (context->out[channel].first && xtp_outflow_next(&context->out[channel]).length)
+			return window_open(context);
+	return false;
+}
+
+/* Adds the channel's next contiguous piece, and returns its flight; NULL if none fits. */
+static struct xtp_flight *add_piece(struct builder *builder, enum via_channel channel)
+{
+	struct via_xtp_context *context = builder->context;
+	struct xtp_outflow *out = &context->out[channel];
+	size_t room = context->frame_size - builder->length;
+	struct xtp_span span = xtp_outflow_next(out);
+	struct xtp_flight *flight;
+	const uint8_t *bytes;
+	struct xtp_data data;
+
+	if (!span.length || room <= sizeof(data))
+		return NULL;
+	span.length = via_min(span.length, room - sizeof(data));
+	bytes = xtp_outflow_bytes(out, span.offset, &span.length);
+	data = (struct xtp_data){ channel, span.length, span.offset };
+	memcpy(builder->at, &data, sizeof(data));
+	wrote(builder, sizeof(data));
+	add_bytes(builder, bytes, span.length);
+	if (xtp_outflow_advance(out, span.length)) {
+		builder->resent += span.length;
+		context->ask_due = true;
+	}
+	flight = via_fifo_push(&context->flights, struct xtp_flight);
+	*flight = (struct xtp_flight){ .number = context->next_number,
+				       .sent_ns = context->xtp->now_ns,
+				       .offset = span.offset,
+				       .length = span.length,
+				       .charge = span.length,
+				       .channel = channel };
+	context->congestion.in_flight += span.length;
+	return flight;
+}
+
+static void add_data(struct builder *builder)
+{
+	struct via_xtp_context *context = builder->context;
+	bool reverse = ++context->frames_since_turn % TURN_FRAMES == 0;
+	struct xtp_flight *flights[PIECES_PER_FRAME];
+	size_t count = 0, charged = 0, rest;
+
+	if (!via_fifo_prepare(&context->flights, struct xtp_flight, PIECES_PER_FRAME))
+		return;
+	for (unsigned i = 0; i < VIA_CHANNEL_COUNT; i++) {
+		enum via_channel channel = reverse ? VIA_CHANNEL_COUNT - 1 - i : i;
+
+		while (context->out[channel].first && count < PIECES_PER_FRAME &&
+		       (flights[count] = add_piece(builder, channel)))
+			charged += flights[count++]->charge;
+	}
+	if (!count)
+		return;
+	if (flights[count - 1]->channel != VIA_CHANNEL_REPLY)
+		builder->batch->lane = context->our_lane;
+	rest = via_max(builder->length, CHARGE_MIN) - charged;
+	flights[0]->charge += rest;
+	context->congestion.in_flight += rest;
+	context->unasked_bytes += charged + rest;
+	context->unasked_frames++;
+	context->frames_resent += 2 * builder->resent > charged;
+	while (count)
+		flights[--count]->frame_length = builder->length;
+}
+
+static void add_ask(struct builder *builder)
+{
+	struct via_xtp_context *context = builder->context;
+	struct xtp_ask ask = { XTP_ASK, context->xtp->now_ns >> XTP_STAMP_SHIFT };
+
+	memcpy(builder->at, &ask, sizeof(ask));
+	wrote(builder, sizeof(ask));
+	context->ask_due = false;
+	context->unasked_bytes = context->unasked_frames = 0;
+}
+
+static bool should_ask(const struct via_xtp_context *context)
+{
+	return context->ask_due || context->draining || context->state != XTP_OPEN_BOTH ||
+	       context->unasked_frames >= ASK_FRAMES ||
+	       context->unasked_bytes + context->frame_size >=
+		       xtp_congestion_limit(&context->congestion) / 4;
+}
+
+static void seal(struct via_xtp_context *context, struct iovec *iov, const struct iovec *last,
+		 size_t header_size)
+{
+	uint8_t *frame = iov->iov_base;
+	bool is_short = *frame == XTP_SHORT;
+	size_t skipped = is_short ? header_size + XTP_CRC_SIZE : 0;
+	uint32_t crc;
+
+	if (context->sealer.cipher) {
+		size_t body_size = iov->iov_len - header_size - XTP_TAG_SIZE;
+
+		/* If the cipher fails, the frame is as good as lost, and gives nothing away. */
+		if (!xtp_seal_encrypt(&context->sealer, context->next_number, frame, header_size,
+				      body_size))
+			memset(frame + header_size, 0, XTP_TAG_SIZE + body_size);
+		if (is_short)
+			return;
+	}
+	crc = is_short ? xtp_short_seed(&context->sealer, context->next_number) : UINT32_MAX;
+	crc = via_crc(crc, frame + skipped, iov->iov_len - skipped);
+	while (iov++ < last)
+		crc = via_crc(crc, iov->iov_base, iov->iov_len);
+	memcpy(frame + (is_short ? header_size : offsetof(struct xtp_long, crc)), &crc,
+	       sizeof(crc));
+}
+
+static size_t add_header(struct builder *builder)
+{
+	struct via_xtp_context *context = builder->context;
+	struct xtp_short header = { XTP_SHORT | context->peer_key << 8, context->next_number };
+	size_t tag_size = context->sealer.cipher ? XTP_TAG_SIZE : 0, size;
+
+	if (via_likely(context->state == XTP_OPEN_BOTH && context->probes <= XTP_QUIET_PROBES)) {
+		memcpy(builder->at, &header, sizeof(header));
+		wrote(builder, sizeof(header) + (tag_size ? tag_size : XTP_CRC_SIZE));
+		return sizeof(header);
+	}
+	size = xtp_write_long(context, builder->at);
+	wrote(builder, size + tag_size);
+	return size;
+}
+
+static void add_frame(struct builder *builder, bool with_data)
+{
+	struct via_xtp_context *context = builder->context;
+	struct via_batch *batch = builder->batch;
+	struct iovec *first = builder->iov;
+	size_t header_size;
+
+	*first = (struct iovec){ builder->at, 0 };
+	builder->length = builder->resent = 0;
+	header_size = add_header(builder);
+	if (context->status_due || context->status_stale || context->farewell_due)
+		wrote(builder, xtp_write_status(context, builder->at, context->frame_size / 2));
+	if (context->farewell_due) {
+		*builder->at = XTP_FAREWELL;
+		wrote(builder, 1);
+	} else if (with_data ? should_ask(context)
+			     : context->ask_due || context->state == XTP_ANSWERING) {
+		add_ask(builder);
+	}
+	if (with_data)
+		add_data(builder);
+	if (!builder->iov->iov_len)
+		builder->iov--;
+	seal(context, first, builder->iov++, header_size);
+	batch->frames[batch->frame_count++] =
+		(struct via_batch_frame){ first - batch->iov, builder->iov - first,
+					  builder->length };
+	context->next_number++;
+	context->frames_sent++;
+}
+
+static bool batch_has_room(const struct builder *builder)
+{
+	const struct via_batch *batch = builder->batch;
+	size_t frame_size = builder->context->frame_size;
+
+	return builder->length == frame_size && batch->frame_count < VIA_BATCH_FRAMES &&
+	       (batch->frame_count + 1) * frame_size <= VIA_BATCH_BYTES &&
+	       builder->iov + IOVS_PER_FRAME <= batch->iov + VIA_BATCH_IOVS;
+}
+
+static void fill_batch(struct via_xtp_context *context, struct via_batch *batch)
+{
+	struct builder builder = { context, batch, context->xtp->scratch, batch->iov, 0, 0 };
+	bool was_idle = !context->flights.count, data;
+
+	batch->lane = context->their_lane;
+	batch->frame_count = 0;
+	if (via_unlikely(context->farewell_due)) {
+		for (unsigned i = 0; i < FAREWELL_COPIES; i++)
+			add_frame(&builder, false);
+		context->farewell_due = false;
+		return;
+	}
+	data = has_data(context);
+	if (!data && !context->status_due && !context->ask_due)
+		return;
+	do {
+		uint64_t flight_count = context->flights.count;
+
+		add_frame(&builder, data);
+		/* Without memory to note a flight, data waits for the timer. */
+		data = context->flights.count > flight_count && has_data(context);
+	} while (data && batch_has_room(&builder));
+	if (data || context->ask_due)
+		xtp_make_ready(context);
+	if (was_idle && !context->probes)
+		xtp_reschedule(context);
+}
+
+const struct via_batch *via_xtp_emit(struct via_xtp *xtp, uint64_t now_ns, void **peer)
+{
+	while (!via_list_empty(&xtp->ready)) {
+		struct via_xtp_context *context =
+			via_container_of(xtp->ready.next, struct via_xtp_context, ready_node);
+
+		xtp->now_ns = now_ns;
+		via_list_remove(&context->ready_node);
+		fill_batch(context, &xtp->batch);
+		if (xtp->batch.frame_count) {
+			*peer = context->peer;
+			return &xtp->batch;
+		}
+	}
+	return NULL;
+}

@@ -1,0 +1,211 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Arriving frames. The receiver only reacts: it delivers, holds what is early, and answers asks. */
+#include <errno.h>
+
+#include "xtp/context.h"
+
+enum { EPOCH_SHIFT = 23 }; /* about 8 ms */
+
+#define REDELIVER_NS (200 * VIA_MICROSECOND)
+
+static void stall(struct via_xtp_context *context)
+{
+	context->stalled = true;
+	xtp_schedule(context, via_min(context->deadline_ns, context->xtp->now_ns + REDELIVER_NS));
+}
+
+/* The bytes begin at or before what has been taken. Returns false if some were left. */
+static bool offer(struct via_xtp_context *context, enum via_channel channel, uint64_t offset,
+		  const uint8_t *bytes, size_t length)
+{
+	struct xtp_inflow *in = &context->in[channel];
+	size_t known = in->taken - offset;
+
+	if (known < length)
+		in->taken += context->xtp->config.callbacks->deliver(context->peer, channel,
+								     bytes + known, length - known);
+	if (via_likely(in->taken >= offset + length))
+		return true;
+	stall(context);
+	return false;
+}
+
+static void offer_held(struct via_xtp_context *context, enum via_channel channel)
+{
+	struct xtp_inflow *in = &context->in[channel];
+
+	via_list_for_each(fragment, &in->held, struct xtp_fragment, node) {
+		if (fragment->offset > in->taken ||
+		    !offer(context, channel, fragment->offset, fragment->bytes, fragment->length))
+			break;
+		xtp_inflow_drop(in, fragment);
+	}
+}
+
+void xtp_redeliver(struct via_xtp_context *context)
+{
+	context->stalled = false;
+	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
+		offer_held(context, channel);
+	/* The sender may be waiting for room, and has no reason to ask soon. */
+	if (!context->stalled) {
+		context->status_due = true;
+		xtp_make_ready(context);
+	}
+}
+
+static void count_sender(struct via_xtp_context *context)
+{
+	struct via_xtp *xtp = context->xtp;
+	uint32_t epoch = xtp->now_ns >> EPOCH_SHIFT;
+
+	if (via_likely(context->epoch == epoch))
+		return;
+	if (xtp->epoch != epoch) {
+		xtp->previous_senders = epoch - xtp->epoch == 1 ? xtp->senders : 0;
+		xtp->senders = 0;
+		xtp->epoch = epoch;
+	}
+	context->epoch = epoch;
+	xtp->senders++;
+}
+
+static size_t read_data(struct via_xtp_context *context, const uint8_t *chunk, size_t left)
+{
+	struct xtp_inflow *in = &context->in[*chunk];
+	const uint8_t *bytes = chunk + sizeof(struct xtp_data);
+	struct xtp_data data;
+	uint64_t offset;
+
+	if (left < sizeof(data))
+		return 0;
+	memcpy(&data, chunk, sizeof(data));
+	offset = xtp_widen(data.offset, in->taken);
+	if (data.length > left - sizeof(data) || (int64_t)offset < 0)
+		return 0;
+	context->status_stale = true;
+	count_sender(context);
+	if (via_unlikely(offset + data.length <= in->taken)) {
+		context->duplicates++;
+	} else if (offset <= in->taken && !(context->stalled && in->memory) &&
+		   offer(context, data.channel, offset, bytes, data.length)) {
+		if (via_unlikely(in->memory))
+			offer_held(context, data.channel);
+	} else if (!xtp_inflow_hold(in, offset, bytes, data.length)) {
+		context->duplicates++;
+	}
+	return sizeof(data) + data.length;
+}
+
+static size_t read_ask(struct via_xtp_context *context, const uint8_t *chunk, size_t left)
+{
+	struct xtp_ask ask;
+
+	if (left < sizeof(ask))
+		return 0;
+	memcpy(&ask, chunk, sizeof(ask));
+	context->echo = ask.stamp;
+	context->status_due = context->echo_due = true;
+	xtp_make_ready(context);
+	return sizeof(ask);
+}
+
+static size_t read_status(struct via_xtp_context *context, uint64_t number, const uint8_t *chunk,
+			  size_t left)
+{
+	struct xtp_status status;
+	size_t size;
+
+	if (left < sizeof(status))
+		return 0;
+	memcpy(&status, chunk, sizeof(status));
+	size = sizeof(status) + status.range_count * sizeof(struct xtp_range);
+	if (size > left || status.range_count > XTP_RANGES_MAX)
+		return 0;
+	if (number > context->status_number) {
+		context->status_number = number;
+		xtp_read_status(context, &status, chunk + sizeof(status));
+	}
+	return size;
+}
+
+void xtp_receive_chunks(struct via_xtp_context *context, uint64_t number, const uint8_t *chunks,
+			size_t length)
+{
+	/* Offsets have 32 bits, so a very old frame could be mistaken for new data. */
+	if (via_unlikely(number + XTP_LATE_FRAMES_MAX < context->largest))
+		return;
+	context->largest = via_max(context->largest, number);
+	context->frames_received++;
+	while (length && context->state < XTP_ENDED) {
+		size_t used = 0;
+
+		if (*chunks < VIA_CHANNEL_COUNT)
+			used = read_data(context, chunks, length);
+		else if (*chunks == XTP_STATUS)
+			used = read_status(context, number, chunks, length);
+		else if (*chunks == XTP_ASK)
+			used = read_ask(context, chunks, length);
+		else if (*chunks == XTP_FAREWELL)
+			xtp_context_end(context, ESHUTDOWN, "it has closed its endpoint");
+		if (via_unlikely(!used))
+			xtp_context_end(context, EPROTO, "it sent a malformed frame");
+		chunks += used;
+		length -= used;
+	}
+}
+
+static bool receive_short(struct via_xtp *xtp, const uint8_t *frame, size_t length)
+{
+	const uint8_t *check = frame + sizeof(struct xtp_short), *body;
+	struct via_xtp_context *context;
+	struct xtp_short header;
+	uint64_t number;
+	uint32_t crc;
+
+	if (length < sizeof(header) + (xtp_keyed(xtp) ? XTP_TAG_SIZE : XTP_CRC_SIZE))
+		return false;
+	memcpy(&header, frame, sizeof(header));
+	if (header.type_and_key >> 8 >= xtp->key_count)
+		return false;
+	context = xtp->contexts[header.type_and_key >> 8];
+	if (!context || context->state == XTP_OPENING || context->state >= XTP_ENDED)
+		return false;
+	number = xtp_widen(header.number, context->largest);
+	if (context->opener.cipher) {
+		length -= sizeof(header) + XTP_TAG_SIZE;
+		body = xtp->scratch;
+		if (!xtp_seal_decrypt(&context->opener, number, frame, sizeof(header), check,
+				      length, xtp->scratch))
+			return false;
+	} else {
+		length -= sizeof(header) + XTP_CRC_SIZE;
+		body = check + XTP_CRC_SIZE;
+		memcpy(&crc, check, sizeof(crc));
+		if (crc != via_crc(xtp_short_seed(&context->opener, number), body, length))
+			return false;
+	}
+	if (via_unlikely(context->state == XTP_ANSWERING)) {
+		context->state = XTP_OPEN_BOTH;
+		context->opener_heard_us = true;
+		xtp_context_proven(context);
+	}
+	xtp_receive_chunks(context, number, body, length);
+	return true;
+}
+
+void via_xtp_receive(struct via_xtp *xtp, const struct via_arrival *arrival, uint64_t now_ns)
+{
+	xtp->now_ns = now_ns;
+	for (size_t at = 0; at < arrival->length; at += arrival->segment) {
+		size_t length = via_min(arrival->segment, arrival->length - at);
+		const uint8_t *frame = arrival->data + at;
+
+		if (via_unlikely(length > VIA_FRAME_MAX))
+			xtp->strays++;
+		else if (via_unlikely(*frame != XTP_SHORT))
+			xtp_receive_long(xtp, frame, length, arrival->origin);
+		else if (!receive_short(xtp, frame, length))
+			xtp->strays++;
+	}
+}

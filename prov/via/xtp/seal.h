@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What protects a frame: a CRC or, under a job key, AES-GCM. Each direction has its own seal. */
+#pragma once
+
+#include <via/crc.h>
+#include <via/settings.h>
+
+#include "xtp/wire.h"
+
+struct xtp_seal {
+	uint32_t crc_seed; /* ties a short frame to its context */
+	void *cipher;	   /* NULL without a job key */
+};
+
+/* The header is covered through the seed: its key picks the seal, and its number is mixed in. */
+static inline uint32_t xtp_short_seed(const struct xtp_seal *seal, uint64_t number)
+{
+	return seal->crc_seed ^ (uint32_t)via_hash(number);
+}
+
+/* The two words never come together again, since one of them is the sender's nonce. */
+bool xtp_seal_init(struct xtp_seal *seal, const struct via_key *key, uint64_t sender_nonce,
+		   uint64_t salt);
+void xtp_seal_clear(struct xtp_seal *seal);
+
+/* A frame is its header, the tag, and the body. The first works in place. */
+bool xtp_seal_encrypt(struct xtp_seal *seal, uint64_t number, uint8_t *frame, size_t header_size,
+		      size_t body_size);
+bool xtp_seal_decrypt(struct xtp_seal *seal, uint64_t number, const uint8_t *header,
+		      size_t header_size, const uint8_t *tag, size_t body_size, uint8_t *body);
+
+/* Shows that the sender of a stateless frame for this nonce has the job key. */
+uint64_t xtp_seal_proof(const struct via_key *key, uint64_t nonce);
+
+/* SipHash-2-4 of whole words: nonces and cookies, without the cost of starting libcrypto. */
+uint64_t xtp_keyed_hash(const uint64_t secret[2], const uint64_t *words, size_t count);

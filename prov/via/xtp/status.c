@@ -1,0 +1,274 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Status, written and read. Data is lost when a frame that was sent well after it has arrived,
+ * "well after" being a count of frames or a time that grows if it proves too short.
+ */
+#include <errno.h>
+
+#include "xtp/context.h"
+
+enum {
+	REORDER_FRAMES = 80,
+	BLACKOUTS_MAX = 5, /* losses in a row of only large frames, before frames shrink */
+	GRANT_FRAMES_MIN = 2,
+};
+
+#define RAISE_NS (30 * VIA_SECOND)
+#define ECHO_AGE_MAX_NS (60 * VIA_SECOND)
+
+/* What a status says, with its offsets and numbers made whole. */
+struct report {
+	uint64_t largest, echoed_ns;
+	unsigned range_count;
+	bool truncated;
+	struct range {
+		unsigned channel;
+		uint64_t offset, end;
+	} ranges[XTP_RANGES_MAX];
+};
+
+static uint16_t grant(const struct via_xtp_context *context)
+{
+	const struct via_xtp *xtp = context->xtp;
+	size_t senders = via_max(xtp->senders, xtp->previous_senders);
+	size_t share = xtp->config.receive_budget;
+
+	if (senders > 1)
+		share /= senders;
+	return via_min(share / XTP_GRANT_UNIT, UINT16_MAX);
+}
+
+static void write_ranges(const struct via_xtp_context *context, struct xtp_status *status,
+			 uint8_t *to, size_t room)
+{
+	size_t most = via_min(room / sizeof(struct xtp_range), XTP_RANGES_MAX);
+
+	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++) {
+		uint64_t start = 0, end = 0;
+
+		via_list_for_each(fragment, &context->in[channel].held, struct xtp_fragment, node) {
+			struct xtp_range range;
+
+			if (!end || fragment->offset > end) {
+				if (status->range_count == most) {
+					status->flags |= XTP_STATUS_TRUNCATED;
+					return;
+				}
+				status->range_count++;
+				start = fragment->offset;
+			}
+			end = via_max(end, fragment->offset + fragment->length);
+			range = (struct xtp_range){ channel, start, end - start };
+			memcpy(to + (status->range_count - 1) * sizeof(range), &range,
+			       sizeof(range));
+		}
+	}
+}
+
+size_t xtp_write_status(struct via_xtp_context *context, uint8_t *to, size_t room)
+{
+	struct xtp_status status = { .kind = XTP_STATUS,
+				     .flags = context->echo_due ? XTP_STATUS_ECHOES : 0,
+				     .duplicates = context->duplicates,
+				     .grant = grant(context),
+				     .largest = context->largest,
+				     .echo = context->echo };
+	size_t held = 0;
+
+	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++) {
+		status.taken[channel] = context->in[channel].taken;
+		held += context->in[channel].memory;
+	}
+	if (via_unlikely(held))
+		write_ranges(context, &status, to + sizeof(status), room - sizeof(status));
+	memcpy(to, &status, sizeof(status));
+	context->status_due = context->echo_due = context->status_stale = false;
+	return sizeof(status) + status.range_count * sizeof(struct xtp_range);
+}
+
+enum fate { ARRIVED, MISSING, UNREPORTED };
+
+static enum fate look_up(const struct report *report, const struct xtp_flight *flight)
+{
+	for (unsigned i = 0; i < report->range_count; i++) {
+		const struct range *range = &report->ranges[i];
+
+		if (range->channel < flight->channel ||
+		    (range->channel == flight->channel && range->end <= flight->offset))
+			continue;
+		return range->channel == flight->channel && range->offset <= flight->offset &&
+				       flight->offset + flight->length <= range->end
+			       ? ARRIVED
+			       : MISSING;
+	}
+	return report->truncated ? UNREPORTED : MISSING;
+}
+
+static void settle(struct via_xtp_context *context, struct xtp_flight *flight)
+{
+	context->congestion.in_flight -= flight->charge;
+	flight->charge = 0;
+}
+
+static bool mark_lost(struct via_xtp_context *context, struct xtp_flight *flight)
+{
+	struct via_fifo *lost = &context->out[flight->channel].lost;
+
+	if (!via_fifo_prepare(lost, struct xtp_span, 1))
+		return false;
+	*via_fifo_push(lost, struct xtp_span) = (struct xtp_span){ flight->offset, flight->length };
+	settle(context, flight);
+	return true;
+}
+
+void xtp_resend_all(struct via_xtp_context *context)
+{
+	for (; context->flights.count; via_fifo_pop(&context->flights)) {
+		struct xtp_flight *flight = via_fifo_at(&context->flights, struct xtp_flight, 0);
+
+		if (flight->charge && !mark_lost(context, flight))
+			break;
+	}
+	context->ask_due = true;
+	xtp_make_ready(context);
+}
+
+/* The sizes that tunnels leave of Ethernet's MTU, then IPv6's smallest, then IPv4's. */
+static size_t smaller_frame(size_t size)
+{
+	return size > 1472 ? 1452 : size > 1372 ? 1372 : size > 1200 ? 1200 : VIA_XTP_FRAME_MIN;
+}
+
+/* Probes get through and large frames never do: the path's MTU has shrunk without a word. */
+static void count_blackout(struct via_xtp_context *context, size_t lost_length)
+{
+	context->blackout_length =
+		context->blackouts ? via_min(context->blackout_length, lost_length) : lost_length;
+	if (++context->blackouts < BLACKOUTS_MAX)
+		return;
+	context->blackouts = 0;
+	context->frame_size = smaller_frame(context->blackout_length);
+	context->raise_ns = context->xtp->now_ns + RAISE_NS;
+	context->xtp->config.callbacks->troubled(context->peer, "large frames do not arrive");
+}
+
+/* Returns whether some data is missing that may yet have been only overtaken. */
+static bool judge_flights(struct via_xtp_context *context, const struct report *report,
+			  struct xtp_feedback *feedback)
+{
+	size_t longest_lost = 0, longest_arrived = 0;
+	bool doubtful = false;
+
+	for (uint32_t i = 0; i < context->flights.count; i++) {
+		struct xtp_flight *flight = via_fifo_at(&context->flights, struct xtp_flight, i);
+		size_t charge = flight->charge;
+		enum fate fate = ARRIVED;
+
+		if (flight->number > report->largest)
+			break;
+		if (!charge)
+			continue;
+		if (flight->offset + flight->length > context->out[flight->channel].taken)
+			fate = look_up(report, flight);
+		if (fate == ARRIVED) {
+			feedback->arrived += charge;
+			longest_arrived = via_max(longest_arrived, flight->frame_length);
+			settle(context, flight);
+		} else if (fate == MISSING &&
+			   (report->largest - flight->number > REORDER_FRAMES ||
+			    flight->sent_ns + context->congestion.reorder_ns < report->echoed_ns) &&
+			   mark_lost(context, flight)) {
+			feedback->lost += charge;
+			feedback->last_lost_number = flight->number;
+			if (flight->frame_length <= context->frame_size)
+				longest_lost = via_max(longest_lost, flight->frame_length);
+		} else {
+			doubtful = true;
+		}
+	}
+	while (context->flights.count &&
+	       !via_fifo_at(&context->flights, struct xtp_flight, 0)->charge)
+		via_fifo_pop(&context->flights);
+	if (longest_arrived >= context->blackout_length)
+		context->blackouts = 0;
+	if (longest_lost > via_max(longest_arrived, VIA_XTP_FRAME_MIN))
+		count_blackout(context, longest_lost);
+	return doubtful;
+}
+
+static bool decode(struct via_xtp_context *context, const struct xtp_status *status,
+		   const uint8_t *ranges, struct report *report)
+{
+	uint64_t now_ns = context->xtp->now_ns;
+	uint64_t age_ns = (uint64_t)((uint32_t)(now_ns >> XTP_STAMP_SHIFT) - status->echo)
+			  << XTP_STAMP_SHIFT;
+
+	report->largest = xtp_widen(status->largest, context->next_number);
+	report->truncated = status->flags & XTP_STATUS_TRUNCATED;
+	report->range_count = status->range_count;
+	report->echoed_ns = 0;
+	if (status->flags & XTP_STATUS_ECHOES && age_ns < via_min(ECHO_AGE_MAX_NS, now_ns)) {
+		report->echoed_ns = now_ns - age_ns;
+		xtp_congestion_sample(&context->congestion, age_ns);
+	}
+	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++) {
+		struct xtp_outflow *out = &context->out[channel];
+		uint64_t taken = xtp_widen(status->taken[channel], out->taken);
+
+		if (taken > out->sent)
+			return false;
+		if (taken > out->taken)
+			xtp_outflow_release(out, &context->xtp->pool, taken);
+	}
+	for (unsigned i = 0; i < report->range_count; i++) {
+		struct xtp_range range;
+		uint64_t offset;
+
+		memcpy(&range, ranges + i * sizeof(range), sizeof(range));
+		if (range.channel >= VIA_CHANNEL_COUNT)
+			return false;
+		offset = xtp_widen(range.offset, context->out[range.channel].taken);
+		report->ranges[i] = (struct range){ range.channel, offset, offset + range.length };
+	}
+	return report->largest < context->next_number;
+}
+
+void xtp_read_status(struct via_xtp_context *context, const struct xtp_status *status,
+		     const uint8_t *ranges)
+{
+	struct xtp_congestion *congestion = &context->congestion;
+	struct xtp_feedback feedback = { .next_number = context->next_number,
+					 .frame_size = context->frame_size,
+					 .yielding = context->our_lane >= VIA_LANE_BULK };
+	uint64_t now_ns = context->xtp->now_ns;
+	struct report report;
+	bool doubtful;
+
+	if (!decode(context, status, ranges, &report)) {
+		xtp_context_end(context, EPROTO, "it acknowledged what was never sent");
+		return;
+	}
+	if (via_unlikely(status->duplicates != context->peer_duplicates)) {
+		context->peer_duplicates = status->duplicates;
+		xtp_congestion_reordered(congestion);
+	}
+	congestion->grant =
+		via_max(status->grant * XTP_GRANT_UNIT, GRANT_FRAMES_MIN * context->frame_size);
+	doubtful = judge_flights(context, &report, &feedback);
+	xtp_congestion_update(congestion, &feedback, now_ns);
+	if (via_unlikely(context->frame_size < context->frame_ceiling &&
+			 now_ns > context->raise_ns))
+		context->frame_size = context->frame_ceiling;
+
+	context->probes = 0;
+	context->troubled = false;
+	xtp_reschedule(context);
+	if (doubtful)
+		xtp_schedule(context,
+			     via_min(context->deadline_ns, now_ns + congestion->reorder_ns));
+	if (feedback.lost || via_xtp_unsent(context) ||
+	    context->out[VIA_CHANNEL_REPLY].lost.count ||
+	    context->out[VIA_CHANNEL_REQUEST].lost.count ||
+	    context->out[VIA_CHANNEL_DATA].lost.count)
+		xtp_make_ready(context);
+}

@@ -1,0 +1,194 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The sender's segments and the receiver's fragments. */
+#include "xtp/stream.h"
+
+#include <stdlib.h>
+#include <via/channel.h>
+
+static const struct {
+	size_t room;
+	unsigned spares;
+} kinds[] = {
+	[XTP_SEGMENT_LENT] = { 0, 128 },
+	[XTP_SEGMENT_SMALL] = { 2048, 128 },
+	[XTP_SEGMENT_LARGE] = { 2 * VIA_RESERVE_MAX, 16 },
+};
+
+static struct xtp_segment *append(struct xtp_outflow *out, struct xtp_segment_pool *pool,
+				  enum xtp_segment_kind kind)
+{
+	struct xtp_segment *segment = pool->spares[kind];
+
+	if (segment) {
+		pool->spares[kind] = segment->next;
+		pool->counts[kind]--;
+	} else if (!(segment = malloc(sizeof(*segment) + kinds[kind].room))) {
+		return NULL;
+	}
+	*segment = (struct xtp_segment){ .bytes = segment->storage,
+					 .offset = out->end,
+					 .room = kinds[kind].room,
+					 .kind = kind };
+	*(out->last ? &out->last->next : &out->first) = segment;
+	out->last = segment;
+	return segment;
+}
+
+void *xtp_outflow_reserve(struct xtp_outflow *out, struct xtp_segment_pool *pool, size_t length)
+{
+	struct xtp_segment *last = out->last;
+
+	if (!last || length > last->room) {
+		bool streaming = last && last->kind != XTP_SEGMENT_LENT;
+
+		last = append(out, pool,
+			      streaming || length > kinds[XTP_SEGMENT_SMALL].room
+				      ? XTP_SEGMENT_LARGE
+				      : XTP_SEGMENT_SMALL);
+	}
+	return last ? last->storage + last->length : NULL;
+}
+
+void xtp_outflow_commit(struct xtp_outflow *out, size_t length)
+{
+	out->last->length += length;
+	out->last->room -= length;
+	out->end += length;
+}
+
+bool xtp_outflow_lend(struct xtp_outflow *out, struct xtp_segment_pool *pool, const void *bytes,
+		      size_t length)
+{
+	struct xtp_segment *segment = append(out, pool, XTP_SEGMENT_LENT);
+
+	if (!segment)
+		return false;
+	segment->bytes = bytes;
+	segment->length = length;
+	out->end += length;
+	return true;
+}
+
+const uint8_t *xtp_outflow_bytes(struct xtp_outflow *out, uint64_t offset, size_t *length)
+{
+	struct xtp_segment *segment = out->cursor;
+
+	if (!segment || offset < segment->offset)
+		segment = out->first;
+	while (offset - segment->offset >= segment->length)
+		segment = segment->next;
+	out->cursor = segment;
+	*length = via_min(*length, segment->offset + segment->length - offset);
+	return segment->bytes + (offset - segment->offset);
+}
+
+struct xtp_span xtp_outflow_next(struct xtp_outflow *out)
+{
+	for (; via_unlikely(out->lost.count); via_fifo_pop(&out->lost)) {
+		struct xtp_span *span = via_fifo_at(&out->lost, struct xtp_span, 0);
+		uint64_t end = span->offset + span->length;
+
+		span->offset = via_max(span->offset, out->taken);
+		if (end > span->offset) {
+			span->length = end - span->offset;
+			return *span;
+		}
+	}
+	return (struct xtp_span){ out->sent,
+				  via_min(out->end, out->taken + XTP_STREAM_WINDOW) - out->sent };
+}
+
+bool xtp_outflow_advance(struct xtp_outflow *out, size_t length)
+{
+	struct xtp_span *span;
+
+	if (via_likely(!out->lost.count)) {
+		out->sent += length;
+		return false;
+	}
+	span = via_fifo_at(&out->lost, struct xtp_span, 0);
+	span->offset += length;
+	span->length -= length;
+	return true;
+}
+
+void xtp_outflow_release(struct xtp_outflow *out, struct xtp_segment_pool *pool, uint64_t taken)
+{
+	struct xtp_segment *segment;
+
+	if (taken > out->taken)
+		out->taken = taken;
+	while ((segment = out->first) && segment->offset + segment->length <= out->taken) {
+		out->first = segment->next;
+		if (out->cursor == segment)
+			out->cursor = NULL;
+		if (pool->counts[segment->kind] == kinds[segment->kind].spares) {
+			free(segment);
+			continue;
+		}
+		segment->next = pool->spares[segment->kind];
+		pool->spares[segment->kind] = segment;
+		pool->counts[segment->kind]++;
+	}
+	if (!out->first)
+		out->last = NULL;
+}
+
+void xtp_outflow_clear(struct xtp_outflow *out, struct xtp_segment_pool *pool)
+{
+	out->sent = out->end;
+	xtp_outflow_release(out, pool, out->end);
+	via_fifo_clear(&out->lost);
+}
+
+void xtp_segment_pool_clear(struct xtp_segment_pool *pool)
+{
+	for (unsigned kind = 0; kind < XTP_SEGMENT_KINDS; kind++) {
+		for (struct xtp_segment *segment = pool->spares[kind], *next; segment;
+		     segment = next) {
+			next = segment->next;
+			free(segment);
+		}
+	}
+}
+
+static struct xtp_fragment *fragment_at(struct via_list *node)
+{
+	return via_container_of(node, struct xtp_fragment, node);
+}
+
+bool xtp_inflow_hold(struct xtp_inflow *in, uint64_t offset, const uint8_t *bytes, size_t length)
+{
+	struct via_list *before = in->held.prev;
+	struct xtp_fragment *fragment;
+
+	while (before != &in->held && fragment_at(before)->offset > offset)
+		before = before->prev;
+	if (before != &in->held &&
+	    fragment_at(before)->offset + fragment_at(before)->length >= offset + length)
+		return false;
+	if (offset + length > in->taken + XTP_STREAM_WINDOW || in->memory > XTP_STREAM_WINDOW)
+		return true;
+	fragment = malloc(sizeof(*fragment) + length);
+	if (!fragment)
+		return true;
+	fragment->offset = offset;
+	fragment->length = length;
+	memcpy(fragment->bytes, bytes, length);
+	via_list_append(before->next, &fragment->node);
+	in->memory += sizeof(*fragment) + length;
+	return true;
+}
+
+void xtp_inflow_drop(struct xtp_inflow *in, struct xtp_fragment *fragment)
+{
+	in->memory -= sizeof(*fragment) + fragment->length;
+	via_list_remove(&fragment->node);
+	free(fragment);
+}
+
+void xtp_inflow_clear(struct xtp_inflow *in)
+{
+	via_list_for_each(fragment, &in->held, struct xtp_fragment, node)
+		xtp_inflow_drop(in, fragment);
+}

@@ -1,0 +1,70 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A channel's bytes: kept by the sender until acknowledged, and by the receiver until in order. */
+#pragma once
+
+#include <via/fifo.h>
+#include <via/list.h>
+
+/* How far a sender may run ahead of what the receiver has taken. */
+#define XTP_STREAM_WINDOW (16 * VIA_MIB)
+
+enum xtp_segment_kind { XTP_SEGMENT_LENT, XTP_SEGMENT_SMALL, XTP_SEGMENT_LARGE, XTP_SEGMENT_KINDS };
+
+struct xtp_segment {
+	struct xtp_segment *next;
+	const uint8_t *bytes;
+	uint64_t offset;
+	size_t length, room;
+	enum xtp_segment_kind kind;
+	_Alignas(8) uint8_t storage[];
+};
+
+/* Spares, so that a steady stream never calls malloc and an idle context holds nothing. */
+struct xtp_segment_pool {
+	struct xtp_segment *spares[XTP_SEGMENT_KINDS];
+	unsigned counts[XTP_SEGMENT_KINDS];
+};
+
+struct xtp_span {
+	uint64_t offset;
+	size_t length;
+};
+
+struct xtp_outflow {
+	struct xtp_segment *first, *last;
+	struct xtp_segment *cursor; /* where the latest lookup ended; may be NULL */
+	uint64_t taken, sent, end;
+	struct via_fifo lost; /* spans */
+};
+
+void *xtp_outflow_reserve(struct xtp_outflow *out, struct xtp_segment_pool *pool, size_t length);
+void xtp_outflow_commit(struct xtp_outflow *out, size_t length);
+bool xtp_outflow_lend(struct xtp_outflow *out, struct xtp_segment_pool *pool, const void *bytes,
+		      size_t length);
+/* The bytes at an offset between `taken` and `end`; lowers *length to those that are contiguous. */
+const uint8_t *xtp_outflow_bytes(struct xtp_outflow *out, uint64_t offset, size_t *length);
+/* What should be sent next, lost data first. Its length is 0 if there is nothing. */
+struct xtp_span xtp_outflow_next(struct xtp_outflow *out);
+/* The first `length` bytes of that have been sent. Returns whether they had been sent before. */
+bool xtp_outflow_advance(struct xtp_outflow *out, size_t length);
+void xtp_outflow_release(struct xtp_outflow *out, struct xtp_segment_pool *pool, uint64_t taken);
+void xtp_outflow_clear(struct xtp_outflow *out, struct xtp_segment_pool *pool);
+void xtp_segment_pool_clear(struct xtp_segment_pool *pool);
+
+struct xtp_fragment {
+	struct via_list node;
+	uint64_t offset;
+	size_t length;
+	uint8_t bytes[];
+};
+
+struct xtp_inflow {
+	uint64_t taken;
+	struct via_list held; /* fragments, by offset; they may overlap */
+	size_t memory;
+};
+
+/* Returns false for a duplicate. Data for which there is no room is left to be sent again. */
+bool xtp_inflow_hold(struct xtp_inflow *in, uint64_t offset, const uint8_t *bytes, size_t length);
+void xtp_inflow_drop(struct xtp_inflow *in, struct xtp_fragment *fragment);
+void xtp_inflow_clear(struct xtp_inflow *in);

@@ -1,0 +1,134 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Timers, which only a sender needs. When one expires the peer is asked for its status, and nothing
+ * is sent again until the answer says so. Silence through the whole timeout ends the context.
+ */
+#include <errno.h>
+
+#include "xtp/context.h"
+
+enum { PROBES_MIN = 8 }; /* so that our own pause is not taken for the peer's death */
+
+#define BACKOFF_MAX_NS (250 * VIA_MILLISECOND)
+#define HELD_NS (10 * VIA_MILLISECOND)
+
+void xtp_schedule(struct via_xtp_context *context, uint64_t deadline_ns)
+{
+	struct via_xtp *xtp = context->xtp;
+
+	context->deadline_ns = deadline_ns;
+	if (via_list_empty(&context->timed_node))
+		via_list_append(&xtp->timed, &context->timed_node);
+	if (deadline_ns < xtp->deadline_ns)
+		xtp->deadline_ns = deadline_ns;
+}
+
+static bool has_lost_data(const struct via_xtp_context *context)
+{
+	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
+		if (context->out[channel].lost.count)
+			return true;
+	return false;
+}
+
+/* How long until the peer should be asked, or VIA_NEVER. */
+static uint64_t wait_ns(const struct via_xtp_context *context)
+{
+	uint64_t timeout_ns = context->xtp->config.peer_timeout_ns;
+	uint64_t patience_ns = xtp_congestion_patience(&context->congestion);
+
+	if (context->flights.count || context->probes || context->state != XTP_OPEN_BOTH) {
+		/* The first few probes come at an even pace, as a lost one is the likelier cause.
+		 */
+		unsigned doublings = via_min(context->probes - via_min(context->probes, 2), 20);
+
+		return via_min(patience_ns << doublings,
+			       via_max(via_min(BACKOFF_MAX_NS, timeout_ns / (2 * PROBES_MIN)),
+				       via_min(patience_ns, timeout_ns)));
+	}
+	if (!xtp_all_acknowledged(context))
+		return has_lost_data(context) ? patience_ns : via_max(patience_ns, HELD_NS);
+	return VIA_NEVER;
+}
+
+void xtp_reschedule(struct via_xtp_context *context)
+{
+	uint64_t wait = wait_ns(context);
+
+	if (context->stalled)
+		wait = via_min(wait, VIA_MILLISECOND);
+	if (wait != VIA_NEVER) {
+		xtp_schedule(context, context->xtp->now_ns + wait);
+		return;
+	}
+	context->draining = false;
+	context->deadline_ns = VIA_NEVER;
+	via_list_remove(&context->timed_node);
+}
+
+static void probe(struct via_xtp_context *context)
+{
+	struct via_xtp *xtp = context->xtp;
+
+	if (!context->probes++)
+		context->silent_since_ns = xtp->now_ns;
+	if (context->probes > PROBES_MIN &&
+	    xtp->now_ns - context->silent_since_ns >= xtp->config.peer_timeout_ns) {
+		xtp_context_end(context, ETIMEDOUT,
+				context->state == XTP_OPENING
+					? "it never answered; check the address, and any firewall"
+					: "it stopped answering; its host or the network is down");
+		return;
+	}
+	/* A peer that computes is answered for within a few ticks of its helper. */
+	if (context->probes > XTP_QUIET_PROBES && !context->troubled &&
+	    context->state == XTP_OPEN_BOTH &&
+	    xtp->now_ns - context->silent_since_ns > 50 * VIA_MILLISECOND) {
+		context->troubled = true;
+		xtp->config.callbacks->troubled(context->peer, "probes go unanswered");
+	}
+	context->ask_due = true;
+	xtp_make_ready(context);
+}
+
+void via_xtp_poke(struct via_xtp_context *context, uint64_t now_ns)
+{
+	if (context->state >= XTP_ENDED || !via_list_empty(&context->timed_node))
+		return;
+	context->xtp->now_ns = now_ns;
+	probe(context);
+	xtp_reschedule(context);
+}
+
+static void expire(struct via_xtp_context *context)
+{
+	if (context->state == XTP_GHOST) {
+		xtp_context_destroy(context);
+		return;
+	}
+	if (context->stalled)
+		xtp_redeliver(context);
+	if (wait_ns(context) != VIA_NEVER)
+		probe(context);
+	if (context->state < XTP_ENDED)
+		xtp_reschedule(context);
+}
+
+void via_xtp_tick(struct via_xtp *xtp, uint64_t now_ns)
+{
+	xtp->now_ns = now_ns;
+	if (now_ns < xtp->deadline_ns)
+		return;
+	xtp->deadline_ns = VIA_NEVER;
+	via_list_for_each(context, &xtp->timed, struct via_xtp_context, timed_node) {
+		if (context->deadline_ns <= now_ns)
+			expire(context);
+		else
+			xtp->deadline_ns = via_min(xtp->deadline_ns, context->deadline_ns);
+	}
+}
+
+uint64_t via_xtp_deadline(const struct via_xtp *xtp)
+{
+	return via_list_empty(&xtp->timed) ? VIA_NEVER : xtp->deadline_ns;
+}

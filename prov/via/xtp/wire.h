@@ -1,0 +1,89 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The format of frames, little-endian. docs/protocol.md explains it; a change needs a new version.
+ */
+#pragma once
+
+#include <via/channel.h>
+
+enum { XTP_VERSION = 1, XTP_CRC_SIZE = 4, XTP_TAG_SIZE = 16, XTP_KEY_MAX = (1 << 24) - 1 };
+enum { XTP_LATE_FRAMES_MAX = 16384 };
+
+/* A frame's first byte. 0xff belongs to the links. */
+enum xtp_type {
+	XTP_SHORT = 0x56,
+	XTP_OPEN = 0x80, /* the opener's frames, until it is answered */
+	XTP_LONG,	 /* the acceptor's until it gets a short one, and probes after a silence */
+	XTP_COOKIE,
+	XTP_REDIRECT,
+	XTP_REFUSE,
+	XTP_DATAGRAM,
+};
+
+enum xtp_refusal {
+	XTP_REFUSE_VERSION = 1,
+	XTP_REFUSE_KEY,
+	XTP_REFUSE_UNKNOWN,
+	XTP_REFUSE_QUEUE,
+	XTP_REFUSE_FULL,
+};
+
+/* Followed by a CRC or, under a job key, a tag; then chunks. */
+struct xtp_short {
+	uint32_t type_and_key; /* the receiver's key is the upper 24 bits */
+	uint32_t number;
+};
+
+/* Followed by the greeting, a tag if `keyed`, and chunks. All versions keep the first 64 bytes. */
+struct xtp_long {
+	uint32_t type : 8, version : 8, detail : 16; /* a refusal, a port, or our frame size */
+	uint32_t crc;				     /* of the frame, with this field as zero */
+	uint64_t from_nonce, to_nonce;
+	uint32_t queue;
+	uint8_t keyed, greeting_size;
+	uint8_t unanswered; /* the sender has heard nothing for long: the way back may be broken */
+	uint8_t reserved;
+	uint32_t from_key, to_key;
+	uint64_t number;
+	uint64_t opened_ns; /* the opener's time of day, the same in every attempt */
+	uint64_t cookie;
+};
+
+/* A chunk's first byte: a channel's number for data, or one of these. */
+enum xtp_chunk { XTP_ASK = 0x10, XTP_STATUS, XTP_FAREWELL };
+
+struct __attribute__((packed)) xtp_data {
+	uint8_t channel;
+	uint16_t length;
+	uint32_t offset;
+};
+
+struct __attribute__((packed)) xtp_ask {
+	uint8_t kind;
+	uint32_t stamp; /* the asker's clock, in units of 2^XTP_STAMP_SHIFT ns */
+};
+
+enum { XTP_STAMP_SHIFT = 7, XTP_RANGES_MAX = 48, XTP_GRANT_UNIT = 1024 };
+enum { XTP_STATUS_ECHOES = 1 << 0, XTP_STATUS_TRUNCATED = 1 << 1 };
+
+/* Followed by its ranges, in order of channel and offset. */
+struct __attribute__((packed)) xtp_status {
+	uint8_t kind, flags, range_count;
+	uint8_t duplicates; /* counts data that came twice */
+	uint16_t grant;
+	uint32_t largest, echo;
+	uint32_t taken[VIA_CHANNEL_COUNT];
+};
+
+/* Data that has come and is held beyond what was taken. */
+struct __attribute__((packed)) xtp_range {
+	uint8_t channel;
+	uint32_t offset, length;
+};
+
+_Static_assert(sizeof(struct xtp_long) == 64, "a long header has no padding");
+
+/* The number nearest to `near` whose low 32 bits are given. */
+static inline uint64_t xtp_widen(uint32_t low, uint64_t near)
+{
+	return near + (int32_t)(low - (uint32_t)near);
+}

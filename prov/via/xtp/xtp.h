@@ -1,0 +1,127 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The reliable protocol. A via_xtp serves one queue and holds a context for each peer. It makes no
+ * system call and reads no clock: time, randomness and frames are arguments. The caller serialises
+ * all calls. Callbacks may open and write to contexts, but not close one, receive, emit or tick.
+ */
+#pragma once
+
+#include <via/frame.h>
+#include <via/settings.h>
+
+struct via_xtp;
+struct via_xtp_context;
+
+enum { VIA_XTP_FRAME_MIN = 512 };
+
+/* Each returns or takes the `peer` pointer that the caller keeps with a context. */
+struct via_xtp_callbacks {
+	/* A first contact. Returns the peer that takes the new context, or NULL to refuse. */
+	void *(*accept)(void *owner, const void *greeting, size_t size,
+			const struct via_origin *origin, struct via_xtp_context *context);
+	/* A context that we opened has its first answer, from `origin`. Precedes any data. */
+	void (*answered)(void *peer, const void *greeting, size_t size,
+			 const struct via_origin *origin);
+	/* The port of another queue under our address, or 0 if there is no such queue. */
+	uint16_t (*locate)(void *owner, uint32_t queue);
+	/* The queue that we asked for listens at `origin`. */
+	void (*redirected)(void *peer, const struct via_origin *origin);
+	/*
+	 * The next bytes of a channel, valid during the call. Returns how many it took; the rest is
+	 * offered again later.
+	 */
+	size_t (*deliver)(void *peer, enum via_channel channel, const void *bytes, size_t length);
+	/* An unreliable message. */
+	void (*datagram)(void *owner, const void *greeting, size_t greeting_size, const void *bytes,
+			 size_t length, const struct via_origin *origin);
+	/* Probes go unanswered, or large frames vanish: time to doubt the route. Not fatal. */
+	void (*troubled)(void *peer, const char *what);
+	/*
+	 * The context has ended, and touches no lent memory again; the caller must still close it.
+	 * `error` is a positive errno: ESHUTDOWN if the peer closed in good order, ETIMEDOUT,
+	 * ECONNRESET (restarted), ECONNREFUSED, EPROTO (version), EKEYREJECTED.
+	 */
+	void (*ended)(void *peer, int error, const char *cause);
+	/* Sends one frame that belongs to no context: a cookie or a refusal. */
+	void (*reply)(void *owner, const struct via_origin *origin, const struct via_batch *batch);
+};
+
+struct via_xtp_config {
+	const struct via_xtp_callbacks *callbacks;
+	void *owner;
+	uint32_t queue;		   /* our number within the port */
+	const void *greeting;	   /* these two outlive the via_xtp */
+	const struct via_key *key; /* size 0: frames carry a CRC and are not encrypted */
+	size_t greeting_size;
+	uint64_t seed[2];
+	uint64_t now_ns;
+	uint64_t wall_ns; /* the time of day at now_ns */
+	uint64_t peer_timeout_ns;
+	size_t receive_budget; /* bytes that the link can hold for us, from all peers together */
+	size_t max_half_open;
+};
+
+struct via_xtp_statistics {
+	uint64_t frames_sent, frames_received, frames_resent;
+	uint64_t round_trip_ns, window, credit, in_flight, frame_size, memory;
+};
+
+struct via_xtp *via_xtp_create(const struct via_xtp_config *config);
+void via_xtp_destroy(struct via_xtp *xtp);
+
+/* Data may follow at once. `frame_size` is the largest frame that our side of the route takes. */
+struct via_xtp_context *via_xtp_open(struct via_xtp *xtp, void *peer, uint32_t queue,
+				     size_t frame_size, uint64_t now_ns);
+/* For an accepted context, and when the kernel reports a smaller MTU. */
+void via_xtp_set_frame_size(struct via_xtp_context *context, size_t frame_size);
+void via_xtp_set_lanes(struct via_xtp_context *context, enum via_lane ours, enum via_lane theirs);
+/* Has the next emit tell the peer that we are done, and acknowledge all that has come. */
+void via_xtp_farewell(struct via_xtp_context *context);
+/* Forgets the context at once, with whatever it had not sent. */
+void via_xtp_close(struct via_xtp_context *context);
+
+/* Contiguous room at the end of a channel, or NULL while too much is unacknowledged. */
+void *via_xtp_reserve(struct via_xtp_context *context, enum via_channel channel, size_t length);
+void via_xtp_commit(struct via_xtp_context *context, enum via_channel channel, size_t length);
+/*
+ * Appends memory without copying it; false while enough is waiting. It stays in use until it is
+ * acknowledged or confirmed, or the context ends.
+ */
+bool via_xtp_lend(struct via_xtp_context *context, enum via_channel channel, const void *bytes,
+		  size_t length);
+/* How many bytes were ever appended to the channel. */
+uint64_t via_xtp_position(const struct via_xtp_context *context, enum via_channel channel);
+/*
+ * The caller has learnt that the peer took the channel up to `position`: those bytes are let go.
+ * Returns false if they were never sent.
+ */
+bool via_xtp_confirm(struct via_xtp_context *context, enum via_channel channel, uint64_t position);
+/* Whether the peer has acknowledged all. If not, it is asked for its status without delay. */
+bool via_xtp_drain(struct via_xtp_context *context);
+/* Bytes that were appended and not yet sent, on all channels. */
+size_t via_xtp_unsent(const struct via_xtp_context *context);
+/* Asks an idle peer whether it is still there. Silence ends the context, as ever. */
+void via_xtp_poke(struct via_xtp_context *context, uint64_t now_ns);
+/* Whether the channel has bytes that the peer has not acknowledged, or had when the context ended.
+ */
+bool via_xtp_unacknowledged(const struct via_xtp_context *context, enum via_channel channel);
+
+void via_xtp_receive(struct via_xtp *xtp, const struct via_arrival *arrival, uint64_t now_ns);
+
+/*
+ * Nothing is sent until the caller asks. Returns the next batch and whose it is, or NULL when no
+ * context may send more. The batch is valid until the next call into xtp.
+ */
+const struct via_batch *via_xtp_emit(struct via_xtp *xtp, uint64_t now_ns, void **peer);
+/* Frames one unreliable message. Returns NULL under a key, since a replay could not be told. */
+const struct via_batch *via_xtp_datagram(struct via_xtp *xtp, const struct iovec *iov,
+					 size_t iov_count);
+
+/* Runs the timers that are due. Both are cheap when none is; the deadline may be VIA_NEVER. */
+void via_xtp_tick(struct via_xtp *xtp, uint64_t now_ns);
+uint64_t via_xtp_deadline(const struct via_xtp *xtp);
+
+void via_xtp_statistics(const struct via_xtp_context *context,
+			struct via_xtp_statistics *statistics);
+/* Frames that were damaged, foreign or of another version, and belong to no context. */
+uint64_t via_xtp_strays(const struct via_xtp *xtp);

@@ -1,0 +1,99 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A carrier is a way to move frames beside the link's UDP socket: raw Ethernet, verbs. It knows
+ * only hardware addresses. Finding them, proving the way and falling back are the route's work.
+ */
+#pragma once
+
+#include "survey.h"
+
+enum {
+	VIA_HARDWARE_SIZE = sizeof(((struct via_origin *)0)->hardware),
+	VIA_LABEL_IPV6 = 1 << 0,
+	VIA_LABEL_GROUP = 1 << 1,
+	VIA_LABEL_AFTER_UDP = 1 << 2, /* the sender's previous frame went by UDP */
+};
+
+/* Precedes each frame on a carrier, in place of the IP and UDP headers. Network byte order. */
+struct via_label {
+	uint16_t to_port, from_port;
+	uint32_t to_host; /* via_host_tag */
+	uint16_t length;  /* of the frame, since Ethernet pads short ones */
+	uint8_t flags, reserved;
+	uint8_t from_host[16];
+};
+
+_Static_assert(sizeof(struct via_label) == 28, "a frame that fits UDP over IPv4 fits a carrier");
+
+/* What a carrier needs to reach one peer. */
+struct via_hop {
+	struct via_label label;
+	uint32_t frame_size;
+	uint8_t hardware[VIA_HARDWARE_SIZE];
+	void *handle; /* the carrier's own */
+};
+
+/* A frame as it lies in the carrier's memory. */
+struct via_parcel {
+	const uint8_t *bytes; /* the label, then the frame */
+	size_t length;
+	const uint8_t *hardware; /* the sender's, or NULL */
+	size_t hardware_size;
+};
+
+struct via_carrier {
+	const struct via_carrier_ops *ops;
+	size_t frame_size;
+	/* These are set when listen has succeeded. */
+	uint8_t hardware[VIA_HARDWARE_SIZE];
+	size_t capacity;
+};
+
+struct via_carrier_config {
+	const struct via_interface *interface;
+	union via_address host; /* with the link's port */
+	bool alone;		/* the link sends no UDP */
+};
+
+struct via_carrier_ops {
+	enum via_link_kind kind;
+	const char *name;
+	/* Whether this process could open one. Errors come with a cause and remedy. */
+	int (*available)(char reason[VIA_REASON_MAX]);
+	/* Makes it ready to send. */
+	int (*open)(const struct via_carrier_config *config, struct via_carrier **carrier,
+		    char reason[VIA_REASON_MAX]);
+	void (*close)(struct via_carrier *carrier);
+	/* Makes it ready to receive. */
+	int (*listen)(struct via_carrier *carrier);
+
+	/* Completes a hop whose label and hardware address are set; `release` undoes it. */
+	int (*reach)(struct via_carrier *carrier, struct via_hop *hop,
+		     const union via_address *address);
+	void (*release)(struct via_carrier *carrier, struct via_hop *hop);
+	/* A full queue loses the frames, and is no error. */
+	int (*send)(struct via_carrier *carrier, const struct via_hop *hop,
+		    const struct via_batch *batch);
+
+	/* Shows the oldest frame, the same one until it is consumed. */
+	bool (*peek)(struct via_carrier *carrier, struct via_parcel *parcel);
+	void (*consume)(struct via_carrier *carrier);
+	/* Returns a descriptor that becomes readable when another frame arrives. */
+	int (*arm)(struct via_carrier *carrier);
+
+	/* Only for a carrier that can be alone: a hop to whoever holds the address, and groups. */
+	void (*flood)(struct via_hop *hop, const union via_address *address);
+	int (*join)(struct via_carrier *carrier, const union via_address *group);
+	void (*leave)(struct via_carrier *carrier, const union via_address *group);
+};
+
+extern const struct via_carrier_ops via_raw_carrier, via_verbs_carrier;
+
+/* An IPv4 address, or the four words of an IPv6 address folded into one. */
+static inline uint32_t via_host_tag(const union via_address *address)
+{
+	uint32_t words[4] = { 0 };
+
+	memcpy(words, via_host_bytes(address), via_host_size(address->any.sa_family));
+	return words[0] ^ words[1] ^ words[2] ^ words[3];
+}

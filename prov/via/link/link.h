@@ -1,0 +1,89 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Frame movers behind one interface. A via_link serves one queue: it owns a bound UDP socket, which
+ * reserves the address, and whatever else its kind needs. A route leads to one peer, and chooses
+ * how each batch travels. Frames may be lost. No call blocks, and the caller serialises them.
+ */
+#pragma once
+
+#include <poll.h>
+#include <via/frame.h>
+#include <via/settings.h>
+
+struct via_link;
+struct via_route;
+
+enum { VIA_LINK_FDS_MAX = 4, VIA_INTERFACE_NAME_MAX = 16 };
+
+struct via_interface {
+	char name[VIA_INTERFACE_NAME_MAX];
+	union via_address address; /* port 0 */
+	unsigned index, mtu, prefix_length;
+};
+
+/*
+ * The interface that `address` belongs to or, with `toward`, that leads to it; for NULL, the best
+ * of those that FI_VIA_IFACE allows, and loopback if none works. Opens no lasting descriptor.
+ * Returns 0, or a negative errno and a line with the cause and remedy.
+ */
+int via_interface_choose(const struct via_settings *settings, int family,
+			 const union via_address *address, bool toward,
+			 struct via_interface *interface, char reason[VIA_REASON_MAX]);
+
+/* Whether the kind of link that the settings demand can be had; if not, as above. */
+int via_link_available(const struct via_settings *settings, char reason[VIA_REASON_MAX]);
+
+struct via_link_callbacks {
+	/* May send, and open and close routes. The frames are valid during the call. */
+	void (*arrived)(void *owner, const struct via_arrival *arrival);
+	/* ICMP or the kernel refused frames for `address`. With EMSGSIZE, its frame size shrank. */
+	void (*refused)(void *owner, const union via_address *address, int error);
+};
+
+struct via_link_config {
+	const struct via_link_callbacks *callbacks;
+	void *owner;
+	const struct via_settings *settings; /* outlives the link */
+	union via_address bind; /* may be a wildcard; port 0 takes any that is allowed */
+	union via_address host; /* the address that peers know us by */
+	int dscp;		/* -1: by lane */
+};
+
+/* Returns 0, or a negative errno and a reason. Needs no working interface. */
+int via_link_open(const struct via_link_config *config, struct via_link **link,
+		  char reason[VIA_REASON_MAX]);
+void via_link_close(struct via_link *link);
+uint16_t via_link_port(const struct via_link *link);
+/* How many bytes of frames can wait for us without loss. */
+size_t via_link_capacity(const struct via_link *link);
+
+/* `origin` is NULL, or where the peer's first frame came from. Returns NULL without memory. */
+struct via_route *via_route_open(struct via_link *link, const union via_address *address,
+				 const struct via_origin *origin);
+void via_route_close(struct via_route *route);
+/* The peer answered from `origin`: a child queue has a port of its own. */
+void via_route_answered(struct via_route *route, const struct via_origin *origin);
+/* Frames seem not to arrive: falls back to the safest way until the faster one is seen to pass. */
+void via_route_doubt(struct via_route *route);
+const union via_address *via_route_address(const struct via_route *route);
+size_t via_route_frame_size(const struct via_route *route);
+/* "raw", "udp", "raw+udp" or "verbs", and why the faster way is not in use ("" if it is). */
+const char *via_route_kind(const struct via_route *route);
+const char *via_route_reason(const struct via_route *route);
+
+/* The batch is done with on return. Returns 0, or the negative errno of a send that was refused. */
+int via_route_send(struct via_route *route, const struct via_batch *batch, uint64_t now_ns);
+void via_link_reply(struct via_link *link, const struct via_origin *origin,
+		    const struct via_batch *batch);
+
+/* A route may lead to a multicast group; these make its frames arrive here too. */
+int via_link_join(struct via_link *link, const union via_address *group);
+void via_link_leave(struct via_link *link, const union via_address *group);
+
+/*
+ * Hands over a bounded number of arrivals, and returns how many. In a tight loop it looks at a
+ * socket that has been idle only now and then, unless `thorough`.
+ */
+unsigned via_link_poll(struct via_link *link, uint64_t now_ns, bool thorough);
+/* Prepares for sleep. Returns -EAGAIN, or the number of descriptors that will signal an arrival. */
+int via_link_arm(struct via_link *link, struct pollfd fds[VIA_LINK_FDS_MAX]);

@@ -1,0 +1,190 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Hands arrivals to the link's owner. A look at the carrier is a load from memory, and is made on
+ * every poll. A look at the socket is a system call, and is spaced out as the socket stays idle.
+ */
+#include "route.h"
+
+#include <errno.h>
+
+enum {
+	CARRIER_BUDGET = 64,
+	SOCKET_BUDGET = 16,
+	ERROR_BUDGET = 16,
+	SKIPS_MAX = 1024,  /* in case the caller's clock stands still */
+	YIELDS_MAX = 4096, /* other senders may keep the socket from ever being empty */
+};
+
+#define ATTENTIVE_NS (250 * VIA_MICROSECOND)
+#define GAP_NS (8 * VIA_MICROSECOND)
+#define GAP_WITHOUT_ROUTES_NS (50 * VIA_MICROSECOND)
+
+static void hand_over(struct via_link *link, const struct via_arrival *arrival)
+{
+	if (via_unlikely(via_is_signal(arrival->data, arrival->length)))
+		via_signal_receive(link, arrival->data, arrival->origin);
+	else if (arrival->length)
+		link->callbacks->arrived(link->owner, arrival);
+}
+
+/* GRO may have merged a signal with frames of its size, or put it last behind longer ones. */
+static void hand_over_train(struct via_link *link, const struct via_arrival *train)
+{
+	struct via_arrival part = *train;
+
+	if (train->segment != VIA_SIGNAL_SIZE &&
+	    train->length % train->segment != VIA_SIGNAL_SIZE) {
+		hand_over(link, train);
+		return;
+	}
+	for (uint32_t left = train->length; left; left -= part.length, part.data += part.length) {
+		part.segment = via_min(left, train->segment);
+		part.length =
+			part.segment == VIA_SIGNAL_SIZE ? part.segment : left - left % part.segment;
+		hand_over(link, &part);
+	}
+}
+
+static void report_errors(struct via_link *link)
+{
+	union via_address address;
+	int error;
+
+	for (unsigned i = 0; i < ERROR_BUDGET && (error = via_udp_take_error(&link->udp, &address));
+	     i++) {
+		if (address.any.sa_family != link->udp.family)
+			continue;
+		if (error == EMSGSIZE)
+			via_routes_measure(link, &address);
+		/* The kernel's own report of a send has no port; via_route_send returned it. */
+		if (via_address_port(&address))
+			link->callbacks->refused(link->owner, &address, error);
+	}
+}
+
+static bool read_socket(struct via_link *link, int fd)
+{
+	struct via_arrival arrival;
+	struct via_origin origin;
+
+	if (!via_udp_receive(&link->udp, fd, &arrival, &origin))
+		return false;
+	if (arrival.segment < arrival.length)
+		hand_over_train(link, &arrival);
+	else
+		hand_over(link, &arrival);
+	return true;
+}
+
+/* A frame that ends a silence is probably alone, and its answer should not wait for another look.
+ */
+static unsigned poll_sockets(struct via_link *link, bool thorough)
+{
+	unsigned budget = link->busy || thorough ? SOCKET_BUDGET : 1, count = 0;
+	int fd;
+
+	while (count < budget && read_socket(link, link->udp.fd))
+		count++;
+	link->busy = count == budget;
+	if (via_unlikely(link->udp.errors_waiting))
+		report_errors(link);
+	for (unsigned i = 0; i < SOCKET_BUDGET && (fd = via_udp_ready_group(&link->udp)) >= 0; i++)
+		count += read_socket(link, fd);
+	link->skips = 0;
+	link->looked_ns = link->now_ns;
+	if (count)
+		link->active_ns = link->now_ns;
+	return count;
+}
+
+static bool socket_is_due(struct via_link *link)
+{
+	uint64_t gap_ns = via_list_empty(&link->routes) ? GAP_WITHOUT_ROUTES_NS : GAP_NS;
+
+	return link->busy || link->now_ns - link->active_ns < ATTENTIVE_NS ||
+	       link->now_ns - link->looked_ns >= gap_ns || ++link->skips >= SKIPS_MAX;
+}
+
+static void unwrap(struct via_link *link, const struct via_label *label,
+		   const struct via_parcel *parcel)
+{
+	int family = label->flags & VIA_LABEL_IPV6 ? AF_INET6 : AF_INET;
+	struct via_origin origin = { .link = link->ops->kind };
+	uint32_t length = ntohs(label->length);
+
+	if (family != link->udp.family || length > parcel->length - sizeof(*label))
+		return;
+	origin.address.any.sa_family = family;
+	via_address_set_port(&origin.address, ntohs(label->from_port));
+	memcpy(via_host_bytes(&origin.address), label->from_host, via_host_size(family));
+	via_copy(origin.hardware, parcel->hardware, parcel->hardware_size);
+	hand_over(link,
+		  &(struct via_arrival){ parcel->bytes + sizeof(*label), length, length, &origin });
+}
+
+/* Keeps a frame from overtaking a socket's worth of others, which would all seem lost. */
+static bool yields_to_socket(struct via_link *link, unsigned *count)
+{
+	if (link->alone)
+		return false;
+	link->yields += SOCKET_BUDGET;
+	*count += poll_sockets(link, true);
+	if (link->busy && link->yields < YIELDS_MAX)
+		return true;
+	link->yields = 0;
+	return false;
+}
+
+static unsigned poll_carrier(struct via_link *link)
+{
+	struct via_parcel parcel;
+	struct via_label label;
+	unsigned count = 0;
+
+	while (count < CARRIER_BUDGET && link->ops->peek(link->carrier, &parcel)) {
+		if (parcel.length >= sizeof(label)) {
+			memcpy(&label, parcel.bytes, sizeof(label));
+			if (label.flags & VIA_LABEL_AFTER_UDP && yields_to_socket(link, &count))
+				break;
+			unwrap(link, &label, &parcel);
+		}
+		link->ops->consume(link->carrier);
+		count++;
+	}
+	return count;
+}
+
+unsigned via_link_poll(struct via_link *link, uint64_t now_ns, bool thorough)
+{
+	unsigned count = 0;
+
+	link->now_ns = now_ns;
+	if (link->listening) {
+		count = poll_carrier(link);
+		if (link->alone)
+			return count;
+		/* Answering comes first, and the socket's frames may be younger than a backlog. */
+		if (count && (count >= CARRIER_BUDGET || !thorough) &&
+		    (link->skips += count) < SKIPS_MAX)
+			return count;
+	}
+	if (thorough || socket_is_due(link))
+		count += poll_sockets(link, thorough);
+	return count;
+}
+
+int via_link_arm(struct via_link *link, struct pollfd fds[VIA_LINK_FDS_MAX])
+{
+	struct via_parcel parcel;
+	int count = 0;
+
+	if (!link->alone)
+		fds[count++] = (struct pollfd){ .fd = link->udp.fd, .events = POLLIN };
+	if (link->listening)
+		fds[count++] =
+			(struct pollfd){ .fd = link->ops->arm(link->carrier), .events = POLLIN };
+	if (link->udp.groups_fd >= 0)
+		fds[count++] = (struct pollfd){ .fd = link->udp.groups_fd, .events = POLLIN };
+	link->skips = SKIPS_MAX;
+	return link->listening && link->ops->peek(link->carrier, &parcel) ? -EAGAIN : count;
+}

@@ -1,0 +1,225 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A route sends each batch the best way that is known to work: by the carrier, or else by UDP. */
+#include "route.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+/* A peer that gets fewer batches than this is not worth a receive ring. */
+enum { WARM_UP_BATCHES = 16 };
+
+/* One GSO send costs about as much as this many raw frames. */
+enum { RAW_BATCH_MAX = 3 };
+
+/* Raw frames have no segmentation offload, so bulk is faster by UDP if that may be used. */
+static bool takes_bulk(const struct via_link *link)
+{
+	return link->alone || link->ops->kind != VIA_LINK_RAW;
+}
+
+static void measure(struct via_route *route)
+{
+	const struct via_link *link = route->link;
+	size_t size = 0;
+
+	if (!link->alone && !via_address_is_multicast(&route->address))
+		size = via_udp_path_frame_size(&link->udp, &route->address);
+	if (!size)
+		size = via_udp_frame_size(link->udp.family, link->interface.mtu);
+	if (link->carrier && takes_bulk(link))
+		size = via_min(size, link->carrier->frame_size);
+	route->frame_size = size;
+}
+
+void via_routes_measure(struct via_link *link, const union via_address *host)
+{
+	via_list_for_each(route, &link->routes, struct via_route, node)
+		if (via_address_same_host(&route->address, host))
+			measure(route);
+}
+
+static void release_hop(struct via_route *route)
+{
+	if (route->hop_held && route->link->ops->release)
+		route->link->ops->release(route->link->carrier, &route->hop);
+	route->hop_held = false;
+	route->hop = (struct via_hop){ .label = via_link_label(route->link, &route->address) };
+}
+
+bool via_route_aim(struct via_route *route, const uint8_t hardware[VIA_HARDWARE_SIZE])
+{
+	struct via_link *link = route->link;
+
+	release_hop(route);
+	memcpy(route->hop.hardware, hardware, VIA_HARDWARE_SIZE);
+	route->hop_held = !link->ops->reach(link->carrier, &route->hop, &route->address);
+	return route->hop_held;
+}
+
+void via_route_settle(struct via_route *route, enum via_route_state state, const char *reason)
+{
+	route->state = state;
+	route->reason = reason;
+	via_list_remove(&route->seeker);
+}
+
+void via_route_restart(struct via_route *route, const char *reason)
+{
+	via_route_settle(route, VIA_ROUTE_SEEKING, reason);
+	route->token = via_hash(route->link->next_token++);
+	release_hop(route);
+	if (route->link->alone)
+		route->link->ops->flood(&route->hop, &route->address);
+}
+
+static bool on_our_segment(const struct via_link *link, const union via_address *address)
+{
+	return via_subnet_contains(&link->interface.address, link->interface.prefix_length,
+				   address) ||
+	       via_address_is_loopback(address);
+}
+
+static void start(struct via_route *route)
+{
+	struct via_link *link = route->link;
+	bool group = via_address_is_multicast(&route->address);
+
+	if (!link->ops) {
+		via_route_settle(route, VIA_ROUTE_PLAIN, link->reason);
+	} else if (link->alone) {
+		via_route_restart(route, "");
+		if (group)
+			via_route_settle(route, VIA_ROUTE_PROVEN, "");
+	} else if (group) {
+		via_route_settle(route, VIA_ROUTE_PLAIN, "multicast goes by UDP");
+	} else if (takes_bulk(link)) {
+		via_route_restart(route, "the peer has not yet told its hardware address");
+	} else if (on_our_segment(link, &route->address)) {
+		via_route_restart(route, "too little traffic so far to try raw frames");
+		route->warm_up = WARM_UP_BATCHES;
+	} else {
+		via_route_settle(route, VIA_ROUTE_PLAIN, "the peer is on another subnet");
+	}
+}
+
+struct via_route *via_route_open(struct via_link *link, const union via_address *address,
+				 const struct via_origin *origin)
+{
+	struct via_route *route = calloc(1, sizeof(*route));
+
+	if (!route)
+		return NULL;
+	route->link = link;
+	/* Behind NAT, a peer is reachable only where its frames come from. */
+	route->address = origin ? origin->address : *address;
+	if (via_address_is_wildcard(&route->address))
+		route->address = via_address_loopback(&route->address);
+	via_list_init(&route->seeker);
+	via_list_append(&link->routes, &route->node);
+	measure(route);
+	start(route);
+	if (origin)
+		via_route_answered(route, origin);
+	return route;
+}
+
+void via_route_close(struct via_route *route)
+{
+	release_hop(route);
+	via_list_remove(&route->seeker);
+	via_list_remove(&route->node);
+	free(route);
+}
+
+void via_route_answered(struct via_route *route, const struct via_origin *origin)
+{
+	uint16_t port = via_address_port(&origin->address);
+
+	if (via_address_is_multicast(&route->address))
+		return;
+	if (port != via_address_port(&route->address)) {
+		via_address_set_port(&route->address, port);
+		start(route);
+	}
+	if (route->link->alone && via_route_aim(route, origin->hardware))
+		via_route_settle(route, VIA_ROUTE_PROVEN, "");
+}
+
+void via_route_doubt(struct via_route *route)
+{
+	if (route->state == VIA_ROUTE_PROVEN && !via_address_is_multicast(&route->address))
+		via_route_restart(route, route->link->alone ? "" : "frames stopped arriving by it");
+}
+
+const union via_address *via_route_address(const struct via_route *route)
+{
+	return &route->address;
+}
+
+size_t via_route_frame_size(const struct via_route *route)
+{
+	return route->frame_size;
+}
+
+const char *via_route_kind(const struct via_route *route)
+{
+	const struct via_link *link = route->link;
+
+	if (!link->alone && route->state != VIA_ROUTE_PROVEN)
+		return "udp";
+	return takes_bulk(link) ? link->ops->name : "raw+udp";
+}
+
+const char *via_route_reason(const struct via_route *route)
+{
+	return route->reason;
+}
+
+static bool suits_carrier(const struct via_route *route, const struct via_batch *batch)
+{
+	if (takes_bulk(route->link)) {
+		for (unsigned i = 0; i < batch->frame_count; i++)
+			if (batch->frames[i].length > route->hop.frame_size)
+				return false;
+		return true;
+	}
+	return batch->frame_count <= RAW_BATCH_MAX &&
+	       batch->frames[0].length <= route->hop.frame_size;
+}
+
+static int send_by_carrier(struct via_route *route, const struct via_batch *batch)
+{
+	struct via_link *link = route->link;
+	int error;
+
+	if (route->sent_udp)
+		route->hop.label.flags |= VIA_LABEL_AFTER_UDP;
+	error = link->ops->send(link->carrier, &route->hop, batch);
+	route->hop.label.flags &= ~VIA_LABEL_AFTER_UDP;
+	route->sent_udp = false;
+	return error;
+}
+
+int via_route_send(struct via_route *route, const struct via_batch *batch, uint64_t now_ns)
+{
+	struct via_link *link = route->link;
+	int error;
+
+	if (link->alone) {
+		error = send_by_carrier(route, batch);
+	} else {
+		if (route->state == VIA_ROUTE_PROVEN && suits_carrier(route, batch)) {
+			if (via_likely(!send_by_carrier(route, batch)))
+				return 0;
+			via_route_doubt(route);
+		}
+		route->sent_udp = true;
+		link->active_ns = now_ns;
+		error = via_udp_send(&link->udp, &route->address, batch);
+		if (via_unlikely(error == -EMSGSIZE))
+			measure(route);
+	}
+	if (route->state == VIA_ROUTE_SEEKING)
+		via_route_seek(route, now_ns);
+	return error;
+}

@@ -1,0 +1,74 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What a link and its routes know of each other. */
+#pragma once
+
+#include "carrier.h"
+#include "udp.h"
+
+struct via_link {
+	struct via_udp udp;
+	struct via_carrier *carrier; /* NULL until a route or a peer wants it */
+	bool listening;		     /* frames may come by the carrier */
+	bool alone;		     /* the socket only reserves the address */
+	bool busy;		     /* the socket was not empty at the last look */
+	unsigned skips;		     /* polls since the last look at the socket */
+	unsigned yields;	     /* reads of the socket that the carrier's frame waited for */
+	uint64_t now_ns, looked_ns, active_ns;
+	const struct via_link_callbacks *callbacks;
+	void *owner;
+
+	const struct via_carrier_ops *ops; /* NULL: UDP carries everything, and `reason` says why */
+	union via_address host;		   /* with our port */
+	struct via_interface interface;
+	struct via_list routes, seekers;
+	uint64_t next_token;
+	char reason[VIA_REASON_MAX];
+};
+
+enum via_route_state {
+	VIA_ROUTE_PLAIN,   /* will never use the carrier */
+	VIA_ROUTE_SEEKING, /* would, once it has the peer's hardware address and proof */
+	VIA_ROUTE_PROVEN,
+};
+
+struct via_route {
+	struct via_link *link;
+	enum via_route_state state;
+	bool sent_udp;	 /* since the last frame on the carrier */
+	bool hop_held;	 /* the hop has to be released */
+	uint8_t warm_up; /* batches to go before the carrier is worth seeking */
+	uint32_t frame_size;
+	union via_address address;
+	struct via_hop hop;
+
+	uint64_t token; /* a peer's answer repeats it */
+	uint64_t seek_ns, patience_ns;
+	const char *reason;
+	struct via_list node, seeker;
+};
+
+/* The link's own messages are told from xtp's frames by their first bytes. */
+#define VIA_SIGNAL_MAGIC UINT64_C(0x316b6e6c616976ff)
+enum { VIA_SIGNAL_SIZE = 56 };
+
+static inline bool via_is_signal(const uint8_t *frame, size_t length)
+{
+	return length >= VIA_SIGNAL_SIZE && via_load64(frame) == VIA_SIGNAL_MAGIC;
+}
+
+void via_signal_receive(struct via_link *link, const uint8_t *frame,
+			const struct via_origin *origin);
+/* Takes the next step towards using the carrier, if it is time. */
+void via_route_seek(struct via_route *route, uint64_t now_ns);
+/* Stops using the carrier, and seeks it anew. */
+void via_route_restart(struct via_route *route, const char *reason);
+void via_route_settle(struct via_route *route, enum via_route_state state, const char *reason);
+/* Points the route's hop at a hardware address. */
+bool via_route_aim(struct via_route *route, const uint8_t hardware[VIA_HARDWARE_SIZE]);
+/* Asks the kernel again for the MTU of all routes to a host. */
+void via_routes_measure(struct via_link *link, const union via_address *host);
+
+struct via_label via_link_label(const struct via_link *link, const union via_address *to);
+/* These open the carrier on first use. They return 0 or a negative errno. */
+int via_link_open_carrier(struct via_link *link);
+int via_link_listen(struct via_link *link);

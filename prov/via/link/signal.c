@@ -1,0 +1,139 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * How a route comes to use the carrier. It asks over UDP for the peer's hardware address, sends a
+ * full-sized probe there, and waits to hear that it passed. A link that is alone floods the probe
+ * instead. The peer keeps no state, and there is no timer: the route tries again as it sends.
+ */
+#include "route.h"
+
+#include <errno.h>
+
+enum signal_type { ASK, TELL, DECLINE, PROBE, PASSED };
+enum { PROBE_MAX = 4096 };
+
+#define PATIENCE_MIN_NS VIA_MILLISECOND
+#define PATIENCE_MAX_NS (4 * VIA_SECOND)
+
+struct signal {
+	uint64_t magic, token;
+	uint8_t type; /* enum signal_type */
+	uint8_t kind; /* enum via_link_kind */
+	uint8_t hardware[VIA_HARDWARE_SIZE];
+	uint8_t reserved;
+	uint16_t frame_size;
+};
+
+_Static_assert(sizeof(struct signal) == VIA_SIGNAL_SIZE, "a signal has no padding");
+
+static void wrap(struct via_batch *batch, struct signal *signal, size_t length)
+{
+	static const uint8_t padding[PROBE_MAX];
+
+	batch->lane = VIA_LANE_NORMAL;
+	batch->frame_count = 1;
+	batch->frames[0] = (struct via_batch_frame){ .iov_count = 2, .length = length };
+	batch->iov[0] = (struct iovec){ signal, sizeof(*signal) };
+	batch->iov[1] = (struct iovec){ (void *)padding, length - sizeof(*signal) };
+}
+
+static void send_signal(struct via_route *route, enum signal_type type, size_t length)
+{
+	struct via_link *link = route->link;
+	struct signal signal = { VIA_SIGNAL_MAGIC, route->token, .type = type,
+				 .kind = link->ops->kind };
+	struct via_batch batch;
+
+	wrap(&batch, &signal, via_min(via_max(length, sizeof(signal)), PROBE_MAX));
+	if (type == PROBE)
+		link->ops->send(link->carrier, &route->hop, &batch);
+	else
+		via_udp_send(&link->udp, &route->address, &batch);
+}
+
+void via_route_seek(struct via_route *route, uint64_t now_ns)
+{
+	struct via_link *link = route->link;
+
+	if (route->warm_up) {
+		route->warm_up--;
+		return;
+	}
+	if (now_ns < route->seek_ns)
+		return;
+	if (via_link_open_carrier(link)) {
+		via_route_settle(route, VIA_ROUTE_PLAIN, link->reason);
+		return;
+	}
+	/* A way that keeps failing is tried ever more rarely; one that served for long, at once. */
+	if (route->patience_ns && now_ns - route->seek_ns > PATIENCE_MAX_NS)
+		route->patience_ns = 0;
+	route->patience_ns =
+		via_min(via_max(2 * route->patience_ns, PATIENCE_MIN_NS), PATIENCE_MAX_NS);
+	route->seek_ns = now_ns + route->patience_ns;
+	if (via_list_empty(&route->seeker))
+		via_list_append(&link->seekers, &route->seeker);
+	if (!link->alone && !route->hop_held)
+		route->reason = "the peer has not yet told its hardware address";
+	send_signal(route, link->alone ? PROBE : ASK, 0);
+}
+
+static void answer(struct via_link *link, struct signal *signal, enum signal_type type,
+		   const struct via_origin *origin)
+{
+	struct via_batch batch;
+
+	signal->type = type;
+	wrap(&batch, signal, sizeof(*signal));
+	via_link_reply(link, origin, &batch);
+}
+
+static void answer_ask(struct via_link *link, struct signal *signal,
+		       const struct via_origin *origin)
+{
+	int error = link->ops && link->ops->kind == signal->kind ? via_link_listen(link) : -ENODEV;
+
+	if (!error) {
+		memcpy(signal->hardware, link->carrier->hardware, sizeof(signal->hardware));
+		signal->frame_size = link->carrier->frame_size;
+	}
+	answer(link, signal, error ? DECLINE : TELL, origin);
+}
+
+static void take_answer(struct via_route *route, const struct signal *signal,
+			const struct via_origin *origin)
+{
+	if (route->link->alone) {
+		if (signal->type == PASSED)
+			via_route_answered(route, origin);
+	} else if (signal->type == DECLINE) {
+		via_route_settle(route, VIA_ROUTE_PLAIN,
+				 "the peer takes only UDP: by its settings, for want of the "
+				 "privilege, or as its host has enough receive rings");
+	} else if (signal->type == PASSED && route->hop_held) {
+		via_route_settle(route, VIA_ROUTE_PROVEN, "");
+	} else if (signal->type == TELL) {
+		route->reason = "no probe has reached the peer's hardware address";
+		if (!via_route_aim(route, signal->hardware))
+			return;
+		route->hop.frame_size = via_min(route->hop.frame_size, signal->frame_size);
+		send_signal(route, PROBE, via_min(route->hop.frame_size, route->frame_size));
+	}
+}
+
+void via_signal_receive(struct via_link *link, const uint8_t *frame,
+			const struct via_origin *origin)
+{
+	struct signal signal;
+
+	memcpy(&signal, frame, sizeof(signal));
+	if (signal.type == ASK) {
+		answer_ask(link, &signal, origin);
+	} else if (signal.type == PROBE) {
+		if (origin->link != VIA_LINK_UDP)
+			answer(link, &signal, PASSED, origin);
+	} else {
+		via_list_for_each(route, &link->seekers, struct via_route, seeker)
+			if (route->token == signal.token)
+				take_answer(route, &signal, origin);
+	}
+}

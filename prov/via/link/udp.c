@@ -1,0 +1,223 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Opens a link's UDP socket, and reads frames and errors from it. */
+#include "udp.h"
+
+#include <errno.h>
+#include <netinet/udp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+#include <via/system.h>
+
+#include <linux/errqueue.h>
+
+enum {
+	SOCKET_BUFFER = 8 << 20,
+	RECEIVE_MAX = 65536,
+	MTU_MIN = 576,
+};
+
+static size_t widen(int fd, int forced, int capped)
+{
+	socklen_t length = sizeof(int);
+	int size = 0;
+
+	if (via_set_option(fd, SOL_SOCKET, forced, SOCKET_BUFFER))
+		via_set_option(fd, SOL_SOCKET, capped, SOCKET_BUFFER);
+	getsockopt(fd, SOL_SOCKET, capped, &size, &length);
+	return size;
+}
+
+size_t via_udp_widen(int fd)
+{
+	/* The kernel charges its bookkeeping to the buffer too: up to as much again. */
+	return widen(fd, SO_RCVBUFFORCE, SO_RCVBUF) / 2;
+}
+
+/* Each option is an improvement that a kernel or sandbox may refuse. */
+static void configure(struct via_udp *udp, bool offload, const struct via_interface *interface)
+{
+	int fd = udp->fd;
+
+	if (udp->family == AF_INET6) {
+		via_set_option(fd, SOL_IPV6, IPV6_V6ONLY, 1);
+		via_set_option(fd, SOL_IPV6, IPV6_RECVERR, 1);
+		via_set_option(fd, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO);
+		via_set_option(fd, SOL_IPV6, IPV6_DONTFRAG, 1);
+		via_set_option(fd, SOL_IPV6, IPV6_MULTICAST_IF, (int)interface->index);
+		via_set_option(fd, SOL_IPV6, IPV6_MULTICAST_ALL, 0);
+		if (udp->dscp >= 0)
+			via_set_option(fd, SOL_IPV6, IPV6_TCLASS, udp->dscp << 2);
+	} else {
+		struct ip_mreqn exit = { .imr_address = interface->address.ipv4.sin_addr,
+					 .imr_ifindex = (int)interface->index };
+
+		via_set_option(fd, SOL_IP, IP_RECVERR, 1);
+		via_set_option(fd, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
+		setsockopt(fd, SOL_IP, IP_MULTICAST_IF, &exit, sizeof(exit));
+		via_set_option(fd, SOL_IP, IP_MULTICAST_ALL, 0);
+		if (udp->dscp >= 0)
+			via_set_option(fd, SOL_IP, IP_TOS, udp->dscp << 2);
+	}
+	udp->capacity = via_udp_widen(fd);
+	widen(fd, SO_SNDBUFFORCE, SO_SNDBUF);
+	udp->segments = offload && !via_set_option(fd, SOL_UDP, UDP_SEGMENT, 0);
+	if (offload)
+		via_set_option(fd, SOL_UDP, UDP_GRO, 1);
+}
+
+static int bind_port(struct via_udp *udp, uint16_t port)
+{
+	const union via_address *address = &udp->bound;
+
+	via_address_set_port(&udp->bound, port);
+	if (!bind(udp->fd, &address->any, via_address_size(address)))
+		return 0;
+	if (errno != EADDRNOTAVAIL)
+		return -errno;
+	/* An address of ours still names the endpoint while its interface is down or gone. */
+	if (!via_address_is_local(address) || via_set_option(udp->fd, SOL_IP, IP_FREEBIND, 1))
+		return -EADDRNOTAVAIL;
+	return bind(udp->fd, &address->any, via_address_size(address)) ? -errno : 0;
+}
+
+/* Starts anywhere, so that a new endpoint seldom inherits the port of one that has just closed. */
+static int bind_in_range(struct via_udp *udp, unsigned first, unsigned last)
+{
+	unsigned count = last - first + 1, start = via_hash(via_now_ns()) % count;
+	int error = -EADDRINUSE;
+
+	for (unsigned i = 0; i < count && (error == -EADDRINUSE || error == -EACCES); i++)
+		error = bind_port(udp, first + (start + i) % count);
+	return error;
+}
+
+static int take_address(struct via_udp *udp, const struct via_link_config *config,
+			char reason[VIA_REASON_MAX])
+{
+	unsigned first = config->settings->port_first, last = config->settings->port_last;
+	uint16_t port = via_address_port(&config->bind);
+	bool ranged = last && !port;
+	int error = ranged ? bind_in_range(udp, first, last) : bind_port(udp, port);
+	socklen_t size = sizeof(udp->bound);
+	char text[VIA_ADDRESS_TEXT_MAX];
+
+	if (!error && getsockname(udp->fd, &udp->bound.any, &size))
+		error = -errno;
+	if (ranged && (error == -EADDRINUSE || error == -EACCES))
+		snprintf(reason, VIA_REASON_MAX,
+			 "FI_VIA_PORT_RANGE=%u-%u: no port is free; allow one for each endpoint",
+			 first, last);
+	else if (error)
+		snprintf(reason, VIA_REASON_MAX, "cannot take the address %s: %s; choose another",
+			 via_address_format(&config->bind, text), strerror(-error));
+	return error;
+}
+
+int via_udp_open(struct via_udp *udp, const struct via_link_config *config,
+		 const struct via_interface *interface, char reason[VIA_REASON_MAX])
+{
+	int family = config->bind.any.sa_family, error;
+
+	*udp = (struct via_udp){
+		.fd = via_fd_keep(socket(family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)),
+		.family = family,
+		.dscp = config->dscp,
+		.bound = config->bind,
+		.buffer = aligned_alloc(VIA_CACHE_LINE, RECEIVE_MAX),
+		.groups_fd = -1,
+	};
+	via_list_init(&udp->groups);
+	if (udp->fd < 0 || !udp->buffer) {
+		error = udp->fd < 0 ? udp->fd : -ENOMEM;
+		snprintf(reason, VIA_REASON_MAX, "cannot open a UDP socket: %s", strerror(-error));
+	} else {
+		configure(udp, config->settings->offload, interface);
+		error = take_address(udp, config, reason);
+	}
+	if (error)
+		via_udp_close(udp);
+	return error;
+}
+
+void via_udp_close(struct via_udp *udp)
+{
+	via_udp_leave_all(udp);
+	via_fd_close(udp->fd);
+	free(udp->buffer);
+}
+
+size_t via_udp_frame_size(int family, size_t mtu)
+{
+	size_t headers = (family == AF_INET6 ? 40 : 20) + sizeof(struct udphdr);
+
+	return via_min(via_max(mtu, MTU_MIN) - headers, VIA_FRAME_MAX);
+}
+
+/* Only a connected socket can be asked for the MTU that the kernel has learnt. */
+size_t via_udp_path_frame_size(const struct via_udp *udp, const union via_address *address)
+{
+	int fd = socket(udp->family, SOCK_DGRAM | SOCK_CLOEXEC, 0), mtu = 0;
+	bool ipv6 = udp->family == AF_INET6;
+	socklen_t length = sizeof(mtu);
+
+	if (fd < 0)
+		return 0;
+	if (!connect(fd, &address->any, via_address_size(address)))
+		getsockopt(fd, ipv6 ? SOL_IPV6 : SOL_IP, ipv6 ? IPV6_MTU : IP_MTU, &mtu, &length);
+	close(fd);
+	return mtu > 0 ? via_udp_frame_size(udp->family, mtu) : 0;
+}
+
+bool via_udp_receive(struct via_udp *udp, int fd, struct via_arrival *arrival,
+		     struct via_origin *origin)
+{
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+	struct iovec iov = { udp->buffer, RECEIVE_MAX };
+	struct msghdr message = { .msg_name = &origin->address,
+				  .msg_namelen = sizeof(origin->address),
+				  .msg_iov = &iov,
+				  .msg_iovlen = 1,
+				  .msg_control = control,
+				  .msg_controllen = sizeof(control) };
+	const struct cmsghdr *header;
+	ssize_t length;
+	int segment = 0;
+
+	*origin = (struct via_origin){ .link = VIA_LINK_UDP };
+	length = via_call(recvmsg, fd, &message, 0);
+	if (length < 0) {
+		udp->errors_waiting |= errno != EAGAIN;
+		return false;
+	}
+	header = CMSG_FIRSTHDR(&message);
+	if (header && header->cmsg_level == SOL_UDP && header->cmsg_type == UDP_GRO)
+		memcpy(&segment, CMSG_DATA(header), sizeof(segment));
+	*arrival = (struct via_arrival){ .data = udp->buffer,
+					 .length = length,
+					 .segment = segment > 0 ? segment : length,
+					 .origin = origin };
+	return true;
+}
+
+int via_udp_take_error(struct via_udp *udp, union via_address *address)
+{
+	struct sock_extended_err report = { 0 };
+	_Alignas(struct cmsghdr) char control[256];
+	struct msghdr message = { .msg_name = address,
+				  .msg_namelen = sizeof(*address),
+				  .msg_control = control,
+				  .msg_controllen = sizeof(control) };
+
+	memset(address, 0, sizeof(*address));
+	if (recvmsg(udp->fd, &message, MSG_ERRQUEUE) < 0) {
+		udp->errors_waiting = false;
+		return 0;
+	}
+	for (struct cmsghdr *header = CMSG_FIRSTHDR(&message); header;
+	     header = CMSG_NXTHDR(&message, header))
+		if (header->cmsg_type == (udp->family == AF_INET6 ? IPV6_RECVERR : IP_RECVERR))
+			memcpy(&report, CMSG_DATA(header), sizeof(report));
+	return report.ee_errno ? (int)report.ee_errno : EIO;
+}

@@ -1,0 +1,67 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A link's UDP socket, which serves all its peers, and the sockets of its multicast groups. */
+#pragma once
+
+#include "link.h"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+#include <via/list.h>
+
+struct via_udp {
+	int fd, family;
+	bool segments;	     /* GSO is on, and has not been refused */
+	bool errors_waiting; /* the error queue may hold something */
+	int dscp;	     /* -1: by lane */
+	union via_address bound;
+	size_t capacity;
+	uint8_t *buffer; /* holds the latest arrival */
+	struct via_list groups;
+	int groups_fd; /* an epoll set of their sockets, made at the first join */
+};
+
+/* As via_link_open. `interface` is where multicast leaves. */
+int via_udp_open(struct via_udp *udp, const struct via_link_config *config,
+		 const struct via_interface *interface, char reason[VIA_REASON_MAX]);
+void via_udp_close(struct via_udp *udp);
+/* Gives a socket the largest receive buffer allowed; returns the bytes of frames that it holds. */
+size_t via_udp_widen(int fd);
+
+/* The largest frame that fits an MTU, and that fits the path; 0 if there is no route. */
+size_t via_udp_frame_size(int family, size_t mtu);
+size_t via_udp_path_frame_size(const struct via_udp *udp, const union via_address *address);
+
+/* A full queue loses the frames, and is no error. */
+int via_udp_send(struct via_udp *udp, const union via_address *address,
+		 const struct via_batch *batch);
+/* Reads one arrival from `fd`, which is the link's socket or a group's; false if there is none. */
+bool via_udp_receive(struct via_udp *udp, int fd, struct via_arrival *arrival,
+		     struct via_origin *origin);
+/* Takes one report off the error queue: a positive errno, or 0 when it is empty. */
+int via_udp_take_error(struct via_udp *udp, union via_address *address);
+
+int via_udp_join(struct via_udp *udp, const union via_address *group,
+		 const struct via_interface *interface);
+void via_udp_leave(struct via_udp *udp, const union via_address *group);
+void via_udp_leave_all(struct via_udp *udp);
+/* The socket of a group that has a frame waiting, or -1. */
+int via_udp_ready_group(const struct via_udp *udp);
+
+/* The C library's wrappers are cancellation points, which cost time and could end a lock's holder.
+ */
+#define via_call(name, ...) syscall(SYS_##name, __VA_ARGS__)
+
+static inline int via_set_option(int fd, int level, int name, int value)
+{
+	return setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+/* Copies a frame into one piece. */
+static inline void via_frame_gather(uint8_t *to, const struct via_batch *batch,
+				    const struct via_batch_frame *frame)
+{
+	const struct iovec *piece = &batch->iov[frame->first_iov];
+
+	for (unsigned i = 0; i < frame->iov_count; to += piece[i++].iov_len)
+		via_copy(to, piece[i].iov_base, piece[i].iov_len);
+}

@@ -1,0 +1,145 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Sends a batch over UDP in one system call: each run of equal frames is one GSO message. */
+#include "udp.h"
+
+#include <errno.h>
+#include <netinet/udp.h>
+#include <via/log.h>
+
+enum {
+	GATHER_MAX = 2048, /* up to here, a copy costs less than a vector does in the kernel */
+	ATTEMPTS = 3,
+};
+
+/* EF, the default, CS1 and LE. */
+static const int lane_dscp[VIA_LANE_COUNT] = {
+	[VIA_LANE_URGENT] = 46, [VIA_LANE_NORMAL] = 0, [VIA_LANE_BULK] = 8, [VIA_LANE_SCAVENGER] = 1
+};
+
+struct controls {
+	_Alignas(struct cmsghdr) char bytes[CMSG_SPACE(sizeof(int)) + CMSG_SPACE(sizeof(uint16_t))];
+};
+
+static void add_control(struct msghdr *message, int level, int type, const void *value, size_t size)
+{
+	struct cmsghdr *header = (void *)((char *)message->msg_control + message->msg_controllen);
+
+	memset(header, 0, CMSG_SPACE(size));
+	header->cmsg_len = CMSG_LEN(size);
+	header->cmsg_level = level;
+	header->cmsg_type = type;
+	memcpy(CMSG_DATA(header), value, size);
+	message->msg_controllen += CMSG_SPACE(size);
+}
+
+/* 0 where the socket's own mark applies. */
+static int traffic_class(const struct via_udp *udp, const struct via_batch *batch)
+{
+	return udp->dscp < 0 ? lane_dscp[batch->lane] << 2 : 0;
+}
+
+/* Where the run that starts at frame `first` ends. */
+static unsigned end_of_run(const struct via_batch *batch, unsigned first)
+{
+	const struct via_batch_frame *frames = batch->frames;
+	uint32_t segment = frames[first].length, total = segment;
+	unsigned end = first + 1;
+
+	while (end < batch->frame_count && frames[end - 1].length == segment &&
+	       frames[end].length <= segment && total + frames[end].length <= VIA_BATCH_BYTES &&
+	       frames[end].first_iov == frames[end - 1].first_iov + frames[end - 1].iov_count)
+		total += frames[end++].length;
+	return end;
+}
+
+/* Sends from frame *next on, and advances it past what has left. Returns 0 or an errno. */
+static int send_messages(const struct via_udp *udp, const union via_address *address,
+			 const struct via_batch *batch, unsigned *next, bool segments)
+{
+	struct mmsghdr messages[VIA_BATCH_FRAMES];
+	struct controls controls[VIA_BATCH_FRAMES];
+	unsigned ends[VIA_BATCH_FRAMES], count = 0;
+	int class = traffic_class(udp, batch), sent;
+
+	for (unsigned first = *next; first < batch->frame_count; first = ends[count++]) {
+		unsigned end = ends[count] = segments ? end_of_run(batch, first) : first + 1;
+		const struct via_batch_frame *head = &batch->frames[first];
+		const struct via_batch_frame *tail = &batch->frames[end - 1];
+		struct msghdr *message = &messages[count].msg_hdr;
+		uint16_t segment = head->length;
+
+		*message = (struct msghdr){
+			.msg_name = (void *)address,
+			.msg_namelen = via_address_size(address),
+			.msg_iov = (struct iovec *)&batch->iov[head->first_iov],
+			.msg_iovlen = tail->first_iov + tail->iov_count - head->first_iov,
+			.msg_control = &controls[count],
+		};
+		if (head != tail)
+			add_control(message, SOL_UDP, UDP_SEGMENT, &segment, sizeof(segment));
+		if (class && udp->family == AF_INET6)
+			add_control(message, SOL_IPV6, IPV6_TCLASS, &class, sizeof(class));
+		else if (class)
+			add_control(message, SOL_IP, IP_TOS, &class, sizeof(class));
+	}
+	sent = via_call(sendmmsg, udp->fd, messages, count, 0);
+	if (sent <= 0 || (unsigned)sent > count)
+		return errno;
+	*next = ends[sent - 1];
+	return 0;
+}
+
+static bool send_lone_frame(const struct via_udp *udp, const union via_address *address,
+			    const struct via_batch *batch)
+{
+	const struct via_batch_frame *frame = &batch->frames[0];
+	const void *bytes = batch->iov[frame->first_iov].iov_base;
+	uint8_t whole[GATHER_MAX];
+
+	if (frame->iov_count != 1) {
+		via_frame_gather(whole, batch, frame);
+		bytes = whole;
+	}
+	return via_call(sendto, udp->fd, bytes, (size_t)frame->length, 0, &address->any,
+			via_address_size(address)) >= 0;
+}
+
+/*
+ * After ICMP about any peer, the next call on the socket fails and sends nothing. So only an error
+ * that repeats is this batch's own.
+ */
+static VIA_NOINLINE int send_batch(struct via_udp *udp, const union via_address *address,
+				   const struct via_batch *batch)
+{
+	bool segments = udp->segments;
+	unsigned next = 0, failures = 0;
+
+	while (next < batch->frame_count) {
+		int error = send_messages(udp, address, batch, &next, segments);
+
+		udp->errors_waiting |= next < batch->frame_count;
+		if (error == EAGAIN || error == ENOBUFS || error == ENOMEM)
+			return 0;
+		if (segments && (error == EIO || error == EINVAL || error == EOPNOTSUPP))
+			segments = false;
+		else if (error && ++failures == ATTEMPTS)
+			return -error;
+	}
+	if (segments != udp->segments) {
+		via_info("UDP segmentation offload is refused; frames now leave one by one");
+		udp->segments = false;
+	}
+	return 0;
+}
+
+int via_udp_send(struct via_udp *udp, const union via_address *address,
+		 const struct via_batch *batch)
+{
+	if (batch->frame_count == 1 && batch->frames[0].length <= GATHER_MAX &&
+	    !traffic_class(udp, batch)) {
+		if (via_likely(send_lone_frame(udp, address, batch)))
+			return 0;
+		udp->errors_waiting = true;
+	}
+	return send_batch(udp, address, batch);
+}

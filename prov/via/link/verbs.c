@@ -1,0 +1,422 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The verbs carrier: one unreliable-datagram queue pair, on InfiniBand or RoCE. libibverbs is
+ * loaded only when FI_VIA_LINK=verbs asks for it. Addresses are exchanged over the link's UDP
+ * socket.
+ */
+#include "carrier.h"
+#include "udp.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+#ifdef HAVE_VERBS
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <infiniband/verbs.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+enum {
+	RECEIVE_SLOTS = 256,
+	SEND_SLOTS = 256,
+	SIGNAL_EVERY = 32,
+	INLINE_WANTED = 128,
+	ROUTING_HEADER = 40, /* precedes every datagram that is received */
+	QUEUE_KEY = 0x76696100,
+	HOP_LIMIT = 64,
+};
+
+/* clang-format off */
+#define CALLS(X) \
+	X(get_device_list) X(free_device_list) X(open_device) X(close_device) X(query_device) \
+	X(query_port) X(query_gid) X(alloc_pd) X(dealloc_pd) X(reg_mr) X(dereg_mr) \
+	X(create_comp_channel) X(destroy_comp_channel) X(create_cq) X(destroy_cq) X(create_qp) \
+	X(modify_qp) X(destroy_qp) X(create_ah) X(destroy_ah) X(get_cq_event) X(ack_cq_events)
+/* clang-format on */
+#define DECLARE(name) __typeof__(ibv_##name) *name;
+#define RESOLVE(name) found = found && (ibv.name = dlsym(library, "ibv_" #name));
+
+static struct {
+	CALLS(DECLARE)
+} ibv;
+static bool loaded;
+static pthread_once_t load_once = PTHREAD_ONCE_INIT;
+
+/* A hardware address. */
+struct station {
+	union ibv_gid gid;
+	uint32_t queue_pair;
+	uint16_t lid;
+};
+
+struct verbs {
+	struct via_carrier carrier;
+	struct ibv_context *device;
+	struct ibv_pd *domain;
+	struct ibv_comp_channel *channel;
+	struct ibv_cq *sends, *receives;
+	struct ibv_qp *pair;
+	struct ibv_mr *region;
+	uint8_t *slots; /* those for receiving, then those for sending */
+	size_t slot_size, inline_max;
+	struct station station;
+	int port, gid_index;
+	bool routed; /* RoCE, where every packet needs a GID */
+	uint64_t posted, completed;
+	bool holding;
+	struct ibv_wc held;
+};
+
+static void load(void)
+{
+	void *library = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_LOCAL);
+	bool found = library;
+
+	CALLS(RESOLVE)
+	loaded = found;
+}
+
+static struct verbs *verbs_of(struct via_carrier *carrier)
+{
+	return via_container_of(carrier, struct verbs, carrier);
+}
+
+static int verbs_available(char reason[VIA_REASON_MAX])
+{
+	struct ibv_device **devices;
+	int count = 0;
+
+	pthread_once(&load_once, load);
+	if (loaded && (devices = ibv.get_device_list(&count)))
+		ibv.free_device_list(devices);
+	if (count)
+		return 0;
+	snprintf(reason, VIA_REASON_MAX, "FI_VIA_LINK=verbs, but %s; use auto",
+		 loaded ? "there is no verbs device" : "libibverbs is not installed");
+	return -ENODEV;
+}
+
+/* On RoCE, the last GID that holds our IP address, which is version 2 if there are both. */
+static bool find_gid(struct verbs *verbs, const struct ibv_port_attr *port,
+		     const union via_address *host)
+{
+	union ibv_gid wanted = { .raw = { [10] = 0xff, 0xff } };
+	size_t size = via_host_size(host->any.sa_family);
+
+	memcpy(wanted.raw + sizeof(wanted) - size, via_host_bytes(host), size);
+	verbs->routed = port->link_layer == IBV_LINK_LAYER_ETHERNET;
+	for (verbs->gid_index = verbs->routed ? port->gid_tbl_len : 1; verbs->gid_index--;)
+		if (!ibv.query_gid(verbs->device, verbs->port, verbs->gid_index,
+				   &verbs->station.gid) &&
+		    (!verbs->routed || !memcmp(verbs->station.gid.raw, wanted.raw, sizeof(wanted))))
+			return true;
+	return false;
+}
+
+static bool find_port(struct verbs *verbs, const union via_address *host)
+{
+	struct ibv_device_attr device;
+
+	if (ibv.query_device(verbs->device, &device))
+		return false;
+	for (verbs->port = 1; verbs->port <= device.phys_port_cnt; verbs->port++) {
+		struct ibv_port_attr port = { 0 };
+
+		if (ibv.query_port(verbs->device, verbs->port, (void *)&port) ||
+		    port.state != IBV_PORT_ACTIVE || !find_gid(verbs, &port, host))
+			continue;
+		verbs->station.lid = port.lid;
+		verbs->slot_size = ROUTING_HEADER + (128 << port.active_mtu);
+		verbs->carrier.frame_size = (128 << port.active_mtu) - sizeof(struct via_label);
+		return true;
+	}
+	return false;
+}
+
+static bool find_device(struct verbs *verbs, const union via_address *host)
+{
+	struct ibv_device **devices = ibv.get_device_list(NULL);
+
+	for (unsigned i = 0; devices && devices[i] && !verbs->device; i++) {
+		verbs->device = ibv.open_device(devices[i]);
+		if (verbs->device && !find_port(verbs, host)) {
+			ibv.close_device(verbs->device);
+			verbs->device = NULL;
+		}
+	}
+	if (devices)
+		ibv.free_device_list(devices);
+	return verbs->device;
+}
+
+static bool create_pair(struct verbs *verbs)
+{
+	struct ibv_qp_init_attr wanted = {
+		.send_cq = verbs->sends,
+		.recv_cq = verbs->receives,
+		.cap = { SEND_SLOTS, RECEIVE_SLOTS, 1, 1, INLINE_WANTED },
+		.qp_type = IBV_QPT_UD,
+	};
+	struct ibv_qp_attr init = { .qp_state = IBV_QPS_INIT,
+				    .port_num = verbs->port,
+				    .qkey = QUEUE_KEY };
+
+	verbs->pair = ibv.create_qp(verbs->domain, &wanted);
+	if (!verbs->pair) {
+		wanted.cap.max_inline_data = 0;
+		verbs->pair = ibv.create_qp(verbs->domain, &wanted);
+	}
+	verbs->inline_max = wanted.cap.max_inline_data;
+	return verbs->pair &&
+	       !(errno = ibv.modify_qp(verbs->pair, &init,
+				       IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
+					       IBV_QP_QKEY)) &&
+	       !(errno = ibv.modify_qp(verbs->pair,
+				       &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RTR },
+				       IBV_QP_STATE)) &&
+	       !(errno = ibv.modify_qp(verbs->pair,
+				       &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RTS },
+				       IBV_QP_STATE | IBV_QP_SQ_PSN));
+}
+
+static bool create_queues(struct verbs *verbs)
+{
+	size_t size = via_round_up(verbs->slot_size * (RECEIVE_SLOTS + SEND_SLOTS), 4096);
+
+	return (verbs->slots = aligned_alloc(4096, size)) &&
+	       (verbs->domain = ibv.alloc_pd(verbs->device)) &&
+	       (verbs->region =
+			ibv.reg_mr(verbs->domain, verbs->slots, size, IBV_ACCESS_LOCAL_WRITE)) &&
+	       (verbs->channel = ibv.create_comp_channel(verbs->device)) &&
+	       !fcntl(verbs->channel->fd, F_SETFL, O_NONBLOCK) &&
+	       (verbs->sends = ibv.create_cq(verbs->device, SEND_SLOTS, NULL, NULL, 0)) &&
+	       (verbs->receives =
+			ibv.create_cq(verbs->device, RECEIVE_SLOTS, NULL, verbs->channel, 0)) &&
+	       create_pair(verbs);
+}
+
+static void verbs_close(struct via_carrier *carrier)
+{
+	struct verbs *verbs = verbs_of(carrier);
+
+	if (verbs->pair)
+		ibv.destroy_qp(verbs->pair);
+	if (verbs->receives)
+		ibv.destroy_cq(verbs->receives);
+	if (verbs->sends)
+		ibv.destroy_cq(verbs->sends);
+	if (verbs->channel)
+		ibv.destroy_comp_channel(verbs->channel);
+	if (verbs->region)
+		ibv.dereg_mr(verbs->region);
+	if (verbs->domain)
+		ibv.dealloc_pd(verbs->domain);
+	if (verbs->device)
+		ibv.close_device(verbs->device);
+	free(verbs->slots);
+	free(verbs);
+}
+
+static int verbs_open(const struct via_carrier_config *config, struct via_carrier **carrier,
+		      char reason[VIA_REASON_MAX])
+{
+	struct verbs *verbs;
+	int error = verbs_available(reason);
+
+	if (error)
+		return error;
+	verbs = calloc(1, sizeof(*verbs));
+	if (verbs && !find_device(verbs, &config->host)) {
+		snprintf(reason, VIA_REASON_MAX,
+			 "no active verbs port goes with %s; set FI_VIA_IFACE to its interface",
+			 config->interface->name);
+	} else if (!verbs || !create_queues(verbs)) {
+		snprintf(reason, VIA_REASON_MAX,
+			 "cannot set up a verbs queue pair (%s); check ulimit -l", strerror(errno));
+	} else {
+		verbs->carrier.ops = &via_verbs_carrier;
+		*carrier = &verbs->carrier;
+		return 0;
+	}
+	if (verbs)
+		verbs_close(&verbs->carrier);
+	return -ENODEV;
+}
+
+static int post_receive(struct verbs *verbs, uint64_t slot)
+{
+	struct ibv_sge piece = { (uintptr_t)verbs->slots + slot * verbs->slot_size,
+				 verbs->slot_size, verbs->region->lkey };
+	struct ibv_recv_wr request = { .wr_id = slot, .sg_list = &piece, .num_sge = 1 }, *refused;
+
+	return -ibv_post_recv(verbs->pair, &request, &refused);
+}
+
+static int verbs_listen(struct via_carrier *carrier)
+{
+	struct verbs *verbs = verbs_of(carrier);
+	int error = 0;
+
+	for (unsigned slot = 0; slot < RECEIVE_SLOTS && !error; slot++)
+		error = post_receive(verbs, slot);
+	verbs->station.queue_pair = verbs->pair->qp_num;
+	memcpy(carrier->hardware, &verbs->station, sizeof(verbs->station));
+	carrier->capacity = RECEIVE_SLOTS * VIA_KIB * 3 / 4;
+	return error;
+}
+
+static int verbs_reach(struct via_carrier *carrier, struct via_hop *hop,
+		       const union via_address *address)
+{
+	struct verbs *verbs = verbs_of(carrier);
+	struct station station;
+	struct ibv_ah_attr way;
+
+	(void)address;
+	memcpy(&station, hop->hardware, sizeof(station));
+	way = (struct ibv_ah_attr){
+		.grh = { .dgid = station.gid,
+			 .sgid_index = verbs->gid_index,
+			 .hop_limit = HOP_LIMIT },
+		.dlid = station.lid,
+		.is_global = verbs->routed,
+		.port_num = verbs->port,
+	};
+	hop->handle = ibv.create_ah(verbs->domain, &way);
+	hop->frame_size = carrier->frame_size;
+	return hop->handle ? 0 : -EHOSTUNREACH;
+}
+
+static void reap_sends(struct verbs *verbs)
+{
+	struct ibv_wc done[SEND_SLOTS / SIGNAL_EVERY];
+	int count = ibv_poll_cq(verbs->sends, via_count_of(done), done);
+
+	if (count > 0)
+		verbs->completed = done[count - 1].wr_id + 1;
+}
+
+static void verbs_release(struct via_carrier *carrier, struct via_hop *hop)
+{
+	(void)carrier;
+	ibv.destroy_ah(hop->handle);
+}
+
+static int verbs_send(struct via_carrier *carrier, const struct via_hop *hop,
+		      const struct via_batch *batch)
+{
+	struct ibv_send_wr requests[VIA_BATCH_FRAMES], *refused = NULL;
+	struct verbs *verbs = verbs_of(carrier);
+	struct ibv_sge pieces[VIA_BATCH_FRAMES];
+	struct station station;
+	unsigned count;
+	int error;
+
+	if (verbs->posted - verbs->completed >= SIGNAL_EVERY)
+		reap_sends(verbs);
+	count = via_min(batch->frame_count, SEND_SLOTS - (verbs->posted - verbs->completed));
+	memcpy(&station, hop->hardware, sizeof(station));
+	for (unsigned i = 0; i < count; i++) {
+		uint64_t number = verbs->posted + i;
+		uint8_t *slot =
+			verbs->slots + (RECEIVE_SLOTS + number % SEND_SLOTS) * verbs->slot_size;
+		struct via_label label = hop->label;
+
+		label.length = htons(batch->frames[i].length);
+		memcpy(slot, &label, sizeof(label));
+		via_frame_gather(slot + sizeof(label), batch, &batch->frames[i]);
+		pieces[i] =
+			(struct ibv_sge){ (uintptr_t)slot, sizeof(label) + batch->frames[i].length,
+					  verbs->region->lkey };
+		requests[i] = (struct ibv_send_wr){
+			.wr_id = number,
+			.next = i + 1 < count ? &requests[i + 1] : NULL,
+			.sg_list = &pieces[i],
+			.num_sge = 1,
+			.opcode = IBV_WR_SEND,
+			.send_flags = ((number + 1) % SIGNAL_EVERY ? 0 : IBV_SEND_SIGNALED) |
+				      (pieces[i].length <= verbs->inline_max ? IBV_SEND_INLINE : 0),
+			.wr.ud = { hop->handle, station.queue_pair, QUEUE_KEY },
+		};
+	}
+	error = count ? ibv_post_send(verbs->pair, requests, &refused) : 0;
+	verbs->posted += !error ? count : refused ? refused - requests : 0;
+	return error == ENOMEM ? 0 : -error;
+}
+
+static bool verbs_peek(struct via_carrier *carrier, struct via_parcel *parcel)
+{
+	struct verbs *verbs = verbs_of(carrier);
+	const struct ibv_wc *held = &verbs->held;
+
+	if (!verbs->holding && ibv_poll_cq(verbs->receives, 1, &verbs->held) <= 0)
+		return false;
+	verbs->holding = true;
+	*parcel = (struct via_parcel){ .bytes = verbs->slots + held->wr_id * verbs->slot_size +
+						ROUTING_HEADER };
+	if (held->status == IBV_WC_SUCCESS && held->byte_len >= ROUTING_HEADER)
+		parcel->length = held->byte_len - ROUTING_HEADER;
+	return true;
+}
+
+static void verbs_consume(struct via_carrier *carrier)
+{
+	struct verbs *verbs = verbs_of(carrier);
+
+	verbs->holding = false;
+	post_receive(verbs, verbs->held.wr_id);
+}
+
+static int verbs_arm(struct via_carrier *carrier)
+{
+	struct verbs *verbs = verbs_of(carrier);
+	struct ibv_cq *queue;
+	void *context;
+
+	while (!ibv.get_cq_event(verbs->channel, &queue, &context))
+		ibv.ack_cq_events(queue, 1);
+	ibv_req_notify_cq(verbs->receives, 0);
+	return verbs->channel->fd;
+}
+
+const struct via_carrier_ops via_verbs_carrier = {
+	.kind = VIA_LINK_VERBS,
+	.name = "verbs",
+	.available = verbs_available,
+	.open = verbs_open,
+	.close = verbs_close,
+	.listen = verbs_listen,
+	.reach = verbs_reach,
+	.release = verbs_release,
+	.send = verbs_send,
+	.peek = verbs_peek,
+	.consume = verbs_consume,
+	.arm = verbs_arm,
+};
+
+#else
+
+static int verbs_available(char reason[VIA_REASON_MAX])
+{
+	snprintf(reason, VIA_REASON_MAX,
+		 "FI_VIA_LINK=verbs, but via was built without libibverbs' headers; use auto");
+	return -ENODEV;
+}
+
+static int verbs_open(const struct via_carrier_config *config, struct via_carrier **carrier,
+		      char reason[VIA_REASON_MAX])
+{
+	(void)config;
+	(void)carrier;
+	return verbs_available(reason);
+}
+
+const struct via_carrier_ops via_verbs_carrier = {
+	.kind = VIA_LINK_VERBS,
+	.name = "verbs",
+	.available = verbs_available,
+	.open = verbs_open,
+};
+
+#endif

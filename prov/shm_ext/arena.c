@@ -1,0 +1,287 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Arenas, the windows through which they are mapped, and the lock that shows an owner alive. */
+#include "shm_ext/arena.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <via/list.h>
+#include <via/system.h>
+
+#define ARENA_SIZE (UINT64_C(1) << 56)
+/* Small objects share a mapping, since the kernel allows a process only 65,530 of them. */
+#define WINDOW_SIZE (8 * VIA_MIB)
+
+struct window {
+	struct via_list node;
+	char *start;
+	uint64_t offset;
+	size_t size, users;
+};
+
+struct via_process {
+	struct via_list node, windows;
+	uint64_t token, size, carved;
+	size_t users;
+	int fd;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_once_t fork_handler_once = PTHREAD_ONCE_INIT;
+static struct via_list processes = { &processes, &processes };
+static struct via_process *own;
+static void (*fork_hook)(void);
+
+static void acquire(void)
+{
+	pthread_mutex_lock(&lock);
+}
+
+static void release(void)
+{
+	pthread_mutex_unlock(&lock);
+}
+
+static void enter_child(void)
+{
+	if (fork_hook)
+		fork_hook();
+	via_list_for_each(process, &processes, struct via_process, node) {
+		close(process->fd);
+		via_list_remove(&process->node);
+	}
+	own = NULL;
+	release();
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(acquire, release, enter_child);
+}
+
+void via_arena_on_fork(void (*hook)(void))
+{
+	acquire();
+	fork_hook = hook;
+	release();
+}
+
+static struct via_process *add_process(uint64_t token, int fd, uint64_t size)
+{
+	struct via_process *process = malloc(sizeof(*process));
+
+	if (!process)
+		return NULL;
+	*process = (struct via_process){ .token = token, .size = size, .carved = 1, .fd = fd };
+	via_list_init(&process->windows);
+	via_list_append(&processes, &process->node);
+	return process;
+}
+
+/* The kernel drops the lock when its holder dies, and a forked child does not inherit it. */
+static int create_own(void)
+{
+	struct flock held = { .l_type = F_WRLCK, .l_len = 1 };
+	uint64_t size = ARENA_SIZE, token;
+	struct rlimit limit;
+	int fd, error = via_random(&token, sizeof(token));
+
+	if (error)
+		return error;
+	if (!getrlimit(RLIMIT_FSIZE, &limit))
+		size = via_min(size, limit.rlim_cur) & ~(WINDOW_SIZE - 1);
+	fd = memfd_create("via", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	if (fd < 0)
+		return -errno;
+	if (ftruncate(fd, size) || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) ||
+	    fcntl(fd, F_SETLK, &held))
+		error = -errno;
+	else if (!(own = add_process(token, fd, size)))
+		error = -ENOMEM;
+	if (error)
+		close(fd);
+	return error;
+}
+
+int via_process_self(struct via_process **process)
+{
+	int error;
+
+	pthread_once(&fork_handler_once, watch_forks);
+	acquire();
+	error = own ? 0 : create_own();
+	if (own)
+		own->users++;
+	*process = own;
+	release();
+	return error;
+}
+
+static int find_or_add(uint64_t token, int fd, struct via_process **found)
+{
+	struct stat status;
+	int seals;
+
+	via_list_for_each(process, &processes, struct via_process, node) {
+		if (process->token == token) {
+			*found = process;
+			return 0;
+		}
+	}
+	if (fd < 0)
+		return -EMFILE;
+	/* A file that could shrink would turn our loads into SIGBUS. */
+	seals = fcntl(fd, F_GET_SEALS);
+	if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status))
+		return -EPROTO;
+	*found = add_process(token, fd, status.st_size & ~(WINDOW_SIZE - 1));
+	return *found ? 0 : -ENOMEM;
+}
+
+int via_process_meet(uint64_t token, int fd, struct via_process **process)
+{
+	int error;
+
+	acquire();
+	error = find_or_add(token, fd, process);
+	if (!error)
+		(*process)->users++;
+	if (fd >= 0 && (error || (*process)->fd != fd))
+		close(fd);
+	release();
+	return error;
+}
+
+void via_process_release(struct via_process *process)
+{
+	acquire();
+	if (!--process->users) {
+		if (process == own)
+			own = NULL;
+		via_list_remove(&process->node);
+		close(process->fd);
+		free(process);
+	}
+	release();
+}
+
+uint64_t via_process_token(const struct via_process *process)
+{
+	return process->token;
+}
+
+int via_process_fd(const struct via_process *process)
+{
+	return process->fd;
+}
+
+bool via_process_alive(const struct via_process *process)
+{
+	struct flock held = { .l_type = F_WRLCK, .l_len = 1 };
+
+	/* Asked as an open file, so that a lock of this very process shows too. */
+	return fcntl(process->fd, F_OFD_GETLK, &held) || held.l_type != F_UNLCK;
+}
+
+static struct window *open_window(struct via_process *process, uint64_t offset, size_t size)
+{
+	struct window *window;
+
+	via_list_for_each(known, &process->windows, struct window, node)
+		if (known->offset == offset && known->size == size)
+			return known;
+	window = malloc(sizeof(*window));
+	if (!window)
+		return NULL;
+	*window = (struct window){ .offset = offset, .size = size };
+	window->start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE,
+			     process->fd, offset);
+	if (window->start == MAP_FAILED) {
+		free(window);
+		return NULL;
+	}
+	/* A core dump would fault in every hole. */
+	madvise(window->start, size, MADV_DONTDUMP);
+	madvise(window->start, size, MADV_DONTFORK);
+	via_list_append(&process->windows, &window->node);
+	return window;
+}
+
+void *via_process_map(struct via_process *process, uint64_t offset, size_t size)
+{
+	uint64_t first = offset & ~(WINDOW_SIZE - 1);
+	struct window *window;
+
+	if (!size || offset > process->size || size > process->size - offset)
+		return NULL;
+	acquire();
+	window = open_window(process, first, via_round_up(offset + size, WINDOW_SIZE) - first);
+	if (window)
+		window->users++;
+	release();
+	return window ? window->start + (offset - first) : NULL;
+}
+
+static struct window *window_with(struct via_process *process, const void *start)
+{
+	struct via_list *node = process->windows.next;
+
+	for (;; node = node->next) {
+		struct window *window = via_container_of(node, struct window, node);
+
+		if ((uintptr_t)start - (uintptr_t)window->start < window->size)
+			return window;
+	}
+}
+
+void via_process_keep(struct via_process *process, void *start)
+{
+	acquire();
+	process->users++;
+	window_with(process, start)->users++;
+	release();
+}
+
+void via_process_unmap(struct via_process *process, void *start)
+{
+	struct window *window;
+
+	acquire();
+	window = window_with(process, start);
+	if (!--window->users) {
+		via_list_remove(&window->node);
+		munmap(window->start, window->size);
+		free(window);
+	}
+	release();
+}
+
+uint64_t via_arena_carve(struct via_process *self, size_t size)
+{
+	uint64_t page = sysconf(_SC_PAGESIZE), offset;
+
+	if (size > self->size)
+		return 0;
+	size = via_round_up(size, page);
+	acquire();
+	offset = via_round_up(self->carved, page);
+	if (offset % WINDOW_SIZE + size > WINDOW_SIZE)
+		offset = via_round_up(offset, WINDOW_SIZE);
+	if (offset + size <= self->size)
+		self->carved = offset + size;
+	else
+		offset = 0;
+	release();
+	return offset;
+}
+
+void via_arena_punch(struct via_process *process, uint64_t offset, size_t size)
+{
+	fallocate(process->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset,
+		  via_round_up(size, sysconf(_SC_PAGESIZE)));
+}

@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Each process has one arena: a sparse, sealed memfd out of which all that it shares is carved.
+ * A via_process is an arena as seen from here, our own or a peer's. All calls are thread-safe.
+ */
+#pragma once
+
+#include <via/base.h>
+
+struct via_process;
+
+/* These two take a reference. The second consumes `fd`, which may be -1 for a known process. */
+int via_process_self(struct via_process **process);
+int via_process_meet(uint64_t token, int fd, struct via_process **process);
+void via_process_release(struct via_process *process);
+
+uint64_t via_process_token(const struct via_process *process);
+int via_process_fd(const struct via_process *process);
+bool via_process_alive(const struct via_process *process);
+
+/* Returns NULL if the range is not in the arena, or cannot be mapped. Mappings are counted. */
+void *via_process_map(struct via_process *process, uint64_t offset, size_t size);
+/* Takes one more reference to the process, and to the mapping that holds `start`. */
+void via_process_keep(struct via_process *process, void *start);
+void via_process_unmap(struct via_process *process, void *start);
+
+/* A range of our own arena that was never used before, or 0 if there is none left. */
+uint64_t via_arena_carve(struct via_process *self, size_t size);
+/* Gives a range's pages back to the system; it then reads as zeroes. */
+void via_arena_punch(struct via_process *process, uint64_t offset, size_t size);
+
+/* Has `hook` run in a forked child, while the descriptor of the parent's arena is still open. */
+void via_arena_on_fork(void (*hook)(void));

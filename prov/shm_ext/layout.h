@@ -1,0 +1,68 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * What lies in shared memory, and the message that points a peer at it. A change to any of this
+ * needs a new VIA_SHM_VERSION. Everything here can be written by a peer, and is never trusted.
+ */
+#pragma once
+
+#include <stdatomic.h>
+#include <via/channel.h>
+
+#define VIA_SHM_MAGIC UINT32_C(0x73616976)
+
+enum {
+	VIA_SHM_VERSION = 1,
+	VIA_SHM_NAME_MAX = 96,
+	VIA_SHM_SLOTS = 256,
+	VIA_SHM_INLINE_MAX = 56,
+	VIA_SHM_SPARE_SIZE = 4096 - 4 * VIA_CACHE_LINE,
+	VIA_SHM_BLOCK_SIZE = 68 * 1024,
+	VIA_SHM_BLOCKS = 18,
+	VIA_SHM_BELLS = 64,
+};
+
+/* One cache line. The mark is written last, and tells the reader that the rest is there. */
+struct via_shm_slot {
+	union {
+		uint8_t bytes[VIA_SHM_INLINE_MAX];
+		uint32_t place; /* of a longer piece: its offset in the pool, or VIA_SHM_IN_SPARE */
+	};
+	_Atomic uint64_t mark; /* number of the slot + 1: 32 bits; channel: 8; length: 24 */
+};
+
+#define VIA_SHM_IN_SPARE UINT32_MAX
+
+/* One direction of a pair, in the writer's arena. All zeroes is a ring that has been closed. */
+struct via_shm_ring {
+	_Alignas(2 * VIA_CACHE_LINE) _Atomic uint32_t open;
+	_Atomic uint32_t attended; /* the reader polls this ring, and needs no bell */
+	_Alignas(2 * VIA_CACHE_LINE) _Atomic uint32_t taken;
+	/* Keeps a pair moving while other peers hold the whole pool. */
+	_Alignas(2 * VIA_CACHE_LINE) uint8_t spare[VIA_SHM_SPARE_SIZE];
+	struct via_shm_slot slots[VIA_SHM_SLOTS];
+};
+
+/* One for each queue: where writers ring, and the pool that its own longer pieces go through. */
+struct via_shm_porch {
+	_Atomic uint64_t bells;
+	_Atomic uint32_t asleep; /* whoever clears it sends a datagram to the wake socket */
+	_Alignas(4096) uint8_t pool[VIA_SHM_BLOCKS * VIA_SHM_BLOCK_SIZE];
+};
+
+enum via_shm_hello_kind { VIA_SHM_ASK, VIA_SHM_ANSWER, VIA_SHM_REFUSE };
+
+/* Comes with the descriptor of the sender's arena. All up to `name` is the same in any version. */
+struct via_shm_hello {
+	uint32_t magic;
+	uint16_t version, kind;
+	uint64_t ring;	  /* offsets in the sender's arena are never reused, so this names a pair */
+	uint64_t answers; /* the asker's ring */
+	char name[VIA_SHM_NAME_MAX];
+	uint64_t process, porch;
+	uint32_t bell, greeting_size;
+	uint8_t greeting[VIA_GREETING_MAX];
+};
+
+_Static_assert(sizeof(struct via_shm_slot) == VIA_CACHE_LINE, "a small message is one line");
+_Static_assert(sizeof(struct via_shm_ring) == 20 * 1024, "a ring is a whole number of pages");
+_Static_assert(2 * VIA_RESERVE_MAX <= VIA_SHM_BLOCK_SIZE, "a block takes two full pieces");

@@ -1,0 +1,265 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Memory that peers can map: allocated in the arena, or adopted into it. */
+#include "shm_ext/mappable.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <via/log.h>
+
+#include "shm_ext/arena.h"
+
+/* Smaller ranges may belong to malloc, which would go on using them. */
+#define ADOPT_MIN (2 * VIA_MIB)
+#define HUGE_PAGE (2 * VIA_MIB)
+#define PRESENT_OR_SWAPPED (UINT64_C(3) << 62)
+
+struct via_mappable {
+	struct via_list node;
+	struct via_process *self;
+	char *start;
+	size_t size;
+	uint64_t offset;
+	bool adopted;
+};
+
+struct mapping {
+	uintptr_t start, end;
+	uint64_t offset, inode;
+	char rights[5];
+	bool named;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct via_list mappables = { &mappables, &mappables };
+
+/* Whether one entry of /proc/self/maps covers the whole range. */
+static bool find_mapping(const char *start, size_t size, struct mapping *mapping)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	size_t capacity = 0;
+	char *line = NULL, *at;
+	bool found = false;
+
+	while (maps && !found && getline(&line, &capacity, maps) > 0) {
+		mapping->start = strtoull(line, &at, 16);
+		mapping->end = strtoull(at + 1, &at, 16);
+		snprintf(mapping->rights, sizeof(mapping->rights), "%.4s", at + 1);
+		mapping->offset = strtoull(at + 5, &at, 16);
+		at += 1 + strcspn(at + 1, " ");
+		mapping->inode = strtoull(at, &at, 10);
+		at += strspn(at, " \n");
+		mapping->named = *at && strncmp(at, "[anon:", 6) != 0;
+		found = mapping->start <= (uintptr_t)start && (uintptr_t)start < mapping->end &&
+			size <= mapping->end - (uintptr_t)start;
+	}
+	free(line);
+	if (maps)
+		fclose(maps);
+	return found;
+}
+
+/* The application may have unmapped an adopted range, and put something else there. */
+static bool still_mapped(const struct via_mappable *mappable)
+{
+	struct mapping mapping;
+	struct stat status;
+
+	return find_mapping(mappable->start, mappable->size, &mapping) &&
+	       !fstat(via_process_fd(mappable->self), &status) && mapping.inode == status.st_ino &&
+	       mapping.offset + ((uintptr_t)mappable->start - mapping.start) == mappable->offset;
+}
+
+static int map_fixed(const struct via_mappable *mappable, int sharing)
+{
+	return mmap(mappable->start, mappable->size, PROT_READ | PROT_WRITE,
+		    sharing | MAP_FIXED | MAP_NORESERVE, via_process_fd(mappable->self),
+		    mappable->offset) == MAP_FAILED
+		       ? -errno
+		       : 0;
+}
+
+static void make_private_in_child(void)
+{
+	via_list_for_each(mappable, &mappables, struct via_mappable, node)
+		if (!mappable->adopted || still_mapped(mappable))
+			map_fixed(mappable, MAP_PRIVATE);
+	via_list_init(&mappables);
+	pthread_mutex_init(&lock, NULL);
+}
+
+/* Puts a fresh part of the arena in place of the range. */
+static int cover(void *start, size_t size, bool adopted, struct via_mappable **made)
+{
+	struct via_mappable *mappable = malloc(sizeof(*mappable));
+	struct via_process *self;
+	int error = mappable ? via_process_self(&self) : -ENOMEM;
+
+	if (error) {
+		free(mappable);
+		return error;
+	}
+	*mappable = (struct via_mappable){ .self = self,
+					   .start = start,
+					   .size = size,
+					   .offset = via_arena_carve(self, size),
+					   .adopted = adopted };
+	via_arena_on_fork(make_private_in_child);
+	error = mappable->offset ? map_fixed(mappable, MAP_SHARED) : -ENOMEM;
+	if (error) {
+		via_process_release(self);
+		free(mappable);
+		return error;
+	}
+	pthread_mutex_lock(&lock);
+	via_list_append(&mappables, &mappable->node);
+	pthread_mutex_unlock(&lock);
+	*made = mappable;
+	return 0;
+}
+
+int via_mappable_allocate(size_t size, struct via_mappable **mappable)
+{
+	size_t page = sysconf(_SC_PAGESIZE), slack = size >= HUGE_PAGE ? HUGE_PAGE : 0;
+	char *reserved, *start;
+	int error;
+
+	if (!size || size > SIZE_MAX / 2)
+		return -EINVAL;
+	size = via_round_up(size, page);
+	reserved = mmap(NULL, size + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (reserved == MAP_FAILED)
+		return -errno;
+	start = slack ? (char *)via_round_up((uintptr_t)reserved, slack) : reserved;
+	if (start > reserved)
+		munmap(reserved, start - reserved);
+	if (reserved + slack > start)
+		munmap(start + size, reserved + slack - start);
+	error = cover(start, size, false, mappable);
+	if (error)
+		munmap(start, size);
+	return error;
+}
+
+static bool untouched(const char *start, size_t size, size_t page)
+{
+	int fd = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+	uint64_t entries[512], first = (uintptr_t)start / page, seen = 0;
+	size_t left = size / page;
+
+	while (fd >= 0 && left && !(seen & PRESENT_OR_SWAPPED)) {
+		size_t count = via_min(left, via_count_of(entries));
+
+		if (pread(fd, entries, count * 8, first * 8) != (ssize_t)count * 8)
+			break;
+		for (size_t i = 0; i < count; i++)
+			seen |= entries[i];
+		first += count;
+		left -= count;
+	}
+	if (fd >= 0)
+		close(fd);
+	return !left && !(seen & PRESENT_OR_SWAPPED);
+}
+
+int via_mappable_adopt(void *start, size_t size, struct via_mappable **mappable)
+{
+	size_t page = sysconf(_SC_PAGESIZE);
+	const char *fault = NULL;
+	struct mapping mapping;
+
+	if (size < ADOPT_MIN)
+		fault = "it is smaller than 2 MiB";
+	else if ((uintptr_t)start % page || size % page)
+		fault = "it is not page-aligned";
+	else if (!find_mapping(start, size, &mapping) || mapping.named || mapping.inode ||
+		 strcmp(mapping.rights, "rw-p") != 0)
+		fault = "it is not one private, anonymous, writable mapping";
+	else if (!untouched(start, size, page))
+		fault = "some of its pages are in use";
+	if (!fault)
+		return cover(start, size, true, mappable);
+	via_info("the region at %p is not adopted: %s", start, fault);
+	return -EINVAL;
+}
+
+/* Copies only the pages that exist. Returns false if the range has to stay on the arena. */
+static bool restore(const struct via_mappable *mappable)
+{
+	int fd = via_process_fd(mappable->self);
+	off_t base = mappable->offset, end = base + mappable->size, data, hole;
+	char *copy = mmap(NULL, mappable->size, PROT_READ | PROT_WRITE,
+			  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	if (copy == MAP_FAILED)
+		return false;
+	for (off_t at = base; at < end; at = hole) {
+		data = lseek(fd, at, SEEK_DATA);
+		if (data < 0)
+			data = errno == ENXIO ? end : at;
+		if (data >= end)
+			break;
+		hole = lseek(fd, data, SEEK_HOLE);
+		if (hole <= data || hole > end)
+			hole = end;
+		memcpy(copy + (data - base), mappable->start + (data - base), hole - data);
+	}
+	if (mremap(copy, mappable->size, mappable->size, MREMAP_MAYMOVE | MREMAP_FIXED,
+		   mappable->start) != MAP_FAILED)
+		return true;
+	munmap(copy, mappable->size);
+	return false;
+}
+
+void via_mappable_release(struct via_mappable *mappable)
+{
+	pthread_mutex_lock(&lock);
+	via_list_remove(&mappable->node);
+	pthread_mutex_unlock(&lock);
+	if (!mappable->adopted)
+		munmap(mappable->start, mappable->size);
+	if (!mappable->adopted || !still_mapped(mappable) || restore(mappable))
+		via_arena_punch(mappable->self, mappable->offset, mappable->size);
+	via_process_release(mappable->self);
+	free(mappable);
+}
+
+void *via_mappable_start(const struct via_mappable *mappable)
+{
+	return mappable->start;
+}
+
+uint64_t via_mappable_offset(const struct via_mappable *mappable)
+{
+	return mappable->offset;
+}
+
+void *via_mappable_attach(struct via_shm_pair *pair, uint64_t offset, size_t size)
+{
+	return via_process_map(pair->process, offset, size);
+}
+
+void via_mappable_detach(struct via_shm_pair *pair, void *start)
+{
+	via_process_unmap(pair->process, start);
+}
+
+void via_view_open(struct via_view *view, struct via_shm_pair *pair, void *start)
+{
+	*view = (struct via_view){ start, pair->process };
+	via_process_keep(pair->process, start);
+}
+
+void via_view_close(struct via_view *view)
+{
+	if (!view->start)
+		return;
+	via_process_unmap(view->process, view->start);
+	via_process_release(view->process);
+	view->start = NULL;
+}

@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Memory that local peers can map. It is carved out of this process's arena, and named by its
+ * offset there, which is never 0 and never used again. All calls are thread-safe, and those that
+ * return int give 0 or a negative errno.
+ */
+#pragma once
+
+#include "shm_ext/shm.h"
+
+struct via_mappable;
+
+/* Zeroed pages, paged on demand, and aligned for huge pages if large enough to hold one. */
+int via_mappable_allocate(size_t size, struct via_mappable **mappable);
+
+/*
+ * Moves a large, untouched, page-aligned, private anonymous range onto the arena, in place. For any
+ * other range it changes nothing, logs why, and returns -EINVAL. A forked child can read the
+ * range, and never writes the parent's.
+ */
+int via_mappable_adopt(void *start, size_t size, struct via_mappable **mappable);
+
+/*
+ * Unmaps allocated memory, or turns an adopted range back into private memory with its contents.
+ * Peers that still have it mapped read zeroes, and their late stores reach nobody.
+ */
+void via_mappable_release(struct via_mappable *mappable);
+
+void *via_mappable_start(const struct via_mappable *mappable);
+uint64_t via_mappable_offset(const struct via_mappable *mappable);
+
+/*
+ * Maps part of the arena of an answered pair's process, or returns NULL. The numbers need not be
+ * trusted. Mappings are shared within this process and counted; undo each before the disconnect.
+ */
+void *via_mappable_attach(struct via_shm_pair *pair, uint64_t offset, size_t size);
+void via_mappable_detach(struct via_shm_pair *pair, void *start);
+
+/* Keeps an attached range mapped after its detach and its pair's disconnect. */
+struct via_view {
+	void *start; /* NULL: closed */
+	struct via_process *process;
+};
+
+void via_view_open(struct via_view *view, struct via_shm_pair *pair, void *start);
+void via_view_close(struct via_view *view);

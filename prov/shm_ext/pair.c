@@ -1,0 +1,119 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The life of a pair. The side that leaves first only marks its ring closed, since the other may
+ * have slots still to read; the side that leaves last gives both rings' pages back.
+ */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "shm_ext/queue.h"
+
+int via_pair_create(struct via_shm *shm, const char *name, struct via_shm_pair **created)
+{
+	struct via_shm_pair *pair = calloc(1, sizeof(*pair));
+
+	if (!pair)
+		return -ENOMEM;
+	pair->out_offset = via_arena_carve(shm->self, sizeof(*pair->out));
+	if (pair->out_offset)
+		pair->out = via_process_map(shm->self, pair->out_offset, sizeof(*pair->out));
+	if (!pair->out) {
+		free(pair);
+		return -ENOMEM;
+	}
+	atomic_store(&pair->out->open, 1);
+	pair->shm = shm;
+	pair->own_bell = shm->next_bell++ % VIA_SHM_BELLS;
+	snprintf(pair->name, sizeof(pair->name), "%s", name);
+	via_list_init(&pair->bell_node);
+	via_list_append(&shm->pairs, &pair->node);
+	*created = pair;
+	return 0;
+}
+
+/* On success, the pair keeps the caller's reference to the process. */
+int via_pair_attach(struct via_shm_pair *pair, struct via_process *process,
+		    const struct via_shm_hello *hello)
+{
+	struct via_shm_ring *in;
+
+	if (hello->ring % 4096 || hello->porch % 4096 || hello->bell >= VIA_SHM_BELLS)
+		return -EPROTO;
+	in = via_process_map(process, hello->ring, sizeof(*in));
+	if (!in)
+		return -ENOMEM;
+	/* A hello can outlive its pair, which may yet have been written to if our own ask crossed
+	 * it. */
+	if (hello->kind == VIA_SHM_ASK && !atomic_load(&in->open) &&
+	    !atomic_load(&in->slots[0].mark)) {
+		via_process_unmap(process, in);
+		via_arena_punch(process, hello->ring, sizeof(*in));
+		return -ESTALE;
+	}
+	pair->porch = via_process_map(process, hello->porch, sizeof(*pair->porch));
+	if (!pair->porch) {
+		via_process_unmap(process, in);
+		return -ENOMEM;
+	}
+	pair->in = in;
+	pair->in_offset = hello->ring;
+	pair->process = process;
+	pair->peer_bell = hello->bell;
+	via_list_append(&pair->shm->bell_pairs[pair->own_bell], &pair->bell_node);
+	pair->shm->bells_owed |= UINT64_C(1) << pair->own_bell;
+	return 0;
+}
+
+static void silence(struct via_shm_pair *pair)
+{
+	pair->ended = true;
+	pair->write_limit = pair->written;
+	pair->shm->hellos_owed -= pair->hello_owed;
+	pair->hello_owed = false;
+	via_reader_detach(pair);
+}
+
+void via_pair_end(struct via_shm_pair *pair, int error, const char *cause)
+{
+	if (pair->ended)
+		return;
+	silence(pair);
+	pair->shm->callbacks->ended(pair->peer, error, cause);
+}
+
+bool via_pair_abandoned(const struct via_shm_pair *pair)
+{
+	return !pair->in || pair->dead || !atomic_load(&pair->in->open);
+}
+
+void via_pair_destroy(struct via_shm_pair *pair)
+{
+	bool last = via_pair_abandoned(pair);
+
+	via_writer_release(pair);
+	via_process_unmap(pair->shm->self, pair->out);
+	if (last)
+		via_arena_punch(pair->shm->self, pair->out_offset, sizeof(*pair->out));
+	if (pair->in) {
+		via_process_unmap(pair->process, pair->in);
+		via_process_unmap(pair->process, pair->porch);
+		if (last)
+			via_arena_punch(pair->process, pair->in_offset, sizeof(*pair->in));
+		via_process_release(pair->process);
+	}
+	via_list_remove(&pair->node);
+	free(pair);
+}
+
+/* A pair that leaves first stays on the queue's list until via_shm_serve finds it abandoned. */
+void via_shm_disconnect(struct via_shm_pair *pair)
+{
+	silence(pair);
+	pair->disconnected = true;
+	atomic_store(&pair->out->open, 0);
+	if (via_pair_abandoned(pair))
+		via_pair_destroy(pair);
+	else
+		via_shm_ring_bell(pair);
+}

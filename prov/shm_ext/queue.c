@@ -1,0 +1,138 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A queue's shared memory as a whole: opening, closing, its chores and its sleep. */
+#include "shm_ext/queue.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+#define SWEEP_NS (10 * VIA_MILLISECOND)
+#define PROBE_NS (250 * VIA_MILLISECOND)
+#define RETRY_NS VIA_MILLISECOND
+
+enum { WAKE_DRAIN_MAX = 64 };
+
+int via_shm_open(const struct via_shm_config *config, struct via_shm **opened)
+{
+	struct via_shm *shm = calloc(1, sizeof(*shm));
+	struct via_shm_hello *hello;
+	int error;
+
+	if (!shm)
+		return -ENOMEM;
+	error = via_process_self(&shm->self);
+	if (error) {
+		free(shm);
+		return error;
+	}
+	shm->callbacks = config->callbacks;
+	shm->owner = config->owner;
+	via_list_init(&shm->pairs);
+	for (unsigned i = 0; i < VIA_SHM_BELLS; i++)
+		via_list_init(&shm->bell_pairs[i]);
+
+	hello = &shm->hello;
+	hello->magic = VIA_SHM_MAGIC;
+	hello->version = VIA_SHM_VERSION;
+	hello->process = via_process_token(shm->self);
+	hello->porch = via_arena_carve(shm->self, sizeof(*shm->porch));
+	hello->greeting_size = config->greeting_size;
+	via_copy(hello->greeting, config->greeting, config->greeting_size);
+	snprintf(hello->name, sizeof(hello->name), "%s", config->name);
+
+	if (hello->porch)
+		shm->porch = via_process_map(shm->self, hello->porch, sizeof(*shm->porch));
+	error = via_rendezvous_open(shm);
+	if (!error && !shm->porch)
+		error = -ENOMEM;
+	if (error)
+		via_shm_close(shm);
+	else
+		*opened = shm;
+	return error;
+}
+
+void via_shm_close(struct via_shm *shm)
+{
+	bool pool_in_use = false;
+
+	via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node)
+		if (!pair->disconnected)
+			via_shm_disconnect(pair);
+	via_rendezvous_close(shm);
+	via_writer_reclaim(shm);
+	via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node) {
+		pool_in_use |= pair->block_count && !via_pair_abandoned(pair);
+		via_pair_destroy(pair);
+	}
+	if (shm->porch) {
+		via_process_unmap(shm->self, shm->porch);
+		if (!pool_in_use)
+			via_arena_punch(shm->self, shm->hello.porch, sizeof(*shm->porch));
+	}
+	via_process_release(shm->self);
+	free(shm);
+}
+
+static void probe(struct via_shm *shm, struct via_shm_pair *pair)
+{
+	if (pair->in && !pair->dead && !via_process_alive(pair->process))
+		pair->dead = true;
+	if (pair->disconnected) {
+		if (via_pair_abandoned(pair))
+			via_pair_destroy(pair);
+	} else if (!pair->in && !pair->ended) {
+		via_rendezvous_probe(pair);
+	} else if (!pair->ended && via_pair_abandoned(pair)) {
+		shm->bells_owed |= UINT64_C(1) << pair->own_bell;
+	}
+}
+
+unsigned via_shm_serve(struct via_shm *shm, uint64_t now_ns)
+{
+	unsigned count = via_rendezvous_serve(shm, now_ns);
+
+	if (shm->bells_in_grace && now_ns >= shm->grace_ns) {
+		shm->bells_owed |= shm->bells_in_grace;
+		shm->bells_in_grace = 0;
+	}
+	if (now_ns >= shm->sweep_ns) {
+		shm->sweep_ns = now_ns + SWEEP_NS;
+		via_reader_park(shm, false, now_ns);
+	}
+	if (now_ns >= shm->probe_ns) {
+		shm->probe_ns = now_ns + PROBE_NS;
+		via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node)
+			probe(shm, pair);
+	}
+	return count;
+}
+
+/*
+ * Several threads may sleep on one queue, so nothing is undone after a sleep: the wake socket stays
+ * readable until the next call here.
+ */
+int via_shm_arm(struct via_shm *shm, struct pollfd fds[VIA_SHM_FDS_MAX], uint64_t now_ns,
+		uint64_t *deadline_ns)
+{
+	bool listening = now_ns >= shm->deaf_until_ns && shm->caller_count < VIA_SHM_CALLERS_MAX;
+	int count = 0;
+	char byte;
+
+	for (unsigned i = 0; i < WAKE_DRAIN_MAX && recv(shm->wake_fd, &byte, 1, 0) >= 0; i++)
+		continue;
+	atomic_store(&shm->porch->asleep, 1);
+	via_reader_park(shm, true, now_ns);
+
+	if (shm->bells_in_grace)
+		*deadline_ns = via_min(*deadline_ns, shm->grace_ns);
+	if (shm->hellos_owed || shm->caller_count || !listening)
+		*deadline_ns = via_min(*deadline_ns, now_ns + RETRY_NS);
+	if (!via_list_empty(&shm->pairs))
+		*deadline_ns = via_min(*deadline_ns, shm->probe_ns);
+	fds[count++] = (struct pollfd){ .fd = shm->wake_fd, .events = POLLIN };
+	if (listening)
+		fds[count++] = (struct pollfd){ .fd = shm->listener, .events = POLLIN };
+	return shm->bells_owed || atomic_load(&shm->porch->bells) ? -EAGAIN : count;
+}

@@ -1,0 +1,64 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What the files of this folder know of a queue. */
+#pragma once
+
+#include "shm_ext/arena.h"
+#include "shm_ext/shm.h"
+
+enum { VIA_SHM_POLLED_MAX = 24, VIA_SHM_CALLERS_MAX = 16 };
+
+struct via_shm {
+	struct via_shm_porch *porch;
+	uint64_t bells_owed; /* rings that were left with slots unread */
+	unsigned polled_count;
+	struct via_shm_pair *polled[VIA_SHM_POLLED_MAX];
+	const struct via_shm_callbacks *callbacks;
+	void *owner;
+
+	struct via_shm_block {
+		struct via_shm_pair *holder; /* NULL: free */
+		uint32_t until;
+	} blocks[VIA_SHM_BLOCKS];
+
+	struct via_list pairs, bell_pairs[VIA_SHM_BELLS];
+	unsigned next_bell, hellos_owed;
+	uint64_t bells_in_grace, grace_ns; /* rings no longer attended, and when to look again */
+	uint64_t sweep_ns, probe_ns, deaf_until_ns;
+	struct via_process *self;
+	int listener, wake_fd;
+	/* Connections whose hello has not yet come. */
+	struct via_shm_caller {
+		int fd;
+		uint64_t since_ns;
+	} callers[VIA_SHM_CALLERS_MAX];
+	unsigned caller_count;
+	struct via_shm_hello hello; /* the part that is the same for all pairs */
+};
+
+/* pair.c */
+int via_pair_create(struct via_shm *shm, const char *name, struct via_shm_pair **pair);
+int via_pair_attach(struct via_shm_pair *pair, struct via_process *process,
+		    const struct via_shm_hello *hello);
+void via_pair_end(struct via_shm_pair *pair, int error, const char *cause);
+/* Whether the peer will never read or write again. */
+bool via_pair_abandoned(const struct via_shm_pair *pair);
+void via_pair_destroy(struct via_shm_pair *pair);
+
+/* reader.c */
+void via_reader_detach(struct via_shm_pair *pair);
+/* Stops polling the rings that were idle since the last call, or all of them. */
+void via_reader_park(struct via_shm *shm, bool all, uint64_t now_ns);
+
+/* writer.c */
+void via_writer_reclaim(struct via_shm *shm);
+void via_writer_release(struct via_shm_pair *pair);
+
+/* rendezvous.c */
+int via_rendezvous_open(struct via_shm *shm);
+void via_rendezvous_close(struct via_shm *shm);
+unsigned via_rendezvous_serve(struct via_shm *shm, uint64_t now_ns);
+/* For a pair without an answer: ends it if the peer's socket is gone, and asks again at times. */
+void via_rendezvous_probe(struct via_shm_pair *pair);
+void via_rendezvous_wake(const struct via_shm_pair *pair);
+void via_rendezvous_hello(struct via_shm *shm, const struct via_shm_hello *hello, size_t size,
+			  int fd);

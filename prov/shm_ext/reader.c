@@ -1,0 +1,156 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The reading side. A few busy rings are polled; the writers of all others ring a bell, so that an
+ * idle peer costs nothing.
+ */
+#include <errno.h>
+
+#include "shm_ext/queue.h"
+
+enum { READ_BUDGET = 64 };
+
+/* Far longer than a store can stay unseen by another core. */
+#define GRACE_NS (500 * VIA_MICROSECOND)
+
+static const uint8_t *locate(const struct via_shm_pair *pair, const struct via_shm_slot *slot,
+			     size_t length)
+{
+	uint32_t place;
+
+	if (via_likely(length <= VIA_SHM_INLINE_MAX))
+		return slot->bytes;
+	place = *(const volatile uint32_t *)&slot->place;
+	if (place == VIA_SHM_IN_SPARE)
+		return length <= VIA_SHM_SPARE_SIZE ? pair->in->spare : NULL;
+	return place + length <= sizeof(pair->porch->pool) ? pair->porch->pool + place : NULL;
+}
+
+VIA_INLINE bool next_mark(const struct via_shm_pair *pair, uint64_t *mark)
+{
+	*mark = atomic_load_explicit(&pair->in->slots[pair->read % VIA_SHM_SLOTS].mark,
+				     memory_order_acquire);
+	return (uint32_t)*mark == pair->read + 1;
+}
+
+static unsigned read_slots(struct via_shm *shm, struct via_shm_pair *pair, uint64_t mark)
+{
+	struct via_shm_ring *ring = pair->in;
+	unsigned count = 0;
+
+	do {
+		size_t length = mark >> 40, channel = mark >> 32 & 0xff, done = pair->partly_read;
+		const uint8_t *bytes =
+			locate(pair, &ring->slots[pair->read % VIA_SHM_SLOTS], length);
+
+		if (via_unlikely(!bytes || channel >= VIA_CHANNEL_COUNT || done >= length)) {
+			via_pair_end(pair, EPROTO, "its ring is damaged");
+			break;
+		}
+		done += shm->callbacks->deliver(pair->peer, channel, bytes + done, length - done);
+		if (via_unlikely(done < length)) {
+			pair->partly_read = done;
+			break;
+		}
+		pair->partly_read = 0;
+		atomic_store_explicit(&ring->taken, ++pair->read, memory_order_release);
+	} while (++count < READ_BUDGET && next_mark(pair, &mark));
+	return count;
+}
+
+/* While a sleeper relies on the bell, no ring may do without it. */
+static void attend(struct via_shm *shm, struct via_shm_pair *pair)
+{
+	if (pair->polled || shm->polled_count == VIA_SHM_POLLED_MAX ||
+	    atomic_load_explicit(&shm->porch->asleep, memory_order_relaxed))
+		return;
+	pair->polled = true;
+	pair->read_at_sweep = pair->read - 1;
+	shm->polled[shm->polled_count++] = pair;
+	atomic_store_explicit(&pair->in->attended, 1, memory_order_relaxed);
+}
+
+static void stop_attending(struct via_shm *shm, struct via_shm_pair *pair)
+{
+	for (unsigned i = 0; pair->polled; i++) {
+		if (shm->polled[i] == pair) {
+			shm->polled[i] = shm->polled[--shm->polled_count];
+			pair->polled = false;
+			atomic_store(&pair->in->attended, 0);
+		}
+	}
+}
+
+static unsigned answer_bell(struct via_shm *shm, struct via_shm_pair *pair)
+{
+	/* Read first: what the peer wrote before it left is then sure to be seen. */
+	bool abandoned = via_pair_abandoned(pair);
+	unsigned count = 0;
+	uint64_t mark;
+
+	if (next_mark(pair, &mark))
+		count = read_slots(shm, pair, mark);
+	if (pair->ended)
+		return count + 1;
+	if (next_mark(pair, &mark)) {
+		shm->bells_owed |= UINT64_C(1) << pair->own_bell;
+	} else if (abandoned) {
+		if (atomic_load(&pair->in->open))
+			via_pair_end(pair, ECONNRESET, "its process has died");
+		else
+			via_pair_end(pair, ESHUTDOWN, "it has closed its endpoint");
+		return count + 1;
+	}
+	if (count)
+		attend(shm, pair);
+	return count;
+}
+
+static VIA_NOINLINE unsigned answer_bells(struct via_shm *shm)
+{
+	uint64_t bells = shm->bells_owed | atomic_exchange(&shm->porch->bells, 0);
+	unsigned count = 0;
+
+	shm->bells_owed = 0;
+	for (; bells; bells &= bells - 1)
+		via_list_for_each(pair, &shm->bell_pairs[__builtin_ctzll(bells)],
+				  struct via_shm_pair, bell_node)
+			count += answer_bell(shm, pair);
+	return count;
+}
+
+unsigned via_shm_poll(struct via_shm *shm)
+{
+	unsigned count = 0;
+	uint64_t mark;
+
+	for (unsigned i = 0; i < shm->polled_count; i++)
+		if (next_mark(shm->polled[i], &mark))
+			count += read_slots(shm, shm->polled[i], mark);
+	if (via_unlikely(shm->bells_owed |
+			 atomic_load_explicit(&shm->porch->bells, memory_order_relaxed)))
+		count += answer_bells(shm);
+	return count;
+}
+
+void via_reader_detach(struct via_shm_pair *pair)
+{
+	stop_attending(pair->shm, pair);
+	via_list_remove(&pair->bell_node);
+}
+
+void via_reader_park(struct via_shm *shm, bool all, uint64_t now_ns)
+{
+	for (unsigned i = shm->polled_count; i--;) {
+		struct via_shm_pair *pair = shm->polled[i];
+		uint64_t mark;
+
+		if (all || pair->read == pair->read_at_sweep) {
+			stop_attending(shm, pair);
+			if (next_mark(pair, &mark))
+				shm->bells_owed |= UINT64_C(1) << pair->own_bell;
+			shm->bells_in_grace |= UINT64_C(1) << pair->own_bell;
+			shm->grace_ns = now_ns + GRACE_NS;
+		}
+		pair->read_at_sweep = pair->read;
+	}
+}

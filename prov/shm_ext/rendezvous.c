@@ -1,0 +1,371 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * First contact, over abstract Unix sockets. A hello is one message on a connection that is closed
+ * at once, and its answer is another, so that no descriptor is held for a pair. Each side checks
+ * the other's user with the kernel.
+ */
+#include <errno.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+#include <via/log.h>
+#include <via/system.h>
+
+#include "shm_ext/queue.h"
+
+enum { ACCEPT_BUDGET = 32 };
+
+#define CALLER_PATIENCE_NS VIA_SECOND
+#define DEAFNESS_NS (100 * VIA_MILLISECOND)
+
+union control {
+	struct cmsghdr header;
+	char bytes[CMSG_SPACE(sizeof(int))];
+};
+
+/* Abstract names are distinct by socket type, so a queue's two sockets share one. */
+static socklen_t name_address(struct sockaddr_un *address, const char *name)
+{
+	size_t length = strnlen(name, VIA_SHM_NAME_MAX);
+
+	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
+	memcpy(address->sun_path + 1, name, length);
+	return offsetof(struct sockaddr_un, sun_path) + 1 + length;
+}
+
+static int open_socket(int type)
+{
+	return via_fd_keep(socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+}
+
+static int bind_socket(int type, const char *name)
+{
+	struct sockaddr_un address;
+	socklen_t length = name_address(&address, name);
+	int fd = open_socket(type), error;
+
+	if (fd < 0 || (!bind(fd, (struct sockaddr *)&address, length) &&
+		       (type == SOCK_DGRAM || !listen(fd, SOMAXCONN))))
+		return fd;
+	error = -errno;
+	via_fd_close(fd);
+	return error;
+}
+
+int via_rendezvous_open(struct via_shm *shm)
+{
+	shm->wake_fd = bind_socket(SOCK_DGRAM, shm->hello.name);
+	shm->listener =
+		shm->wake_fd < 0 ? shm->wake_fd : bind_socket(SOCK_SEQPACKET, shm->hello.name);
+	return shm->listener < 0 ? shm->listener : 0;
+}
+
+void via_rendezvous_close(struct via_shm *shm)
+{
+	while (shm->caller_count)
+		via_fd_close(shm->callers[--shm->caller_count].fd);
+	via_fd_close(shm->listener);
+	via_fd_close(shm->wake_fd);
+}
+
+void via_rendezvous_wake(const struct via_shm_pair *pair)
+{
+	struct sockaddr_un address;
+	socklen_t length = name_address(&address, pair->name);
+	int fd;
+
+	if (sendto(pair->shm->wake_fd, "", 1, 0, (struct sockaddr *)&address, length) >= 0 ||
+	    errno != EAGAIN)
+		return;
+	/* Datagrams that peers have not yet read are charged to our socket. */
+	fd = open_socket(SOCK_DGRAM);
+	if (fd >= 0)
+		sendto(fd, "", 1, 0, (struct sockaddr *)&address, length);
+	via_fd_close(fd);
+}
+
+static int check_user(int fd, pid_t *pid)
+{
+	struct ucred credentials;
+	socklen_t length = sizeof(credentials);
+
+	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &credentials, &length))
+		return -errno;
+	*pid = credentials.pid;
+	return credentials.uid == geteuid() ? 0 : -EACCES;
+}
+
+static int send_message(int fd, const struct via_shm_hello *hello, int arena)
+{
+	struct iovec iov = { (void *)hello, sizeof(*hello) };
+	struct msghdr message = { .msg_iov = &iov, .msg_iovlen = 1 };
+	union control control = { 0 };
+
+	if (arena >= 0) {
+		control.header = (struct cmsghdr){ CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS };
+		memcpy(control.bytes + CMSG_LEN(0), &arena, sizeof(arena));
+		message.msg_control = &control;
+		message.msg_controllen = sizeof(control);
+	}
+	return sendmsg(fd, &message, MSG_NOSIGNAL) < 0 ? -errno : 0;
+}
+
+/* With no hello, it only finds out whether the name is still there. */
+static int call(struct via_shm *shm, const char *name, const struct via_shm_hello *hello)
+{
+	struct sockaddr_un address;
+	socklen_t length = name_address(&address, name);
+	int fd = open_socket(SOCK_SEQPACKET), error;
+	pid_t pid = 0;
+
+	if (fd < 0)
+		return fd;
+	error = connect(fd, (struct sockaddr *)&address, length) ? -errno : check_user(fd, &pid);
+	/* Closing a second descriptor of our own arena would drop the lock that shows us alive. */
+	if (!error && hello)
+		error = send_message(fd, hello,
+				     pid == getpid() || hello->kind == VIA_SHM_REFUSE
+					     ? -1
+					     : via_process_fd(shm->self));
+	via_fd_close(fd);
+	return error;
+}
+
+static int say_hello(struct via_shm_pair *pair)
+{
+	struct via_shm *shm = pair->shm;
+	struct via_shm_hello hello = shm->hello;
+	int error;
+
+	hello.kind = pair->in ? VIA_SHM_ANSWER : VIA_SHM_ASK;
+	hello.ring = pair->out_offset;
+	hello.answers = pair->in_offset;
+	hello.bell = pair->own_bell;
+	error = call(shm, pair->name, &hello);
+	shm->hellos_owed -= pair->hello_owed;
+	/* The peer's backlog is full, or this user has too many descriptors in flight. */
+	pair->hello_owed = error == -EAGAIN || error == -ETOOMANYREFS || error == -EPIPE ||
+			   (pair->in && error && error != -ECONNREFUSED && error != -EACCES);
+	shm->hellos_owed += pair->hello_owed;
+	return pair->hello_owed ? 0 : error;
+}
+
+static void refuse(struct via_shm *shm, const struct via_shm_hello *ask)
+{
+	struct via_shm_hello hello = shm->hello;
+
+	hello.kind = VIA_SHM_REFUSE;
+	hello.answers = ask->ring;
+	call(shm, ask->name, &hello);
+}
+
+int via_shm_connect(struct via_shm *shm, const char *name, void *peer, struct via_shm_pair **made)
+{
+	int error;
+
+	via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node) {
+		if (pair->ended || strcmp(pair->name, name) != 0 ||
+		    (pair->in && (via_pair_abandoned(pair) || !via_process_alive(pair->process))))
+			continue;
+		*made = pair;
+		return -EISCONN;
+	}
+	error = call(shm, name, NULL);
+	if (!error || error == -EAGAIN)
+		error = via_pair_create(shm, name, made);
+	if (error)
+		return error;
+	(*made)->peer = peer;
+	error = say_hello(*made);
+	if (error)
+		via_shm_disconnect(*made);
+	return error;
+}
+
+static void end_if_failed(struct via_shm_pair *pair, int error)
+{
+	if (!pair->in && (error == -ECONNREFUSED || error == -EACCES))
+		via_pair_end(pair, ECONNREFUSED, "it went away without an answer");
+}
+
+void via_rendezvous_probe(struct via_shm_pair *pair)
+{
+	unsigned probes = ++pair->probes;
+
+	end_if_failed(pair,
+		      probes & (probes - 1) ? call(pair->shm, pair->name, NULL) : say_hello(pair));
+}
+
+/* The pair that a hello belongs to. If both sides asked at once, their two pairs become one. */
+static struct via_shm_pair *find_pair(struct via_shm *shm, const struct via_shm_hello *hello)
+{
+	struct via_shm_pair *found = NULL;
+
+	via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node) {
+		if (hello->kind != VIA_SHM_ASK) {
+			if (pair->out_offset == hello->answers && !strcmp(pair->name, hello->name))
+				return pair;
+		} else if (pair->in) {
+			if (pair->in_offset == hello->ring &&
+			    via_process_token(pair->process) == hello->process)
+				return pair;
+		} else if (!pair->ended && !strcmp(pair->name, hello->name)) {
+			found = pair;
+		}
+	}
+	return found;
+}
+
+static int attach(struct via_shm_pair *pair, const struct via_shm_hello *hello, int *fd)
+{
+	struct via_process *process;
+	int error = via_process_meet(hello->process, *fd, &process);
+
+	*fd = -1;
+	if (!error && (error = via_pair_attach(pair, process, hello)))
+		via_process_release(process);
+	return error;
+}
+
+static void admit(struct via_shm *shm, const struct via_shm_hello *hello, int *fd)
+{
+	struct via_shm_pair *pair = NULL;
+	int error = via_pair_create(shm, hello->name, &pair);
+
+	if (!error)
+		error = attach(pair, hello, fd);
+	if (!error)
+		pair->peer = shm->callbacks->accept(shm->owner, hello->greeting,
+						    hello->greeting_size, pair);
+	if (pair && pair->peer) {
+		pair->answered = true;
+		say_hello(pair);
+		return;
+	}
+	if (error != -ESTALE) {
+		via_warn("refused the local peer %s: %s", hello->name,
+			 error ? strerror(-error) : "too many peers");
+		refuse(shm, hello);
+	}
+	if (pair)
+		via_shm_disconnect(pair);
+}
+
+static void complete(struct via_shm_pair *pair, const struct via_shm_hello *hello, int *fd)
+{
+	int error = pair->in ? 0 : attach(pair, hello, fd);
+
+	if (error) {
+		if (error != -ESTALE)
+			via_pair_end(pair, -error, "its shared memory cannot be mapped");
+		return;
+	}
+	if (!pair->answered)
+		pair->shm->callbacks->answered(pair->peer, hello->greeting, hello->greeting_size);
+	pair->answered = true;
+	if (hello->kind == VIA_SHM_ASK)
+		say_hello(pair);
+}
+
+void via_rendezvous_hello(struct via_shm *shm, const struct via_shm_hello *hello, size_t size,
+			  int fd)
+{
+	bool named = size >= offsetof(struct via_shm_hello, process) &&
+		     hello->magic == VIA_SHM_MAGIC && memchr(hello->name, 0, sizeof(hello->name));
+	bool sound = named && hello->version == VIA_SHM_VERSION && size == sizeof(*hello) &&
+		     hello->greeting_size <= VIA_GREETING_MAX;
+	struct via_shm_pair *pair = NULL;
+
+	if (sound || (named && hello->kind != VIA_SHM_ASK))
+		pair = find_pair(shm, hello);
+	if (!pair) {
+		if (sound && hello->kind == VIA_SHM_ASK)
+			admit(shm, hello, &fd);
+		else if (named && hello->kind == VIA_SHM_ASK)
+			refuse(shm, hello);
+	} else if (!sound) {
+		via_pair_end(pair, EPROTO, "it runs another version of via");
+	} else if (hello->kind == VIA_SHM_REFUSE) {
+		via_pair_end(pair, ECONNREFUSED, "it has no room for another peer");
+	} else if (!pair->ended) {
+		complete(pair, hello, &fd);
+	}
+	if (fd >= 0)
+		close(fd);
+}
+
+/* Returns false if the hello has not yet come; otherwise the connection is closed. */
+static bool hear(struct via_shm *shm, int connection)
+{
+	struct via_shm_hello hello;
+	union control control;
+	struct iovec iov = { &hello, sizeof(hello) };
+	struct msghdr message = { .msg_iov = &iov,
+				  .msg_iovlen = 1,
+				  .msg_control = &control,
+				  .msg_controllen = CMSG_LEN(sizeof(int)) };
+	ssize_t size = recvmsg(connection, &message, MSG_CMSG_CLOEXEC);
+	int fd = -1;
+
+	if (size < 0 && errno == EAGAIN)
+		return false;
+	via_fd_close(connection);
+	if (size < 0)
+		return true;
+	if (message.msg_controllen >= CMSG_LEN(sizeof(int)) &&
+	    control.header.cmsg_type == SCM_RIGHTS)
+		memcpy(&fd, control.bytes + CMSG_LEN(0), sizeof(fd));
+	via_rendezvous_hello(shm, &hello, size, fd);
+	return true;
+}
+
+static unsigned accept_callers(struct via_shm *shm, uint64_t now_ns)
+{
+	unsigned count;
+	pid_t pid;
+
+	for (count = 0; count < ACCEPT_BUDGET && shm->caller_count < VIA_SHM_CALLERS_MAX; count++) {
+		int fd = via_fd_keep(
+			accept4(shm->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+
+		if (fd == -EAGAIN)
+			break;
+		if (fd < 0) {
+			via_warn("cannot accept a local peer: %s", strerror(-fd));
+			shm->deaf_until_ns = now_ns + DEAFNESS_NS;
+			break;
+		}
+		if (check_user(fd, &pid))
+			via_fd_close(fd);
+		else if (!hear(shm, fd))
+			shm->callers[shm->caller_count++] = (struct via_shm_caller){ fd, now_ns };
+	}
+	return count;
+}
+
+unsigned via_rendezvous_serve(struct via_shm *shm, uint64_t now_ns)
+{
+	struct pollfd listener = { .fd = shm->listener, .events = POLLIN };
+	unsigned count = 0;
+
+	for (unsigned i = shm->caller_count; i--;) {
+		struct via_shm_caller *caller = &shm->callers[i];
+
+		if (!hear(shm, caller->fd)) {
+			if (now_ns - caller->since_ns < CALLER_PATIENCE_NS)
+				continue;
+			via_fd_close(caller->fd);
+		}
+		*caller = shm->callers[--shm->caller_count];
+		count++;
+	}
+	/* A failing accept costs several times what a poll does. */
+	if (now_ns >= shm->deaf_until_ns && poll(&listener, 1, 0) > 0)
+		count += accept_callers(shm, now_ns);
+	if (shm->hellos_owed) {
+		via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node)
+			if (pair->hello_owed)
+				end_if_failed(pair, say_hello(pair));
+	}
+	return count;
+}

@@ -1,0 +1,90 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The writing side of a pair, inline: a small message is a few plain stores to one cache line. */
+#pragma once
+
+#include <via/list.h>
+
+#include "shm_ext/layout.h"
+
+struct via_shm;
+struct via_process;
+
+struct via_shm_pair {
+	struct via_shm_ring *out;
+	uint32_t written, write_limit; /* slots; equal until the peer has answered */
+	uint8_t *room;		       /* what is left of the newest block */
+	uint32_t room_left;
+	uint32_t room_place;
+	uint32_t *room_until; /* the block is in use until the reader has taken this many slots */
+
+	struct via_shm_ring *in; /* NULL until the peer has answered */
+	uint32_t read;
+	uint32_t partly_read; /* bytes of the next slot that were already delivered */
+	struct via_shm_porch *porch;
+	void *peer;
+
+	struct via_shm *shm;
+	struct via_process *process;
+	uint64_t out_offset, in_offset;
+	uint32_t spare_until, read_at_sweep;
+	uint8_t block_count, own_bell, peer_bell;
+	bool polled, ended, dead, disconnected;
+	bool answered, hello_owed;
+	unsigned probes;
+	struct via_list node, bell_node;
+	char name[VIA_SHM_NAME_MAX];
+};
+
+bool via_shm_refresh_limit(struct via_shm_pair *pair);
+bool via_shm_find_room(struct via_shm_pair *pair, size_t length);
+/* Makes the peer look at this pair, and wakes it if it sleeps. */
+void via_shm_ring_bell(struct via_shm_pair *pair);
+
+VIA_INLINE void *via_shm_next_slot(const struct via_shm_pair *pair)
+{
+	return pair->out->slots[pair->written % VIA_SHM_SLOTS].bytes;
+}
+
+/*
+ * Contiguous room for at most VIA_RESERVE_MAX bytes, or NULL until the peer has answered or caught
+ * up. A failure for a large length does not mean that a smaller one will fail.
+ */
+VIA_INLINE void *via_shm_reserve(struct via_shm_pair *pair, size_t length)
+{
+	if (via_unlikely(pair->written == pair->write_limit) && !via_shm_refresh_limit(pair))
+		return NULL;
+	if (length <= VIA_SHM_INLINE_MAX)
+		return via_shm_next_slot(pair);
+	if (length > pair->room_left && !via_shm_find_room(pair, length))
+		return NULL;
+	return pair->room;
+}
+
+/* At least so many commits can follow. Short ones leave the room of a longer reserve as it is. */
+static inline size_t via_shm_free_slots(const struct via_shm_pair *pair)
+{
+	return pair->write_limit - pair->written;
+}
+
+/* Publishes what was just reserved, with the same length. */
+VIA_INLINE void via_shm_commit(struct via_shm_pair *pair, enum via_channel channel, size_t length)
+{
+	struct via_shm_ring *ring = pair->out;
+	struct via_shm_slot *slot = &ring->slots[pair->written++ % VIA_SHM_SLOTS];
+
+	if (length > VIA_SHM_INLINE_MAX) {
+		uint32_t used = via_round_up(length, VIA_CACHE_LINE);
+
+		slot->place = pair->room_place;
+		*pair->room_until = pair->written;
+		pair->room += used;
+		pair->room_place += used;
+		pair->room_left -= used;
+	}
+	atomic_store_explicit(&slot->mark, pair->written | (uint64_t)channel << 32 | length << 40,
+			      memory_order_release);
+	/* No fence: a reader that stops attending looks once more, after a grace period. */
+	atomic_signal_fence(memory_order_seq_cst);
+	if (via_unlikely(!atomic_load_explicit(&ring->attended, memory_order_relaxed)))
+		via_shm_ring_bell(pair);
+}

@@ -1,0 +1,69 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Shared memory between queues on one host. A via_shm serves one queue, and a pair is its two
+ * single-producer rings with one peer. No call blocks. The caller serialises the calls on a via_shm
+ * and its pairs; what the queues of a process share is locked inside. Callbacks may write to any
+ * pair, but not disconnect one, poll or serve.
+ */
+#pragma once
+
+#include <poll.h>
+#include <via/channel.h>
+
+#include "shm_ext/ring.h"
+
+enum { VIA_SHM_FDS_MAX = 2 };
+
+struct via_shm_callbacks {
+	/* A peer makes first contact. Returns the `peer` to keep with the pair, or NULL to refuse.
+	 */
+	void *(*accept)(void *owner, const void *greeting, size_t size, struct via_shm_pair *pair);
+	/* A pair that we connected is writable. Precedes any data. */
+	void (*answered)(void *peer, const void *greeting, size_t size);
+	/*
+	 * The next bytes of a channel, valid during the call, in memory that the peer can write.
+	 * Returns how many it took; the rest is offered again, and holds up the other channels.
+	 */
+	size_t (*deliver)(void *peer, enum via_channel channel, const void *bytes, size_t length);
+	/*
+	 * All that the peer committed has been delivered, and no more will come; the caller must
+	 * still disconnect. `error` is a positive errno: ESHUTDOWN if the peer closed in good
+	 * order, ECONNRESET if it died, EPROTO for a damaged ring or another version, or whatever
+	 * kept a pair from being answered.
+	 */
+	void (*ended)(void *peer, int error, const char *cause);
+};
+
+struct via_shm_config {
+	const struct via_shm_callbacks *callbacks;
+	void *owner;
+	const char *name; /* of the abstract socket that peers connect to */
+	const void *greeting;
+	size_t greeting_size;
+};
+
+int via_shm_open(const struct via_shm_config *config, struct via_shm **shm);
+void via_shm_close(struct via_shm *shm);
+
+/*
+ * Returns 0 or a negative errno. -ECONNREFUSED: nobody has that name. -EACCES: another user has.
+ * -EISCONN: *pair is the pair that already leads there.
+ */
+int via_shm_connect(struct via_shm *shm, const char *name, void *peer, struct via_shm_pair **pair);
+/* What was committed still reaches the peer, even if this process ends. */
+void via_shm_disconnect(struct via_shm_pair *pair);
+
+/* Delivers a bounded number of pieces and returns how many. Makes no system call. */
+unsigned via_shm_poll(struct via_shm *shm);
+/* The slow work: first contacts, dead peers, idle rings. Returns the number of events. */
+unsigned via_shm_serve(struct via_shm *shm, uint64_t now_ns);
+
+/*
+ * Prepares for sleep. Returns -EAGAIN if there is work, or else the number of descriptors, which
+ * signal first contacts and arrivals. Lowers *deadline_ns to when via_shm_serve is next due.
+ */
+int via_shm_arm(struct via_shm *shm, struct pollfd fds[VIA_SHM_FDS_MAX], uint64_t now_ns,
+		uint64_t *deadline_ns);
+
+/* How many commits the peer has not yet taken. */
+size_t via_shm_backlog(const struct via_shm_pair *pair);

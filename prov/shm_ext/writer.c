@@ -1,0 +1,104 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The writer's slow paths: a full ring, the queue's pool of blocks, and the reader's bell. */
+#include "shm_ext/queue.h"
+
+/* Enough to keep both copies of a stream busy, and few enough to stay in the cache. */
+enum { BLOCKS_PER_PAIR = 8 };
+
+static uint32_t taken(const struct via_shm_pair *pair)
+{
+	return atomic_load_explicit(&pair->out->taken, memory_order_acquire);
+}
+
+size_t via_shm_backlog(const struct via_shm_pair *pair)
+{
+	return via_min(pair->written - taken(pair), VIA_SHM_SLOTS);
+}
+
+/* A reader that claims to be ahead of us is treated as one that has taken nothing. */
+static bool has_taken(const struct via_shm_pair *pair, uint32_t until)
+{
+	return pair->written - until >= via_shm_backlog(pair);
+}
+
+bool via_shm_refresh_limit(struct via_shm_pair *pair)
+{
+	if (pair->in && !pair->ended)
+		pair->write_limit = pair->written + VIA_SHM_SLOTS - via_shm_backlog(pair);
+	return pair->write_limit != pair->written;
+}
+
+static void release_block(struct via_shm_block *block)
+{
+	struct via_shm_pair *holder = block->holder;
+
+	if (holder->room_until == &block->until)
+		holder->room_left = 0;
+	holder->block_count--;
+	block->holder = NULL;
+}
+
+void via_writer_reclaim(struct via_shm *shm)
+{
+	for (struct via_shm_block *block = shm->blocks; block < shm->blocks + VIA_SHM_BLOCKS;
+	     block++)
+		if (block->holder && has_taken(block->holder, block->until))
+			release_block(block);
+}
+
+void via_writer_release(struct via_shm_pair *pair)
+{
+	for (unsigned i = 0; i < VIA_SHM_BLOCKS; i++)
+		if (pair->shm->blocks[i].holder == pair)
+			release_block(&pair->shm->blocks[i]);
+}
+
+/* The lowest free block is the one most likely to be in the cache. */
+static bool take_block(struct via_shm_pair *pair)
+{
+	struct via_shm *shm = pair->shm;
+
+	for (unsigned i = 0; i < VIA_SHM_BLOCKS; i++) {
+		struct via_shm_block *block = &shm->blocks[i];
+
+		if (block->holder == pair && has_taken(pair, block->until))
+			release_block(block);
+		if (block->holder || pair->block_count >= BLOCKS_PER_PAIR)
+			continue;
+		*block = (struct via_shm_block){ pair, pair->written };
+		pair->block_count++;
+		pair->room_place = i * VIA_SHM_BLOCK_SIZE;
+		pair->room = shm->porch->pool + pair->room_place;
+		pair->room_left = VIA_SHM_BLOCK_SIZE;
+		pair->room_until = &block->until;
+		return true;
+	}
+	return false;
+}
+
+bool via_shm_find_room(struct via_shm_pair *pair, size_t length)
+{
+	if (take_block(pair))
+		return true;
+	if (pair->block_count >= BLOCKS_PER_PAIR)
+		return false;
+	via_writer_reclaim(pair->shm);
+	if (take_block(pair))
+		return true;
+	if (pair->block_count || length > VIA_SHM_SPARE_SIZE || !has_taken(pair, pair->spare_until))
+		return false;
+	pair->room = pair->out->spare;
+	pair->room_place = VIA_SHM_IN_SPARE;
+	pair->room_left = via_round_up(length, VIA_CACHE_LINE);
+	pair->room_until = &pair->spare_until;
+	return true;
+}
+
+void via_shm_ring_bell(struct via_shm_pair *pair)
+{
+	struct via_shm_porch *porch = pair->porch;
+
+	atomic_fetch_or(&porch->bells, UINT64_C(1) << pair->peer_bell);
+	if (atomic_load(&porch->asleep) && atomic_exchange(&porch->asleep, 0))
+		via_rendezvous_wake(pair);
+}

@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The published part of a segment table: the segments that local peers may map. It lies in shared
+ * memory, where all zeroes is an empty directory, and a reader trusts none of it.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "mmu/segment.h"
+
+enum { VIA_DIRECTORY_ENTRIES = 511 };
+
+struct via_directory_entry {
+	_Atomic uint64_t generation; /* 0: free. Written last, and cleared first. */
+	_Atomic uint64_t key, start, size, place;
+	_Atomic uint32_t tallied; /* the owner counts writes, so writers add to the tally */
+	_Atomic uint32_t watched; /* and it sleeps on that count, so they wake it too */
+	_Alignas(VIA_CACHE_LINE) _Atomic uint64_t tally;
+};
+
+struct via_directory {
+	_Atomic uint64_t version; /* goes up with each change; 0: never used */
+	_Atomic uint32_t extent;  /* no entry beyond it was ever used */
+	_Atomic uint32_t closed;  /* the owner must see every access, and so none may be direct */
+	struct via_directory_entry entries[VIA_DIRECTORY_ENTRIES];
+};
+
+/* `place` says where the memory is mapped from. Returns NULL if the directory is full. */
+struct via_directory_entry *via_directory_publish(struct via_directory *directory,
+						  const struct via_segment *segment,
+						  uint64_t place);
+void via_directory_revoke(struct via_directory *directory, struct via_directory_entry *entry);
+
+/* Copies what a peer has published under a key, but for the address of the memory. */
+struct via_directory_entry *via_directory_find(struct via_directory *directory, uint64_t key,
+					       struct via_segment *segment, uint64_t *place);

@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The remote MMU. It turns a network physical address (NPA) into a system address (SPA), and is the
+ * one check that every remote access passes: at the target for those that come as records, and at
+ * the initiator, against the owner's directory, for those that go straight to a mapping.
+ */
+#pragma once
+
+#include <errno.h>
+
+#include "mmu/segment.h"
+
+struct via_npa {
+	uint64_t node; /* an index in the address vector; the port table leads to it */
+	uint64_t key, offset;
+};
+
+struct via_spa {
+	const struct via_segment *segment;
+	struct via_vector memory;
+};
+
+/* Returns 0 or a positive errno: EACCES for a missing right, ERANGE for a range outside. */
+VIA_INLINE int via_rmmu_check(const struct via_segment *segment, uint64_t offset, size_t length,
+			      unsigned rights, struct via_spa *spa)
+{
+	const struct via_vector *memory = &segment->memory;
+
+	if (via_unlikely(rights & ~segment->rights))
+		return EACCES;
+	if (via_unlikely(__builtin_sub_overflow(offset, segment->start, &offset) ||
+			 offset > memory->length || length > memory->length - offset))
+		return ERANGE;
+	spa->segment = segment;
+	if (via_likely(memory->count == 1))
+		via_vector_one(&spa->memory, (void *)((uintptr_t)memory->iov[0].iov_base + offset),
+			       length);
+	else
+		via_vector_slice(memory, offset, length, &spa->memory);
+	return 0;
+}
+
+/*
+ * As above, and ENOKEY if there is no such segment. An access that takes several steps passes the
+ * generation that its first step found, and 0 at first.
+ */
+VIA_INLINE int via_rmmu_translate(const struct via_segment_table *table, const struct via_npa *npa,
+				  uint64_t generation, size_t length, unsigned rights,
+				  struct via_spa *spa)
+{
+	const struct via_segment *segment = via_table_get(&table->by_key, npa->key);
+
+	if (via_unlikely(!segment || (generation && generation != segment->generation)))
+		return ENOKEY;
+	return via_rmmu_check(segment, npa->offset, length, rights, spa);
+}

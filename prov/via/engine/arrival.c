@@ -1,0 +1,365 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Arriving messages and offers: into a posted receive, or into the inbox within its bounds. */
+#include "engine/arrival.h"
+
+#include <rdma/fi_errno.h>
+
+#include "engine/inflow.h"
+
+static void set_error_detail(struct via_request *request, const struct via_sender *sender)
+{
+	via_request_set_error(request, FI_EADDRNOTAVAIL, NULL);
+	request->detail = malloc(sizeof(sender->name));
+	if (!request->detail)
+		return;
+	request->detail_size = via_address_size(&sender->name);
+	memcpy(request->detail, &sender->name, request->detail_size);
+}
+
+VIA_INLINE void describe(struct via_queue *queue, struct via_request *request,
+			 struct via_sender *sender, const uint64_t *words)
+{
+	size_t size = via_message_size(words);
+
+	request->entry.len = size;
+	request->entry.tag = words[1];
+	request->entry.data = via_record_data(words);
+	if (via_head_flags(words[0]) & VIA_RECORD_HAS_DATA)
+		request->entry.flags |= FI_REMOTE_CQ_DATA;
+	request->source = sender->source;
+	if (via_likely(request->outlet && (queue->rx.cq || queue->rx.messages)))
+		request->outlet = &queue->rx;
+	if (via_unlikely(size > request->vector.length)) {
+		via_request_set_error(request, FI_ETRUNC, "the message is longer than the buffer");
+		request->entry.len = request->vector.length;
+		request->overflow = size - request->vector.length;
+	} else if (via_unlikely(queue->source_errors) && sender->source == VIA_NO_SOURCE &&
+		   !(request->flags & VIA_OWN_COUNTER)) {
+		set_error_detail(request, sender);
+	}
+}
+
+void via_arrival_describe(struct via_queue *queue, struct via_request *request,
+			  struct via_sender *sender, const uint64_t *words)
+{
+	describe(queue, request, sender, words);
+}
+
+/* The buffer is given back with the last of its messages to end. */
+static void multi_part_ended(struct via_strand *strand, struct via_request *buffer,
+			     struct via_request *part)
+{
+	bool last = !--buffer->parts && via_list_empty(&buffer->match.node);
+
+	if (last && !buffer->error) {
+		part->entry.flags |= FI_MULTI_RECV;
+		part->flags |= FI_COMPLETION;
+		buffer->outlet = NULL;
+	}
+	via_complete(strand, part);
+	if (last)
+		via_complete(strand, buffer);
+}
+
+static VIA_NOINLINE struct via_request *carve(struct via_queue *queue, struct via_request *buffer,
+					      const uint64_t *words)
+{
+	struct via_request *part = via_request_new(queue->strand);
+	struct via_matcher *matcher = via_matcher_for(queue->inbox, words[0]);
+	size_t size = via_min(via_message_size(words), buffer->vector.length);
+	char *start = buffer->vector.iov[0].iov_base;
+
+	if (!part)
+		return NULL;
+	part->entry = buffer->entry;
+	part->entry.buf = start;
+	part->flags = buffer->flags;
+	part->counter = buffer->counter;
+	part->outlet = buffer->outlet;
+	part->parent = buffer;
+	via_vector_one(&part->vector, start, size);
+	via_vector_one(&buffer->vector, size ? start + size : start, buffer->vector.length - size);
+	buffer->parts++;
+	buffer->part_ended = multi_part_ended;
+	if (buffer->vector.length < via_max(queue->inbox->min_multi_receive, 1))
+		via_match_remove(matcher, &matcher->posted, &buffer->match);
+	return part;
+}
+
+VIA_INLINE struct via_request *take(struct via_queue *queue, struct via_request *receive,
+				    struct via_sender *sender, const uint64_t *words)
+{
+	struct via_matcher *matcher = via_matcher_for(queue->inbox, words[0]);
+
+	if (via_likely(!(receive->flags & FI_MULTI_RECV)))
+		via_match_remove(matcher, &matcher->posted, &receive->match);
+	else if (!(receive = carve(queue, receive, words)))
+		return NULL;
+	describe(queue, receive, sender, words);
+	return receive;
+}
+
+struct via_request *via_arrival_take(struct via_queue *queue, struct via_request *receive,
+				     struct via_sender *sender, const uint64_t *words)
+{
+	return take(queue, receive, sender, words);
+}
+
+/* How hard senders should be held back, if the bounds were `quarters` quarters of what is set. */
+static enum via_throttle pressure(const struct via_inbox *inbox, unsigned quarters)
+{
+	if (inbox->count * 4 / quarters >= inbox->settings->unexpected_count)
+		return VIA_THROTTLE_STOP;
+	return inbox->data * 4 / quarters >= inbox->settings->unexpected_data
+		       ? VIA_THROTTLE_OFFERS_ONLY
+		       : VIA_THROTTLE_NONE;
+}
+
+static void set_throttle(struct via_peer *peer, enum via_throttle level)
+{
+	peer->throttled = level;
+	via_reply_word(peer, VIA_RECORD_THROTTLE, level);
+}
+
+void via_inbox_relent(struct via_strand *strand, struct via_inbox *inbox)
+{
+	enum via_throttle level = pressure(inbox, 3);
+
+	if (level >= inbox->throttling)
+		return;
+	inbox->throttling = level;
+	via_list_for_each(queue, &strand->queues, struct via_queue, strand_node) {
+		if (queue->inbox != inbox)
+			continue;
+		via_list_for_each(peer, &queue->peers, struct via_peer, node)
+			if (peer->throttled > level && !peer->ended)
+				set_throttle(peer, level);
+		via_queue_flush(queue);
+	}
+}
+
+/* What senders have under way when they are told to stop. Only one that ignores us gets beyond. */
+#define OVERSHOOT_BYTES (64 * VIA_MIB)
+#define OVERSHOOT_COUNT (256 * VIA_KIB)
+
+static bool has_room(const struct via_inbox *inbox, const struct via_sender *sender, size_t length)
+{
+	const struct via_settings *settings = inbox->settings;
+
+	if (!sender->peer || sender->peer->queue->datagrams)
+		return pressure(inbox, 4) == VIA_THROTTLE_NONE;
+	return inbox->count < settings->unexpected_count + OVERSHOOT_COUNT &&
+	       (!length || inbox->data < settings->unexpected_data + OVERSHOOT_BYTES);
+}
+
+static struct via_unexpected *keep(struct via_queue *queue, struct via_sender *sender,
+				   const uint64_t *words)
+{
+	size_t length = via_head_body(words[0]);
+	struct via_inbox *inbox = queue->inbox;
+	struct via_unexpected *message;
+	enum via_throttle level;
+
+	if (!has_room(inbox, sender, length) || !(message = malloc(sizeof(*message) + length)))
+		return NULL;
+	message->match.tag = words[1];
+	message->match.source = sender->source;
+	message->queue = queue;
+	message->inbox = inbox;
+	message->sender = sender;
+	sender->users++;
+	for (size_t i = 0; i < via_head_words(words[0]); i++)
+		message->words[i] = words[i];
+	message->arriving = message->cut_short = message->orphaned = false;
+	message->taker = NULL;
+	via_match_append(&via_matcher_for(inbox, words[0])->unexpected, &message->match);
+	inbox->count++;
+	inbox->data += length;
+	inbox->strangers += sender->source == VIA_NO_SOURCE;
+	level = pressure(inbox, 4);
+	if (via_unlikely(level) && sender->peer && !queue->datagrams &&
+	    level > sender->peer->throttled) {
+		inbox->throttling = via_max(inbox->throttling, level);
+		set_throttle(sender->peer, level);
+	}
+	return message;
+}
+
+void via_unexpected_unlink(struct via_unexpected *message)
+{
+	struct via_matcher *matcher = via_matcher_for(message->inbox, message->words[0]);
+
+	via_match_remove(matcher, &matcher->unexpected, &message->match);
+}
+
+void via_unexpected_free(struct via_unexpected *message)
+{
+	struct via_inbox *inbox = message->inbox;
+
+	inbox->count--;
+	inbox->data -= via_head_body(message->words[0]);
+	inbox->strangers -= message->match.source == VIA_NO_SOURCE;
+	via_sender_release(message->sender);
+	if (via_unlikely(inbox->throttling) && !message->queue->closing)
+		via_inbox_relent(message->queue->strand, inbox);
+	free(message);
+}
+
+/* Returns the error that the sender should hear of. */
+static int land(struct via_strand *strand, struct via_request *request, const uint64_t *words)
+{
+	size_t length = via_head_body(words[0]);
+	int error = 0;
+
+	if (via_unlikely(via_head_flags(words[0]) & VIA_RECORD_CHECKED) &&
+	    length <= request->vector.length &&
+	    via_vector_crc(&request->vector, length) != via_record_check(words)) {
+		error = EBADMSG;
+		via_request_set_error(request, FI_ECRC,
+				      "the data differs from the sender's buffer");
+	}
+	via_complete(strand, request);
+	return error;
+}
+
+static void accept_offer(struct via_peer *peer, struct via_request *request, const uint64_t *words)
+{
+	const uint64_t accept[VIA_RECORD_WORDS_MAX] = { via_head(VIA_RECORD_ACCEPT, 0, 3, 0),
+							words[3],
+							via_min(words[2], request->vector.length) };
+
+	request->written = accept[2];
+	via_requests_push(&peer->accepted, request);
+	peer->offers_taken++;
+	via_reply(peer, accept, NULL);
+	via_queue_flush(peer->queue);
+}
+
+void via_arrival_consume(struct via_unexpected *message, struct via_request *request)
+{
+	struct via_strand *strand = message->queue->strand;
+	struct via_peer *peer = message->sender->peer;
+	bool offer = via_head_type(message->words[0]) == VIA_RECORD_OFFER;
+
+	if (message->arriving) {
+		message->taker = request;
+		return;
+	}
+	if (offer ? !peer || peer->ended : message->cut_short) {
+		via_fail(strand, request, FI_ECONNRESET, "the sender ended before its data came");
+	} else if (offer) {
+		accept_offer(peer, request, message->words);
+	} else {
+		via_vector_scatter(&request->vector, 0, message->body,
+				   via_head_body(message->words[0]));
+		land(strand, request, message->words);
+	}
+	via_unexpected_free(message);
+}
+
+VIA_INLINE struct via_request *find_receive(struct via_queue *queue, struct via_sender *sender,
+					    const uint64_t *words)
+{
+	struct via_match *match = via_match_posted(via_matcher_for(queue->inbox, words[0]),
+						   words[1], via_source_of(queue, sender));
+
+	return match ? via_container_of(match, struct via_request, match) : NULL;
+}
+
+bool via_message_arrived(struct via_queue *queue, struct via_sender *sender, const uint64_t *words,
+			 const uint8_t *body)
+{
+	struct via_request *request = find_receive(queue, sender, words);
+	size_t length = via_head_body(words[0]);
+	struct via_unexpected *message;
+
+	if (via_unlikely(!request)) {
+		message = keep(queue, sender, words);
+		if (message)
+			via_copy(message->body, body, length);
+		return message || queue->datagrams;
+	}
+	request = take(queue, request, sender, words);
+	if (via_unlikely(!request))
+		return false;
+	via_vector_scatter(&request->vector, 0, body, length);
+	via_complete(queue->strand, request);
+	return true;
+}
+
+bool via_message_begin(struct via_peer *peer, struct via_inflow *in)
+{
+	struct via_queue *queue = peer->queue;
+	struct via_request *request = find_receive(queue, peer->sender, in->words);
+	bool offer = via_head_type(in->words[0]) == VIA_RECORD_OFFER;
+
+	if (!request) {
+		struct via_unexpected *message = keep(queue, peer->sender, in->words);
+
+		if (message && !offer) {
+			message->arriving = true;
+			in->unexpected = message;
+		}
+		return message || queue->datagrams;
+	}
+	request = take(queue, request, peer->sender, in->words);
+	if (request && offer)
+		accept_offer(peer, request, in->words);
+	else
+		in->request = request;
+	return request;
+}
+
+void via_message_body(struct via_peer *peer, struct via_inflow *in, const uint8_t *bytes,
+		      size_t length)
+{
+	(void)peer;
+	if (in->request)
+		via_vector_scatter(&in->request->vector, in->done, bytes, length);
+	else if (in->unexpected)
+		memcpy(in->unexpected->body + in->done, bytes, length);
+}
+
+void via_message_end(struct via_peer *peer, struct via_inflow *in, const uint8_t *gathered)
+{
+	struct via_unexpected *message = in->unexpected;
+	struct via_request *request = in->request;
+	int error = 0;
+
+	(void)gathered;
+	in->request = NULL;
+	in->unexpected = NULL;
+	if (request) {
+		error = land(peer->queue->strand, request, in->words);
+	} else if (message) {
+		message->arriving = false;
+		if (message->taker)
+			via_arrival_consume(message, message->taker);
+		else if (message->orphaned)
+			via_unexpected_free(message);
+	}
+	if (via_head_flags(in->words[0]) & VIA_RECORD_CONFIRM)
+		via_reply_outcome(peer, error);
+}
+
+bool via_data_begin(struct via_peer *peer, struct via_inflow *in)
+{
+	in->request = via_requests_pop(&peer->accepted);
+	if (!in->request || via_head_body(in->words[0]) != in->request->written)
+		via_violation(peer, "it sent data that was not asked for");
+	return true;
+}
+
+void via_data_end(struct via_peer *peer, struct via_inflow *in, const uint8_t *gathered)
+{
+	struct via_request *request = in->request;
+	int error;
+
+	(void)gathered;
+	in->request = NULL;
+	error = land(peer->queue->strand, request, in->words);
+	if (via_head_flags(in->words[0]) & VIA_RECORD_CONFIRM)
+		via_reply_word(peer, VIA_RECORD_FINISH, error);
+	if (!peer->backlog[VIA_CHANNEL_REPLY].first)
+		peer->offers_taken = 0;
+}

@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The arithmetic of fi_atomic(3): every operation on every datatype. Datatypes and operations are
+ * libfabric's numbers, and may come from a peer or a newer library: check them with
+ * via_atomic_valid before applying them.
+ */
+#pragma once
+
+#include <via/base.h>
+
+enum via_atomic_form { VIA_ATOMIC_PLAIN, VIA_ATOMIC_FETCH, VIA_ATOMIC_COMPARE };
+
+/* 0 if unknown. */
+size_t via_datatype_size(unsigned datatype);
+
+/* How many elements of a known datatype, whose size is a power of two, a length holds. */
+static inline size_t via_atomic_count(unsigned datatype, size_t length)
+{
+	return length >> __builtin_ctzll(via_datatype_size(datatype));
+}
+
+bool via_atomic_valid(unsigned datatype, unsigned op, enum via_atomic_form form);
+
+/* Whether CPU atomics serve this target, so that other processes may work on a mapping of it. */
+bool via_atomic_lock_free(unsigned datatype, const void *target);
+
+/*
+ * Atomic per element, and ordered as a lock would be. Any pointer may be unaligned; `operand`,
+ * `compare` and `result` may be NULL where unused, and `result` may be the same as either of the
+ * others. Wide or misaligned targets go under locks that only this process sees.
+ */
+void via_atomic_apply(unsigned datatype, unsigned op, void *target, const void *operand,
+		      const void *compare, void *result, size_t count);
+
+/* Not atomic, for collectives. The operation must be valid in the plain form. */
+void via_reduce(unsigned datatype, unsigned op, void *accumulator, const void *operand,
+		size_t count);

@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The limits that fi_getinfo advertises and the engine enforces. fi_via(7) lists them. */
+#pragma once
+
+#include <via/vector.h>
+
+enum {
+	VIA_INJECT_MAX = 4096,
+	VIA_DATAGRAM_MAX = 1024, /* fits one frame at IPv6's smallest MTU */
+	VIA_ATOMIC_MAX = 4096,	 /* bytes of operand */
+	VIA_CONTEXTS_MAX = 256,	 /* of a scalable endpoint, each way */
+	VIA_CM_DATA_MAX = 256,
+	VIA_QUEUE_SIZE_DEFAULT = 16384, /* only a hint: queues grow */
+};
+
+#define VIA_MESSAGE_MAX ((UINT64_C(1) << 47) - 1)

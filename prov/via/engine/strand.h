@@ -1,0 +1,87 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A strand is the unit of locking and of progress: the queues, completion queues and counters that
+ * are bound to one another. Under FI_THREAD_DOMAIN a whole domain is one strand, which the
+ * application enters with no atomic instruction; the helper pays for both when it takes over.
+ * Otherwise each object starts with a strand of its own, and binding merges them.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <via/list.h>
+
+struct via_domain;
+struct via_request;
+struct via_strand;
+
+/* Work that cannot be done from inside a path's callback. */
+struct via_task {
+	struct via_list node;
+	void (*run)(struct via_strand *strand, struct via_task *task);
+};
+
+struct via_strand {
+	_Alignas(VIA_CACHE_LINE) bool biased;
+	atomic_bool inside;    /* the application is in a call; only if biased */
+	atomic_bool claimed;   /* the helper may be, so the application must take the mutex */
+	atomic_bool due;       /* a tick has passed: the next poll does the chores */
+	atomic_bool unflushed; /* posts left work that no call may come to finish */
+	atomic_bool reminded;  /* the helper knows of that */
+	bool automatic;	       /* FI_PROGRESS_AUTO */
+	_Atomic uint32_t polls;
+	uint32_t idle_polls, yield_after;
+	struct via_request *spare_requests;
+	size_t spare_count;
+	struct via_list queues, tasks;
+	struct via_domain *domain;
+
+	pthread_mutex_t mutex;
+	struct via_strand *merged_into;
+	atomic_size_t users;
+	_Atomic uint32_t sleepers;
+	_Atomic uint32_t polls_at_handover; /* the application went to sleep on a descriptor here */
+	uint32_t polls_seen;		    /* by the helper */
+	bool attended;			    /* it is on the helper's list */
+	uint64_t backoff_ns;
+	struct via_list domain_node, helper_node;
+};
+
+struct via_strand *via_strand_lock(struct via_strand *strand);
+void via_strand_reclaim(struct via_strand *strand);
+
+/* Returns the strand to leave, which is another if this one was merged. */
+VIA_INLINE struct via_strand *via_enter(struct via_strand *strand)
+{
+	if (via_unlikely(!strand->biased))
+		return via_strand_lock(strand);
+	atomic_store_explicit(&strand->inside, true, memory_order_relaxed);
+	atomic_signal_fence(memory_order_seq_cst);
+	if (via_unlikely(atomic_load_explicit(&strand->claimed, memory_order_acquire)))
+		via_strand_reclaim(strand);
+	return strand;
+}
+
+VIA_INLINE void via_leave(struct via_strand *strand)
+{
+	if (via_likely(strand->biased))
+		atomic_store_explicit(&strand->inside, false, memory_order_release);
+	else
+		pthread_mutex_unlock(&strand->mutex);
+}
+
+/* The helper's way in, which never waits for the application. */
+bool via_strand_claim(struct via_strand *strand);
+void via_strand_unclaim(struct via_strand *strand);
+
+struct via_strand *via_strand_create(struct via_domain *domain, bool biased, bool automatic);
+struct via_strand *via_strand_hold(struct via_strand *strand);
+/* The caller holds no lock but, for a strand of a domain, the domain's. */
+void via_strand_release(struct via_strand *strand);
+void via_strand_merge(struct via_strand *into, struct via_strand *from);
+
+static inline void via_task_defer(struct via_strand *strand, struct via_task *task)
+{
+	if (via_list_empty(&task->node))
+		via_list_append(&strand->tasks, &task->node);
+}

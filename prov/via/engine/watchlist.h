@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What a thread is about to sleep on: descriptors, and a deadline. */
+#pragma once
+
+#include <poll.h>
+#include <via/base.h>
+
+struct via_watchlist {
+	struct pollfd *fds;
+	size_t count, capacity;
+	uint64_t deadline_ns;
+	struct pollfd few[16];
+};
+
+void via_watchlist_init(struct via_watchlist *watchlist);
+void via_watchlist_clear(struct via_watchlist *watchlist);
+void via_watchlist_reset(struct via_watchlist *watchlist, uint64_t deadline_ns);
+/* Without memory for the descriptor, the sleep is made short. */
+void via_watchlist_add(struct via_watchlist *watchlist, int fd);
+void via_watchlist_sleep(struct via_watchlist *watchlist);
+
+static inline void via_watchlist_limit(struct via_watchlist *watchlist, uint64_t deadline_ns)
+{
+	watchlist->deadline_ns = via_min(watchlist->deadline_ns, deadline_ns);
+}

@@ -1,0 +1,258 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* fi_av(3). Maps and tables are the same thing here: an fi_addr_t is always an index. */
+#include <ctype.h>
+#include <netdb.h>
+#include <stdio.h>
+
+#include "ofi/object.h"
+
+/* FI_EVENT, whose name warns in 2.x. */
+#define ASYNCHRONOUS FI_COMPLETION
+
+enum { CONTEXT_BITS_MAX = 32 };
+
+static int family_of(const struct ofi_av *av)
+{
+	return av->domain->info->addr_format == FI_SOCKADDR_IN6 ? AF_INET6 : AF_INET;
+}
+
+/* One call's insertions, and where their results go. */
+struct insertion {
+	struct ofi_av *av;
+	fi_addr_t *results;
+	uint64_t flags;
+	void *context;
+	size_t tried, inserted;
+};
+
+static int check(const struct insertion *insertion)
+{
+	const struct ofi_av *av = insertion->av;
+
+	if (av->flags & ASYNCHRONOUS && !av->eq)
+		return -FI_ENOEQ;
+	if (insertion->flags & ~(FI_MORE | FI_SYNC_ERR))
+		return -FI_EBADFLAGS;
+	if (insertion->flags & FI_SYNC_ERR && (!insertion->context || av->flags & ASYNCHRONOUS))
+		return -FI_EINVAL;
+	return av->flags & FI_READ ? -FI_EACCES : 0;
+}
+
+/* `error` is what came of making the address. */
+static void insert(struct insertion *insertion, const union via_address *address, int error)
+{
+	struct ofi_av *av = insertion->av;
+	size_t at = insertion->tried++;
+	uint64_t index;
+
+	if (!error && (address->any.sa_family != family_of(av) ||
+		       (via_address_is_wildcard(address) && !via_address_port(address))))
+		error = -FI_EINVAL;
+	if (!error)
+		error = via_av_insert(&av->core, address, &index);
+	insertion->inserted += !error;
+	if (insertion->results)
+		insertion->results[at] = error ? FI_ADDR_NOTAVAIL : index;
+	if (insertion->flags & FI_SYNC_ERR)
+		((int *)insertion->context)[at] = -error;
+	if (error && av->flags & ASYNCHRONOUS)
+		via_eq_post_error(&av->eq->core,
+				  &(struct fi_eq_err_entry){ .fid = &av->fid.fid,
+							     .context = insertion->context,
+							     .data = at,
+							     .err = -error });
+}
+
+static int conclude(const struct insertion *insertion)
+{
+	struct ofi_av *av = insertion->av;
+	struct fi_eq_entry entry = { &av->fid.fid, insertion->context, insertion->inserted };
+
+	if (av->flags & ASYNCHRONOUS)
+		return via_eq_post(&av->eq->core, FI_AV_COMPLETE, &entry, sizeof(entry), NULL, 0);
+	return (int)insertion->inserted;
+}
+
+static int av_insert(struct fid_av *fid, const void *addresses, size_t count, fi_addr_t *results,
+		     uint64_t flags, void *context)
+{
+	struct insertion insertion = { ofi_cast(ofi_av, fid), results, flags, context, 0, 0 };
+	size_t size = family_of(insertion.av) == AF_INET6 ? sizeof(struct sockaddr_in6)
+							  : sizeof(struct sockaddr_in);
+	int error = count && !addresses ? -FI_EINVAL : check(&insertion);
+	union via_address address;
+
+	if (error)
+		return error;
+	via_av_begin(&insertion.av->core);
+	for (size_t i = 0; i < count; i++)
+		insert(&insertion, &address,
+		       via_address_import(&address, (const char *)addresses + i * size, size));
+	via_av_end(&insertion.av->core);
+	return conclude(&insertion);
+}
+
+/* The host `step` places on: the next numeric address, or the next number at the end of a name. */
+static int resolve(union via_address *address, const char *node, size_t step, const char *service,
+		   int family)
+{
+	size_t length = strlen(node), stem = length;
+	char name[NI_MAXHOST];
+
+	if (!via_address_resolve(address, node, service, family, true)) {
+		via_address_advance(address, step);
+		return 0;
+	}
+	while (stem && isdigit((unsigned char)node[stem - 1]))
+		stem--;
+	if (step && stem == length)
+		return -FI_EINVAL;
+	snprintf(name, sizeof(name), "%.*s%0*llu", (int)stem, node, (int)(length - stem),
+		 strtoull(node + stem, NULL, 10) + step);
+	return via_address_resolve(address, step ? name : node, service, family, false);
+}
+
+static int av_insertsym(struct fid_av *fid, const char *node, size_t node_count,
+			const char *service, size_t service_count, fi_addr_t *results,
+			uint64_t flags, void *context)
+{
+	struct insertion insertion = { ofi_cast(ofi_av, fid), results, flags, context, 0, 0 };
+	int error = node ? check(&insertion) : -FI_EINVAL;
+
+	if (error)
+		return error;
+	for (size_t i = 0; i < node_count; i++) {
+		union via_address address = { 0 };
+		size_t port;
+
+		/* A name server may be slow, so the strands are not locked for it. */
+		error = resolve(&address, node, i, service, family_of(insertion.av));
+		port = via_address_port(&address);
+		via_av_begin(&insertion.av->core);
+		for (size_t j = 0; j < service_count; j++) {
+			via_address_set_port(&address, port + j);
+			insert(&insertion, &address, port + j > UINT16_MAX ? -FI_EINVAL : error);
+		}
+		via_av_end(&insertion.av->core);
+	}
+	return conclude(&insertion);
+}
+
+static int av_insertsvc(struct fid_av *av, const char *node, const char *service, fi_addr_t *result,
+			uint64_t flags, void *context)
+{
+	return av_insertsym(av, node, 1, service, 1, result, flags, context);
+}
+
+static int av_remove(struct fid_av *fid, fi_addr_t *addresses, size_t count, uint64_t flags)
+{
+	struct ofi_av *av = ofi_cast(ofi_av, fid);
+	int error = 0;
+
+	if (flags || av->flags & FI_READ)
+		return flags ? -FI_EBADFLAGS : -FI_EACCES;
+	via_av_begin(&av->core);
+	for (size_t i = 0; i < count; i++)
+		if (via_av_remove(&av->core, via_av_index(&av->core, addresses[i])))
+			error = -FI_EINVAL;
+	via_av_end(&av->core);
+	return error;
+}
+
+static int av_lookup(struct fid_av *fid, fi_addr_t address, void *buffer, size_t *size)
+{
+	struct via_av *av = &ofi_cast(ofi_av, fid)->core;
+	const union via_address *found;
+
+	via_av_refresh(av);
+	pthread_mutex_lock(&av->domain->mutex);
+	found = via_av_address(av, via_av_index(av, address));
+	if (found)
+		ofi_give_address(found, buffer, size);
+	pthread_mutex_unlock(&av->domain->mutex);
+	return found ? 0 : -FI_EINVAL;
+}
+
+static const char *av_straddr(struct fid_av *av, const void *raw, char *buffer, size_t *size)
+{
+	char text[VIA_ADDRESS_TEXT_MAX];
+	union via_address address;
+
+	if (via_address_import(&address, raw, sizeof(address)))
+		return NULL;
+	*size = 1 + snprintf(buffer, buffer ? *size : 0, "fi_sockaddr_in%s://%s",
+			     address.any.sa_family == AF_INET6 ? "6" : "",
+			     via_address_format(&address, text));
+	return buffer;
+}
+
+static int av_close(struct fid *fid)
+{
+	struct ofi_av *av = ofi_cast(ofi_av, fid);
+	int result;
+
+	if (!ofi_object_may_close(&av->object, &result))
+		return result;
+	via_av_clear(&av->core);
+	ofi_object_clear(&av->object);
+	free(av);
+	return 0;
+}
+
+static int av_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct ofi_av *av = ofi_cast(ofi_av, fid);
+	int error = other->fclass != FI_CLASS_EQ || av->eq || flags
+			    ? -FI_EINVAL
+			    : ofi_object_use(&av->object, &ofi_cast(ofi_eq, other)->object);
+
+	if (!error)
+		av->eq = ofi_cast(ofi_eq, other);
+	return error;
+}
+
+static struct fi_ops fid_ops = OFI_FID_OPS(av_close, av_bind, ofi_no_control);
+
+static struct fi_ops_av av_ops = {
+	.size = offsetof(struct fi_ops_av, av_set) + sizeof(av_ops.av_set),
+	.insert = av_insert,
+	.insertsvc = av_insertsvc,
+	.insertsym = av_insertsym,
+	.remove = av_remove,
+	.lookup = av_lookup,
+	.straddr = av_straddr,
+	.av_set = ofi_av_set_open,
+};
+
+int ofi_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **opened,
+		void *context)
+{
+	struct ofi_av *av;
+	int error = 0;
+
+	if (!attr || attr->type > FI_AV_TABLE || (unsigned)attr->rx_ctx_bits > CONTEXT_BITS_MAX ||
+	    (attr->flags & FI_READ && !attr->name))
+		return -FI_EINVAL;
+	if (attr->flags & ~(ASYNCHRONOUS | FI_READ | FI_SYMMETRIC))
+		return -FI_EBADFLAGS;
+	av = calloc(1, sizeof(*av));
+	if (!av)
+		return -FI_ENOMEM;
+	av->fid = (struct fid_av){ { FI_CLASS_AV, context, &fid_ops }, &av_ops };
+	av->domain = ofi_cast(ofi_domain, domain);
+	av->flags = attr->flags;
+	ofi_object_init(&av->object, &av->domain->object);
+	via_av_init(&av->core, &av->domain->core, attr->rx_ctx_bits);
+	if (attr->name)
+		error = via_av_file_open(&av->core, attr->name, attr->count, attr->flags & FI_READ,
+					 &attr->map_addr);
+	if (error) {
+		av_close(&av->fid.fid);
+		return error;
+	}
+	via_av_refresh(&av->core);
+	if (attr->type == FI_AV_UNSPEC)
+		attr->type = FI_AV_TABLE;
+	*opened = &av->fid;
+	return 0;
+}

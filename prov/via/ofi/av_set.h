@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What a collective's address points at: a set of an address vector, or a group that was joined. */
+#pragma once
+
+#include <rdma/fi_cm.h>
+#include <rdma/fi_collective.h>
+
+#include "engine/collective.h"
+#include "ofi/object.h"
+
+struct ofi_av_set {
+	struct fid_av_set fid;
+	struct ofi_object object;
+	struct ofi_av *av;
+	uint64_t *members;
+	size_t count;
+	struct via_group *group; /* made when the set itself is first used in a collective */
+};
+
+/* A multicast group has an entry in the address vector; a collective one has a `group`. */
+struct ofi_mc {
+	struct fid_mc fid;
+	struct ofi_object object;
+	struct ofi_endpoint *endpoint;
+	struct via_group *group;
+	union via_address address;
+	bool listening;
+};

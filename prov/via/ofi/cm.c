@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* fi_cm(3): names and connections, for endpoints and listeners alike. */
+#include "ofi/endpoint.h"
+
+static struct via_connection *connection_of(struct fid_ep *ep)
+{
+	struct via_queue *queue = ep->fid.fclass == FI_CLASS_EP ? ofi_endpoint_of(ep)->queue : NULL;
+
+	return queue ? queue->connection : NULL;
+}
+
+static int set_name(fid_t fid, void *raw, size_t size)
+{
+	struct ofi_endpoint *endpoint = ofi_cast(ofi_endpoint, fid);
+	union via_address address;
+
+	if (!raw || via_address_import(&address, raw, size))
+		return -FI_EINVAL;
+	if (fid->fclass == FI_CLASS_PEP)
+		return ofi_listener_rename(ofi_cast(ofi_listener, fid), &address);
+	if (fid->fclass != FI_CLASS_EP || endpoint->enabled)
+		return -FI_EOPBADSTATE;
+	return via_queue_rename(endpoint->queue, &address);
+}
+
+static int get_name(fid_t fid, void *buffer, size_t *size)
+{
+	struct ofi_endpoint *endpoint = ofi_cast(ofi_endpoint, fid);
+	union via_address name;
+	int error = 0;
+
+	if (fid->fclass == FI_CLASS_PEP)
+		error = ofi_listener_name(ofi_cast(ofi_listener, fid), &name);
+	else if (!endpoint->queue)
+		error = -FI_EINVAL;
+	else
+		name = endpoint->given_name.any.sa_family ? endpoint->given_name
+							  : endpoint->queue->greeting.name;
+	return error ? error : ofi_give_address(&name, buffer, size);
+}
+
+static int get_peer(struct fid_ep *ep, void *buffer, size_t *size)
+{
+	struct via_connection *connection = connection_of(ep);
+
+	return connection && connection->far_name.any.sa_family
+		       ? ofi_give_address(&connection->far_name, buffer, size)
+		       : -FI_ENOTCONN;
+}
+
+/* Connecting and accepting enable the endpoint if that was not done. */
+static int prepare(struct fid_ep *ep, size_t data_size)
+{
+	int error = connection_of(ep) ? ofi_endpoint_enable(ofi_endpoint_of(ep)) : -FI_EOPNOTSUPP;
+
+	if (data_size > VIA_CM_DATA_MAX)
+		return -FI_EINVAL;
+	return error || connection_of(ep)->eq ? error : -FI_ENOEQ;
+}
+
+static int connect_to(struct fid_ep *ep, const void *raw, const void *data, size_t size)
+{
+	union via_address address;
+	int error = prepare(ep, size);
+
+	if (error)
+		return error;
+	if (!raw && ofi_endpoint_of(ep)->info)
+		raw = ofi_endpoint_of(ep)->info->dest_addr;
+	if (!raw || via_address_import(&address, raw, sizeof(address)))
+		return -FI_EINVAL;
+	return via_connection_connect(connection_of(ep), &address, data, size);
+}
+
+static int accept_request(struct fid_ep *ep, const void *data, size_t size)
+{
+	int error = prepare(ep, size);
+
+	return error ? error : via_connection_accept(connection_of(ep), data, size);
+}
+
+static int reject_request(struct fid_pep *pep, fid_t handle, const void *data, size_t size)
+{
+	if (!handle || handle->fclass != FI_CLASS_CONNREQ || size > VIA_CM_DATA_MAX)
+		return -FI_EINVAL;
+	return via_connection_reject(via_container_of(handle, struct via_invitation, fid), data,
+				     size);
+}
+
+static int shut_down(struct fid_ep *ep, uint64_t flags)
+{
+	return connection_of(ep) ? via_connection_shut_down(connection_of(ep)) : -FI_EOPNOTSUPP;
+}
+
+struct fi_ops_cm ofi_cm_ops = {
+	.size = sizeof(ofi_cm_ops),
+	.setname = set_name,
+	.getname = get_name,
+	.getpeer = get_peer,
+	.connect = connect_to,
+	.listen = ofi_listen,
+	.accept = accept_request,
+	.reject = reject_request,
+	.shutdown = shut_down,
+	.join = ofi_join,
+};

@@ -1,0 +1,100 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* fi_cntr(3). */
+#include "engine/trigger.h"
+#include "ofi/object.h"
+
+static struct via_counter *core_of(struct fid_cntr *counter)
+{
+	return &ofi_cast(ofi_counter, counter)->core;
+}
+
+static uint64_t counter_read(struct fid_cntr *counter)
+{
+	return via_counter_read(core_of(counter), false);
+}
+
+static uint64_t counter_readerr(struct fid_cntr *counter)
+{
+	return via_counter_read(core_of(counter), true);
+}
+
+static int counter_add(struct fid_cntr *counter, uint64_t value)
+{
+	return via_counter_change(core_of(counter), false, true, value);
+}
+
+static int counter_set(struct fid_cntr *counter, uint64_t value)
+{
+	return via_counter_change(core_of(counter), false, false, value);
+}
+
+static int counter_adderr(struct fid_cntr *counter, uint64_t value)
+{
+	return via_counter_change(core_of(counter), true, true, value);
+}
+
+static int counter_seterr(struct fid_cntr *counter, uint64_t value)
+{
+	return via_counter_change(core_of(counter), true, false, value);
+}
+
+static int counter_wait(struct fid_cntr *counter, uint64_t threshold, int timeout)
+{
+	return via_counter_wait(core_of(counter), threshold, timeout);
+}
+
+static int counter_close(struct fid *fid)
+{
+	struct ofi_counter *counter = ofi_cast(ofi_counter, fid);
+	int result;
+
+	if (!ofi_object_may_close(&counter->object, &result))
+		return result;
+	via_triggers_drop(&counter->domain->core, &counter->core);
+	via_counter_clear(&counter->core);
+	via_domain_drop_strand(&counter->domain->core, counter->core.wait.strand);
+	ofi_object_clear(&counter->object);
+	free(counter);
+	return 0;
+}
+
+static struct fi_ops fid_ops = OFI_FID_OPS(counter_close, ofi_no_bind, ofi_wait_control);
+
+static struct fi_ops_cntr counter_ops = {
+	.size = sizeof(counter_ops),
+	.read = counter_read,
+	.readerr = counter_readerr,
+	.add = counter_add,
+	.set = counter_set,
+	.wait = counter_wait,
+	.adderr = counter_adderr,
+	.seterr = counter_seterr,
+};
+
+int ofi_counter_open(struct fid_domain *fid, struct fi_cntr_attr *attr, struct fid_cntr **opened,
+		     void *context)
+{
+	struct ofi_domain *domain = ofi_cast(ofi_domain, fid);
+	struct ofi_counter *counter;
+	struct via_strand *strand;
+	int error;
+
+	if (attr && (attr->events != FI_CNTR_EVENTS_COMP || attr->flags))
+		return attr->flags ? -FI_EBADFLAGS : -FI_ENOSYS;
+	counter = ofi_allocate(sizeof(*counter));
+	strand = counter ? via_domain_strand(&domain->core) : NULL;
+	if (!strand) {
+		free(counter);
+		return -FI_ENOMEM;
+	}
+	counter->fid = (struct fid_cntr){ { FI_CLASS_CNTR, context, &fid_ops }, &counter_ops };
+	counter->domain = domain;
+	ofi_object_init(&counter->object, &domain->object);
+	error = via_counter_init(&counter->core, strand, attr ? attr->wait_obj : FI_WAIT_UNSPEC,
+				 attr ? ofi_wait_set_of(attr->wait_set) : NULL);
+	if (error)
+		counter_close(&counter->fid.fid);
+	else
+		*opened = &counter->fid;
+	return error;
+}

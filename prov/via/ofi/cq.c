@@ -1,0 +1,116 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* fi_cq(3). */
+#include "ofi/object.h"
+
+static struct via_cq *core_of(struct fid_cq *cq)
+{
+	return &ofi_cast(ofi_cq, cq)->core;
+}
+
+static ssize_t cq_read(struct fid_cq *cq, void *buffer, size_t count)
+{
+	return via_cq_read(core_of(cq), buffer, count, NULL);
+}
+
+static ssize_t cq_readfrom(struct fid_cq *cq, void *buffer, size_t count, fi_addr_t *sources)
+{
+	return via_cq_read(core_of(cq), buffer, count, sources);
+}
+
+static ssize_t cq_readerr(struct fid_cq *cq, struct fi_cq_err_entry *entry, uint64_t flags)
+{
+	return via_cq_read_error(core_of(cq), entry,
+				 ofi_since_1_5(ofi_cast(ofi_cq, cq)->domain->fabric));
+}
+
+static ssize_t cq_sreadfrom(struct fid_cq *cq, void *buffer, size_t count, fi_addr_t *sources,
+			    const void *condition, int timeout)
+{
+	bool has_threshold = ofi_cast(ofi_cq, cq)->has_threshold && condition;
+
+	return via_cq_sread(core_of(cq), buffer, count, sources,
+			    has_threshold ? *(const size_t *)condition : 1, timeout);
+}
+
+static ssize_t cq_sread(struct fid_cq *cq, void *buffer, size_t count, const void *condition,
+			int timeout)
+{
+	return cq_sreadfrom(cq, buffer, count, NULL, condition, timeout);
+}
+
+static int cq_signal(struct fid_cq *cq)
+{
+	via_cq_signal(core_of(cq));
+	return 0;
+}
+
+static const char *cq_strerror(struct fid_cq *cq, int prov_errno, const void *err_data,
+			       char *buffer, size_t size)
+{
+	return ofi_describe_error(prov_errno, err_data, buffer, size);
+}
+
+static int cq_close(struct fid *fid)
+{
+	struct ofi_cq *cq = ofi_cast(ofi_cq, fid);
+	int result;
+
+	if (!ofi_object_may_close(&cq->object, &result))
+		return result;
+	via_cq_clear(&cq->core);
+	via_domain_drop_strand(&cq->domain->core, cq->core.wait.strand);
+	ofi_object_clear(&cq->object);
+	free(cq);
+	return 0;
+}
+
+static struct fi_ops fid_ops = OFI_FID_OPS(cq_close, ofi_no_bind, ofi_wait_control);
+
+static struct fi_ops_cq cq_ops = {
+	.size = sizeof(cq_ops),
+	.read = cq_read,
+	.readfrom = cq_readfrom,
+	.readerr = cq_readerr,
+	.sread = cq_sread,
+	.sreadfrom = cq_sreadfrom,
+	.signal = cq_signal,
+	.strerror = cq_strerror,
+};
+
+int ofi_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **opened,
+		void *context)
+{
+	static const size_t entry_sizes[] = {
+		[FI_CQ_FORMAT_UNSPEC] = sizeof(struct fi_cq_entry),
+		[FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
+		[FI_CQ_FORMAT_MSG] = sizeof(struct fi_cq_msg_entry),
+		[FI_CQ_FORMAT_DATA] = sizeof(struct fi_cq_data_entry),
+		[FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
+	};
+	struct via_strand *strand;
+	struct ofi_cq *cq;
+	int error;
+
+	if (!attr || attr->format >= via_count_of(entry_sizes))
+		return -FI_EINVAL;
+	if (attr->flags & ~FI_AFFINITY)
+		return -FI_EBADFLAGS;
+	cq = ofi_allocate(sizeof(*cq));
+	if (!cq)
+		return -FI_ENOMEM;
+	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &fid_ops }, &cq_ops };
+	cq->domain = ofi_cast(ofi_domain, domain);
+	cq->has_threshold = attr->wait_cond == FI_CQ_COND_THRESHOLD;
+	ofi_object_init(&cq->object, &cq->domain->object);
+	strand = via_domain_strand(&cq->domain->core);
+	error = via_cq_init(&cq->core, strand, entry_sizes[attr->format], attr->wait_obj,
+			    ofi_wait_set_of(attr->wait_set));
+	if (error || !strand) {
+		cq_close(&cq->fid.fid);
+		return error ? error : -FI_ENOMEM;
+	}
+	if (attr->format == FI_CQ_FORMAT_UNSPEC)
+		attr->format = FI_CQ_FORMAT_CONTEXT;
+	*opened = &cq->fid;
+	return 0;
+}

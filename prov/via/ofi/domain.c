@@ -1,0 +1,146 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The domain. */
+#include "ofi/endpoint.h"
+
+/* FI_MR_BASIC, and FI_REG_MR as a flag of fi_domain_bind: 2.x no longer has their names. */
+enum { MR_LEGACY_BASIC = 1 };
+#define REPORT_REGISTRATIONS (UINT64_C(1) << 59)
+
+static int domain_close(struct fid *fid)
+{
+	struct ofi_domain *domain = ofi_cast(ofi_domain, fid);
+	int result;
+
+	if (!ofi_object_may_close(&domain->object, &result))
+		return result;
+	via_domain_clear(&domain->core);
+	fi_freeinfo(domain->info);
+	ofi_object_clear(&domain->object);
+	free(domain);
+	return 0;
+}
+
+static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct ofi_domain *domain = ofi_cast(ofi_domain, fid);
+	struct ofi_eq *eq = ofi_cast(ofi_eq, other);
+	int error;
+
+	if (other->fclass != FI_CLASS_EQ || domain->eq)
+		return -FI_EINVAL;
+	error = ofi_object_use(&domain->object, &eq->object);
+	if (error)
+		return error;
+	domain->eq = eq;
+	domain->registration_eq = flags & REPORT_REGISTRATIONS ? eq : NULL;
+	return 0;
+}
+
+static int map_raw_key(const struct fi_mr_map_raw *map)
+{
+	if (map->key_size != sizeof(*map->key))
+		return -FI_EINVAL;
+	memcpy(map->key, map->raw_key, sizeof(*map->key));
+	return 0;
+}
+
+static int domain_control(struct fid *fid, int command, void *argument)
+{
+	struct ofi_domain *domain = ofi_cast(ofi_domain, fid);
+
+	switch (command) {
+	case FI_MAP_RAW_MR:
+		return argument ? map_raw_key(argument) : -FI_EINVAL;
+	case FI_UNMAP_KEY:
+		return 0;
+	case FI_QUEUE_WORK:
+		return argument ? ofi_work_queue(domain, argument) : -FI_EINVAL;
+	case FI_CANCEL_WORK:
+		return argument && via_triggers_drop(&domain->core, argument) ? 0 : -FI_ENOENT;
+	case FI_FLUSH_WORK:
+		via_triggers_drop(&domain->core,
+				  argument ? &ofi_cast(ofi_counter, argument)->core : NULL);
+		return 0;
+	default:
+		return -FI_ENOSYS;
+	}
+}
+
+static int domain_endpoint2(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
+			    uint64_t flags, void *context)
+{
+	return flags ? -FI_EBADFLAGS : ofi_endpoint_open(domain, info, ep, context);
+}
+
+static struct fi_ops fid_ops = {
+	.size = sizeof(fid_ops),
+	.close = domain_close,
+	.bind = domain_bind,
+	.control = domain_control,
+	.ops_open = ofi_extension_open,
+};
+
+static struct fi_ops_domain domain_ops = {
+	.size = sizeof(domain_ops),
+	.av_open = ofi_av_open,
+	.cq_open = ofi_cq_open,
+	.endpoint = ofi_endpoint_open,
+	.scalable_ep = ofi_scalable_open,
+	.cntr_open = ofi_counter_open,
+	.poll_open = ofi_poll_set_open,
+	.stx_ctx = ofi_shared_tx_open,
+	.srx_ctx = ofi_shared_rx_open,
+	.query_atomic = ofi_atomic_query,
+	.query_collective = ofi_collective_query,
+	.endpoint2 = domain_endpoint2,
+};
+
+static unsigned region_flags(const struct ofi_domain *domain)
+{
+	int mode = domain->info->domain_attr->mr_mode;
+
+	return (mode & (MR_LEGACY_BASIC | FI_MR_VIRT_ADDR) ? VIA_REGION_VIRTUAL : 0) |
+	       (mode & (MR_LEGACY_BASIC | FI_MR_PROV_KEY) ? VIA_REGION_FRESH_KEY : 0) |
+	       (domain->core.settings.adopt ? VIA_REGION_ADOPT : 0);
+}
+
+int ofi_key_import(struct via_key *key, const uint8_t *bytes, size_t size)
+{
+	if (!bytes || !size)
+		return 0;
+	if (size > VIA_KEY_MAX)
+		return -FI_EINVAL;
+	key->size = size;
+	memcpy(key->bytes, bytes, size);
+	return 0;
+}
+
+int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **opened,
+		    void *context)
+{
+	const struct fi_domain_attr *attr = info ? info->domain_attr : NULL;
+	struct ofi_domain *domain = attr ? calloc(1, sizeof(*domain)) : NULL;
+	int error;
+
+	if (!domain)
+		return attr ? -FI_ENOMEM : -FI_EINVAL;
+	domain->fid = (struct fid_domain){ { FI_CLASS_DOMAIN, context, &fid_ops },
+					   &domain_ops,
+					   &ofi_registration_ops };
+	domain->fabric = ofi_cast(ofi_fabric, fabric);
+	ofi_object_init(&domain->object, &domain->fabric->object);
+	error = via_domain_init(&domain->core, attr->threading == FI_THREAD_DOMAIN,
+				attr->data_progress == FI_PROGRESS_AUTO);
+	if (!error)
+		error = ofi_key_import(&domain->core.settings.job_key, attr->auth_key,
+				       attr->auth_key_size);
+	if (!error && !(domain->info = fi_dupinfo(info)))
+		error = -FI_ENOMEM;
+	if (error) {
+		domain_close(&domain->fid.fid);
+		return error;
+	}
+	domain->region_flags = region_flags(domain);
+	*opened = &domain->fid;
+	return 0;
+}

@@ -1,0 +1,230 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* rdma/fi_ext_via.h. */
+#include "engine/heap.h"
+#include "engine/report.h"
+#include "ofi/endpoint.h"
+
+struct fi_via_heap {
+	struct via_heap core;
+	struct ofi_mr *mr;
+	struct ofi_endpoint *endpoint;
+};
+
+struct import {
+	struct fi_via_import shown;
+	struct via_import core;
+	struct ofi_endpoint *endpoint;
+};
+
+static struct via_queue *queue_of(struct fid_ep *ep)
+{
+	return ep ? ofi_endpoint_of(ep)->queue : NULL;
+}
+
+static void release(struct fi_via_heap *heap)
+{
+	if (heap->mr) {
+		heap->mr->object.users--;
+		fi_close(&heap->mr->fid.fid);
+	}
+	heap->endpoint->object.users--;
+	free(heap);
+}
+
+static int heap_create(struct fid_ep *ep, const fi_addr_t *members, size_t count, size_t size,
+		       struct fi_via_heap **created)
+{
+	struct fi_via_heap *heap;
+	int error;
+
+	if (!queue_of(ep) || !members || !created)
+		return -FI_EINVAL;
+	heap = calloc(1, sizeof(*heap));
+	if (!heap)
+		return -FI_ENOMEM;
+	heap->endpoint = ofi_endpoint_of(ep);
+	heap->endpoint->object.users++;
+	/* If this fails, the other members must still hear of it. */
+	if (!ofi_mr_allocate(heap->endpoint->domain, size, &heap->mr))
+		heap->mr->object.users++;
+	error = via_heap_create(&heap->core, queue_of(ep), members, count, size,
+				heap->mr ? &heap->mr->core : NULL);
+	if (error)
+		release(heap);
+	else
+		*created = heap;
+	return error;
+}
+
+static int heap_destroy(struct fi_via_heap *heap)
+{
+	int error = via_heap_destroy(&heap->core);
+
+	if (error != -FI_EINVAL)
+		release(heap);
+	return error;
+}
+
+static int heap_alloc(struct fi_via_heap *heap, size_t size, size_t alignment, void **pointer)
+{
+	return via_heap_allocate(&heap->core, size, alignment, pointer);
+}
+
+static int heap_free(struct fi_via_heap *heap, void *pointer)
+{
+	return via_heap_free(&heap->core, pointer);
+}
+
+static int heap_allgather(struct fi_via_heap *heap, const void *mine, size_t size, void *all)
+{
+	return via_collective_run(
+		heap->core.group,
+		(struct via_collective_call){
+			.kind = FI_ALLGATHER, .input = mine, .output = all, .length = size });
+}
+
+static int heap_barrier(struct fi_via_heap *heap)
+{
+	return heap_allgather(heap, NULL, 0, NULL);
+}
+
+static struct fi_via_npa show(const struct via_npa *npa)
+{
+	return (struct fi_via_npa){ .node = npa->node, .addr = npa->offset, .key = npa->key };
+}
+
+static int heap_translate(struct fi_via_heap *heap, const void *pointer, size_t member,
+			  struct fi_via_npa *shown)
+{
+	struct via_npa npa;
+
+	if (via_local_translate(&heap->core.layout, pointer, member, &npa))
+		return -FI_EINVAL;
+	*shown = show(&npa);
+	return 0;
+}
+
+static int heap_pointer(struct fi_via_heap *heap, const void *pointer, size_t member, void **direct)
+{
+	return via_heap_pointer(&heap->core, pointer, member, direct);
+}
+
+static int heap_region(struct fi_via_heap *heap, struct fid_mr **mr)
+{
+	*mr = &heap->mr->fid;
+	return 0;
+}
+
+static int segment_create(struct fid_domain *domain, size_t size, void **pointer,
+			  struct fid_mr **made)
+{
+	struct ofi_mr *mr;
+	int error = ofi_mr_allocate(ofi_cast(ofi_domain, domain), size, &mr);
+
+	if (error)
+		return error;
+	*pointer = mr->core.segment.memory.iov[0].iov_base;
+	*made = &mr->fid;
+	return 0;
+}
+
+static int segment_export(struct fid_ep *ep, struct fid_mr *mr, struct fi_via_handle *handle)
+{
+	/* Importing asks the owner with a read. */
+	if (!queue_of(ep) || !mr || !(ofi_cast(ofi_mr, mr)->core.segment.rights & VIA_RIGHT_READ))
+		return -FI_EINVAL;
+	return via_export(queue_of(ep), &ofi_cast(ofi_mr, mr)->core, handle->bytes);
+}
+
+static int segment_import(struct fid_ep *ep, const struct fi_via_handle *handle,
+			  struct fi_via_import **opened)
+{
+	struct import *import = queue_of(ep) && handle ? malloc(sizeof(*import)) : NULL;
+	int error;
+
+	if (!import)
+		return queue_of(ep) && handle ? -FI_ENOMEM : -FI_EINVAL;
+	error = via_import_open(queue_of(ep), handle->bytes, &import->core);
+	if (error) {
+		free(import);
+		return error;
+	}
+	import->shown = (struct fi_via_import){ show(&import->core.npa), import->core.size,
+						import->core.view.start };
+	import->endpoint = ofi_endpoint_of(ep);
+	import->endpoint->object.users++;
+	*opened = &import->shown;
+	return 0;
+}
+
+static int segment_close(struct fi_via_import *shown)
+{
+	struct import *import = via_container_of(shown, struct import, shown);
+
+	via_import_close(&import->core);
+	import->endpoint->object.users--;
+	free(import);
+	return 0;
+}
+
+static int page(void *start, size_t size, enum fi_via_paging paging, uint64_t argument)
+{
+	switch (paging) {
+	case FI_VIA_PIN:
+	case FI_VIA_UNPIN:
+		return via_pages_pin(start, size, paging == FI_VIA_PIN);
+	case FI_VIA_PREFETCH:
+		return via_pages_prefetch(start, size);
+	case FI_VIA_HUGE_PAGES:
+		return via_pages_make_huge(start, size);
+	case FI_VIA_NUMA_NODE:
+	case FI_VIA_NUMA_INTERLEAVE:
+		return via_pages_place(start, size,
+				       paging == FI_VIA_NUMA_NODE ? argument : VIA_ALL_NODES);
+	default:
+		return -FI_EINVAL;
+	}
+}
+
+static int stats(struct fid_ep *ep, struct fi_via_stats *shown, size_t size)
+{
+	struct via_strand *strand;
+	struct fi_via_stats all;
+
+	if (!queue_of(ep) || !shown)
+		return -FI_EINVAL;
+	strand = via_enter(queue_of(ep)->home);
+	via_stats_read(queue_of(ep), &all);
+	via_leave(strand);
+	memset(shown, 0, size);
+	memcpy(shown, &all, via_min(size, sizeof(all)));
+	return 0;
+}
+
+int ofi_extension_open(struct fid *fid, const char *name, uint64_t flags, void **opened,
+		       void *context)
+{
+	static struct fi_via_ops ops = {
+		.size = sizeof(ops),
+		.heap_create = heap_create,
+		.heap_destroy = heap_destroy,
+		.heap_alloc = heap_alloc,
+		.heap_free = heap_free,
+		.heap_barrier = heap_barrier,
+		.heap_allgather = heap_allgather,
+		.heap_translate = heap_translate,
+		.heap_pointer = heap_pointer,
+		.heap_region = heap_region,
+		.segment_create = segment_create,
+		.segment_export = segment_export,
+		.segment_import = segment_import,
+		.segment_close = segment_close,
+		.page = page,
+		.stats = stats,
+	};
+
+	if (!name || strcmp(name, FI_VIA_OPS) != 0)
+		return -FI_ENOSYS;
+	*opened = &ops;
+	return 0;
+}

@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The fabric, which holds nothing but its children. */
+#include "ofi/object.h"
+#include "ofi/provider.h"
+
+static int fabric_close(struct fid *fid)
+{
+	struct ofi_fabric *fabric = ofi_cast(ofi_fabric, fid);
+	int result;
+
+	if (ofi_object_may_close(&fabric->object, &result))
+		free(fabric);
+	return result;
+}
+
+static int fabric_trywait(struct fid_fabric *fabric, struct fid **fids, int count)
+{
+	for (int i = 0; i < count; i++) {
+		struct via_wait *wait = ofi_wait_of(fids[i]);
+
+		if (!wait || wait->kind == FI_WAIT_NONE)
+			return -FI_EINVAL;
+		if (!via_wait_try(wait))
+			return -FI_EAGAIN;
+	}
+	return 0;
+}
+
+static int fabric_domain2(struct fid_fabric *fabric, struct fi_info *info,
+			  struct fid_domain **domain, uint64_t flags, void *context)
+{
+	return flags ? -FI_EBADFLAGS : ofi_domain_open(fabric, info, domain, context);
+}
+
+static struct fi_ops fid_ops = OFI_FID_OPS(fabric_close, ofi_no_bind, ofi_no_control);
+
+static struct fi_ops_fabric fabric_ops = {
+	.size = sizeof(fabric_ops),
+	.domain = ofi_domain_open,
+	.passive_ep = ofi_listener_open,
+	.eq_open = ofi_eq_open,
+	.wait_open = ofi_wait_set_open,
+	.trywait = fabric_trywait,
+	.domain2 = fabric_domain2,
+};
+
+int via_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **opened, void *context)
+{
+	struct ofi_fabric *fabric = calloc(1, sizeof(*fabric));
+
+	if (!fabric)
+		return -FI_ENOMEM;
+	fabric->fid = (struct fid_fabric){ { FI_CLASS_FABRIC, context, &fid_ops },
+					   &fabric_ops,
+					   attr->api_version };
+	ofi_object_init(&fabric->object, NULL);
+	*opened = &fabric->fid;
+	return 0;
+}

@@ -1,0 +1,259 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * fi_getinfo: whether via is wanted at all, which addresses and interface the call means, and one
+ * entry for each endpoint type that meets the hints. Each refusal is one line in the log.
+ */
+#include <rdma/fi_errno.h>
+#include <rdma/providers/fi_prov.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <via/address.h>
+#include <via/log.h>
+
+#include "engine/interface.h"
+#include "ofi/hints.h"
+#include "ofi/provider.h"
+
+/* libfabric's private OFI_CORE_PROV_ONLY: rxm or rxd is looking for something to layer over. */
+#define ASKED_BY_UTILITY_PROVIDER (UINT64_C(1) << 59)
+
+/* RDM is first because MPICH takes the first of the entries that score best. */
+static const enum fi_ep_type endpoint_types[] = { FI_EP_RDM, FI_EP_MSG, FI_EP_DGRAM };
+
+struct query {
+	struct via_hints hints;
+	bool offered[via_count_of(endpoint_types)];
+	int family;
+	union via_address source, destination; /* AF_UNSPEC: none */
+	struct via_interface interface;
+	char reason[VIA_REASON_MAX];
+};
+
+/* A list that begins with ^ names what is not wanted. */
+static bool list_names_via(const char *list)
+{
+	if (!list || *list == '^')
+		return false;
+	while (*list) {
+		size_t length = strcspn(list, ",; ");
+
+		if (length == strlen(via_provider.name) &&
+		    !strncasecmp(list, via_provider.name, length))
+			return true;
+		list += length + !!list[length];
+	}
+	return false;
+}
+
+/* Open MPI would pick via unasked, and installing it must change no job. */
+static bool check_named(struct query *query)
+{
+	const struct fi_fabric_attr *fabric = &query->hints.fabric;
+	char *providers = NULL;
+
+	fi_param_get(NULL, "provider", &providers);
+	if (!list_names_via(providers) && !list_names_via(fabric->prov_name))
+		return via_refuse(query->reason, "via answers only by name; set FI_PROVIDER=via");
+	if (fabric->name && strcasecmp(fabric->name, via_provider.name) != 0)
+		return via_refuse(query->reason, "there is no fabric \"%s\"; ask for \"via\"",
+				  fabric->name);
+	return true;
+}
+
+static bool choose_types(struct query *query)
+{
+	enum fi_ep_type wanted = query->hints.ep.type;
+	bool any = false;
+
+	via_refuse(query->reason, "endpoint type %d not offered; ask for RDM, MSG or DGRAM",
+		   wanted);
+	/* Backwards, so that the reason that remains is the most capable type's. */
+	for (size_t i = via_count_of(endpoint_types); i--;) {
+		if (wanted == FI_EP_UNSPEC || wanted == endpoint_types[i])
+			query->offered[i] =
+				via_hints_check(&query->hints, endpoint_types[i], query->reason);
+		any |= query->offered[i];
+	}
+	return any;
+}
+
+static bool choose_family(struct query *query)
+{
+	uint32_t format = query->hints.info.addr_format;
+
+	if (format == FI_SOCKADDR_IN)
+		query->family = AF_INET;
+	else if (format == FI_SOCKADDR_IN6)
+		query->family = AF_INET6;
+	else if (format != FI_FORMAT_UNSPEC && format != FI_SOCKADDR)
+		return via_refuse(query->reason,
+				  "address format %u not offered; ask for FI_SOCKADDR_IN or _IN6",
+				  format);
+	return true;
+}
+
+/* The first address that is given decides the family of the other. */
+static bool import_address(struct query *query, union via_address *address, const char *name,
+			   const void *given, size_t length)
+{
+	if (!given)
+		return true;
+	if (via_address_import(address, given, length))
+		return via_refuse(query->reason,
+				  "%s is no sockaddr_in or sockaddr_in6; check it and its length",
+				  name);
+	if (query->family && query->family != address->any.sa_family)
+		return via_refuse(query->reason, "%s mixes IPv4 and IPv6; use one family", name);
+	query->family = address->any.sa_family;
+	return true;
+}
+
+/* A node or service takes the place of the hints' address for the same end. */
+static bool find_addresses(struct query *query, const char *node, const char *service,
+			   uint64_t flags)
+{
+	union via_address *named = flags & FI_SOURCE ? &query->source : &query->destination;
+	const struct fi_info *info = &query->hints.info;
+
+	if (!node && !service)
+		named = NULL;
+	if (named != &query->source &&
+	    !import_address(query, &query->source, "src_addr", info->src_addr, info->src_addrlen))
+		return false;
+	if (named != &query->destination && !import_address(query, &query->destination, "dest_addr",
+							    info->dest_addr, info->dest_addrlen))
+		return false;
+	if (!named)
+		return true;
+
+	if (!node && !query->family)
+		query->family = AF_INET;
+	if (via_address_resolve(named, node, service, query->family, flags & FI_NUMERICHOST))
+		return via_refuse(
+			query->reason,
+			"cannot resolve node \"%s\", service \"%s\"; check both, and that "
+			"the host has an address in the format asked for",
+			node ? node : "", service ? service : "");
+	if (!node)
+		*named = flags & FI_SOURCE ? via_address_wildcard(named)
+					   : via_address_loopback(named);
+	query->family = named->any.sa_family;
+	return true;
+}
+
+/* In order of say: a source address, the domain's name, the way to the destination. */
+static bool choose_interface(struct query *query, struct via_settings *settings)
+{
+	const char *domain = query->hints.domain.name;
+	const union via_address *address = NULL;
+
+	if (query->source.any.sa_family && !via_address_is_wildcard(&query->source))
+		address = &query->source;
+	else if (domain)
+		snprintf(settings->iface, sizeof(settings->iface), "%s", domain);
+	else if (query->destination.any.sa_family)
+		address = &query->destination;
+
+	if (via_interface_choose(settings, query->family, address, address == &query->destination,
+				 &query->interface, query->reason) &&
+	    (address || !domain))
+		return false;
+	if (domain && strcmp(domain, query->interface.name) != 0)
+		return via_refuse(
+			query->reason,
+			"domain \"%s\" is not an interface with %s; `via doctor` lists them",
+			domain, address ? "the source address" : "a usable address");
+
+	if (!query->source.any.sa_family) {
+		query->source = query->interface.address;
+		via_address_stamp(&query->source);
+	}
+	return true;
+}
+
+static bool consult_host(struct query *query)
+{
+	struct via_settings settings;
+	bool usable = !via_settings_load(&settings, query->reason) &&
+		      !via_link_available(&settings, query->reason) &&
+		      choose_interface(query, &settings);
+
+	explicit_bzero(&settings.job_key, sizeof(settings.job_key));
+	return usable;
+}
+
+/* The entry borrows everything, and fi_dupinfo makes it the application's to free. */
+static struct fi_info *make_entry(struct query *query, enum fi_ep_type type)
+{
+	const struct via_hints *hints = &query->hints;
+	struct fi_info *draft = fi_allocinfo();
+	struct fi_info *entry;
+
+	if (!draft)
+		return NULL;
+	via_hints_answer(hints, type, draft);
+	draft->addr_format =
+		query->source.any.sa_family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
+	draft->src_addr = &query->source;
+	draft->src_addrlen = via_address_size(&query->source);
+	if (query->destination.any.sa_family) {
+		draft->dest_addr = &query->destination;
+		draft->dest_addrlen = via_address_size(&query->destination);
+	}
+	if (hints->ep.auth_key && hints->ep.auth_key_size) {
+		draft->ep_attr->auth_key = hints->ep.auth_key;
+		draft->ep_attr->auth_key_size = hints->ep.auth_key_size;
+	}
+	if (hints->domain.auth_key && hints->domain.auth_key_size) {
+		draft->domain_attr->auth_key = hints->domain.auth_key;
+		draft->domain_attr->auth_key_size = hints->domain.auth_key_size;
+	}
+	draft->domain_attr->name = query->interface.name;
+	draft->fabric_attr->name = (char *)via_provider.name;
+
+	entry = fi_dupinfo(draft);
+
+	draft->src_addr = draft->dest_addr = NULL;
+	draft->ep_attr->auth_key = draft->domain_attr->auth_key = NULL;
+	draft->domain_attr->name = draft->fabric_attr->name = NULL;
+	fi_freeinfo(draft);
+	return entry;
+}
+
+static int make_list(struct query *query, struct fi_info **list)
+{
+	struct fi_info **tail = list;
+
+	for (size_t i = 0; i < via_count_of(endpoint_types); i++) {
+		if (!query->offered[i])
+			continue;
+		*tail = make_entry(query, endpoint_types[i]);
+		if (!*tail) {
+			fi_freeinfo(*list);
+			*list = NULL;
+			return -FI_ENOMEM;
+		}
+		tail = &(*tail)->next;
+	}
+	return 0;
+}
+
+int via_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+		const struct fi_info *hints, struct fi_info **info)
+{
+	struct query query;
+
+	*info = NULL;
+	/* "via;ofi_rxm" would be listed ahead of via itself. The application did not ask. */
+	if (flags & ASKED_BY_UTILITY_PROVIDER)
+		return -FI_ENODATA;
+
+	memset(&query, 0, sizeof(query));
+	via_hints_init(&query.hints, version, hints);
+	if (check_named(&query) && choose_types(&query) && choose_family(&query) &&
+	    find_addresses(&query, node, service, flags) && consult_host(&query))
+		return make_list(&query, info);
+	via_info("fi_getinfo refused: %s", query.reason);
+	return -FI_ENODATA;
+}

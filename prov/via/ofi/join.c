@@ -1,0 +1,117 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* fi_join and fi_join_collective. */
+#include "ofi/av_set.h"
+#include "ofi/endpoint.h"
+
+static void release(struct ofi_mc *mc)
+{
+	struct via_av *av = mc->endpoint->av;
+
+	if (mc->listening)
+		via_queue_leave(mc->endpoint->queue, &mc->address);
+	if (!mc->group && mc->fid.fi_addr != FI_ADDR_NOTAVAIL) {
+		via_av_begin(av);
+		via_av_remove(av, mc->fid.fi_addr);
+		via_av_end(av);
+	}
+	ofi_object_clear(&mc->object);
+	free(mc->group);
+	free(mc);
+}
+
+static int mc_close(struct fid *fid)
+{
+	struct ofi_mc *mc = ofi_cast(ofi_mc, fid);
+	int result;
+
+	if (ofi_object_may_close(&mc->object, &result))
+		release(mc);
+	return result;
+}
+
+static void report(void *pointer, int error)
+{
+	struct ofi_mc *mc = pointer;
+	struct via_eq *eq = &mc->endpoint->eq->core;
+	struct fi_eq_entry entry = { &mc->fid.fid, mc->fid.fid.context, 0 };
+
+	mc->object.users--;
+	if (error)
+		via_eq_post_error(eq, &(struct fi_eq_err_entry){ .fid = entry.fid,
+								 .context = entry.context,
+								 .err = error });
+	else
+		via_eq_post(eq, FI_JOIN_COMPLETE, &entry, sizeof(entry), NULL, 0);
+}
+
+static int join_collective(struct ofi_mc *mc, const struct fi_collective_addr *address)
+{
+	const struct ofi_av_set *set = ofi_cast(ofi_av_set, address->set);
+	int error = address->set ? via_group_create(mc->endpoint->queue, set->members, set->count,
+						    &mc->group)
+				 : -FI_EINVAL;
+
+	if (error)
+		return error;
+	mc->fid.fi_addr = (uintptr_t)&mc->fid.fid;
+	return via_collective_start(mc->group, &(struct via_collective_call){ .kind = FI_BARRIER,
+									      .context = mc,
+									      .ended = report });
+}
+
+static int join_multicast(struct ofi_mc *mc, const void *raw, uint64_t flags)
+{
+	struct ofi_endpoint *endpoint = mc->endpoint;
+	uint64_t index;
+	int error;
+
+	if (!endpoint->queue->datagrams || endpoint->queue->key.size)
+		return -FI_EOPNOTSUPP;
+	if (via_address_import(&mc->address, raw, sizeof(mc->address)) ||
+	    !via_address_is_multicast(&mc->address))
+		return -FI_EINVAL;
+	if (flags & FI_RECV || !(flags & FI_SEND)) {
+		error = via_queue_join(endpoint->queue, &mc->address);
+		if (error)
+			return error;
+		mc->listening = true;
+	}
+	via_av_begin(endpoint->av);
+	error = via_av_insert(endpoint->av, &mc->address, &index);
+	via_av_end(endpoint->av);
+	if (error)
+		return error;
+	mc->fid.fi_addr = index;
+	report(mc, 0);
+	return 0;
+}
+
+int ofi_join(struct fid_ep *ep, const void *address, uint64_t flags, struct fid_mc **opened,
+	     void *context)
+{
+	static struct fi_ops ops = OFI_FID_OPS(mc_close, ofi_no_bind, ofi_no_control);
+	struct ofi_endpoint *endpoint = ofi_endpoint_of(ep);
+	struct ofi_mc *mc;
+	int error;
+
+	if (ep->fid.fclass == FI_CLASS_PEP || !address || !endpoint->queue || !endpoint->av)
+		return -FI_EINVAL;
+	if (!endpoint->eq || !endpoint->enabled)
+		return endpoint->enabled ? -FI_ENOEQ : -FI_EOPBADSTATE;
+	mc = calloc(1, sizeof(*mc));
+	if (!mc)
+		return -FI_ENOMEM;
+	mc->fid = (struct fid_mc){ { FI_CLASS_MC, context, &ops }, FI_ADDR_NOTAVAIL };
+	mc->endpoint = endpoint;
+	ofi_object_init(&mc->object, &endpoint->object);
+	/* It cannot be closed until the join has been reported. */
+	mc->object.users = 1;
+	*opened = &mc->fid;
+	error = flags & FI_COLLECTIVE ? join_collective(mc, address)
+				      : join_multicast(mc, address, flags);
+	if (error) {
+		release(mc);
+		*opened = NULL;
+	}
+	return error;
+}

@@ -1,0 +1,147 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Passive endpoints. One takes its address when that is first asked for, or when it listens. */
+#include "ofi/endpoint.h"
+
+static void release_address(struct ofi_listener *listener)
+{
+	struct via_connection *connection = &listener->connection;
+
+	if (!connection->queue)
+		return;
+	via_connection_close(connection);
+	via_queue_close(connection->queue);
+	via_connection_clear(connection);
+	*connection = (struct via_connection){ 0 };
+}
+
+static int take_address(struct ofi_listener *listener)
+{
+	struct via_queue_config config = { .domain = &listener->domain,
+					   .address = listener->address };
+	struct via_queue *queue;
+	int error;
+
+	if (listener->connection.queue)
+		return 0;
+	error = via_queue_open(&config, &queue);
+	if (!error &&
+	    (error = via_connection_init(&listener->connection, queue, &listener->fid.fid)))
+		release_address(listener);
+	return error;
+}
+
+int ofi_listener_name(struct ofi_listener *listener, union via_address *name)
+{
+	int error = take_address(listener);
+
+	if (!error)
+		*name = listener->connection.queue->greeting.name;
+	return error;
+}
+
+int ofi_listener_cede(struct ofi_listener *listener, union via_address *address)
+{
+	struct via_queue *queue = listener->connection.queue;
+
+	if (listener->connection.state == VIA_LISTENING)
+		return -FI_EOPBADSTATE;
+	*address = listener->address;
+	if (queue)
+		via_address_set_port(address, via_address_port(&queue->greeting.name));
+	release_address(listener);
+	return 0;
+}
+
+int ofi_listener_rename(struct ofi_listener *listener, const union via_address *address)
+{
+	int error = ofi_listener_cede(listener, &listener->address);
+
+	if (error)
+		return error;
+	listener->address = *address;
+	return take_address(listener);
+}
+
+int ofi_listen(struct fid_pep *pep)
+{
+	struct ofi_listener *listener = ofi_cast(ofi_listener, pep);
+	int error;
+
+	if (pep->fid.fclass != FI_CLASS_PEP || listener->connection.state == VIA_LISTENING)
+		return -FI_EOPBADSTATE;
+	error = listener->eq ? take_address(listener) : -FI_ENOEQ;
+	if (error)
+		return error;
+	listener->connection.eq = &listener->eq->core;
+	return via_connection_listen(&listener->connection, listener->info);
+}
+
+static int listener_close(struct fid *fid)
+{
+	struct ofi_listener *listener = ofi_cast(ofi_listener, fid);
+	int result;
+
+	if (!ofi_object_may_close(&listener->object, &result))
+		return result;
+	release_address(listener);
+	via_domain_clear(&listener->domain);
+	fi_freeinfo(listener->info);
+	ofi_object_clear(&listener->object);
+	free(listener);
+	return 0;
+}
+
+static int listener_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct ofi_listener *listener = ofi_cast(ofi_listener, fid);
+	int error = other->fclass != FI_CLASS_EQ || listener->eq
+			    ? -FI_EINVAL
+			    : ofi_object_use(&listener->object, &ofi_cast(ofi_eq, other)->object);
+
+	if (!error)
+		listener->eq = ofi_cast(ofi_eq, other);
+	return error;
+}
+
+/* The backlog is bounded by FI_VIA_MAX_PEERS, whatever is asked for. */
+static int listener_control(struct fid *fid, int command, void *argument)
+{
+	return command == FI_BACKLOG ? 0 : -FI_ENOSYS;
+}
+
+static int configure(struct ofi_listener *listener, const struct fi_info *info)
+{
+	struct via_key *key = &listener->domain.settings.job_key;
+	int error = via_domain_init(&listener->domain, false, true);
+
+	if (!error && info->domain_attr)
+		error = ofi_key_import(key, info->domain_attr->auth_key,
+				       info->domain_attr->auth_key_size);
+	if (!error && info->ep_attr)
+		error = ofi_key_import(key, info->ep_attr->auth_key, info->ep_attr->auth_key_size);
+	if (!error)
+		error = ofi_source_address(info, &listener->address);
+	if (!error && !(listener->info = fi_dupinfo(info)))
+		error = -FI_ENOMEM;
+	return error;
+}
+
+int ofi_listener_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **opened,
+		      void *context)
+{
+	static struct fi_ops ops = OFI_FID_OPS(listener_close, listener_bind, listener_control);
+	struct ofi_listener *listener = info ? calloc(1, sizeof(*listener)) : NULL;
+	int error;
+
+	if (!listener)
+		return info ? -FI_ENOMEM : -FI_EINVAL;
+	listener->fid =
+		(struct fid_pep){ { FI_CLASS_PEP, context, &ops }, &ofi_endpoint_ops, &ofi_cm_ops };
+	ofi_object_init(&listener->object, &ofi_cast(ofi_fabric, fabric)->object);
+	error = configure(listener, info);
+	if (error)
+		listener_close(&listener->fid.fid);
+	else
+		*opened = &listener->fid;
+	return error;
+}

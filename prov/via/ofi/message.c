@@ -1,0 +1,260 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* fi_msg(3) and fi_tagged(3), which differ only in their match space. */
+#include "engine/send.h"
+#include "ofi/endpoint.h"
+
+static VIA_NOINLINE ssize_t defer(struct ofi_endpoint *endpoint, enum via_trigger_kind kind,
+				  const struct via_message *message)
+{
+	return ofi_defer(endpoint, &(struct via_trigger){ .kind = kind, .message = *message },
+			 message->context);
+}
+
+VIA_INLINE ssize_t send_message(struct ofi_endpoint *endpoint, const struct via_message *message)
+{
+	size_t limit = message->flags & FI_INJECT ? VIA_INJECT_MAX : VIA_MESSAGE_MAX;
+	ssize_t result;
+
+	if (via_unlikely(message->vector.length > limit || !endpoint->queue))
+		return endpoint->queue ? -FI_EMSGSIZE : -FI_EOPNOTSUPP;
+	if (via_unlikely(message->flags & FI_TRIGGER))
+		return defer(endpoint, VIA_TRIGGER_SEND, message);
+	result = via_send(endpoint->queue, message);
+	return via_unlikely(result == -FI_EINVAL) && ofi_learn_addresses(endpoint) ? -FI_EAGAIN
+										   : result;
+}
+
+VIA_INLINE ssize_t receive_message(struct ofi_endpoint *endpoint, struct via_message *message)
+{
+	message->address = ofi_source(endpoint, message->address);
+	if (via_unlikely(message->flags & (FI_TRIGGER | FI_MULTI_RECV))) {
+		if (message->flags & FI_MULTI_RECV && message->vector.count > 1)
+			return -FI_EINVAL;
+		if (message->flags & FI_TRIGGER)
+			return defer(endpoint, VIA_TRIGGER_RECEIVE, message);
+	}
+	return via_receive(endpoint->inbox, message);
+}
+
+/* Sets only what the engine reads, which spares the fast path from clearing the rest. */
+VIA_INLINE void fill(struct via_message *message, enum via_space space, fi_addr_t address,
+		     uint64_t tag, uint64_t flags, void *context)
+{
+	message->space = space;
+	message->address = address;
+	message->tag = tag;
+	message->flags = flags;
+	message->context = context;
+}
+
+VIA_INLINE ssize_t send_buffer(struct fid_ep *ep, enum via_space space, const void *start,
+			       size_t size, fi_addr_t address, uint64_t tag, uint64_t data,
+			       uint64_t flags, void *context)
+{
+	struct via_message message;
+
+	fill(&message, space, address, tag, flags, context);
+	message.data = data;
+	via_vector_one(&message.vector, start, size);
+	return send_message(ofi_endpoint_of(ep), &message);
+}
+
+VIA_INLINE ssize_t receive_buffer(struct fid_ep *ep, enum via_space space, void *start, size_t size,
+				  fi_addr_t address, uint64_t tag, uint64_t ignore, uint64_t flags,
+				  void *context)
+{
+	struct via_message message;
+
+	fill(&message, space, address, tag, flags, context);
+	message.ignore = ignore;
+	via_vector_one(&message.vector, start, size);
+	return receive_message(ofi_endpoint_of(ep), &message);
+}
+
+VIA_INLINE uint64_t receive_flags(struct fid_ep *ep, enum via_space space)
+{
+	const struct ofi_direction *rx = &ofi_endpoint_of(ep)->rx;
+
+	return ofi_flags(rx, rx->op_flags & ~(space == VIA_SPACE_TAGGED ? FI_MULTI_RECV : 0));
+}
+
+int ofi_message_from(struct via_message *message, const struct fi_msg *msg, uint64_t flags)
+{
+	fill(message, VIA_SPACE_MESSAGE, msg->addr, 0, flags, msg->context);
+	message->ignore = 0;
+	message->data = msg->data;
+	return via_vector_set(&message->vector, msg->msg_iov, msg->iov_count) ? 0 : -FI_EINVAL;
+}
+
+int ofi_tagged_from(struct via_message *message, const struct fi_msg_tagged *msg, uint64_t flags)
+{
+	/* A peek has no use for its buffers, which callers leave unset. */
+	size_t count = flags & (FI_PEEK | FI_DISCARD) ? 0 : msg->iov_count;
+
+	fill(message, VIA_SPACE_TAGGED, msg->addr, msg->tag, flags, msg->context);
+	message->ignore = msg->ignore;
+	message->data = msg->data;
+	return via_vector_set(&message->vector, msg->msg_iov, count) ? 0 : -FI_EINVAL;
+}
+
+static ssize_t msg_recv(struct fid_ep *ep, void *buffer, size_t size, void *desc, fi_addr_t source,
+			void *context)
+{
+	return receive_buffer(ep, VIA_SPACE_MESSAGE, buffer, size, source, 0, 0,
+			      receive_flags(ep, VIA_SPACE_MESSAGE), context);
+}
+
+static ssize_t msg_recvmsg(struct fid_ep *ep, const struct fi_msg *msg, uint64_t flags)
+{
+	struct ofi_endpoint *endpoint = ofi_endpoint_of(ep);
+	struct via_message message;
+	int error = ofi_message_from(&message, msg, ofi_flags(&endpoint->rx, flags));
+
+	return error ? error : receive_message(endpoint, &message);
+}
+
+static ssize_t msg_recvv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
+			 fi_addr_t source, void *context)
+{
+	return msg_recvmsg(ep, &(struct fi_msg){ iov, desc, count, source, context, 0 },
+			   receive_flags(ep, VIA_SPACE_MESSAGE));
+}
+
+static ssize_t msg_send(struct fid_ep *ep, const void *buffer, size_t size, void *desc,
+			fi_addr_t address, void *context)
+{
+	return send_buffer(ep, VIA_SPACE_MESSAGE, buffer, size, address, 0, 0,
+			   ofi_transmit_flags(ep), context);
+}
+
+static ssize_t msg_sendmsg(struct fid_ep *ep, const struct fi_msg *msg, uint64_t flags)
+{
+	struct ofi_endpoint *endpoint = ofi_endpoint_of(ep);
+	struct via_message message;
+	int error = ofi_message_from(&message, msg, ofi_flags(&endpoint->tx, flags));
+
+	return error ? error : send_message(endpoint, &message);
+}
+
+static ssize_t msg_sendv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
+			 fi_addr_t address, void *context)
+{
+	return msg_sendmsg(ep, &(struct fi_msg){ iov, desc, count, address, context, 0 },
+			   ofi_transmit_flags(ep));
+}
+
+static ssize_t msg_inject(struct fid_ep *ep, const void *buffer, size_t size, fi_addr_t address)
+{
+	return send_buffer(ep, VIA_SPACE_MESSAGE, buffer, size, address, 0, 0, FI_INJECT, NULL);
+}
+
+static ssize_t msg_senddata(struct fid_ep *ep, const void *buffer, size_t size, void *desc,
+			    uint64_t data, fi_addr_t address, void *context)
+{
+	return send_buffer(ep, VIA_SPACE_MESSAGE, buffer, size, address, 0, data,
+			   ofi_transmit_flags(ep) | FI_REMOTE_CQ_DATA, context);
+}
+
+static ssize_t msg_injectdata(struct fid_ep *ep, const void *buffer, size_t size, uint64_t data,
+			      fi_addr_t address)
+{
+	return send_buffer(ep, VIA_SPACE_MESSAGE, buffer, size, address, 0, data,
+			   FI_INJECT | FI_REMOTE_CQ_DATA, NULL);
+}
+
+struct fi_ops_msg ofi_message_ops = {
+	.size = sizeof(ofi_message_ops),
+	.recv = msg_recv,
+	.recvv = msg_recvv,
+	.recvmsg = msg_recvmsg,
+	.send = msg_send,
+	.sendv = msg_sendv,
+	.sendmsg = msg_sendmsg,
+	.inject = msg_inject,
+	.senddata = msg_senddata,
+	.injectdata = msg_injectdata,
+};
+
+static ssize_t tagged_recv(struct fid_ep *ep, void *buffer, size_t size, void *desc,
+			   fi_addr_t source, uint64_t tag, uint64_t ignore, void *context)
+{
+	return receive_buffer(ep, VIA_SPACE_TAGGED, buffer, size, source, tag, ignore,
+			      receive_flags(ep, VIA_SPACE_TAGGED), context);
+}
+
+static ssize_t tagged_recvmsg(struct fid_ep *ep, const struct fi_msg_tagged *msg, uint64_t flags)
+{
+	struct ofi_endpoint *endpoint = ofi_endpoint_of(ep);
+	struct via_message message;
+	int error = ofi_tagged_from(&message, msg, ofi_flags(&endpoint->rx, flags));
+
+	if (flags & FI_DISCARD && !(flags & (FI_PEEK | FI_CLAIM)))
+		return -FI_EBADFLAGS;
+	return error ? error : receive_message(endpoint, &message);
+}
+
+static ssize_t tagged_recvv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
+			    fi_addr_t source, uint64_t tag, uint64_t ignore, void *context)
+{
+	return tagged_recvmsg(
+		ep, &(struct fi_msg_tagged){ iov, desc, count, source, tag, ignore, context, 0 },
+		receive_flags(ep, VIA_SPACE_TAGGED));
+}
+
+static ssize_t tagged_send(struct fid_ep *ep, const void *buffer, size_t size, void *desc,
+			   fi_addr_t address, uint64_t tag, void *context)
+{
+	return send_buffer(ep, VIA_SPACE_TAGGED, buffer, size, address, tag, 0,
+			   ofi_transmit_flags(ep), context);
+}
+
+static ssize_t tagged_sendmsg(struct fid_ep *ep, const struct fi_msg_tagged *msg, uint64_t flags)
+{
+	struct ofi_endpoint *endpoint = ofi_endpoint_of(ep);
+	struct via_message message;
+	int error = ofi_tagged_from(&message, msg,
+				    ofi_flags(&endpoint->tx, flags & ~(FI_PEEK | FI_DISCARD)));
+
+	return error ? error : send_message(endpoint, &message);
+}
+
+static ssize_t tagged_sendv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
+			    fi_addr_t address, uint64_t tag, void *context)
+{
+	return tagged_sendmsg(
+		ep, &(struct fi_msg_tagged){ iov, desc, count, address, tag, 0, context, 0 },
+		ofi_transmit_flags(ep));
+}
+
+static ssize_t tagged_inject(struct fid_ep *ep, const void *buffer, size_t size, fi_addr_t address,
+			     uint64_t tag)
+{
+	return send_buffer(ep, VIA_SPACE_TAGGED, buffer, size, address, tag, 0, FI_INJECT, NULL);
+}
+
+static ssize_t tagged_senddata(struct fid_ep *ep, const void *buffer, size_t size, void *desc,
+			       uint64_t data, fi_addr_t address, uint64_t tag, void *context)
+{
+	return send_buffer(ep, VIA_SPACE_TAGGED, buffer, size, address, tag, data,
+			   ofi_transmit_flags(ep) | FI_REMOTE_CQ_DATA, context);
+}
+
+static ssize_t tagged_injectdata(struct fid_ep *ep, const void *buffer, size_t size, uint64_t data,
+				 fi_addr_t address, uint64_t tag)
+{
+	return send_buffer(ep, VIA_SPACE_TAGGED, buffer, size, address, tag, data,
+			   FI_INJECT | FI_REMOTE_CQ_DATA, NULL);
+}
+
+struct fi_ops_tagged ofi_tagged_ops = {
+	.size = sizeof(ofi_tagged_ops),
+	.recv = tagged_recv,
+	.recvv = tagged_recvv,
+	.recvmsg = tagged_recvmsg,
+	.send = tagged_send,
+	.sendv = tagged_sendv,
+	.sendmsg = tagged_sendmsg,
+	.inject = tagged_inject,
+	.senddata = tagged_senddata,
+	.injectdata = tagged_injectdata,
+};

@@ -1,0 +1,152 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* fi_mr(3). */
+#include "ofi/object.h"
+
+/* 2.x's FI_MR_DMABUF, which changes the meaning of the attributes. */
+#define REGISTER_DMABUF (UINT64_C(1) << 40)
+
+static int mr_close(struct fid *fid)
+{
+	struct ofi_mr *mr = ofi_cast(ofi_mr, fid);
+	int result;
+
+	if (!ofi_object_may_close(&mr->object, &result))
+		return result;
+	if (mr->registered)
+		via_region_close(&mr->core);
+	ofi_object_clear(&mr->object);
+	free(mr);
+	return 0;
+}
+
+static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct ofi_counter *counter = ofi_cast(ofi_counter, other);
+	struct ofi_mr *mr = ofi_cast(ofi_mr, fid);
+	int error;
+
+	/* A region belongs to its whole domain, so binding it to an endpoint changes nothing. */
+	if (other->fclass == FI_CLASS_EP || other->fclass == FI_CLASS_SEP ||
+	    other->fclass == FI_CLASS_RX_CTX || other->fclass == FI_CLASS_TX_CTX)
+		return 0;
+	if (other->fclass != FI_CLASS_CNTR || mr->core.counter ||
+	    &counter->domain->object != mr->object.parent)
+		return -FI_EINVAL;
+	if (flags & ~FI_REMOTE_WRITE)
+		return -FI_EBADFLAGS;
+	error = ofi_object_use(&mr->object, &counter->object);
+	return error || !mr->registered ? error : via_region_bind(&mr->core, &counter->core);
+}
+
+static int give_raw_key(const struct ofi_mr *mr, struct fi_mr_raw_attr *attr)
+{
+	size_t room = *attr->key_size;
+
+	*attr->key_size = sizeof(mr->fid.key);
+	if (room < sizeof(mr->fid.key))
+		return -FI_ETOOSMALL;
+	*attr->base_addr = mr->core.segment.start;
+	memcpy(attr->raw_key, &mr->fid.key, sizeof(mr->fid.key));
+	return 0;
+}
+
+static int mr_control(struct fid *fid, int command, void *argument)
+{
+	if (command == FI_GET_RAW_MR)
+		return argument ? give_raw_key(ofi_cast(ofi_mr, fid), argument) : -FI_EINVAL;
+	return command == FI_ENABLE || command == FI_REFRESH ? 0 : -FI_ENOSYS;
+}
+
+static struct fi_ops fid_ops = OFI_FID_OPS(mr_close, mr_bind, mr_control);
+
+static int finish(struct ofi_domain *domain, struct ofi_mr *mr, void *context, int error)
+{
+	if (error) {
+		free(mr);
+		return error;
+	}
+	mr->fid = (struct fid_mr){ { FI_CLASS_MR, context, &fid_ops }, mr, mr->core.segment.key };
+	ofi_object_init(&mr->object, &domain->object);
+	return 0;
+}
+
+int ofi_mr_allocate(struct ofi_domain *domain, size_t size, struct ofi_mr **made)
+{
+	struct ofi_mr *mr = calloc(1, sizeof(*mr));
+	int error;
+
+	if (!mr)
+		return -FI_ENOMEM;
+	mr->registered = true;
+	error = finish(domain, mr, NULL,
+		       via_region_allocate(&mr->core, &domain->core, size, domain->region_flags));
+	if (!error)
+		*made = mr;
+	return error;
+}
+
+static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint64_t access,
+		   uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **made,
+		   void *context)
+{
+	struct ofi_domain *domain = ofi_cast(ofi_domain, fid);
+	struct ofi_mr *mr = calloc(1, sizeof(*mr));
+	int error = 0;
+
+	if (!mr)
+		return -FI_ENOMEM;
+	mr->core.segment.key = key;
+	mr->core.segment.rights = (access & FI_REMOTE_READ ? VIA_RIGHT_READ : 0) |
+				  (access & FI_REMOTE_WRITE ? VIA_RIGHT_WRITE : 0);
+	mr->registered = true;
+	if (offset || !via_vector_set(&mr->core.segment.memory, iov, count))
+		error = -FI_EINVAL;
+	else
+		error = via_region_register(&mr->core, &domain->core, domain->region_flags);
+	/* fi_mr(3): the key of a region for local use only is ignored. */
+	if (error == -ENOKEY && !mr->core.segment.rights) {
+		mr->registered = false;
+		error = 0;
+	}
+	error = finish(domain, mr, context, error == -ENOKEY ? -FI_ENOKEY : error);
+	if (error)
+		return error;
+	*made = &mr->fid;
+	if (domain->registration_eq)
+		via_eq_post(&domain->registration_eq->core, FI_MR_COMPLETE,
+			    &(struct fi_eq_entry){ &mr->fid.fid, context, 0 },
+			    sizeof(struct fi_eq_entry), NULL, 0);
+	return 0;
+}
+
+static int mr_reg(struct fid *fid, const void *start, size_t size, uint64_t access, uint64_t offset,
+		  uint64_t key, uint64_t flags, struct fid_mr **mr, void *context)
+{
+	return mr_regv(fid, &(struct iovec){ (void *)start, size }, 1, access, offset, key, flags,
+		       mr, context);
+}
+
+static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
+		      struct fid_mr **mr)
+{
+	const struct ofi_domain *domain = ofi_cast(ofi_domain, fid);
+	const struct via_key *key = &domain->core.settings.job_key;
+
+	if (!attr || flags & REGISTER_DMABUF)
+		return attr ? -FI_EBADFLAGS : -FI_EINVAL;
+	/* Keys protect endpoints here. A region cannot have one of its own, and must not seem to.
+	 */
+	if (ofi_since_1_5(domain->fabric) && attr->auth_key_size && attr->auth_key &&
+	    (attr->auth_key_size != key->size ||
+	     memcmp(attr->auth_key, key->bytes, key->size) != 0))
+		return -FI_EKEYREJECTED;
+	return mr_regv(fid, attr->mr_iov, attr->iov_count, attr->access, attr->offset,
+		       attr->requested_key, flags, mr, attr->context);
+}
+
+struct fi_ops_mr ofi_registration_ops = {
+	.size = sizeof(ofi_registration_ops),
+	.reg = mr_reg,
+	.regv = mr_regv,
+	.regattr = mr_regattr,
+};

@@ -1,0 +1,121 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* struct fi_ops_ep: options, cancellation and room in the queues. */
+#include "ofi/endpoint.h"
+
+/* Options that are newer than the headers this may be built on. */
+enum {
+	OPT_SHARED_MEMORY_PERMITTED = 11,
+	OPT_MAX_MSG_SIZE,
+	OPT_MAX_TAGGED_SIZE,
+	OPT_MAX_RMA_SIZE,
+	OPT_MAX_ATOMIC_SIZE,
+	OPT_INJECT_MSG_SIZE,
+	OPT_INJECT_TAGGED_SIZE,
+	OPT_INJECT_RMA_SIZE,
+	OPT_INJECT_ATOMIC_SIZE,
+};
+
+/* NULL for a listener or a shared transmit context, which have this table too. */
+static struct ofi_endpoint *endpoint_of(fid_t fid)
+{
+	return fid->fclass == FI_CLASS_PEP || fid->fclass == FI_CLASS_STX_CTX
+		       ? NULL
+		       : ofi_cast(ofi_endpoint, fid);
+}
+
+static ssize_t cancel(fid_t fid, void *context)
+{
+	struct ofi_endpoint *endpoint = endpoint_of(fid);
+
+	if (endpoint && fid->fclass != FI_CLASS_TX_CTX)
+		via_cancel(endpoint->inbox, context);
+	return 0;
+}
+
+/* 0 if the option is no limit. */
+static size_t limit_of(const struct ofi_endpoint *endpoint, int name)
+{
+	bool datagrams = endpoint && endpoint->queue && endpoint->queue->datagrams;
+
+	switch (name) {
+	case FI_OPT_CM_DATA_SIZE:
+		return VIA_CM_DATA_MAX;
+	case OPT_MAX_MSG_SIZE:
+	case OPT_MAX_TAGGED_SIZE:
+	case OPT_MAX_RMA_SIZE:
+		return datagrams ? VIA_DATAGRAM_MAX : VIA_MESSAGE_MAX;
+	case OPT_MAX_ATOMIC_SIZE:
+		return VIA_ATOMIC_MAX;
+	case OPT_INJECT_MSG_SIZE:
+	case OPT_INJECT_TAGGED_SIZE:
+	case OPT_INJECT_RMA_SIZE:
+	case OPT_INJECT_ATOMIC_SIZE:
+		return datagrams ? VIA_DATAGRAM_MAX : VIA_INJECT_MAX;
+	default:
+		return 0;
+	}
+}
+
+static int get_option(fid_t fid, int level, int name, void *value, size_t *size)
+{
+	struct ofi_endpoint *endpoint = endpoint_of(fid);
+	bool is_minimum = endpoint && name == FI_OPT_MIN_MULTI_RECV;
+	size_t answer = is_minimum ? endpoint->inbox->min_multi_receive : limit_of(endpoint, name);
+	size_t room = *size;
+
+	if (level != FI_OPT_ENDPOINT || (!answer && !is_minimum))
+		return -FI_ENOPROTOOPT;
+	*size = sizeof(answer);
+	if (room < sizeof(answer))
+		return -FI_ETOOSMALL;
+	memcpy(value, &answer, sizeof(answer));
+	return 0;
+}
+
+static void set_minimum(struct via_inbox *inbox, size_t minimum)
+{
+	struct via_strand *strand = via_enter(inbox->home);
+
+	inbox->min_multi_receive = minimum;
+	via_leave(strand);
+}
+
+/* A limit can be "set" to anything that via meets anyway. */
+static int set_option(fid_t fid, int level, int name, const void *value, size_t size)
+{
+	struct ofi_endpoint *endpoint = endpoint_of(fid);
+	size_t wanted;
+
+	if (level != FI_OPT_ENDPOINT || !endpoint || name == FI_OPT_CM_DATA_SIZE)
+		return -FI_ENOPROTOOPT;
+	if (name == OPT_SHARED_MEMORY_PERMITTED)
+		return size == sizeof(bool) && *(const bool *)value ? 0 : -FI_EOPNOTSUPP;
+	if (name != FI_OPT_MIN_MULTI_RECV && !limit_of(endpoint, name))
+		return -FI_ENOPROTOOPT;
+	if (size != sizeof(wanted))
+		return -FI_EINVAL;
+	memcpy(&wanted, value, sizeof(wanted));
+	if (name != FI_OPT_MIN_MULTI_RECV)
+		return wanted <= limit_of(endpoint, name) ? 0 : -FI_EINVAL;
+	set_minimum(endpoint->inbox, wanted);
+	for (size_t i = 1; i < endpoint->member_count; i++)
+		set_minimum(endpoint->members[i].queue->inbox, wanted);
+	return 0;
+}
+
+/* The queues grow. */
+static ssize_t size_left(struct fid_ep *ep)
+{
+	return ofi_endpoint_of(ep)->enabled ? VIA_QUEUE_SIZE_DEFAULT : -FI_EOPBADSTATE;
+}
+
+struct fi_ops_ep ofi_endpoint_ops = {
+	.size = sizeof(ofi_endpoint_ops),
+	.cancel = cancel,
+	.getopt = get_option,
+	.setopt = set_option,
+	.tx_ctx = ofi_tx_context_open,
+	.rx_ctx = ofi_rx_context_open,
+	.rx_size_left = size_left,
+	.tx_size_left = size_left,
+};

@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The library's one export. fi_prov_ini runs in every libfabric process, under the core's lock and
+ * even if another provider is wanted, so it starts nothing and opens nothing.
+ */
+#include "ofi/provider.h"
+
+#include <rdma/providers/fi_prov.h>
+#include <via/log.h>
+#include <via/settings.h>
+
+#include "engine/helper.h"
+
+struct fi_provider via_provider = {
+	.name = "via",
+	.version = FI_VERSION(0, 1),
+	.getinfo = via_getinfo,
+	.fabric = via_fabric_open,
+	.cleanup = via_helper_stop_all,
+};
+
+FI_EXT_INI
+{
+	/* The core skips a provider that is older than the version the application asks for. */
+	via_provider.fi_version = fi_version();
+	via_settings_define();
+	return &via_provider;
+}

@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The findings of `via doctor`. */
+#pragma once
+
+#include <via/settings.h>
+
+#include "cli.h"
+
+enum verdict { FINE, NOTE, WARNING, PROBLEM };
+
+/* `remedy` is NULL if there is nothing to do. */
+VIA_PRINTF(4, 5)
+void finding(enum verdict verdict, const char *topic, const char *remedy, const char *format, ...);
+
+void check_library(void);
+/* False if the settings make no sense. */
+bool check_settings(struct via_settings *settings);
+void check_host(const struct via_settings *settings);
+void check_network(const struct via_settings *settings);
+void check_path(const struct via_settings *settings, int control);
+void show_recipes(void);
+
+/* The first number in a file of /proc or /sys, or -1. */
+long long read_number(const char *path);

@@ -1,0 +1,193 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* `via doctor`: what this host and its interfaces allow. */
+#include <errno.h>
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
+#include <net/if.h>
+#include <netinet/udp.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+#include <via/system.h>
+#include <via/topology.h>
+
+#include "doctor.h"
+#include "link/survey.h"
+#include "shm_ext/shm.h"
+
+static void check_shared_memory(const struct via_settings *settings)
+{
+	long long ptrace_scope = read_number("/proc/sys/kernel/yama/ptrace_scope");
+	struct via_shm *shm;
+	char name[32];
+	int error;
+
+	snprintf(name, sizeof(name), "via/doctor/%d", getpid());
+	error = via_shm_open(&(struct via_shm_config){ .name = name }, &shm);
+	if (error)
+		finding(WARNING, "shared memory",
+			"allow memfd_create and Unix sockets, and raise ulimit -f",
+			"fails (%s), so local peers will use the network", strerror(-error));
+	else if (!settings->shm)
+		finding(WARNING, "shared memory", "unset FI_VIA_SHM", "works, but is switched off");
+	else
+		finding(FINE, "shared memory", NULL, "works, and does not depend on /dev/shm");
+	if (!error)
+		via_shm_close(shm);
+	finding(FINE, "CMA", NULL, "%s; via does not need it",
+		ptrace_scope > 0 ? "restricted by kernel.yama.ptrace_scope"
+				 : "not restricted by Yama");
+	if (!via_barrier_available())
+		finding(WARNING, "membarrier", "allow it in the container's seccomp profile",
+			"is refused, so every call takes a lock");
+}
+
+static void check_limits(void)
+{
+	struct rlimit files, locked;
+
+	getrlimit(RLIMIT_NOFILE, &files);
+	getrlimit(RLIMIT_MEMLOCK, &locked);
+	finding(files.rlim_cur < 1024 ? WARNING : FINE, "descriptors",
+		files.rlim_cur < 1024 ? "ulimit -n 1024" : NULL,
+		"%llu; via takes one for each local process, and none for a remote one",
+		(unsigned long long)files.rlim_cur);
+	if (locked.rlim_cur != RLIM_INFINITY)
+		finding(FINE, "locked memory", NULL, "%llu KiB; only verbs and FI_VIA_PIN need any",
+			(unsigned long long)locked.rlim_cur / 1024);
+}
+
+static void check_cores(void)
+{
+	long long quota = read_number("/sys/fs/cgroup/cpu.max");
+	cpu_set_t cpus;
+
+	if (quota < 0)
+		quota = read_number("/sys/fs/cgroup/cpu/cpu.cfs_quota_us");
+	sched_getaffinity(0, sizeof(cpus), &cpus);
+	if (quota > 0)
+		finding(WARNING, "CPU",
+			"give the container whole cores (--cpuset-cpus) in place of a quota",
+			"%d CPUs under a quota of %lld us a period; polling ranks use it up",
+			CPU_COUNT(&cpus), quota);
+	else
+		finding(FINE, "CPU", NULL, "%d CPUs, no quota", CPU_COUNT(&cpus));
+#ifdef HAVE_HWLOC
+	struct via_topology hwloc;
+
+	if (via_topology_open(&hwloc, false)) {
+		finding(FINE, "hwloc", NULL, "packages: %u, NUMA nodes: %u, cores: %u",
+			via_topology_count(&hwloc, HWLOC_OBJ_PACKAGE),
+			via_topology_count(&hwloc, HWLOC_OBJ_NUMANODE),
+			via_topology_count(&hwloc, HWLOC_OBJ_CORE));
+		via_topology_close(&hwloc);
+		return;
+	}
+#endif
+	finding(NOTE, "hwloc", "install libhwloc15",
+		"is missing; among equal interfaces via takes the first");
+}
+
+void check_host(const struct via_settings *settings)
+{
+	check_shared_memory(settings);
+	check_limits();
+	check_cores();
+}
+
+static void list_interfaces(void)
+{
+	static const char *const reaches[] = {
+		[VIA_REACH_DEAD] = "down",
+		[VIA_REACH_LOOPBACK] = "this host only",
+		[VIA_REACH_INSIDE] = "leads to no other host",
+		[VIA_REACH_TUNNEL] = "a tunnel",
+		[VIA_REACH_OUTSIDE] = "a virtual cable",
+		[VIA_REACH_WIRE] = "a network card",
+	};
+	struct via_candidate *candidates = NULL;
+	int count = via_survey(AF_INET, &candidates);
+	char text[VIA_ADDRESS_TEXT_MAX];
+
+	for (int i = 0; i < count; i++) {
+		via_address_format(&candidates[i].interface.address, text);
+		finding(FINE, "interfaces", NULL, "%s %.*s/%u, MTU %u: %s",
+			candidates[i].interface.name, (int)strcspn(text, ":"), text,
+			candidates[i].interface.prefix_length, candidates[i].interface.mtu,
+			reaches[candidates[i].reach]);
+	}
+	free(candidates);
+}
+
+static void check_offloads(const struct via_settings *settings,
+			   const struct via_interface *interface)
+{
+	int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), on = 1;
+	struct ethtool_value checksums = { .cmd = ETHTOOL_GTXCSUM, .data = 1 };
+	struct ifreq request = { .ifr_data = (void *)&checksums };
+
+	memcpy(request.ifr_name, interface->name, sizeof(request.ifr_name));
+	ioctl(fd, SIOCETHTOOL, &request);
+	if (!settings->offload)
+		finding(WARNING, "offloads", "unset FI_VIA_OFFLOAD",
+			"are switched off; bulk is several times slower");
+	else if (setsockopt(fd, SOL_UDP, UDP_GRO, &on, sizeof(on)))
+		finding(WARNING, "offloads", "use Linux 5.0 or later",
+			"this kernel has no UDP GSO and GRO");
+	else if (!checksums.data)
+		finding(WARNING, "offloads", "ethtool -K INTERFACE tx on",
+			"%s does not compute checksums", interface->name);
+	else
+		finding(FINE, "offloads", NULL, "UDP GSO and GRO");
+	close(fd);
+}
+
+static void check_link(const struct via_settings *settings, enum via_link_kind kind)
+{
+	struct via_settings trial = *settings;
+	char reason[VIA_REASON_MAX];
+	bool raw = kind == VIA_LINK_RAW;
+
+	trial.link = kind;
+	if (!via_link_available(&trial, reason))
+		finding(FINE, raw ? "raw frames" : "verbs", NULL,
+			raw ? "allowed" : "a device is there, for FI_VIA_LINK=verbs");
+	else if (settings->link == kind)
+		finding(PROBLEM, raw ? "raw frames" : "verbs", "unset FI_VIA_LINK", "%s", reason);
+	else if (raw)
+		finding(NOTE, "raw frames", "start ranks with `via raw PROGRAM`",
+			"not allowed, so UDP carries small messages too, a little slower");
+	else
+		finding(FINE, "verbs", NULL, "no device; none is needed");
+}
+
+void check_network(const struct via_settings *settings)
+{
+	long long buffer = read_number("/proc/sys/net/core/rmem_max");
+	struct via_interface interface;
+	char reason[VIA_REASON_MAX];
+
+	list_interfaces();
+	if (via_interface_choose(settings, AF_UNSPEC, NULL, false, &interface, reason)) {
+		finding(PROBLEM, "interface", "set FI_VIA_IFACE to one of those above, or unset it",
+			"%s", reason);
+		return;
+	}
+	if (via_address_is_loopback(&interface.address))
+		finding(WARNING, "interface", "bring a network interface up, or set FI_VIA_IFACE",
+			"%s is chosen, so only jobs on this host will work", interface.name);
+	else
+		finding(FINE, "interface", NULL, "%s is chosen, MTU %u", interface.name,
+			interface.mtu);
+	check_offloads(settings, &interface);
+	if (buffer > 0)
+		finding(buffer < (long long)VIA_MIB ? NOTE : FINE, "socket buffers",
+			buffer < (long long)VIA_MIB
+				? "above 10 Gbit/s: sysctl net.core.rmem_max=4194304"
+				: NULL,
+			"up to %lld KiB; senders share that by grants", buffer / 1024);
+	check_link(settings, VIA_LINK_RAW);
+	check_link(settings, VIA_LINK_VERBS);
+}

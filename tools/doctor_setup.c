@@ -1,0 +1,136 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* `via doctor`: is via installed and set as the user thinks? */
+#include <dlfcn.h>
+#include <link.h>
+#include <rdma/fabric.h>
+#include <rdma/fi_errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "doctor.h"
+
+enum { NAME_MAX_COMPARED = 48, SUGGESTION_DISTANCE = 4 };
+
+struct search {
+	const char *part, *path;
+};
+
+static int find_object(struct dl_phdr_info *object, size_t size, void *pointer)
+{
+	struct search *search = pointer;
+
+	(void)size;
+	if (strstr(object->dlpi_name, search->part))
+		search->path = object->dlpi_name;
+	return search->path != NULL;
+}
+
+static const char *loaded_from(const char *part)
+{
+	struct search search = { part, NULL };
+
+	dl_iterate_phdr(find_object, &search);
+	return search.path;
+}
+
+void check_library(void)
+{
+	const char *chosen = getenv("FI_PROVIDER"), *library = loaded_from("/libfabric.so");
+	struct fi_info *hints, *info = NULL;
+	int error;
+
+	finding(FINE, "libfabric", NULL, "%u.%u, %s", FI_MAJOR(fi_version()),
+		FI_MINOR(fi_version()), library ? library : "linked in");
+	if (!chosen || strcasecmp(chosen, "via") != 0)
+		finding(NOTE, "FI_PROVIDER", "export FI_PROVIDER=via",
+			"is %s; via serves only jobs that name it", chosen ? chosen : "not set");
+	setenv("FI_PROVIDER", "via", 1);
+	hints = fi_allocinfo();
+	error = fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info);
+	if (!loaded_from("libvia-fi.so"))
+		finding(PROBLEM, "provider", "export FI_PROVIDER_PATH=" PROVIDER_FOLDER,
+			"this libfabric does not find libvia-fi.so");
+	else if (error)
+		finding(PROBLEM, "provider", "see the findings below; FI_LOG_LEVEL=info says more",
+			"%s is loaded, and refuses: %s", loaded_from("libvia-fi.so"),
+			fi_strerror(-error));
+	else
+		finding(FINE, "provider", NULL, "%s", loaded_from("libvia-fi.so"));
+	fi_freeinfo(info);
+	fi_freeinfo(hints);
+}
+
+static size_t edit_distance(const char *a, size_t a_length, const char *b)
+{
+	size_t row[NAME_MAX_COMPARED + 1];
+
+	a_length = via_min(a_length, NAME_MAX_COMPARED);
+	for (size_t i = 0; i <= a_length; i++)
+		row[i] = i;
+	for (; *b; b++) {
+		size_t diagonal = row[0]++;
+
+		for (size_t i = 1; i <= a_length; i++) {
+			size_t replaced = diagonal + !!strncasecmp(a + i - 1, b, 1);
+
+			diagonal = row[i];
+			row[i] = via_min(replaced, via_min(row[i], row[i - 1]) + 1);
+		}
+	}
+	return row[a_length];
+}
+
+static void check_name(const char *variable)
+{
+	size_t length = strcspn(variable, "="), least = SIZE_MAX;
+	const struct via_setting *setting;
+	char remedy[96] = "";
+
+	for (size_t i = 0; (setting = via_setting_at(i)); i++) {
+		size_t distance = edit_distance(variable, length, setting->variable);
+
+		if (strlen(setting->variable) == length &&
+		    !strncmp(variable, setting->variable, length))
+			return;
+		if (strcasestr(setting->variable, strndupa(variable + 7, length - 7)) && length > 9)
+			distance = via_min(distance, SUGGESTION_DISTANCE);
+		if (distance < least)
+			snprintf(remedy, sizeof(remedy), "did you mean %s?", setting->variable);
+		least = via_min(least, distance);
+	}
+	finding(WARNING, "settings",
+		least <= SUGGESTION_DISTANCE ? remedy : "fi_via(7) lists the settings",
+		"%.*s is no setting of via's, and has no effect", (int)length, variable);
+}
+
+bool check_settings(struct via_settings *settings)
+{
+	char reason[VIA_REASON_MAX];
+	const struct via_setting *setting;
+
+	for (char **variable = environ; *variable; variable++)
+		if (!strncasecmp(*variable, "FI_VIA_", 7))
+			check_name(*variable);
+	if (via_settings_load(settings, reason)) {
+		finding(PROBLEM, "settings", "correct it, or unset it", "%s", reason);
+		return false;
+	}
+	for (size_t i = 0; (setting = via_setting_at(i)); i++) {
+		const char *text = via_setting_text(setting);
+
+		if (text)
+			finding(FINE, "settings", NULL, "%s=%s%s", setting->variable,
+				setting->secret ? "(hidden)" : text,
+				getenv(setting->variable) ? "" : " (default)");
+	}
+	return true;
+}
+
+void show_recipes(void)
+{
+	finding(NOTE, "MPICH", NULL,
+		"FI_PROVIDER=via MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1 mpiexec ...");
+	finding(NOTE, "Open MPI", NULL,
+		"FI_PROVIDER=via mpirun -x FI_PROVIDER --mca pml cm --mca mtl ofi ...");
+	finding(NOTE, "OpenSHMEM", NULL, "FI_PROVIDER=via FI_VIA_ADOPT=1 oshrun ...");
+}

@@ -1,0 +1,181 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* `via perf`: its options, and its two sides. */
+#include "perf.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include <via/quantity.h>
+
+static const char usage[] =
+	"Usage: via perf [OPTION...] [HOST]\n"
+	"       via perf [--port PORT] --listen\n"
+	"Measures latency, message rate and bandwidth on this host or, with --listen on another "
+	"host\n"
+	"and its name here, between the two. Lists are separated by commas.\n\n"
+	"  --providers LIST    to compare, such as via,shm or via,tcp (via)\n"
+	"  --operations LIST   of send, put, get and atomic (all)\n"
+	"  --sizes LIST        sizes, or ranges such as 8-4M, which step by four (8-2M)\n"
+	"  --time SECONDS      for each figure (0.05)\n"
+	"  --json              one JSON object in place of the table\n"
+	"  --plot FILE         also write an SVG plot\n"
+	"  --port PORT         of the TCP connection between the two sides (" DEFAULT_PORT ")\n";
+
+const char *const operation_names[OPERATIONS] = { "send", "put", "get", "atomic" };
+
+static char *next_item(char **list)
+{
+	char *item;
+
+	while ((item = strsep(list, ",")) && !*(item += strspn(item, " ")))
+		continue;
+	for (size_t length = item ? strlen(item) : 0; length && item[length - 1] == ' ';)
+		item[--length] = 0;
+	return item;
+}
+
+static void parse_providers(struct sweep *sweep, char *list)
+{
+	sweep->provider_count = 0;
+	for (char *name; (name = next_item(&list));
+	     sweep->providers[sweep->provider_count++] = name)
+		if (sweep->provider_count == PROVIDERS_MAX || strlen(name) >= PROVIDER_NAME_MAX)
+			die(EXIT_USAGE, "--providers takes at most %d short names", PROVIDERS_MAX);
+}
+
+static void parse_operations(struct sweep *sweep, char *list)
+{
+	memset(sweep->operations, 0, sizeof(sweep->operations));
+	for (char *name; (name = next_item(&list));) {
+		size_t i = 0;
+
+		while (i < OPERATIONS && strcasecmp(name, operation_names[i]) != 0)
+			i++;
+		if (i == OPERATIONS)
+			die(EXIT_USAGE, "no operation is named %s; use send, put, get or atomic",
+			    name);
+		sweep->operations[i] = true;
+	}
+}
+
+static void parse_sizes(struct sweep *sweep, char *list)
+{
+	sweep->size_count = 0;
+	for (char *last; (last = next_item(&list));) {
+		const char *first = strsep(&last, "-");
+		uint64_t size, end;
+
+		if (!via_parse_size(first, &size) || !via_parse_size(last ? last : first, &end) ||
+		    size > end || end > PERF_SIZE_MAX)
+			die(EXIT_USAGE, "--sizes takes sizes of up to 1G, such as 8,1K or 8-4M");
+		for (; size <= end; size = size ? 4 * size : 1) {
+			if (sweep->size_count == SIZES_MAX)
+				die(EXIT_USAGE, "--sizes takes at most %d sizes", SIZES_MAX);
+			sweep->sizes[sweep->size_count++] = size;
+		}
+	}
+}
+
+/* The two sides of a local run keep to a CPU each. */
+static void take_cpu(unsigned which)
+{
+	cpu_set_t allowed, one;
+
+	if (sched_getaffinity(0, sizeof(allowed), &allowed) || CPU_COUNT(&allowed) < 2)
+		return;
+	CPU_ZERO(&one);
+	for (int cpu = 0; !CPU_COUNT(&one); cpu++)
+		if (CPU_ISSET(cpu, &allowed) && !which--)
+			CPU_SET(cpu, &one);
+	sched_setaffinity(0, sizeof(one), &one);
+}
+
+static void run_locally(struct sweep *sweep)
+{
+	int controls[2];
+	pid_t child;
+
+	if (socketpair(AF_UNIX, SOCK_STREAM, 0, controls) || (child = fork()) < 0)
+		die(EXIT_PROBLEM, "cannot start the second process: %s", strerror(errno));
+	close(controls[!child]);
+	take_cpu(!child);
+	if (!child) {
+		perf_follow(controls[0], false);
+		exit(0);
+	}
+	perf_lead(sweep, controls[1], false);
+	waitpid(child, NULL, 0);
+}
+
+static bool measured_all_providers(const struct sweep *sweep)
+{
+	for (size_t provider = 0; provider < sweep->provider_count; provider++) {
+		bool any = false;
+
+		for (size_t i = 0; i < OPERATIONS * SIZES_MAX; i++)
+			any |= sweep->results[provider][i / SIZES_MAX][i % SIZES_MAX].measured;
+		if (!any)
+			return false;
+	}
+	return true;
+}
+
+int perf_main(int argc, char **argv)
+{
+	static const struct option options[] = { { "providers", required_argument, NULL, 'P' },
+						 { "operations", required_argument, NULL, 'o' },
+						 { "sizes", required_argument, NULL, 's' },
+						 { "time", required_argument, NULL, 't' },
+						 { "json", no_argument, NULL, 'j' },
+						 { "plot", required_argument, NULL, 'g' },
+						 { "listen", no_argument, NULL, 'l' },
+						 { "port", required_argument, NULL, 'p' },
+						 { "help", no_argument, NULL, 'h' },
+						 { 0 } };
+	static struct sweep sweep = { { "via" },
+				      1,
+				      .operations = { true, true, true, true },
+				      .duration_ns = 50 * VIA_MILLISECOND };
+	const char *port = DEFAULT_PORT, *plot_name = NULL;
+	bool json = false, listens = false;
+	FILE *plot = NULL;
+
+	parse_sizes(&sweep, (char[]){ "8-2M" });
+	for (int option; (option = next_option(argc, argv, options, usage)) >= 0;) {
+		if (option == 'P')
+			parse_providers(&sweep, optarg);
+		else if (option == 'o')
+			parse_operations(&sweep, optarg);
+		else if (option == 's')
+			parse_sizes(&sweep, optarg);
+		else if (option == 't' && (!via_parse_duration(optarg, &sweep.duration_ns) ||
+					   sweep.duration_ns - 1 >= 10 * VIA_SECOND))
+			die(EXIT_USAGE, "--time takes up to 10 seconds, such as 0.5 or 20ms");
+		json |= option == 'j';
+		listens |= option == 'l';
+		port = option == 'p' ? optarg : port;
+		plot_name = option == 'g' ? optarg : plot_name;
+	}
+	if (argc - optind + listens > 1 || !sweep.provider_count || !sweep.size_count)
+		die(EXIT_USAGE,
+		    "give one host or --listen, and no empty list; see `via perf --help`");
+	/* The providers are named here, and the variable would hide all but one. */
+	unsetenv("FI_PROVIDER");
+	if (listens) {
+		perf_follow(control_open(NULL, port, "perf"), true);
+		return 0;
+	}
+	if (optind < argc)
+		perf_lead(&sweep, control_open(argv[optind], port, "perf"), true);
+	else
+		run_locally(&sweep);
+	(json ? perf_print_json : perf_print_table)(&sweep);
+	if (plot_name && (plot = fopen(plot_name, "we")))
+		perf_plot(&sweep, plot);
+	if (plot_name && (!plot || fclose(plot)))
+		die(EXIT_PROBLEM, "cannot write %s: %s", plot_name, strerror(errno));
+	return measured_all_providers(&sweep) ? 0 : EXIT_PROBLEM;
+}

@@ -1,0 +1,135 @@
+-- SPDX-License-Identifier: BSD-2-Clause
+-- A Wireshark dissector for via's frames, raw and over UDP. docs/protocol.md has the formats.
+--
+--     tshark -X lua_script:via.lua -r capture.pcap
+
+local via = Proto("via", "via transport")
+local types = {
+	[0x56] = "short", [0x80] = "open", [0x81] = "long", [0x82] = "cookie",
+	[0x83] = "redirect", [0x84] = "refuse", [0x85] = "datagram", [0xff] = "signal",
+}
+local channels = { [0] = "reply", [1] = "request", [2] = "data" }
+local f = {
+	to_port = ProtoField.uint16("via.to_port", "Destination port"),
+	from_port = ProtoField.uint16("via.from_port", "Source port"),
+	type = ProtoField.uint8("via.type", "Type", base.HEX, types),
+	version = ProtoField.uint8("via.version", "Version"),
+	detail = ProtoField.uint16("via.detail", "Frame size, port or refusal"),
+	key = ProtoField.uint32("via.key", "Receiver's key"),
+	number = ProtoField.uint32("via.number", "Number"),
+	crc = ProtoField.uint32("via.crc", "CRC32C", base.HEX),
+	from_nonce = ProtoField.uint64("via.from_nonce", "Sender's nonce", base.HEX),
+	to_nonce = ProtoField.uint64("via.to_nonce", "Receiver's nonce", base.HEX),
+	queue = ProtoField.uint32("via.queue", "Queue"),
+	greeting = ProtoField.bytes("via.greeting", "Greeting"),
+	channel = ProtoField.uint8("via.channel", "Data on channel", base.DEC, channels),
+	length = ProtoField.uint16("via.length", "Length"),
+	offset = ProtoField.uint32("via.offset", "Offset"),
+	ask = ProtoField.uint32("via.ask", "Ask"),
+	largest = ProtoField.uint32("via.largest", "Status up to number"),
+	grant = ProtoField.uint16("via.grant", "Grant, KiB"),
+	taken = ProtoField.uint32("via.taken", "Taken"),
+	held = ProtoField.bytes("via.held", "Held range"),
+	farewell = ProtoField.none("via.farewell", "Farewell"),
+	opaque = ProtoField.bytes("via.opaque", "Encrypted, or not understood"),
+}
+via.fields = f
+
+-- Each returns the size of its chunk and a word for the summary, or nothing if it does not fit.
+local function data_chunk(b, tree)
+	if b:len() < 7 or 7 + b(1, 2):le_uint() > b:len() then return end
+	local item = tree:add(f.channel, b(0, 1))
+	item:add_le(f.length, b(1, 2))
+	item:add_le(f.offset, b(3, 4))
+	return 7 + b(1, 2):le_uint(), channels[b(0, 1):uint()] .. "(" .. b(1, 2):le_uint() .. ")"
+end
+
+local function status_chunk(b, tree)
+	if b:len() < 26 or 26 + 9 * b(2, 1):uint() > b:len() then return end
+	local item = tree:add_le(f.largest, b(6, 4))
+	item:add_le(f.grant, b(4, 2))
+	for channel = 0, 2 do
+		item:add_le(f.taken, b(14 + 4 * channel, 4)):append_text(" on " .. channels[channel])
+	end
+	for range = 0, b(2, 1):uint() - 1 do item:add(f.held, b(26 + 9 * range, 9)) end
+	return 26 + 9 * b(2, 1):uint(), "status"
+end
+
+local function ask_chunk(b, tree)
+	if b:len() < 5 then return end
+	tree:add_le(f.ask, b(1, 4))
+	return 5, "ask"
+end
+
+local function farewell_chunk(b, tree)
+	tree:add(f.farewell, b(0, 1))
+	return 1, "farewell"
+end
+
+local chunks = {
+	[0] = data_chunk, data_chunk, data_chunk,
+	[0x10] = ask_chunk, [0x11] = status_chunk, [0x12] = farewell_chunk,
+}
+
+local function frame(b, info, tree)
+	local kind, at, readable = b(0, 1):uint(), b:len(), true
+
+	info.cols.protocol = "via"
+	info.cols.info = types[kind] or "unknown"
+	tree:add(f.type, b(0, 1))
+	if kind == 0x56 and b:len() >= 12 then
+		tree:add_le(f.key, b(1, 3))
+		tree:add_le(f.number, b(4, 4))
+		tree:add_le(f.crc, b(8, 4))
+		at = 12
+	elseif kind ~= 0xff and types[kind] and b:len() >= 64 then
+		tree:add(f.version, b(1, 1))
+		tree:add_le(f.detail, b(2, 2))
+		tree:add_le(f.crc, b(4, 4))
+		tree:add_le(f.from_nonce, b(8, 8))
+		tree:add_le(f.to_nonce, b(16, 8))
+		tree:add_le(f.queue, b(24, 4))
+		tree:add_le(f.key, b(36, 4))
+		tree:add_le(f.number, b(40, 4))
+		at = math.min(64 + b(29, 1):uint(), b:len())
+		if at > 64 then tree:add(f.greeting, b(64, at - 64)) end
+		readable = b(28, 1):uint() == 0 and kind ~= 0x85
+	end
+	while readable and at < b:len() do
+		local reader, size, word = chunks[b(at, 1):uint()], nil, nil
+
+		if reader then size, word = reader(b(at):tvb(), tree) end
+		if not size then break end
+		info.cols.info:append(" " .. word)
+		at = at + size
+	end
+	if at < b:len() then tree:add(f.opaque, b(at)) end
+end
+
+-- A raw frame has a label in place of the IP and UDP headers.
+local raw = Proto("via_raw", "via over Ethernet")
+
+function raw.dissector(b, info, tree)
+	if b:len() <= 28 or b(8, 2):uint() == 0 then return 0 end
+	local item = tree:add(via, b())
+	item:add(f.to_port, b(0, 2))
+	item:add(f.from_port, b(2, 2))
+	frame(b(28, math.min(b(8, 2):uint(), b:len() - 28)):tvb(), info, item)
+end
+
+function via.dissector(b, info, tree)
+	if b:len() > 0 then frame(b, info, tree:add(via, b())) end
+end
+
+-- via has no fixed port, so a conversation is known by its first, long header.
+via:register_heuristic("udp", function(b, info, tree)
+	if b:len() < 64 or b(0, 1):uint() == 0x56 or not types[b(0, 1):uint()] or b(1, 1):uint() ~= 1 or
+		b(30, 2):uint() ~= 0 then
+		return false
+	end
+	info.conversation = via
+	via.dissector(b, info, tree)
+	return true
+end)
+DissectorTable.get("ethertype"):add(0x88b5, raw)
+DissectorTable.get("udp.port"):add_for_decode_as(via)

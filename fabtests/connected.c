@@ -1,0 +1,156 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* FI_EP_MSG: connecting, refusing, using and ending a connection. */
+#include "harness/observe.h"
+
+union event {
+	struct fi_eq_cm_entry entry;
+	char bytes[sizeof(struct fi_eq_cm_entry) + 256];
+};
+
+struct side {
+	struct endpoint *e;
+	struct fid_eq *eq;
+	struct fid_pep *listener;
+};
+
+static struct side listen_on_rank_1(void)
+{
+	struct side side = { DOMAIN(.type = FI_EP_MSG, .caps = FI_RMA), NULL, NULL };
+	struct endpoint *e = side.e;
+
+	side.eq = eq_open(e);
+	if (job.rank == 1) {
+		CHECK_OK(fi_passive_ep(e->fabric, e->info, &side.listener, NULL));
+		own(e, &side.listener->fid);
+		CHECK_OK(fi_pep_bind(side.listener, &side.eq->fid, 0));
+		CHECK_OK(fi_listen(side.listener));
+		e->name = name_of(&side.listener->fid);
+	}
+	allgather(&e->name, sizeof(e->name), e->names);
+	return side;
+}
+
+static void open_active(struct side side, struct fi_info *info)
+{
+	CHECK_OK(fi_endpoint(side.e->domain, info, &side.e->ep, NULL));
+	own(side.e, &side.e->ep->fid);
+	CHECK_OK(fi_ep_bind(side.e->ep, &side.eq->fid, 0));
+	endpoint_bind(side.e, side.e->ep, FI_TRANSMIT | FI_RECV);
+}
+
+static void ask(struct side side)
+{
+	open_active(side, side.e->info);
+	CHECK_EQ(fi_send(side.e->ep, NULL, 0, NULL, 0, NULL), -FI_EOPBADSTATE);
+	CHECK_OK(fi_connect(side.e->ep, side.e->names[1].bytes, patterned(256, 1), 256));
+}
+
+static struct fi_info *await_request(struct side side)
+{
+	union event event;
+
+	CHECK_EQ(eq_await(side.eq, FI_CONNREQ, &event, sizeof(event)), sizeof(event));
+	CHECK(event.entry.fid == &side.listener->fid);
+	CHECK_PATTERN(event.entry.data, 256, 1);
+	return event.entry.info;
+}
+
+static struct side connect_ranks(void)
+{
+	struct side side = listen_on_rank_1();
+	struct fi_info *info;
+	union event event;
+
+	if (job.rank == 0) {
+		ask(side);
+	} else {
+		info = await_request(side);
+		open_active(side, info);
+		fi_freeinfo(info);
+		close_early(side.e, &side.listener->fid);
+		CHECK_OK(fi_accept(side.e->ep, "yes", 4));
+	}
+	CHECK_EQ(eq_await(side.eq, FI_CONNECTED, &event, sizeof(event)),
+		 sizeof(event.entry) + (job.rank == 0 ? 4 : 0));
+	CHECK(event.entry.fid == &side.e->ep->fid);
+	return side;
+}
+
+TEST(a_connection_carries_everything_and_ends_on_both_sides)
+{
+	struct side side = connect_ranks();
+	struct endpoint *e = side.e;
+	struct name peer = { .size = sizeof(peer.bytes) };
+	char *memory = blank(MIB);
+	union event event;
+
+	e->name = name_of(&e->ep->fid);
+	allgather(&e->name, sizeof(e->name), e->names);
+	CHECK_OK(fi_getpeer(e->ep, peer.bytes, &peer.size));
+	CHECK(!memcmp(peer.bytes, e->names[!job.rank].bytes, peer.size));
+	region_open(e, memory, MIB, 1);
+	pass_round(e, 10, 1);
+	pass_round(e, MIB, 2);
+	AWAIT(e, WRITE(e, .buffer = patterned(MIB, 3), .size = MIB, .key = 1));
+	BARRIER();
+	CHECK_PATTERN(memory, MIB, 3);
+	if (job.rank == 0) {
+		SEND(e, .call = CALL_INJECT, .buffer = patterned(100, 4), .size = 100, .tag = 4);
+		CHECK_OK(fi_shutdown(e->ep, 0));
+	}
+	eq_await(side.eq, FI_SHUTDOWN, &event, sizeof(event));
+	if (job.rank == 1)
+		receive_pattern(e, 100, 4);
+	CHECK_EQ(fi_send(e->ep, NULL, 0, NULL, 0, NULL), -FI_ENOTCONN);
+}
+
+static const struct refusal {
+	const char *name;
+	enum { REJECT, CLOSE_LISTENER, CLOSE_ENDPOINT, NO_LISTENER } how;
+} refusals[] = { { "rejected", REJECT },
+		 { "listener_closes", CLOSE_LISTENER },
+		 { "endpoint_closes", CLOSE_ENDPOINT },
+		 { "no_listener", NO_LISTENER } };
+
+TEST(a_request_that_is_not_accepted_is_refused, ROWS(refusals), .paths = PATH_RELIABLE)
+{
+	const struct refusal *refusal = job.row;
+	struct side side = listen_on_rank_1();
+	struct fi_eq_err_entry error = { 0 };
+	struct fi_info *info;
+	union event event;
+
+	if (job.rank == 1 && refusal->how == NO_LISTENER)
+		close_early(side.e, &side.listener->fid);
+	BARRIER();
+	if (job.rank == 0) {
+		ask(side);
+		CHECK_EQ(fi_eq_sread(side.eq, &(uint32_t){ 0 }, &event, sizeof(event), -1, 0),
+			 -FI_EAVAIL);
+		CHECK_EQ(fi_eq_readerr(side.eq, &error, 0), sizeof(error));
+		CHECK(error.err == FI_ECONNREFUSED && error.fid == &side.e->ep->fid);
+		CHECK(refusal->how != REJECT || !strcmp(error.err_data, "no"));
+	} else if (refusal->how != NO_LISTENER) {
+		info = await_request(side);
+		CHECK(side.listener);
+		if (refusal->how == REJECT)
+			CHECK_OK(fi_reject(side.listener, info->handle, "no", 3));
+		if (refusal->how == CLOSE_ENDPOINT)
+			open_active(side, info);
+		fi_freeinfo(info);
+		close_early(side.e, refusal->how == CLOSE_ENDPOINT ? &side.e->ep->fid
+								   : &side.listener->fid);
+	}
+}
+
+TEST(the_death_of_an_idle_partner_is_a_shutdown, .paths = PATH_RELIABLE)
+{
+	struct side side = connect_ranks();
+	union event event;
+
+	BARRIER();
+	if (job.rank == 1)
+		IDLE_UNTIL(false);
+	rank_kill(1);
+	eq_await(side.eq, FI_SHUTDOWN, &event, sizeof(event));
+}

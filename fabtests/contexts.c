@@ -1,0 +1,111 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Scalable endpoints and shared receive contexts. */
+#include "harness/observe.h"
+
+enum { CONTEXTS = 3, CONTEXT_BITS = 4 };
+
+static struct fid_ep *open_context(struct endpoint *e, uint64_t direction, int index)
+{
+	struct fid_ep *context;
+
+	CHECK_OK(direction == FI_RECV ? fi_rx_context(e->ep, index, NULL, &context, NULL)
+				      : fi_tx_context(e->ep, index, NULL, &context, NULL));
+	own(e, &context->fid);
+	endpoint_bind(e, context, direction);
+	CHECK_OK(fi_enable(context));
+	return context;
+}
+
+static struct endpoint *open_scalable(void)
+{
+	struct endpoint *e = DOMAIN(.caps = FI_NAMED_RX_CTX | FI_DIRECTED_RECV | FI_SOURCE,
+				    .rx_ctx_bits = CONTEXT_BITS);
+
+	e->info->ep_attr->tx_ctx_cnt = e->info->ep_attr->rx_ctx_cnt = CONTEXTS;
+	CHECK_OK(fi_scalable_ep(e->domain, e->info, &e->ep, NULL));
+	own(e, &e->ep->fid);
+	CHECK_OK(fi_scalable_ep_bind(e->ep, &e->av->fid, 0));
+	CHECK_OK(fi_enable(e->ep));
+	e->name = name_of(&e->ep->fid);
+	return endpoint_introduce(e);
+}
+
+TEST(every_context_reaches_every_other)
+{
+	struct endpoint *e = open_scalable();
+	struct fid_ep *tx[CONTEXTS], *rx[CONTEXTS];
+	fi_addr_t nowhere = fi_rx_addr(e->partner, CONTEXTS, CONTEXT_BITS);
+
+	for (int i = 0; i < CONTEXTS; i++) {
+		tx[i] = open_context(e, FI_TRANSMIT, i);
+		rx[i] = open_context(e, FI_RECV, i);
+	}
+	for (int i = 0; i < 2 * CONTEXTS * CONTEXTS; i++) {
+		fi_addr_t to = fi_rx_addr(e->partner, i % CONTEXTS, CONTEXT_BITS);
+		size_t size = i % 2 ? 200 * KIB : 10;
+		char *buffer = blank(size);
+		struct op *received = RECEIVE(e, .ep = rx[i % CONTEXTS], .peer = &e->partner,
+					      .buffer = buffer, .size = size, .tag = i);
+
+		AWAIT(e, SEND(e, .ep = tx[i / CONTEXTS % CONTEXTS], .peer = &to,
+			      .buffer = patterned(size, i), .size = size, .tag = i));
+		CHECK_EQ(AWAIT(e, received)->source, e->partner);
+		CHECK_PATTERN(buffer, size, i);
+	}
+	AWAIT_ERROR(e, SEND(e, .ep = tx[0], .peer = &nowhere), FI_ECONNREFUSED);
+	CHECK_EQ(fi_close(&e->ep->fid), -FI_EBUSY);
+}
+
+TEST(contexts_come_and_go_while_traffic_runs, .paths = PATH_EACH_KIND)
+{
+	enum { MESSAGES = 30 };
+	struct endpoint *e = open_scalable();
+	fi_addr_t to = fi_rx_addr(e->partner, 2, CONTEXT_BITS);
+
+	for (unsigned i = 0; i < MESSAGES; i++) {
+		struct fid_ep *tx = open_context(e, FI_TRANSMIT, 1), *rx;
+		unsigned got = MESSAGES;
+
+		SEND(e, .ep = tx, .peer = &to, .call = CALL_INJECT, .buffer = &i,
+		     .size = sizeof(i));
+		close_early(e, &tx->fid);
+		rx = open_context(e, FI_RECV, 2);
+		AWAIT(e, RECEIVE(e, .ep = rx, .buffer = &got, .size = sizeof(got)));
+		CHECK_EQ(got, i);
+		close_early(e, &rx->fid);
+	}
+}
+
+TEST(endpoints_share_a_receive_context, .paths = PATH_EACH_KIND)
+{
+	struct endpoint *e = DOMAIN(.threading = FI_THREAD_SAFE);
+	struct fid_ep *shared, *members[2];
+	struct op *cancelled;
+
+	CHECK_OK(fi_srx_context(e->domain, NULL, &shared, NULL));
+	own(e, &shared->fid);
+	e->info->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
+	for (unsigned i = 0; i < 2; i++) {
+		CHECK_OK(fi_endpoint(e->domain, e->info, &members[i], NULL));
+		own(e, &members[i]->fid);
+		CHECK_OK(fi_ep_bind(members[i], &shared->fid, 0));
+		CHECK_OK(fi_ep_bind(members[i], &e->av->fid, 0));
+		endpoint_bind(e, members[i], FI_TRANSMIT | FI_RECV);
+		CHECK_OK(fi_enable(members[i]));
+	}
+	cancelled = RECEIVE(e, .ep = shared, .tag = 9);
+	CHECK_OK(fi_cancel(&shared->fid, cancelled));
+	AWAIT_ERROR(e, cancelled, FI_ECANCELED);
+	for (unsigned i = 0; i < 2; i++) {
+		char *buffer = blank(MIB);
+		struct op *received = RECEIVE(e, .ep = shared, .buffer = buffer, .size = MIB);
+
+		e->name = name_of(&members[i]->fid);
+		endpoint_introduce(e);
+		AWAIT(e, SEND(e, .ep = members[i], .buffer = patterned(MIB, i), .size = MIB));
+		AWAIT(e, received);
+		CHECK_PATTERN(buffer, MIB, i);
+		BARRIER();
+		close_early(e, &members[i]->fid);
+	}
+}

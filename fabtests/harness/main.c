@@ -1,0 +1,245 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The command line. It expands the registered tests into cases, and lets a few workers, each with
+ * test hosts of its own, take them in turn.
+ */
+#include "runner.h"
+
+#include <errno.h>
+#include <fnmatch.h>
+#include <getopt.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+static const char usage[] =
+	"usage: via-fabtests [OPTION...] [PATTERN...]\n"
+	"Runs the cases whose names contain one of the shell patterns; by default, all.\n"
+	"FI_PROVIDER_PATH names the folder of libvia-fi.so.\n"
+	"  --path P       only on shm, udp, raw, auto or lossy; may be repeated\n"
+	"  --list         print the names and run nothing\n"
+	"  --jobs N       cases to run at once (default: one for each core, at most 8)\n"
+	"  --long         more rounds, and a soak of 30 minutes\n"
+	"  --seed N       for the tests that draw random numbers (default: 1)\n"
+	"  --provider P   try the tests on another provider\n"
+	"  --verbose      show the output of cases that pass, too\n";
+
+static const char *const path_names[] = { "shm", "udp", "raw", "auto", "lossy" };
+
+struct options {
+	unsigned paths, jobs;
+	bool list, verbose;
+	char **patterns;
+};
+
+struct tally {
+	atomic_size_t next;
+	atomic_size_t outcomes[OUTCOMES];
+};
+
+static struct test *tests, **tests_end = &tests;
+static struct test_case *cases;
+static size_t case_count;
+
+void test_register(struct test *test)
+{
+	*tests_end = test;
+	tests_end = &test->next;
+}
+
+static _Noreturn void refuse(const char *problem, const char *argument)
+{
+	fprintf(stderr, "via-fabtests: %s '%s'; see --help\n", problem, argument);
+	_exit(2);
+}
+
+static unsigned parse_path(const char *text)
+{
+	for (unsigned i = 0; i < COUNT(path_names); i++)
+		if (strcmp(text, path_names[i]) == 0)
+			return 1U << i;
+	refuse("no such path as", text);
+}
+
+static uint64_t parse_number(const char *text, uint64_t least, uint64_t most)
+{
+	char *end;
+	uint64_t number = strtoull(text, &end, 0);
+
+	if (end == text || *end || number < least || number > most)
+		refuse("not a number in range:", text);
+	return number;
+}
+
+static unsigned default_jobs(void)
+{
+	cpu_set_t cpus;
+
+	if (sched_getaffinity(0, sizeof(cpus), &cpus))
+		return 1;
+	return CPU_COUNT(&cpus) < 8 ? CPU_COUNT(&cpus) : 8;
+}
+
+static struct options parse_options(int argc, char **argv)
+{
+	static const struct option known[] = {
+		{ "path", required_argument, NULL, 'p' },
+		{ "list", no_argument, NULL, 'l' },
+		{ "jobs", required_argument, NULL, 'j' },
+		{ "long", no_argument, NULL, 'L' },
+		{ "seed", required_argument, NULL, 's' },
+		{ "provider", required_argument, NULL, 'P' },
+		{ "verbose", no_argument, NULL, 'v' },
+		{ "help", no_argument, NULL, 'h' },
+		{ 0 },
+	};
+	struct options options = { .jobs = default_jobs() };
+	int letter;
+
+	while ((letter = getopt_long(argc, argv, "j:vh", known, NULL)) != -1) {
+		if (letter == 'p')
+			options.paths |= parse_path(optarg);
+		else if (letter == 'l')
+			options.list = true;
+		else if (letter == 'j')
+			options.jobs = parse_number(optarg, 1, 64);
+		else if (letter == 'L')
+			job.long_run = true;
+		else if (letter == 's')
+			job.seed = parse_number(optarg, 0, UINT64_MAX);
+		else if (letter == 'P')
+			job.provider = optarg;
+		else if (letter == 'v')
+			options.verbose = true;
+		else {
+			fputs(usage, letter == 'h' ? stdout : stderr);
+			_exit(letter == 'h' ? 0 : 2);
+		}
+	}
+	options.paths = options.paths ? options.paths : PATH_ALL;
+	options.patterns = argv + optind;
+	return options;
+}
+
+static bool is_wanted(const char *name, char **patterns)
+{
+	char anywhere[2 * CASE_NAME_MAX];
+
+	for (char **pattern = patterns; *pattern; pattern++) {
+		snprintf(anywhere, sizeof(anywhere), "*%s*", *pattern);
+		if (fnmatch(anywhere, name, 0) == 0)
+			return true;
+	}
+	return !*patterns;
+}
+
+/* A case is called file/test[/row]@path. */
+static void add_case(const struct test *test, const void *row, unsigned path_index, char **patterns)
+{
+	struct test_case added = { .test = test, .row = row, .path = 1U << path_index };
+	const char *file = basename(test->file);
+
+	snprintf(added.name, sizeof(added.name), "%.*s/%s%s%s@%s", (int)strcspn(file, "."), file,
+		 test->name, row ? "/" : "", row ? *(const char *const *)row : "",
+		 path_names[path_index]);
+	if (!is_wanted(added.name, patterns))
+		return;
+	cases = reallocarray(cases, case_count + 1, sizeof(*cases));
+	CHECK(cases);
+	cases[case_count++] = added;
+}
+
+static void add_cases(const struct test *test, const struct options *options)
+{
+	unsigned paths = (test->paths ? test->paths : PATH_ALL) & options->paths;
+	const char *rows = test->rows;
+
+	for (size_t row = 0; row < (rows ? test->row_count : 1); row++)
+		for (unsigned i = 0; i < COUNT(path_names); i++)
+			if (paths & 1U << i)
+				add_case(test, rows ? rows + row * test->row_size : NULL, i,
+					 options->patterns);
+}
+
+static enum outcome run_and_print(const struct test_case *test_case, bool verbose)
+{
+	static const char *const words[OUTCOMES] = { "ok  ", "FAIL", "skip" };
+	static char details[32 << 10];
+	FILE *report = fmemopen(memset(details, 0, sizeof(details)), sizeof(details) - 1, "w");
+	uint64_t start_ms = now_ms();
+	enum outcome outcome;
+
+	CHECK(report);
+	outcome = case_run(test_case, report);
+	fclose(report);
+	printf("%s %s (%u ms)\n%s", words[outcome], test_case->name,
+	       (unsigned)(now_ms() - start_ms), outcome != PASSED || verbose ? details : "");
+	fflush(stdout);
+	return outcome;
+}
+
+static _Noreturn void work(struct tally *tally, bool verbose)
+{
+	CHECK_OK(prctl(PR_SET_PDEATHSIG, SIGKILL));
+	/* Orphans of a job come to us, so that none outlives its case. */
+	CHECK_OK(prctl(PR_SET_CHILD_SUBREAPER, 1));
+	for (size_t i; (i = tally->next++) < case_count;)
+		tally->outcomes[run_and_print(&cases[i], verbose)]++;
+	_exit(0);
+}
+
+/* Debian's libfabric brings in a library whose handlers write a file for every crash. */
+static void restore_signals(void)
+{
+	static const int taken[] = { SIGSEGV, SIGBUS, SIGILL, SIGABRT, SIGINT, SIGTERM };
+
+	if (getenv("IPATH_NO_BACKTRACE"))
+		return;
+	for (unsigned i = 0; i < COUNT(taken); i++)
+		signal(taken[i], SIG_DFL);
+}
+
+static int run_cases(const struct options *options)
+{
+	static char output[64 << 10];
+	struct tally *tally = map_shared(sizeof(*tally));
+	size_t passed, skipped;
+
+	/* One write for each case keeps the workers' reports apart. */
+	setvbuf(stdout, output, _IOFBF, sizeof(output));
+	restore_signals();
+	network_isolate();
+	for (unsigned i = 0; i < options->jobs; i++) {
+		pid_t worker = fork();
+
+		CHECK(worker >= 0);
+		if (worker == 0)
+			work(tally, options->verbose);
+	}
+	while (wait(NULL) > 0 || errno == EINTR)
+		;
+	passed = tally->outcomes[PASSED];
+	skipped = tally->outcomes[SKIPPED];
+	if (skipped)
+		printf("%zu skipped\n", skipped);
+	printf("%zu passed, %zu failed\n", passed, case_count - passed - skipped);
+	return passed + skipped == case_count ? 0 : 1;
+}
+
+int main(int argc, char **argv)
+{
+	struct options options;
+
+	setvbuf(stdout, NULL, _IOLBF, 0);
+	options = parse_options(argc, argv);
+	for (const struct test *test = tests; test; test = test->next)
+		add_cases(test, &options);
+	if (!case_count)
+		refuse("no case matches", *options.patterns ? *options.patterns : "");
+	if (!options.list)
+		return run_cases(&options);
+	for (size_t i = 0; i < case_count; i++)
+		puts(cases[i].name);
+	return 0;
+}

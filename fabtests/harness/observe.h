@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Looking at via and at the process from a test, and small set-ups that many tests share. */
+#pragma once
+
+#include <rdma/fi_ext_via.h>
+
+#include "endpoint.h"
+
+struct fi_via_ops *extension(struct endpoint *e);
+struct fi_via_stats stats_of(struct endpoint *e);
+
+size_t resident_bytes(void);
+size_t open_descriptors(void);
+size_t mapping_count(void);
+uint64_t cpu_time_ms(void);
+/* Private, anonymous and untouched, as an OpenSHMEM heap is. */
+void *fresh_mapping(size_t size);
+
+/* From now on the system call fails with this errno, in all threads. */
+void refuse_system_call(long number, int error);
+/* Takes away root's exemption from limits, and CAP_NET_RAW. */
+void drop_privileges(void);
+
+struct fid_eq *eq_open(struct endpoint *e);
+/* Returns the length of the entry and its data. */
+size_t eq_await(struct fid_eq *eq, uint32_t event, void *entry, size_t size);
+/* An enabled endpoint that is bound to an event queue, and knows those of all ranks. */
+struct endpoint *endpoint_with_eq(struct endpoint *e, struct fid_eq **eq);

@@ -1,0 +1,78 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Triggered operations and deferred work. */
+#include <rdma/fi_trigger.h>
+
+#include "harness/observe.h"
+
+TEST(triggers_fire_by_threshold_and_then_by_submission, .paths = PATH_RELIABLE)
+{
+	static const size_t thresholds[] = { 5, 2, 5, 1, 9 }, order[] = { 99, 3, 1, 0, 2, 99 };
+	struct endpoint *e = ENDPOINT(.caps = FI_TRIGGER, .selective = FI_TRANSMIT);
+	struct fi_triggered_context contexts[COUNT(thresholds)];
+	struct fid_cntr *counter = counter_open(e);
+	struct fid_ep *alias = e->ep;
+
+	CHECK_OK(fi_ep_alias(e->ep, &alias, FI_TRANSMIT | FI_TRIGGER));
+	own(e, &alias->fid);
+	for (size_t i = 0; i < COUNT(thresholds); i++) {
+		contexts[i] = (struct fi_triggered_context){ FI_TRIGGER_THRESHOLD,
+							     { { counter, thresholds[i] } } };
+		CHECK_OK(fi_tsend(alias, NULL, 0, NULL, e->partner, i, &contexts[i]));
+	}
+	SEND(e, .call = CALL_INJECT, .tag = 99);
+	CHECK_OK(fi_cntr_add(counter, 8));
+	SEND(e, .call = CALL_INJECT, .tag = 99);
+	for (size_t i = 0; i < COUNT(order); i++)
+		CHECK_EQ(AWAIT(e, RECEIVE(e, .ignore = UINT64_MAX))->entry.tag, order[i]);
+}
+
+static int queue(struct endpoint *e, struct fi_deferred_work *work)
+{
+	return fi_control(&e->domain->fid, FI_QUEUE_WORK, work);
+}
+
+/* A write, an atomic, a read, a send and an addition, each started by the one before it. */
+TEST(a_chain_of_deferred_work_runs_by_itself, .paths = PATH_EACH_KIND)
+{
+	struct endpoint *e = ENDPOINT(.caps = FI_RMA | FI_ATOMIC | FI_TRIGGER, .counters = FI_WRITE,
+				      .progress = FI_PROGRESS_AUTO, .threading = FI_THREAD_SAFE);
+	struct fid_cntr *steps = counter_open(e), *end = counter_open(e);
+	uint64_t word = 0, forty = 40, two = 2, carried = 0;
+	_Atomic uint64_t received = 0;
+	struct fi_rma_iov target = { 0, 8, 0 };
+	struct iovec iov[] = { { &forty, 8 }, { &carried, 8 }, { (void *)&received, 8 } };
+	struct fi_op_rma write = { e->ep,
+				   { &iov[0], NULL, 1, e->partner, &target, 1, NULL, 0 },
+				   0 };
+	struct fi_op_rma read = { e->ep, { &iov[1], NULL, 1, e->partner, &target, 1, NULL, 0 }, 0 };
+	struct fi_op_msg send = { e->ep, { &iov[1], NULL, 1, e->partner, NULL, 0 }, 0 };
+	struct fi_op_msg receive = { e->ep, { &iov[2], NULL, 1, FI_ADDR_UNSPEC, NULL, 0 }, 0 };
+	struct fi_op_atomic add = { e->ep,
+				    { &(struct fi_ioc){ &two, 1 }, NULL, 1, e->partner,
+				      &(struct fi_rma_ioc){ 0, 1, 0 }, 1, FI_UINT64, FI_SUM, NULL,
+				      0 },
+				    0 };
+	struct fi_op_cntr finish = { end, 10 };
+	struct fi_deferred_work work[] = {
+		{ { { 0 } }, 0, steps, end, FI_OP_RECV, { .msg = &receive } },
+		{ { { 0 } }, 1, steps, steps, FI_OP_WRITE, { .rma = &write } },
+		{ { { 0 } }, 2, steps, steps, FI_OP_ATOMIC, { .atomic = &add } },
+		{ { { 0 } }, 3, steps, steps, FI_OP_READ, { .rma = &read } },
+		{ { { 0 } }, 4, steps, steps, FI_OP_SEND, { .msg = &send } },
+		{ { { 0 } }, 5, steps, NULL, FI_OP_CNTR_ADD, { .cntr = &finish } },
+		{ { { 0 } }, 5, steps, NULL, FI_OP_CNTR_SET, { .cntr = &finish } },
+	};
+
+	region_open(e, &word, 8, 0);
+	for (size_t i = 0; i < COUNT(work); i++)
+		CHECK_OK(queue(e, &work[i]));
+	CHECK_OK(fi_control(&e->domain->fid, FI_CANCEL_WORK, &work[6]));
+	CHECK_EQ(fi_control(&e->domain->fid, FI_CANCEL_WORK, &work[6]), -FI_ENOENT);
+	BARRIER();
+	CHECK_OK(fi_cntr_adderr(steps, 1));
+	IDLE_UNTIL(atomic_load(&received) == 42);
+	AWAIT_COUNT(end, 11);
+	CHECK_EQ(fi_cntr_read(e->counters[WRITES]), 0);
+	CHECK_EQ(e->events_added, 0);
+	BARRIER();
+}

@@ -1,0 +1,130 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Frames for a context in each of its states. Their checks are mended, so that they get inside. */
+#include <stdlib.h>
+
+#include "fuzz/input.h"
+#include "xtp/context.h"
+
+static struct via_xtp_context *latest;
+static uint32_t digest;
+
+static void *accept_any(void *owner, const void *greeting, size_t size,
+			const struct via_origin *origin, struct via_xtp_context *context)
+{
+	digest = via_crc(origin->link, greeting, size);
+	latest = context;
+	return owner;
+}
+
+static void answered(void *peer, const void *greeting, size_t size, const struct via_origin *origin)
+{
+	digest = via_crc(origin->link + !peer, greeting, size);
+}
+
+static uint16_t locate(void *owner, uint32_t queue)
+{
+	return owner ? queue % 2 : 0;
+}
+
+static void redirected(void *peer, const struct via_origin *origin)
+{
+	digest += origin->link + !peer;
+}
+
+static size_t deliver(void *peer, enum via_channel channel, const void *bytes, size_t length)
+{
+	digest = via_crc(channel + !peer, bytes, length);
+	return digest % 8 ? length : length / 2;
+}
+
+static void datagram(void *owner, const void *greeting, size_t greeting_size, const void *bytes,
+		     size_t length, const struct via_origin *origin)
+{
+	answered(owner, greeting, greeting_size, origin);
+	digest = via_crc(digest, bytes, length);
+}
+
+static void troubled(void *peer, const char *what)
+{
+	digest += *what + !peer;
+}
+
+static void ended(void *peer, int error, const char *cause)
+{
+	digest += error + *cause + !peer;
+}
+
+static void read_batch(void *owner, const struct via_origin *origin, const struct via_batch *batch)
+{
+	const struct via_batch_frame *last = &batch->frames[batch->frame_count - 1];
+
+	for (unsigned i = 0; i < (unsigned)last->first_iov + last->iov_count; i++)
+		digest = via_crc(!owner + !origin, batch->iov[i].iov_base, batch->iov[i].iov_len);
+}
+
+static void inject(struct via_xtp *xtp, struct input *input, unsigned how, uint64_t now_ns)
+{
+	size_t length = 12 + take(input, 1);
+	uint8_t *frame = malloc(length);
+	struct xtp_long header;
+	uint32_t words[3] = { XTP_SHORT | latest->key << 8, 0, 0 };
+
+	take_bytes(input, frame, length);
+	if (how == 0) {
+		words[1] = latest->largest + (int8_t)frame[4];
+		words[2] = via_crc(
+			xtp_short_seed(&latest->opener, xtp_widen(words[1], latest->largest)),
+			frame + 12, length - 12);
+		memcpy(frame, words, sizeof(words));
+	} else if (how < 3 && length >= sizeof(header)) {
+		memcpy(&header, frame, sizeof(header));
+		header.crc = 0;
+		header.opened_ns = xtp_wall_ns(xtp);
+		if (how == 1) {
+			header.to_nonce = latest->nonce;
+			header.to_key = latest->key;
+		}
+		header.crc = via_crc(via_crc(UINT32_MAX, &header, sizeof(header)),
+				     frame + sizeof(header), length - sizeof(header));
+		memcpy(frame, &header, sizeof(header));
+	}
+	via_xtp_receive(
+		xtp,
+		&(struct via_arrival){ frame, length, length,
+				       &(struct via_origin){ .address.any.sa_family = AF_INET } },
+		now_ns);
+	free(frame);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
+{
+	static const struct via_xtp_callbacks callbacks = { accept_any, answered, locate,
+							    redirected, deliver,  datagram,
+							    troubled,	ended,	  read_batch };
+	static const struct via_key no_key;
+	struct input input = { bytes, size };
+	uint64_t now_ns = VIA_SECOND;
+	struct via_xtp *xtp = via_xtp_create(
+		&(struct via_xtp_config){ &callbacks, &input, .key = &no_key, .now_ns = now_ns,
+					  .peer_timeout_ns = VIA_SECOND, .max_half_open = 2 });
+
+	latest = via_xtp_open(xtp, &input, 0, 600, now_ns);
+	while (input.left) {
+		unsigned action = take(&input, 1), length = 1 + action * 16;
+		const struct via_batch *batch;
+		void *room;
+
+		now_ns += action % 8 == 4 ? VIA_MICROSECOND << take(&input, 1) % 22 : 1000;
+		if (action % 8 < 4) {
+			inject(xtp, &input, action % 8, now_ns);
+		} else if ((room = via_xtp_reserve(latest, action % 3, length))) {
+			memset(room, 0, length);
+			via_xtp_commit(latest, action % 3, length);
+		}
+		via_xtp_tick(xtp, now_ns);
+		while ((batch = via_xtp_emit(xtp, now_ns, &room)))
+			read_batch(room, NULL, batch);
+	}
+	via_xtp_destroy(xtp);
+	return 0;
+}

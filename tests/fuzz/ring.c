@@ -1,0 +1,77 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A local peer that writes anything into its ring, and says anything in a hello. */
+#include <via/crc.h>
+#include <via/system.h>
+
+#include "fuzz/input.h"
+#include "isolate.h"
+#include "shm_ext/queue.h"
+
+static uint32_t digest;
+
+static void *accept_any(void *owner, const void *greeting, size_t size, struct via_shm_pair *pair)
+{
+	digest = via_crc(!pair, greeting, size);
+	return owner;
+}
+
+static void answered(void *peer, const void *greeting, size_t size)
+{
+	digest = via_crc(!peer, greeting, size);
+}
+
+static size_t deliver(void *peer, enum via_channel channel, const void *bytes, size_t length)
+{
+	digest = via_crc(channel + !peer, bytes, length);
+	return digest % 4 ? length : length / 2;
+}
+
+static void ended(void *peer, int error, const char *cause)
+{
+	digest += error + *cause + !peer;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
+{
+	static const struct via_shm_callbacks callbacks = { accept_any, answered, deliver, ended };
+	static bool isolated;
+	struct input input = { bytes, size };
+	struct via_shm_hello hello;
+	struct via_shm_pair *pair;
+	struct via_shm *shm;
+
+	if (!isolated)
+		isolate_network();
+	isolated = true;
+	if (via_shm_open(&(struct via_shm_config){ &callbacks, &input, "fuzz", NULL, 0 }, &shm) ||
+	    via_shm_connect(shm, "fuzz", &input, &pair))
+		abort();
+	while (!pair->in)
+		via_shm_serve(shm, via_now_ns());
+	for (unsigned steps = 0; input.left && steps < 64; steps++) {
+		struct via_shm_slot *slot = &pair->in->slots[pair->read % VIA_SHM_SLOTS];
+		unsigned action = take(&input, 1) % 4;
+		size_t length = 1 + take(&input, 2) % VIA_RESERVE_MAX;
+		void *room;
+
+		if (action == 0) {
+			slot->place = take(&input, 4);
+			slot->mark = take(&input, 4) << 32 | (pair->read + 1);
+			pair->porch->bells = UINT64_MAX;
+		} else if (action == 1 && pair->out) {
+			pair->out->taken = take(&input, 4);
+		} else if (action == 2 && (room = via_shm_reserve(pair, length))) {
+			memset(room, 1, length);
+			via_shm_commit(pair, VIA_CHANNEL_DATA, length);
+		} else if (action == 3) {
+			hello = shm->hello;
+			hello.ring = pair->out_offset;
+			take_bytes(&input, (char *)&hello + length % (sizeof(hello) - 8),
+				   1 + length % 8);
+			via_rendezvous_hello(shm, &hello, sizeof(hello) - take(&input, 1) % 2, -1);
+		}
+		via_shm_poll(shm);
+	}
+	via_shm_close(shm);
+	return 0;
+}

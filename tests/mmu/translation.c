@@ -1,0 +1,81 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The R-MMU, the directory and the symmetric allocator. */
+#include <criterion/criterion.h>
+
+#include "mmu/directory.h"
+#include "mmu/symmetric.h"
+
+static char memory[4096];
+
+Test(rmmu, checks_key_generation_range_and_right)
+{
+	struct via_segment segment = { .key = 9, .start = 1000, .rights = VIA_RIGHT_READ };
+	struct via_segment_table table = { 0 };
+	struct via_spa spa;
+	uint64_t first;
+
+#define TRANSLATE(key, offset, generation, length, right)                                          \
+	via_rmmu_translate(&table, &(struct via_npa){ 0, key, offset }, generation, length, right, \
+			   &spa)
+	via_vector_one(&segment.memory, memory, 100);
+	cr_assert_eq(via_segment_add(&table, &segment), 0);
+	first = segment.generation;
+	cr_assert_eq(TRANSLATE(9, 1090, first, 10, VIA_RIGHT_READ), 0);
+	cr_assert_eq(spa.memory.iov[0].iov_base, memory + 90);
+	cr_assert_eq(TRANSLATE(9, 1100, 0, 0, VIA_RIGHT_READ), 0);
+	cr_assert_eq(TRANSLATE(9, 1090, 0, 11, VIA_RIGHT_READ), ERANGE);
+	cr_assert_eq(TRANSLATE(9, 999, 0, 1, VIA_RIGHT_READ), ERANGE);
+	cr_assert_eq(TRANSLATE(9, 1001, 0, SIZE_MAX, VIA_RIGHT_READ), ERANGE);
+	cr_assert_eq(TRANSLATE(9, 1000, 0, 1, VIA_RIGHT_WRITE), EACCES);
+	cr_assert_eq(TRANSLATE(8, 1000, 0, 1, VIA_RIGHT_READ), ENOKEY);
+	via_segment_remove(&table, &segment);
+	cr_assert_eq(via_segment_add(&table, &segment), 0);
+	cr_assert_eq(TRANSLATE(9, 1000, first, 1, VIA_RIGHT_READ), ENOKEY);
+	via_segment_remove(&table, &segment);
+}
+
+Test(directory, shows_a_segment_from_its_publication_to_its_revocation)
+{
+	static struct via_directory directory;
+	struct via_segment segment = { .key = 4, .memory.length = 77, .generation = 1 }, seen;
+	struct via_directory_entry *entry = via_directory_publish(&directory, &segment, 8192);
+	uint64_t place;
+
+	cr_assert_eq(via_directory_find(&directory, 4, &seen, &place), entry);
+	cr_assert(place == 8192 && seen.memory.length == 77);
+	via_directory_revoke(&directory, entry);
+	cr_assert_null(via_directory_find(&directory, 4, &seen, &place));
+	for (unsigned i = 0; i < VIA_DIRECTORY_ENTRIES; i++)
+		cr_assert(via_directory_publish(&directory, &segment, 0));
+	cr_assert_null(via_directory_publish(&directory, &segment, 0));
+}
+
+Test(symmetric, blocks_never_overlap_and_gaps_join_again)
+{
+	struct {
+		uint64_t offset, size;
+	} blocks[32] = { 0 };
+	struct via_symmetric heap;
+	uint64_t offset;
+
+	cr_assert_eq(via_symmetric_init(&heap, memory, sizeof(memory), 1), 0);
+	for (uint64_t step = 0; step < 5000 + 32; step++) {
+		size_t i = step < 5000 ? via_hash(step) % 32 : step - 5000;
+		size_t size = 1 + via_hash(~step) % 300, alignment = (size_t)1 << step % 7;
+
+		if (blocks[i].size) {
+			cr_assert_eq(via_symmetric_free(&heap, blocks[i].offset), 0);
+			memset(memory + blocks[i].offset, 0, blocks[i].size);
+			blocks[i].size = 0;
+		} else if (step < 5000 &&
+			   !via_symmetric_allocate(&heap, size, alignment, &offset)) {
+			cr_assert(offset % alignment == 0 && !memchr(memory + offset, 1, size));
+			memset(memory + offset, 1, size);
+			blocks[i].offset = offset;
+			blocks[i].size = size;
+		}
+	}
+	cr_assert_eq(via_symmetric_free(&heap, 0), -EINVAL);
+	cr_assert_eq(via_symmetric_allocate(&heap, sizeof(memory), 1, &offset), 0);
+	via_symmetric_clear(&heap);
+}

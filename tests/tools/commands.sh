@@ -1,0 +1,69 @@
+#!/bin/bash
+# SPDX-License-Identifier: BSD-2-Clause
+# The via command as a user meets it. Run as: scripts/hosts tests/tools/commands.sh BUILD_FOLDER
+set -euo pipefail
+trap 'echo "failed at line $LINENO" >&2' ERR
+build=$(realpath "$1")
+PATH=$build/tools:$PATH
+scratch=$(mktemp -d)
+trap 'rm -r "$scratch"' EXIT
+cd "$scratch"
+
+# exits STATUS COMMAND...: leaves the output in the file "out".
+exits() {
+	local status=0
+
+	"${@:2}" >out 2>&1 || status=$?
+	[ $status = "$1" ] || { cat out && return 1; }
+}
+
+holds() {
+	jq -e "$1" out >/dev/null || { cat out && return 1; }
+}
+
+exits 2 via
+exits 2 via perf --sizes lots
+exits 2 via stat --no-such-option
+for command in doctor perf stat raw; do
+	exits 0 via $command --help
+	grep -q "^Usage: via $command" out
+done
+
+exits 0 env FI_VIA_PEER_TIMOUT=5 FI_VIA_JOB_KEY=hush via doctor
+grep -q 'did you mean FI_VIA_PEER_TIMEOUT?' out
+grep -q 'wire is chosen' out
+[ "$(grep -c $'hush\\|\e' out)" = 0 ]
+exits 1 env FI_VIA_LINK=smoke via doctor --json
+holds '.problems > 0 and any(.findings[]; .finding | test("FI_VIA_LINK"))'
+exits 1 env FI_PROVIDER_PATH=/nonexistent via doctor
+grep -q 'does not find libvia-fi.so' out
+
+on host2 via doctor --listen >/dev/null 2>&1 &
+exits 0 via doctor --json 10.99.0.2
+wait $!
+holds '[.findings[] | select(.finding | test("up to 1472 bytes arrive; 0.0% lost"))] | length == 4'
+
+exits 0 via perf --providers via --sizes '8, 64K' --time 5ms --json --plot plot.svg
+holds '(.results | length) == 7 and all(.results[]; .median_us > 0 and .p99_us >= .median_us)'
+grep -q '</svg>' plot.svg
+exits 1 via perf --providers nonesuch --operations send
+on host2 via perf --listen 2>/dev/null &
+via perf --providers 'via,tcp;ofi_rxm' --operations send,put --sizes 1K --time 5ms 10.99.0.2 >out
+wait $!
+[ "$(grep -c ' 1K ' out)" = 4 ]
+
+via perf --operations put --sizes 8 --time 10 >/dev/null 2>&1 &
+for _ in {1..100}; do
+	via stat --json $! >out 2>/dev/null && grep -q '"peer"' out && break
+	sleep 0.1
+done
+holds 'any(.processes[0].records[]; .record == "peer" and .path == "shm")'
+exits 0 via stat
+grep -q "^process $!" out
+kill $!
+exits 1 via stat 1
+
+# shellcheck disable=SC2016
+exits 0 env VIA_RAW_LAUNCHER="$build/tools/via-raw" LD_LIBRARY_PATH=/kept \
+	via raw sh -c 'echo "$LD_LIBRARY_PATH"; grep CapAmb /proc/self/status'
+[ "$(xargs <out)" = "/kept CapAmb: 0000000000002000" ]

@@ -1,0 +1,66 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A seeded network of xtp nodes in virtual time. Every flow's bytes are a function of its identity
+ * and offset, so that a byte delivered twice, late or wrong ends the test at once.
+ */
+#pragma once
+
+#include "xtp/context.h"
+
+struct weather {
+	unsigned loss, duplication, corruption, delaying; /* each in frames per 10,000 */
+	uint64_t delay_ns;				  /* one way */
+	uint64_t jitter_ns;				  /* for the frames that are delayed */
+	uint64_t bytes_per_second; /* of the port of each node; 0: no limit */
+	size_t queue_bytes;
+	size_t mtu;	  /* longer frames vanish; 0: none do */
+	unsigned refusal; /* deliveries per 10,000 of which the receiver takes only half */
+};
+
+/* One end of a context. Both ends send. */
+struct flow {
+	struct node *node;
+	struct flow *other; /* NULL until that end exists */
+	struct via_xtp_context *context;
+	unsigned to, life_at_other;
+	uint64_t id, goal, written[VIA_CHANNEL_COUNT], received[VIA_CHANNEL_COUNT];
+	int error;
+	bool opener;
+	struct via_list node_link;
+};
+
+struct node {
+	struct simulator *simulator;
+	struct via_xtp *xtp;
+	struct via_key key;
+	uint64_t greeting, paused_until_ns, port_free_ns;
+	unsigned index, life;
+	struct via_list flows;
+};
+
+struct simulator {
+	struct weather weather;
+	uint64_t seed, now_ns, timer_ns, answer_goal;
+	size_t receive_budget, most_memory;
+	uint64_t frames;
+	struct node *nodes;
+	unsigned node_count;
+	struct packet **heap;
+	size_t packet_count, packet_capacity;
+	struct packet *first_packet; /* a copy of the first that was ever sent */
+};
+
+uint64_t simulator_random(struct simulator *simulator);
+/* `key` may be NULL. */
+void simulator_start(struct simulator *simulator, unsigned node_count, const char *key);
+void simulator_stop(struct simulator *simulator);
+/* Loses all of the node's state, as a new process at the same address would. */
+void simulator_restart(struct simulator *simulator, unsigned node);
+/* Sends `goal` bytes on each channel. The other end sends simulator->answer_goal. */
+struct flow *simulator_open(struct simulator *simulator, unsigned from, unsigned to, uint64_t goal);
+void simulator_replay_first_packet(struct simulator *simulator);
+void simulator_run(struct simulator *simulator, uint64_t duration_ns);
+/* Runs until every flow has been delivered and acknowledged, or has ended; false after the limit.
+ */
+bool simulator_settle(struct simulator *simulator, uint64_t limit_ns);
+bool flow_complete(const struct flow *flow);

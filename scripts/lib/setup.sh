@@ -1,0 +1,139 @@
+# SPDX-License-Identifier: BSD-2-Clause
+# shellcheck shell=bash disable=SC2034
+# What check, lint and demo share: getting packages and MPICH, building, and starting MPI jobs.
+
+root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
+work=$(realpath -m "${VIA_BUILD_DIR:-$root/build}")
+source=$root
+cores=$(nproc)
+readonly skipped=77
+readonly build_packages=(autoconf automake gcc libc6-dev libfabric-dev libhwloc-dev libibverbs-dev
+	libisal-dev libssl-dev libtool make pkgconf)
+readonly host_packages=(ethtool hostname iproute2 mount nftables util-linux)
+readonly openmpi_packages=(libopenmpi-dev openmpi-bin)
+PATH=$PATH:/usr/sbin:/sbin
+# libfabric's psm provider would catch signals, and write a file for every crash.
+export IPATH_NO_BACKTRACE=1
+
+fail() {
+	echo "${0##*/}: $*" >&2
+	exit 1
+}
+
+# For what this machine cannot do.
+skip() {
+	echo "$*" >&2
+	exit $skipped
+}
+
+missing_packages() {
+	local package
+
+	for package; do
+		# shellcheck disable=SC2016
+		[[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+			echo "$package"
+	done
+}
+
+# Returns whether all are there afterwards. Away from Debian, that is for the user to see to.
+install_packages() {
+	local missing apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+
+	command -v dpkg-query >/dev/null || return 0
+	mapfile -t missing < <(missing_packages "$@" | sort -u)
+	[ ${#missing[@]} -gt 0 ] || return 0
+	if [ "$(id -u)" != 0 ]; then
+		sudo -n true 2>/dev/null || { [ -t 0 ] && sudo -v 2>/dev/null; } || return 1
+		apt=(sudo "${apt[@]}")
+	fi
+	echo "Installing ${missing[*]}" >&2
+	# One source that does not answer need not stop the installation.
+	"${apt[@]}" update >&2 || true
+	"${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+need_packages() {
+	install_packages "$@" || skip "as root: apt-get install $(missing_packages "$@" | xargs)"
+}
+
+need_hosts() {
+	need_packages "${host_packages[@]}"
+	unshare --net --mount true 2>/dev/null || unshare -Urn true 2>/dev/null ||
+		skip "no test hosts: run as root, or allow user namespaces (unshare -Urn)"
+}
+
+# Sets $mpich to an MPICH with the OFI network module, which Debian's lacks.
+find_mpich() {
+	mpich=${MPICH_PREFIX:-${XDG_CACHE_HOME:-$HOME/.cache}/via/mpich}
+	if [ -n "${MPICH_PREFIX-}" ]; then
+		[ -x "$mpich/bin/mpicc" ] || fail "MPICH_PREFIX=$mpich has no bin/mpicc"
+	elif [ ! -e "$mpich/complete" ]; then
+		command -v micromamba >/dev/null || return 1
+		echo "Installing MPICH from conda-forge in $mpich" >&2
+		rm -rf "$mpich"
+		micromamba create -qy -p "$mpich" --override-channels -c conda-forge \
+			mpich=5 libfabric=2.6 >&2 && touch "$mpich/complete"
+	fi
+}
+
+need_mpich() {
+	find_mpich || skip "no MPICH: install micromamba, or set MPICH_PREFIX"
+}
+
+# Automake cannot build beside a source tree that is itself configured, so such a tree is copied.
+prepare_source() {
+	mkdir -p "$work"
+	if [ -e "$root/config.status" ]; then
+		source=$work/source
+		mkdir -p "$source"
+		tar -C "$root" -c --exclude={.git,./build,"./${work#"$root"/}",.deps,.libs,.dirstamp} \
+			--exclude={'*.o','*.l[oa]',./config.h,./config.status,./Makefile,./stamp-h1} . |
+			tar -C "$source" -x
+	fi
+	[ -x "$source/configure" ] || "$source/autogen.sh"
+}
+
+# configure_tree NAME OPTION...: makes $work/NAME a build tree with these options.
+configure_tree() {
+	local tree=$work/$1 options="$source ${*:2}"
+
+	[ "$(cat "$tree/options" 2>/dev/null)" != "$options" ] || return 0
+	rm -rf "$tree"
+	mkdir -p "$tree"
+	(cd "$tree" && "$source/configure" --quiet "${@:2}") || return
+	echo "$options" >"$tree/options"
+}
+
+# make_tree NAME TARGET...
+make_tree() {
+	make -s -j"$cores" -C "$work/$1" "${@:2}"
+}
+
+# variable_of NAME VARIABLE: its value in that tree's makefile.
+variable_of() {
+	make -s --no-print-directory -C "$work/$1" --eval "value: ; @echo \$($2)" value
+}
+
+# mpi_compile mpich|openmpi SOURCE PROGRAM
+mpi_compile() {
+	case $1 in
+	mpich) MPICH_CC=gcc "$mpich/bin/mpicc" -O2 "$2" -o "$3" "-Wl,-rpath,$mpich/lib" ;;
+	openmpi) "$(command -v mpicc.openmpi || echo mpicc)" -O2 "$2" -o "$3" ;;
+	esac
+}
+
+# mpi_run mpich|openmpi HOSTS PROVIDER COMMAND...: two ranks, with all traffic through libfabric.
+mpi_run() {
+	local launcher hosts=host1,host$2
+
+	case $1 in
+	mpich) launcher=(MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1 "$mpich/bin/mpiexec") ;;
+	# Its session folder is named after host and process, which all test hosts have in common.
+	openmpi) launcher=(TMPDIR=/dev/shm "$(command -v mpirun.openmpi || echo mpirun)"
+		--allow-run-as-root --host "$hosts" --bind-to none --mca pml cm --mca mtl ofi
+		--mca mtl_ofi_provider_include "$3") ;;
+	esac
+	timeout --foreground 60 "$root/scripts/hosts" --count "$2" \
+		env "FI_PROVIDER=${3//;/,}" "${launcher[@]}" -n 2 "${@:4}" </dev/null
+}

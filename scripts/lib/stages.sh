@@ -1,0 +1,343 @@
+# SPDX-License-Identifier: BSD-2-Clause
+# shellcheck shell=bash disable=SC2154
+# The stages of scripts/check. Each runs in $work under "set -e", and builds what it needs. Trees
+# are shared between stages, and unoptimized where only the build or the packaging is in question.
+
+readonly quick=(CFLAGS=-O0 --disable-lto)
+
+# use_tree NAME [TARGET...]: brings a build tree up to date, and makes its provider the one in use.
+use_tree() {
+	local options
+
+	case $1 in
+	gcc) options=(CC=gcc) ;;
+	clang) options=(CC=clang "${quick[@]}") ;;
+	asan) options=(CC=gcc 'CFLAGS=-O1 -g' '--enable-sanitize=address,undefined' --enable-coverage) ;;
+	tsan) options=(CC=gcc 'CFLAGS=-O1 -g' --enable-sanitize=thread) ;;
+	fuzz) options=(CC=clang 'CFLAGS=-O1 -g -fsanitize=fuzzer-no-link' --enable-sanitize) ;;
+	esac
+	need_packages libcriterion-dev
+	configure_tree "$1" --enable-werror --with-criterion "${options[@]}"
+	make_tree "$1" config.h
+	# Automake's "all" is a second make, which would race with any other target.
+	if [ "$2" = all ] && [ $# -gt 2 ]; then
+		make_tree "$1" all-am "${@:3}"
+	else
+		make_tree "$1" "${@:2}"
+	fi
+	export FI_PROVIDER_PATH=$work/$1/.libs
+	# Some tests give up the right to write the counts.
+	export GCOV_ERROR_FILE=/dev/null UBSAN_OPTIONS=print_stacktrace=1
+}
+
+# within SECONDS COMMAND...
+within() {
+	timeout --foreground --kill-after 5 "$@"
+}
+
+# on_hosts COUNT COMMAND...
+on_hosts() {
+	within 120 "$root/scripts/hosts" --count "$@"
+}
+
+# summarized COMMAND...: a test program, whose last line is its tally. A failure repeats the failed
+# cases, which would be lost among the others.
+summarized() {
+	local status=0
+
+	within 900 "$@" >output 2>&1 || status=$?
+	cat output
+	[ $status = 0 ] || { echo "Again, without the passes:" && grep -v '^ok ' output; return 1; }
+	note "$(tail -n 1 output)"
+}
+
+unit_tests() {
+	need_hosts
+	use_tree "$1" tests/unit
+	summarized "$1/tests/unit" --color=never --jobs "$cores"
+}
+
+# api_tests TREE [ARGUMENT...]
+api_tests() {
+	need_hosts
+	use_tree "$1" all
+	summarized "$1/fabtests/via-fabtests" "${@:2}"
+}
+
+stage gcc "everything builds with GCC, without a warning"
+stage_gcc() {
+	use_tree gcc all tests/unit
+}
+
+stage clang "everything builds with Clang, without a warning" clang
+stage_clang() {
+	use_tree clang all tests/unit
+}
+
+stage unit "the unit tests" libcriterion-dev
+stage_unit() {
+	unit_tests gcc
+}
+
+stage api "via-fabtests, on every path"
+stage_api() {
+	api_tests gcc
+}
+
+stage asan "the unit tests and via-fabtests under ASan and UBSan" libcriterion-dev
+stage_asan() {
+	[ ! -d asan ] || find asan -name '*.gcda' -delete
+	unit_tests asan
+	api_tests asan --path shm --path auto
+}
+
+stage coverage "the lines of prov/ that the asan stage executed"
+stage_coverage() {
+	[ -n "$(find asan/prov -name '*.gcda' 2>/dev/null)" ] || stage_asan
+	# A line of a header counts once, however many files include it.
+	find asan/prov -path '*/.libs/*' -name '*.gcno' -exec gcov --stdout {} + 2>/dev/null | awk -F: '
+		$3 == "Source" { file = $4; ours = sub(/^(.*\/)?prov\//, "prov/", file) }
+		ours && $2 > 0 && $1 !~ /-$/ { run[file, $2 + 0] += $1 ~ /[0-9]/ }
+		END {
+			for (key in run) {
+				split(key, parts, SUBSEP)
+				folder = parts[1]
+				sub(/\/[^\/]*$/, "", folder)
+				split(parts[1] " " folder " prov", names, " ")
+				for (i = 1; i <= 3; i++) {
+					lines[names[i]]++
+					hit[names[i]] += run[key] > 0
+				}
+			}
+			for (name in lines)
+				printf "%s%-32s %5.1f%% of %d\n", name ~ /\./ ? "" : "note: ", name,
+					100 * hit[name] / lines[name], lines[name]
+			exit !hit["prov"]
+		}' | sort
+}
+
+stage tsan "the threaded cases of via-fabtests under TSan"
+stage_tsan() {
+	need_hosts
+	use_tree tsan all
+	# GCC 12's TSan cannot cope with the address randomization of recent kernels.
+	TSAN_OPTIONS=halt_on_error=1 summarized setarch -R tsan/fabtests/via-fabtests thread
+}
+
+stage fuzz "each fuzz target, from a fixed seed" clang libclang-rt-dev
+stage_fuzz() {
+	local target name flags libraries
+
+	use_tree fuzz libvia.la
+	read -ra flags <<<"$(variable_of fuzz tests_unit_CPPFLAGS) $(variable_of fuzz VIA_CFLAGS)"
+	read -ra libraries <<<"$(variable_of fuzz libvia_la_LIBADD) $(variable_of fuzz LIBS)"
+	for target in "$source"/tests/fuzz/*.c; do
+		name=$(basename "$target" .c)
+		clang -O1 -g -fsanitize=fuzzer -Ifuzz "${flags[@]}" "$target" fuzz/.libs/libvia.a \
+			"${libraries[@]}" -o "fuzz/$name"
+		"fuzz/$name" -seed="${VIA_FUZZ_SEED:-1}" -max_total_time="${VIA_FUZZ_SECONDS:-5}" \
+			-timeout=20 -artifact_prefix="$work/fuzz/$name-" 2>&1 | tail -n 50 | tee output
+		note "$name: $(tail -n 1 output)"
+	done
+}
+
+stage models "the models of the lock-free protocols" spin
+stage_models() {
+	within 300 "$root/tests/models/run"
+}
+
+stage dissector "the Wireshark dissector, on a capture" tshark
+stage_dissector() {
+	need_hosts
+	use_tree gcc all
+	on_hosts 2 --no-offload "$root/tests/tools/dissector.sh" "$work/gcc"
+}
+
+stage tools "the via command" jq
+stage_tools() {
+	need_hosts
+	use_tree gcc all
+	on_hosts 2 "$root/tests/tools/commands.sh" "$work/gcc"
+}
+
+stage verbs "the verbs link, on Soft-RoCE in a virtual machine"
+stage_verbs() {
+	use_tree gcc all
+	within 300 "$root/scripts/in-verbs-guest" "$root/tests/link/verbs.sh" "$work/gcc"
+}
+
+# pingpong CLIENT_HOST OPTION...
+pingpong() {
+	# shellcheck disable=SC2016
+	on_hosts 2 bash -ec '
+		fi_pingpong "${@:2}" &
+		while kill -0 $! && [ -z "$(ss -Hltn)" ]; do sleep 0.02; done
+		on "$1" fi_pingpong "${@:2}" 10.99.0.1
+		wait $!' pingpong "$1" -p via -e rdm -c -I 20 "${@:2}"
+}
+
+stage pingpong "Debian's fi_pingpong on shared memory, raw and udp" libfabric-bin
+stage_pingpong() {
+	local mode
+
+	need_hosts
+	use_tree gcc all
+	for mode in msg tagged; do
+		pingpong host1 -m $mode
+		FI_VIA_LINK=raw pingpong host2 -m $mode
+		FI_VIA_LINK=udp pingpong host2 -m $mode
+	done
+}
+
+# mpi_example mpich|openmpi SOURCE
+mpi_example() {
+	local hosts figures
+
+	mpi_compile "$1" "$2" "$work/mpi-$1"
+	for hosts in 1 2; do
+		figures=$(mpi_run "$1" $hosts via "$work/mpi-$1")
+		note "$1 on $hosts: $(grep latency <<<"$figures")"
+	done
+}
+
+stage mpich "the MPI example with MPICH, on one host and on two"
+stage_mpich() {
+	local feature
+
+	need_hosts
+	need_mpich
+	use_tree gcc all
+	mpi_example mpich "$root/examples/mpi.c"
+	MPIR_CVAR_DEBUG_SUMMARY=1 mpi_run mpich 1 via "$work/mpi-mpich" | tee output
+	for feature in TAGGED RMA ATOMICS; do
+		grep -q "MPIDI_OFI_ENABLE_$feature: 1" output || fail "MPICH emulates $feature"
+	done
+}
+
+stage suite "part of MPICH's own tests if MPICH_TESTS names a built test/mpi; a 32-rank job"
+stage_suite() {
+	need_hosts
+	need_mpich
+	use_tree gcc all
+	mpi_compile mpich "$root/tests/mpi/exchange.c" "$work/exchange"
+	on_hosts 16 --loss 1 env FI_PROVIDER=via MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1 \
+		UCX_MEM_EVENTS=no "$mpich/bin/mpiexec" -n 32 "$work/exchange" | tee output
+	note "$(grep 'ranks agree' output)"
+	if [ -n "${MPICH_TESTS-}" ]; then
+		summarized "$root/fabtests/run-mpich" --path shm,lossy --only 'pt2pt/[a-i]' --skip arg= \
+			"$mpich" "$MPICH_TESTS" pt2pt
+	else
+		note "MPICH_TESTS is not set, so MPICH's own tests were not run"
+	fi
+}
+
+stage openmpi "the MPI example with Open MPI, on one host and on two" "${openmpi_packages[@]}"
+stage_openmpi() {
+	need_hosts
+	use_tree gcc all
+	mpi_example openmpi "$root/examples/mpi.c"
+}
+
+stage libfabric2 "the same binary in libfabric 2"
+stage_libfabric2() {
+	need_hosts
+	need_mpich
+	use_tree gcc all
+	export LD_LIBRARY_PATH=$mpich/lib
+	ldd gcc/fabtests/via-fabtests | grep "$mpich/lib/libfabric" ||
+		skip "$mpich/lib has no libfabric"
+	summarized gcc/fabtests/via-fabtests --path shm --path auto message/
+}
+
+stage demo "scripts/demo"
+stage_demo() {
+	"$root/scripts/demo"
+}
+
+# Sets $tarball.
+make_tarball() {
+	use_tree gcc dist
+	tarball=$work/gcc/$(variable_of gcc distdir).tar.gz
+}
+
+# Leaves the shell in an empty folder, away from the checkout, that goes when the stage ends.
+enter_scratch() {
+	scratch=$(mktemp -d)
+	trap 'rm -rf "$scratch"' EXIT
+	cd "$scratch" || exit
+}
+
+# Installs the source in the current folder, and runs the installed examples as a user would.
+install_and_run() {
+	local prefix=$scratch/prefix example flags
+
+	./configure --quiet --prefix="$prefix" "${quick[@]}"
+	make -s -j"$cores" install
+	cd "$prefix/share/doc/libfabric-via/examples" || exit
+	export PKG_CONFIG_PATH=$prefix/lib/pkgconfig
+	FI_PROVIDER_PATH=$(pkg-config --variable=providerdir libfabric-via)
+	export FI_PROVIDER_PATH
+	read -ra flags <<<"$(pkg-config --cflags --libs libfabric-via)"
+	grep -l '<rdma/' ./*.c | while read -r example; do
+		cc "$example" -o example "${flags[@]}"
+		on_hosts 1 ./example </dev/null
+	done
+	mpi_example openmpi mpi.c
+}
+
+stage distcheck "make distcheck" libcriterion-dev
+stage_distcheck() {
+	need_hosts
+	use_tree gcc distcheck DISTCHECK_CONFIGURE_FLAGS="--quiet --with-criterion ${quick[*]}"
+}
+
+stage tarball "installing from the release tarball" "${openmpi_packages[@]}"
+stage_tarball() {
+	need_hosts
+	make_tarball
+	enter_scratch
+	tar -xf "$tarball" --strip-components=1
+	install_and_run
+}
+
+stage clone "installing from a clone of the last commit" git "${openmpi_packages[@]}"
+stage_clone() {
+	need_hosts
+	[ -e "$root/.git" ] || skip "$root is not a git checkout"
+	enter_scratch
+	git clone --quiet "file://$root" .
+	./autogen.sh
+	install_and_run
+}
+
+stage debian "the Debian package needs no FI_PROVIDER_PATH" build-essential debhelper libcriterion-dev
+stage_debian() {
+	need_hosts
+	make_tarball
+	enter_scratch
+	tar -xf "$tarball"
+	(cd libfabric-via-* && DEB_BUILD_OPTIONS="nocheck noopt" dpkg-buildpackage -b --no-sign -j"$cores")
+	dpkg-deb --extract libfabric-via_*.deb package
+	cc package/usr/share/doc/libfabric-via/examples/tagged.c -o tagged -lfabric
+	# The package lies over /usr only for the test host.
+	unset FI_PROVIDER_PATH
+	on_hosts 1 sh -ec 'mount -t overlay -o lowerdir=package/usr:/usr overlay /usr; ./tagged'
+}
+
+stage aarch64 "the provider compiles for aarch64" gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+stage_aarch64() {
+	local flags
+
+	use_tree gcc config.h
+	read -ra flags <<<"$(variable_of gcc AM_CPPFLAGS) $(variable_of gcc VIA_CFLAGS)"
+	# The libraries' headers are this machine's, so nothing is linked.
+	variable_of gcc provider_sources | tr ' ' '\n' | grep '\.c$' | xargs -P "$cores" -I{} \
+		aarch64-linux-gnu-gcc -O1 -Igcc "${flags[@]}" -idirafter /usr/include \
+		-idirafter "/usr/include/$(gcc -print-multiarch)" -c "$source/{}" -o /dev/null
+}
+
+# shellcheck disable=SC2046
+stage lint "scripts/lint" $("$root/scripts/lint" --packages)
+stage_lint() {
+	"$root/scripts/lint"
+}

@@ -145,3 +145,32 @@ TEST(injected_additions_from_everywhere_are_each_made_once, ROWS(memories), .ran
 	BARRIER();
 	CHECK_EQ(*sum, job.rank == 0 ? 5 * ADDS : 0);
 }
+
+/* Neighbours in one word, so that an array's update meets the owner's own in between. */
+TEST(arrays_are_atomic_by_element_at_any_alignment, ROWS(memories), .ranks = 3, .paths = PATH_SHM)
+{
+	enum { ADDS = 3000, LENGTH = 301 };
+	_Atomic uint16_t *sums = fresh_mapping(REGION_SIZE);
+	uint16_t ones[LENGTH], before[LENGTH], least[LENGTH] = { 0 };
+	struct endpoint *e;
+
+	setting("ADOPT", ((const struct memory *)job.row)->adopt);
+	e = ENDPOINT(.caps = FI_ATOMIC, .progress = FI_PROGRESS_AUTO);
+	region_open(e, (void *)sums, REGION_SIZE, 0);
+	for (size_t i = 0; i < LENGTH; i++)
+		ones[i] = 1;
+	BARRIER();
+	for (unsigned round = 0; round < ADDS; round++) {
+		AWAIT(e, ATOMIC(e, .peer = &e->peers[0], .buffer = ones, .size = LENGTH,
+				.result = before, .address = sizeof(*sums), .datatype = FI_UINT16,
+				.operation = FI_SUM));
+		for (size_t i = 0; i < LENGTH; i++) {
+			CHECK_LE(least[i], before[i]);
+			least[i] = before[i] + 1;
+			sums[1 + i] += job.rank == 0;
+		}
+	}
+	BARRIER();
+	for (size_t i = 0; job.rank == 0 && i <= LENGTH + 1; i++)
+		CHECK_EQ(sums[i], i && i <= LENGTH ? 4 * ADDS : 0);
+}

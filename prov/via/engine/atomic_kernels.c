@@ -100,7 +100,7 @@ static const struct datatype {
 	uint32_t ops; /* a bit for each */
 } datatypes[] = { DATATYPES(ROW) };
 
-enum { LOCK_COUNT = 64, ELEMENT_MAX = sizeof(long double _Complex) };
+enum { LOCK_COUNT = 64, BATCH_WORDS = 32, ELEMENT_MAX = sizeof(long double _Complex) };
 
 /* Holds the holder's fork generation plus one, so a child inherits no lock of a vanished thread. */
 static struct {
@@ -200,6 +200,55 @@ static VIA_NOINLINE void apply_each(unsigned datatype, unsigned op, char *target
 	}
 }
 
+static const char *advance(const char *pointer, size_t length)
+{
+	return pointer ? pointer + length : NULL;
+}
+
+/*
+ * For aligned words of lock-free elements. The kernel works on a copy, and each word is then
+ * swapped in whole; only one that has changed meanwhile is done again, element by element.
+ */
+static void apply_words(unsigned datatype, unsigned op, uint64_t *target, const char *operand,
+			const char *compare, char *result, size_t words)
+{
+	size_t per_word = via_atomic_count(datatype, sizeof(*target));
+	uint64_t before[BATCH_WORDS], after[BATCH_WORDS];
+
+	for (size_t i = 0; i < words; i++)
+		before[i] = after[i] = __atomic_load_n(&target[i], __ATOMIC_SEQ_CST);
+	datatypes[datatype].kernel(op, after, operand, compare, words * per_word);
+	for (size_t i = 0; i < words; i++)
+		if (after[i] != before[i] &&
+		    !__sync_bool_compare_and_swap(&target[i], before[i], after[i]))
+			apply_each(datatype, op, (char *)&target[i], advance(operand, 8 * i),
+				   advance(compare, 8 * i), (char *)&before[i], per_word);
+	if (result)
+		memcpy(result, before, 8 * words);
+}
+
+static VIA_NOINLINE void apply_array(unsigned datatype, unsigned op, char *target,
+				     const char *operand, const char *compare, char *result,
+				     size_t count)
+{
+	size_t size = datatypes[datatype].size, length = count * size;
+	bool lock_free = via_atomic_lock_free(datatype, target);
+
+	for (size_t at = 0, step; at < length; at += step) {
+		char *fetched = result ? result + at : NULL;
+
+		step = via_min((length - at) / 8, BATCH_WORDS) * 8;
+		if (lock_free && step && (uintptr_t)(target + at) % 8 == 0) {
+			apply_words(datatype, op, (uint64_t *)(target + at), advance(operand, at),
+				    advance(compare, at), fetched, step / 8);
+		} else {
+			step = size;
+			apply_each(datatype, op, target + at, advance(operand, at),
+				   advance(compare, at), fetched, 1);
+		}
+	}
+}
+
 void via_atomic_apply(unsigned datatype, unsigned op, void *target, const void *operand,
 		      const void *compare, void *result, size_t count)
 {
@@ -207,8 +256,10 @@ void via_atomic_apply(unsigned datatype, unsigned op, void *target, const void *
 	if (op == FI_SUM && count == 1 && (datatype == FI_INT64 || datatype == FI_UINT64) &&
 	    !((uintptr_t)target % sizeof(uint64_t)))
 		apply_64(FI_UINT64, FI_SUM, target, operand, NULL, result);
+	else if (count == 1)
+		apply_each(datatype, op, target, operand, compare, result, 1);
 	else
-		apply_each(datatype, op, target, operand, compare, result, count);
+		apply_array(datatype, op, target, operand, compare, result, count);
 }
 
 void via_reduce(unsigned datatype, unsigned op, void *accumulator, const void *operand,

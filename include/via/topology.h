@@ -4,6 +4,9 @@
 
 #include <via/base.h>
 
+/* The cores that hwloc finds or, without it, the CPUs. */
+unsigned via_core_count(void);
+
 #ifdef HAVE_HWLOC
 #include <hwloc.h>
 

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Loads hwloc, and has it look at the machine. */
+#include <stdatomic.h>
+#include <unistd.h>
 #include <via/topology.h>
 
 #ifdef HAVE_HWLOC
@@ -30,3 +32,20 @@ void via_topology_close(struct via_topology *topology)
 	dlclose(topology->library);
 }
 #endif
+
+unsigned via_core_count(void)
+{
+	static atomic_uint known;
+	unsigned count = known;
+
+#ifdef HAVE_HWLOC
+	struct via_topology topology;
+
+	if (!count && via_topology_open(&topology, false)) {
+		count = via_topology_count(&topology, HWLOC_OBJ_CORE);
+		via_topology_close(&topology);
+	}
+#endif
+	known = count ? count : sysconf(_SC_NPROCESSORS_ONLN);
+	return known;
+}

@@ -9,6 +9,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
+#include <via/topology.h>
 
 #include "engine/limits.h"
 
@@ -143,9 +144,12 @@ static int answer_mr_mode(const struct via_hints *hints)
 		       : mode & ~FI_MR_ALLOCATED;
 }
 
-static size_t contexts_for_cores(void)
+/* hwloc is slow to start, so a caller that has no use for contexts gets the count of CPUs. */
+static size_t contexts_for_cores(const struct via_hints *hints, uint64_t caps)
 {
-	long cores = sysconf(_SC_NPROCESSORS_ONLN);
+	bool matters =
+		caps & FI_NAMED_RX_CTX || hints->ep.tx_ctx_cnt > 1 || hints->ep.rx_ctx_cnt > 1;
+	long cores = matters ? via_core_count() : sysconf(_SC_NPROCESSORS_ONLN);
 	long count = 1;
 
 	while (count < cores && count < VIA_CONTEXTS_MAX)
@@ -156,7 +160,7 @@ static size_t contexts_for_cores(void)
 static void answer_domain(const struct via_hints *hints, uint64_t caps, struct fi_domain_attr *attr)
 {
 	const struct fi_domain_attr *hint = &hints->domain;
-	size_t contexts = contexts_for_cores();
+	size_t contexts = contexts_for_cores(hints, caps);
 
 	attr->domain = hint->domain;
 	attr->threading = hint_or(hint->threading, FI_THREAD_SAFE);

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include <stdio.h>
 #include <via/base.h>
 
 /* A lower number leaves first. */
@@ -30,3 +31,14 @@ enum {
 	VIA_RESERVE_MIN = 256,		   /* a path that has drained always has this much room */
 	VIA_GREETING_MAX = 64,		   /* the engine's own bytes in a first contact */
 };
+
+enum { VIA_CLASH_MAX = 80 };
+
+/* The cause that a path gives when the peer has another version of its format. */
+static inline const char *via_version_clash(char text[VIA_CLASH_MAX], unsigned theirs,
+					    unsigned ours)
+{
+	snprintf(text, VIA_CLASH_MAX, "it speaks version %u of via's protocol, and we version %u",
+		 theirs, ours);
+	return text;
+}

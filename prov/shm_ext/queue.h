@@ -32,6 +32,7 @@ struct via_shm {
 		uint64_t since_ns;
 	} callers[VIA_SHM_CALLERS_MAX];
 	unsigned caller_count;
+	char clash[VIA_CLASH_MAX];
 	struct via_shm_hello hello; /* the part that is the same for all pairs */
 };
 

@@ -284,7 +284,8 @@ void via_rendezvous_hello(struct via_shm *shm, const struct via_shm_hello *hello
 		else if (named && hello->kind == VIA_SHM_ASK)
 			refuse(shm, hello);
 	} else if (!sound) {
-		via_pair_end(pair, EPROTO, "it runs another version of via");
+		via_pair_end(pair, EPROTO,
+			     via_version_clash(shm->clash, hello->version, VIA_SHM_VERSION));
 	} else if (hello->kind == VIA_SHM_REFUSE) {
 		via_pair_end(pair, ECONNREFUSED, "it has no room for another peer");
 	} else if (!pair->ended) {

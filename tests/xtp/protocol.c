@@ -182,6 +182,7 @@ Test(protocol, r14_another_version_is_refused_by_name)
 					       &(struct via_origin){ .link = 0 } },
 			s.now_ns);
 	cr_assert_eq(flow->error, EPROTO);
+	cr_assert(strstr(flow->cause, "version 2") && strstr(flow->cause, "version 1"));
 	simulator_stop(&s);
 }
 

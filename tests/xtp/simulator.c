@@ -188,7 +188,7 @@ static void troubled(void *peer, const char *what)
 
 static void ended(void *peer, int error, const char *cause)
 {
-	(void)cause;
+	((struct flow *)peer)->cause = cause;
 	((struct flow *)peer)->error = error;
 }
 

@@ -25,6 +25,7 @@ struct flow {
 	unsigned to, life_at_other;
 	uint64_t id, goal, written[VIA_CHANNEL_COUNT], received[VIA_CHANNEL_COUNT];
 	int error;
+	const char *cause;
 	bool opener;
 	struct via_list node_link;
 };

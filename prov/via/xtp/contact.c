@@ -258,7 +258,9 @@ static void receive_refusal(struct via_xtp_context *context, const struct xtp_lo
 		    header->cookie == xtp_seal_proof(context->xtp->config.key, context->nonce))
 			xtp_context_end(context, ECONNRESET, "it has restarted, or closed");
 	} else if (header->detail == XTP_REFUSE_VERSION) {
-		xtp_context_end(context, EPROTO, "it runs another version of via");
+		xtp_context_end(
+			context, EPROTO,
+			via_version_clash(context->xtp->clash, header->version, XTP_VERSION));
 	} else if (header->detail == XTP_REFUSE_KEY) {
 		xtp_context_end(context, EKEYREJECTED, "its job key is not ours");
 	} else {

@@ -79,6 +79,7 @@ struct via_xtp {
 	/* The receive budget is shared among the contexts that sent data in the latest epochs. */
 	uint32_t epoch, senders, previous_senders;
 	struct xtp_segment_pool pool;
+	char clash[VIA_CLASH_MAX];
 	struct via_batch batch;
 	uint8_t scratch[XTP_SCRATCH_SIZE];
 };

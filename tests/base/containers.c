@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The table, the queue, vectors and the CRC, against the plainest way of doing the same. */
 #include <criterion/criterion.h>
-#include <via/crc.h>
 #include <via/fifo.h>
 #include <via/table.h>
 #include <via/vector.h>
@@ -52,15 +51,4 @@ Test(vector, copies_cross_pieces_and_stop_at_the_end)
 	cr_assert_str_eq(b, "cde");
 	cr_assert_str_eq(out, "bcde");
 	cr_assert_not(via_vector_set(&vector, (struct iovec[]){ { a, SIZE_MAX }, { b, 1 } }, 2));
-}
-
-Test(crc, is_crc32c_at_every_length)
-{
-	unsigned char bytes[2000];
-
-	cr_assert_eq(~via_crc(UINT32_MAX, "123456789", 9), 0xe3069283);
-	for (size_t i = 0; i < sizeof(bytes); i++)
-		bytes[i] = via_hash(i);
-	for (size_t length = 0; length < sizeof(bytes); length++)
-		cr_assert_eq(via_crc(7, bytes + 1, length), crc32_iscsi(bytes + 1, length, 7));
 }

@@ -52,12 +52,27 @@ static unsigned end_of_run(const struct via_batch *batch, unsigned first)
 	return end;
 }
 
+/* Frames that lie end to end need only one iovec, and the kernel pays dearly for each. */
+static size_t join_pieces(struct iovec *to, const struct iovec *piece, const struct iovec *end)
+{
+	size_t last = 0;
+
+	for (*to = *piece++; piece < end; piece++) {
+		if ((char *)to[last].iov_base + to[last].iov_len == piece->iov_base)
+			to[last].iov_len += piece->iov_len;
+		else
+			to[++last] = *piece;
+	}
+	return last + 1;
+}
+
 /* Sends from frame *next on, and advances it past what has left. Returns 0 or an errno. */
 static int send_messages(const struct via_udp *udp, const union via_address *address,
 			 const struct via_batch *batch, unsigned *next, bool segments)
 {
 	struct mmsghdr messages[VIA_BATCH_FRAMES];
 	struct controls controls[VIA_BATCH_FRAMES];
+	struct iovec iov[VIA_BATCH_IOVS];
 	unsigned ends[VIA_BATCH_FRAMES], count = 0;
 	int class = traffic_class(udp, batch), sent;
 
@@ -71,8 +86,10 @@ static int send_messages(const struct via_udp *udp, const union via_address *add
 		*message = (struct msghdr){
 			.msg_name = (void *)address,
 			.msg_namelen = via_address_size(address),
-			.msg_iov = (struct iovec *)&batch->iov[head->first_iov],
-			.msg_iovlen = tail->first_iov + tail->iov_count - head->first_iov,
+			.msg_iov = &iov[head->first_iov],
+			.msg_iovlen =
+				join_pieces(&iov[head->first_iov], &batch->iov[head->first_iov],
+					    &batch->iov[tail->first_iov + tail->iov_count]),
 			.msg_control = &controls[count],
 		};
 		if (head != tail)

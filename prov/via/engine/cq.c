@@ -114,7 +114,7 @@ ssize_t via_cq_read(struct via_cq *cq, void *buffer, size_t count, fi_addr_t *so
 	ssize_t result;
 
 	if (!cq->entries.first || !count || !(++cq->reads % READS_PER_POLL) ||
-	    atomic_load_explicit(&strand->unflushed, memory_order_relaxed))
+	    atomic_load_explicit(&strand->unflushed_ns, memory_order_relaxed))
 		via_progress(strand);
 	result = take(strand, cq, buffer, count, sources);
 	if (result > 0) {

@@ -17,10 +17,10 @@
 
 #define TICK_NS (10 * VIA_MILLISECOND)
 #define AUTOMATIC_TICK_NS VIA_MILLISECOND
-#define FOLLOW_UP_NS (120 * VIA_MICROSECOND)
+#define FOLLOW_UP_NS (180 * VIA_MICROSECOND)
 #define SLICE_NS (100 * VIA_MICROSECOND)
 
-enum { POLLS_PER_VISIT = 16 };
+enum { POLLS_PER_VISIT = 16, DOUBLINGS_MAX = 2 };
 
 static struct helper {
 	pthread_mutex_t life; /* guards `users`, and the thread's start and end */
@@ -114,10 +114,19 @@ void via_helper_hand_over(struct via_strand *strand)
 		set_alarm(0);
 }
 
+/* Each look takes the core from the application, so one that follows up by itself gets fewer. */
+static uint64_t follow_up_ns(const struct via_strand *strand)
+{
+	return FOLLOW_UP_NS << strand->needless_reminders;
+}
+
 void via_helper_remind(struct via_strand *strand)
 {
+	strand->unflushed_ns = via_now_ns();
+	if (strand->reminded)
+		return;
 	strand->reminded = true;
-	set_alarm(FOLLOW_UP_NS);
+	set_alarm(follow_up_ns(strand));
 }
 
 static void take_over(struct via_strand *strand, struct via_watchlist *watchlist, uint64_t now_ns)
@@ -140,19 +149,25 @@ static void take_over(struct via_strand *strand, struct via_watchlist *watchlist
 static void visit(struct via_strand *strand, struct via_watchlist *watchlist, uint64_t now_ns)
 {
 	uint32_t polls = strand->polls;
-	bool polled = polls != strand->polls_seen && polls != strand->polls_at_handover, unflushed;
+	bool polled = polls != strand->polls_seen && polls != strand->polls_at_handover;
+	bool reminded = atomic_exchange(&strand->reminded, false);
+	uint64_t unflushed_ns = strand->unflushed_ns;
+	bool overdue = unflushed_ns && now_ns >= unflushed_ns + FOLLOW_UP_NS;
 
 	strand->polls_seen = polls;
-	strand->reminded = false;
-	unflushed = strand->unflushed;
-	if (polled) {
-		strand->due = true;
-		if (unflushed || strand->automatic)
-			via_watchlist_limit(
-				watchlist, now_ns + (unflushed ? FOLLOW_UP_NS : AUTOMATIC_TICK_NS));
-		strand->reminded = unflushed;
-	} else if (!strand->sleepers || unflushed) {
+	strand->needless_reminders =
+		reminded && !overdue ? via_min(strand->needless_reminders + 1, DOUBLINGS_MAX) : 0;
+	if (overdue || (!polled && !unflushed_ns && !strand->sleepers)) {
 		take_over(strand, watchlist, now_ns);
+		return;
+	}
+	if (polled)
+		strand->due = true;
+	if (polled && strand->automatic)
+		via_watchlist_limit(watchlist, now_ns + AUTOMATIC_TICK_NS);
+	if (unflushed_ns) {
+		strand->reminded = true;
+		via_watchlist_limit(watchlist, unflushed_ns + follow_up_ns(strand));
 	}
 }
 

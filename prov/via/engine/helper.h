@@ -24,15 +24,13 @@ void via_helper_forget(struct via_strand *strand);
 
 /* The application is about to sleep where it cannot make progress. The strand is entered. */
 void via_helper_hand_over(struct via_strand *strand);
+/* What posts have left is new as of now. */
 void via_helper_remind(struct via_strand *strand);
 
 /* A post has left work for the next progress call, and there may be none. */
 static inline void via_helper_follow_up(struct via_strand *strand)
 {
-	if (atomic_load_explicit(&strand->unflushed, memory_order_relaxed))
-		return;
-	atomic_store(&strand->unflushed, true);
-	if (!atomic_load(&strand->reminded))
+	if (!atomic_load_explicit(&strand->unflushed_ns, memory_order_relaxed))
 		via_helper_remind(strand);
 }
 

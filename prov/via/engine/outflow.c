@@ -7,11 +7,10 @@
 enum {
 	PIECE_MIN = 4096,
 	PIECE_MAX = 32 * 1024,
-	SCRAP_SIZE = 2048, /* what a ring takes when other peers hold the whole pool */
-	BURST_START = 2,   /* posts that leave singly before later ones gather */
-	BURST_STRIDE = 4,  /* long messages gather too, so that their tails share frames */
-	BURST_BYTES = 24 * 1024,
-	PUMP_BYTES = 1 << 20, /* in one go, so that arrivals and other peers get their turn */
+	SCRAP_SIZE = 2048,	 /* what a ring takes when other peers hold the whole pool */
+	BURST_START = 2,	 /* posts that leave singly before later ones gather */
+	BURST_BYTES = 24 * 1024, /* of short messages; long ones leave in full batches */
+	PUMP_BYTES = 1 << 20,	 /* in one go, so that arrivals and other peers get their turn */
 };
 
 /* Small pieces let the reader begin early; large ones cost less. */
@@ -300,11 +299,12 @@ void via_outflow_end_post(struct via_peer *peer, uint64_t flags)
 		peer->burst_poll = queue->polls;
 		peer->burst_length = 0;
 	}
-	if ((peer->burst_length++ >= BURST_START || flags & FI_MORE) && peer->context &&
-	    !(flags & VIA_INSISTENT) &&
-	    (via_xtp_unsent(peer->context) < BURST_BYTES ||
-	     (peer->burst_length % BURST_STRIDE && !(flags & FI_INJECT))))
-		via_helper_follow_up(queue->strand);
-	else
+	if ((peer->burst_length++ < BURST_START && !(flags & FI_MORE)) || !peer->context ||
+	    flags & VIA_INSISTENT ||
+	    (flags & FI_INJECT && via_xtp_unsent(peer->context) >= BURST_BYTES))
 		via_queue_flush(queue);
+	else if (!queue->polling && via_remote_emit_bulk(peer))
+		via_helper_remind(queue->strand);
+	else
+		via_helper_follow_up(queue->strand);
 }

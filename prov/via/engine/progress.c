@@ -122,8 +122,7 @@ unsigned via_strand_poll(struct via_strand *strand, bool thorough)
 {
 	unsigned events = 0;
 
-	if (via_unlikely(atomic_load_explicit(&strand->unflushed, memory_order_relaxed)))
-		atomic_store_explicit(&strand->unflushed, false, memory_order_relaxed);
+	atomic_store_explicit(&strand->unflushed_ns, 0, memory_order_relaxed);
 	via_list_for_each(queue, &strand->queues, struct via_queue, strand_node)
 		events += poll_queue(queue, thorough);
 	events += via_fold_tallies(strand);

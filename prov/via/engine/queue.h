@@ -79,6 +79,8 @@ void via_queue_stop_receiving(struct via_queue *queue);
 void via_queue_close(struct via_queue *queue);
 
 void via_remote_emit(struct via_queue *queue);
+/* Leaves what would not fill a batch for the peer, since more follows. Returns whether any left. */
+bool via_remote_emit_bulk(struct via_peer *peer);
 
 /* Sends what xtp has ready, unless a poll is under way, which will. */
 VIA_INLINE void via_queue_flush(struct via_queue *queue)

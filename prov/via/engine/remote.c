@@ -196,22 +196,41 @@ int via_remote_dial(struct via_peer *peer)
 		       : via_remote_open_context(peer);
 }
 
+static bool send_batch(struct via_queue *queue)
+{
+	void *pointer;
+	const struct via_batch *batch = via_xtp_emit(queue->xtp, queue->now_ns, &pointer);
+	struct via_peer *peer = batch ? pointer : NULL;
+	int error;
+
+	if (!batch)
+		return false;
+	error = via_route_send(peer->route, batch, queue->now_ns);
+	if (via_unlikely(error))
+		note_error(peer, -error);
+	if (batch->frame_count > 1)
+		queue->now_ns = via_now_ns();
+	return true;
+}
+
 void via_remote_emit(struct via_queue *queue)
 {
-	const struct via_batch *batch;
-	void *pointer;
-
 	queue->emit_due = false;
 	queue->now_ns = via_now_ns();
-	while ((batch = via_xtp_emit(queue->xtp, queue->now_ns, &pointer))) {
-		struct via_peer *peer = pointer;
-		int error = via_route_send(peer->route, batch, queue->now_ns);
+	while (send_batch(queue))
+		continue;
+}
 
-		if (via_unlikely(error))
-			note_error(peer, -error);
-		if (batch->frame_count > 1)
-			queue->now_ns = via_now_ns();
-	}
+bool via_remote_emit_bulk(struct via_peer *peer)
+{
+	size_t before = via_xtp_unsent(peer->context);
+
+	if (before < VIA_BATCH_BYTES)
+		return false;
+	peer->queue->now_ns = via_now_ns();
+	while (send_batch(peer->queue) && via_xtp_unsent(peer->context) >= VIA_BATCH_BYTES)
+		continue;
+	return via_xtp_unsent(peer->context) < before;
 }
 
 int via_queue_join(struct via_queue *queue, const union via_address *group)

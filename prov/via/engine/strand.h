@@ -23,14 +23,15 @@ struct via_task {
 
 struct via_strand {
 	_Alignas(VIA_CACHE_LINE) bool biased;
-	atomic_bool inside;    /* the application is in a call; only if biased */
-	atomic_bool claimed;   /* the helper may be, so the application must take the mutex */
-	atomic_bool due;       /* a tick has passed: the next poll does the chores */
-	atomic_bool unflushed; /* posts left work that no call may come to finish */
-	atomic_bool reminded;  /* the helper knows of that */
-	bool automatic;	       /* FI_PROGRESS_AUTO */
+	atomic_bool inside;   /* the application is in a call; only if biased */
+	atomic_bool claimed;  /* the helper may be, so the application must take the mutex */
+	atomic_bool due;      /* a tick has passed: the next poll does the chores */
+	atomic_bool reminded; /* the helper will look at `unflushed_ns` soon */
+	bool automatic;	      /* FI_PROGRESS_AUTO */
 	_Atomic uint32_t polls;
 	uint32_t idle_polls, yield_after;
+	_Atomic uint64_t
+		unflushed_ns; /* when posts left work that no call may come to finish, or 0 */
 	struct via_request *spare_requests;
 	size_t spare_count;
 	struct via_list queues, tasks;
@@ -42,6 +43,7 @@ struct via_strand {
 	_Atomic uint32_t sleepers;
 	_Atomic uint32_t polls_at_handover; /* the application went to sleep on a descriptor here */
 	uint32_t polls_seen;		    /* by the helper */
+	_Atomic uint8_t needless_reminders; /* in a row */
 	bool attended;			    /* it is on the helper's list */
 	uint64_t backoff_ns;
 	struct via_list domain_node, helper_node;

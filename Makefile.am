@@ -39,6 +39,7 @@ include tests/shm_ext/Makefile.include
 include tests/mmu/Makefile.include
 include tests/engine/Makefile.include
 include tests/fuzz/Makefile.include
+include tests/cost/Makefile.include
 include fabtests/Makefile.include
 include tools/Makefile.include
 include man/Makefile.include

@@ -46,6 +46,9 @@ static const struct refusal {
 	bool later, keeps_shm;
 } refusals[] = {
 	{ "process_vm_readv", SYS_process_vm_readv, false, true },
+	{ "process_vm_readv_later", SYS_process_vm_readv, true, true },
+	{ "process_vm_writev", SYS_process_vm_writev, false, true },
+	{ "process_vm_writev_later", SYS_process_vm_writev, true, true },
 	{ "membarrier", SYS_membarrier, false, true },
 	{ "membarrier_later", SYS_membarrier, true, true },
 	{ "memfd_create", SYS_memfd_create, false, false },
@@ -59,6 +62,7 @@ TEST(r3_a_refused_system_call_means_another_way, ROWS(refusals), .paths = PATH_S
 	const struct refusal *refusal = job.row;
 	struct endpoint *e;
 
+	setting("CMA", "on");
 	if (job.rank == 1 && !refusal->later)
 		refuse_system_call(refusal->number, EPERM);
 	e = ENDPOINT(.caps = FI_RMA, .progress = FI_PROGRESS_AUTO, .counters = FI_RECV);
@@ -109,6 +113,8 @@ static void run_inside(void *unused)
 	pass_round(e, 8, 0);
 	CHECK_EQ(stats_of(e).local_peers, 1);
 	pass_round(e, MIB, 1);
+	if (((const struct separation *)job.row)->flags & CLONE_NEWPID)
+		CHECK_EQ(stats_of(e).bytes_copied_once, 0);
 }
 
 static void separate(void *unused)

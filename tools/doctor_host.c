@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
+#include <sys/uio.h>
 #include <unistd.h>
 #include <via/system.h>
 #include <via/topology.h>
@@ -17,9 +18,27 @@
 #include "link/survey.h"
 #include "shm_ext/shm.h"
 
+static void check_cma(const struct via_settings *settings)
+{
+	static const char cost[] = "so long messages are slow between cores that share no cache";
+	struct iovec byte = { &(char){ 0 }, 1 };
+
+	if (settings->cma == VIA_CMA_OFF)
+		finding(WARNING, "CMA", "unset FI_VIA_CMA", "is switched off, %s", cost);
+	else if (process_vm_readv(getpid(), &byte, 1, &byte, 1, 0) < 0)
+		finding(WARNING, "CMA",
+			"allow process_vm_readv and process_vm_writev in the container",
+			"is refused (%s), %s", strerror(errno), cost);
+	else if (read_number("/proc/sys/kernel/yama/ptrace_scope") > 0)
+		finding(WARNING, "CMA",
+			"sysctl kernel.yama.ptrace_scope=0, if the host's policy allows",
+			"is restricted by Yama, %s", cost);
+	else
+		finding(FINE, "CMA", NULL, "works");
+}
+
 static void check_shared_memory(const struct via_settings *settings)
 {
-	long long ptrace_scope = read_number("/proc/sys/kernel/yama/ptrace_scope");
 	struct via_shm *shm;
 	char name[32];
 	int error;
@@ -36,9 +55,7 @@ static void check_shared_memory(const struct via_settings *settings)
 		finding(FINE, "shared memory", NULL, "works, and does not depend on /dev/shm");
 	if (!error)
 		via_shm_close(shm);
-	finding(FINE, "CMA", NULL, "%s; via does not need it",
-		ptrace_scope > 0 ? "restricted by kernel.yama.ptrace_scope"
-				 : "not restricted by Yama");
+	check_cma(settings);
 	if (!via_barrier_available())
 		finding(WARNING, "membarrier", "allow it in the container's seccomp profile",
 			"is refused, so every call takes a lock");

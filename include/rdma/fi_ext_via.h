@@ -56,6 +56,7 @@ struct fi_via_stats {
 	uint64_t direct_accesses;
 	uint64_t posted_receives, unexpected_messages, unexpected_bytes;
 	uint64_t pending_operations;
+	uint64_t bytes_copied_once; /* of those received, by cross-memory attach */
 };
 
 struct fi_via_ops {

@@ -6,6 +6,8 @@
 
 enum via_link_kind { VIA_LINK_AUTO, VIA_LINK_RAW, VIA_LINK_UDP, VIA_LINK_VERBS };
 
+enum via_cma { VIA_CMA_OFF, VIA_CMA_ON, VIA_CMA_AUTO };
+
 enum { VIA_SETTING_TEXT_MAX = 256, VIA_KEY_MAX = 256, VIA_REASON_MAX = 320 };
 
 struct via_key {
@@ -19,6 +21,7 @@ struct via_settings {
 	uint16_t port_first, port_last;	  /* both 0: any */
 	bool offload;			  /* GSO and GRO */
 	bool shm, adopt, verify, stats;
+	enum via_cma cma;
 	uint64_t peer_timeout_ns;
 	int helper_cpu; /* -1: wherever the process may run */
 	size_t unexpected_data, unexpected_count, max_peers, max_half_open;

@@ -51,6 +51,17 @@ void via_vector_scatter_pieces(const struct via_vector *vector, size_t offset, c
 			       size_t length);
 uint32_t via_vector_crc(const struct via_vector *vector, size_t length);
 
+/* What is contiguous from an offset on; empty beyond the end. */
+VIA_INLINE struct iovec via_vector_at(const struct via_vector *vector, size_t offset)
+{
+	for (const struct iovec *piece = vector->iov; piece < vector->iov + vector->count;
+	     offset -= piece++->iov_len)
+		if (via_likely(offset < piece->iov_len))
+			return (struct iovec){ (void *)((uintptr_t)piece->iov_base + offset),
+					       piece->iov_len - offset };
+	return (struct iovec){ NULL, 0 };
+}
+
 VIA_INLINE void via_vector_gather(const struct via_vector *vector, size_t offset, void *to,
 				  size_t length)
 {

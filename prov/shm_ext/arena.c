@@ -180,12 +180,19 @@ int via_process_fd(const struct via_process *process)
 	return process->fd;
 }
 
-bool via_process_alive(const struct via_process *process)
+pid_t via_process_id(const struct via_process *process)
 {
 	struct flock held = { .l_type = F_WRLCK, .l_len = 1 };
 
 	/* Asked as an open file, so that a lock of this very process shows too. */
-	return fcntl(process->fd, F_OFD_GETLK, &held) || held.l_type != F_UNLCK;
+	if (fcntl(process->fd, F_OFD_GETLK, &held))
+		return 0;
+	return held.l_type == F_UNLCK ? -1 : held.l_pid > 0 ? held.l_pid : 0;
+}
+
+bool via_process_alive(const struct via_process *process)
+{
+	return via_process_id(process) >= 0;
 }
 
 static struct window *open_window(struct via_process *process, uint64_t offset, size_t size)

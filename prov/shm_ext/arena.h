@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include <sys/types.h>
 #include <via/base.h>
 
 struct via_process;
@@ -17,6 +18,8 @@ void via_process_release(struct via_process *process);
 uint64_t via_process_token(const struct via_process *process);
 int via_process_fd(const struct via_process *process);
 bool via_process_alive(const struct via_process *process);
+/* Its number as we see it: 0 if it has none in our PID namespace, and -1 if it has ended. */
+pid_t via_process_id(const struct via_process *process);
 
 /* Returns NULL if the range is not in the arena, or cannot be mapped. Mappings are counted. */
 void *via_process_map(struct via_process *process, uint64_t offset, size_t size);

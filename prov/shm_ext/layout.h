@@ -15,10 +15,12 @@ enum {
 	VIA_SHM_NAME_MAX = 96,
 	VIA_SHM_SLOTS = 256,
 	VIA_SHM_INLINE_MAX = 56,
-	VIA_SHM_SPARE_SIZE = 4096 - 4 * VIA_CACHE_LINE,
+	VIA_SHM_SPARE_SIZE = 4096 - 6 * VIA_CACHE_LINE,
 	VIA_SHM_BLOCK_SIZE = 68 * 1024,
 	VIA_SHM_BLOCKS = 18,
 	VIA_SHM_BELLS = 64,
+	VIA_SHM_LENT =
+		0x80, /* beside a slot's channel: it holds an address in the writer's memory */
 };
 
 /* One cache line. The mark is written last, and tells the reader that the rest is there. */
@@ -32,11 +34,32 @@ struct via_shm_slot {
 
 #define VIA_SHM_IN_SPARE UINT32_MAX
 
+/* The writer offers, helps and recalls; the reader makes the other moves. */
+enum via_shm_loan_state {
+	VIA_LOAN_OFFERED,
+	VIA_LOAN_SHARED, /* the second half may be claimed */
+	VIA_LOAN_HELPING,
+	VIA_LOAN_HELPED,
+	VIA_LOAN_UNHELPED,
+	VIA_LOAN_RECALLED,
+	VIA_LOAN_TAKEN,
+	VIA_LOAN_DECLINED,
+};
+
+struct via_shm_loan {
+	_Atomic uint32_t state;
+	_Atomic uint32_t length; /* how much of it the reader takes, */
+	_Atomic uint64_t to;	 /* and where that goes in the reader's memory */
+};
+
 /* One direction of a pair, in the writer's arena. All zeroes is a ring that has been closed. */
 struct via_shm_ring {
 	_Alignas(2 * VIA_CACHE_LINE) _Atomic uint32_t open;
 	_Atomic uint32_t attended; /* the reader polls this ring, and needs no bell */
+	_Atomic uint32_t takes_no_loans;
+	_Atomic uint32_t read_cost, loan_cost; /* in ns per KiB, as the reader has measured them */
 	_Alignas(2 * VIA_CACHE_LINE) _Atomic uint32_t taken;
+	_Alignas(2 * VIA_CACHE_LINE) struct via_shm_loan loan; /* one at a time */
 	/* Keeps a pair moving while other peers hold the whole pool. */
 	_Alignas(2 * VIA_CACHE_LINE) uint8_t spare[VIA_SHM_SPARE_SIZE];
 	struct via_shm_slot slots[VIA_SHM_SLOTS];
@@ -46,7 +69,12 @@ struct via_shm_ring {
 struct via_shm_porch {
 	_Atomic uint64_t bells;
 	_Atomic uint32_t asleep; /* whoever clears it sends a datagram to the wake socket */
-	_Alignas(4096) uint8_t pool[VIA_SHM_BLOCKS * VIA_SHM_BLOCK_SIZE];
+	/*
+	 * Half a page in, since large buffers begin just after a page's start, and some CPUs copy
+	 * four times slower to an address that is a few bytes further into its page than the
+	 * source.
+	 */
+	_Alignas(2048) uint8_t pool[VIA_SHM_BLOCKS * VIA_SHM_BLOCK_SIZE];
 };
 
 enum via_shm_hello_kind { VIA_SHM_ASK, VIA_SHM_ANSWER, VIA_SHM_REFUSE };

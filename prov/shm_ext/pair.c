@@ -110,6 +110,7 @@ void via_pair_destroy(struct via_shm_pair *pair)
 void via_shm_disconnect(struct via_shm_pair *pair)
 {
 	silence(pair);
+	via_loan_end(pair);
 	pair->disconnected = true;
 	atomic_store(&pair->out->open, 0);
 	if (via_pair_abandoned(pair))

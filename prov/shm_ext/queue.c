@@ -28,6 +28,7 @@ int via_shm_open(const struct via_shm_config *config, struct via_shm **opened)
 	}
 	shm->callbacks = config->callbacks;
 	shm->owner = config->owner;
+	shm->cma = config->cma;
 	via_list_init(&shm->pairs);
 	for (unsigned i = 0; i < VIA_SHM_BELLS; i++)
 		via_list_init(&shm->bell_pairs[i]);

@@ -6,6 +6,7 @@
 #include "shm_ext/shm.h"
 
 enum { VIA_SHM_POLLED_MAX = 24, VIA_SHM_CALLERS_MAX = 16 };
+enum { VIA_SHM_LOAN_MIN = 8 * 1024, VIA_SHM_LOAN_MAX = 1 << 20 };
 
 struct via_shm {
 	struct via_shm_porch *porch;
@@ -14,6 +15,8 @@ struct via_shm {
 	struct via_shm_pair *polled[VIA_SHM_POLLED_MAX];
 	const struct via_shm_callbacks *callbacks;
 	void *owner;
+	enum via_cma cma;
+	size_t loans; /* under way, in both directions */
 
 	struct via_shm_block {
 		struct via_shm_pair *holder; /* NULL: free */
@@ -53,6 +56,27 @@ void via_reader_park(struct via_shm *shm, bool all, uint64_t now_ns);
 /* writer.c */
 void via_writer_reclaim(struct via_shm *shm);
 void via_writer_release(struct via_shm_pair *pair);
+
+/* bulk.c */
+void via_bulk_piece_read(struct via_shm_pair *pair, uint64_t took_ns, size_t length);
+void via_bulk_loan_taken(struct via_shm_pair *pair, uint64_t took_ns, size_t length);
+
+/* Whether a piece is worth two looks at the clock. One among loans is too rare to miss. */
+static inline bool via_bulk_times(size_t length, uint32_t slot, bool after_loan)
+{
+	return length >= 4 * VIA_KIB && (after_loan || via_hash(slot) % 8 == 0);
+}
+
+/* loan.c */
+/* A slot is free, and no loan is out. */
+void via_loan_offer(struct via_shm_pair *pair, enum via_channel channel, const void *bytes,
+		    size_t length);
+/* Returns how many bytes the reader took, or -EAGAIN while the channel has to wait for it. */
+ssize_t via_loan_collect(struct via_shm_pair *pair, enum via_channel channel);
+/* For a slot that holds a loan. Returns false while the writer is still copying its half. */
+bool via_loan_take(struct via_shm_pair *pair, enum via_channel channel, uint64_t from,
+		   size_t length);
+void via_loan_end(struct via_shm_pair *pair);
 
 /* rendezvous.c */
 int via_rendezvous_open(struct via_shm *shm);

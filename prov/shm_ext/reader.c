@@ -4,6 +4,7 @@
  * idle peer costs nothing.
  */
 #include <errno.h>
+#include <via/system.h>
 
 #include "shm_ext/queue.h"
 
@@ -12,24 +13,49 @@ enum { READ_BUDGET = 64 };
 /* Far longer than a store can stay unseen by another core. */
 #define GRACE_NS (500 * VIA_MICROSECOND)
 
-static const uint8_t *locate(const struct via_shm_pair *pair, const struct via_shm_slot *slot,
-			     size_t length)
-{
-	uint32_t place;
-
-	if (via_likely(length <= VIA_SHM_INLINE_MAX))
-		return slot->bytes;
-	place = *(const volatile uint32_t *)&slot->place;
-	if (place == VIA_SHM_IN_SPARE)
-		return length <= VIA_SHM_SPARE_SIZE ? pair->in->spare : NULL;
-	return place + length <= sizeof(pair->porch->pool) ? pair->porch->pool + place : NULL;
-}
-
 VIA_INLINE bool next_mark(const struct via_shm_pair *pair, uint64_t *mark)
 {
 	*mark = atomic_load_explicit(&pair->in->slots[pair->read % VIA_SHM_SLOTS].mark,
 				     memory_order_acquire);
 	return (uint32_t)*mark == pair->read + 1;
+}
+
+VIA_INLINE bool deliver(struct via_shm *shm, struct via_shm_pair *pair, unsigned channel,
+			const uint8_t *bytes, size_t length)
+{
+	size_t done = pair->partly_read;
+
+	if (via_unlikely(!bytes || channel >= VIA_CHANNEL_COUNT || done >= length)) {
+		via_pair_end(pair, EPROTO, "its ring is damaged");
+		return false;
+	}
+	done += shm->callbacks->deliver(pair->peer, channel, bytes + done, length - done);
+	pair->partly_read = done < length ? done : 0;
+	return done == length;
+}
+
+static const uint8_t *locate(const struct via_shm_pair *pair, uint32_t place, size_t length)
+{
+	if (place == VIA_SHM_IN_SPARE)
+		return length <= VIA_SHM_SPARE_SIZE ? pair->in->spare : NULL;
+	return place + length <= sizeof(pair->porch->pool) ? pair->porch->pool + place : NULL;
+}
+
+static VIA_NOINLINE bool read_long(struct via_shm *shm, struct via_shm_pair *pair, unsigned channel,
+				   const struct via_shm_slot *slot, size_t length)
+{
+	uint64_t where = *(const volatile via_unaligned64 *)slot->bytes, start_ns = 0;
+	bool whole;
+
+	if (via_bulk_times(length, pair->read, pair->borrowed_lately))
+		start_ns = via_now_ns();
+	pair->borrowed_lately = channel - VIA_SHM_LENT < VIA_CHANNEL_COUNT;
+	if (pair->borrowed_lately)
+		return via_loan_take(pair, channel - VIA_SHM_LENT, where, length);
+	whole = deliver(shm, pair, channel, locate(pair, where, length), length);
+	if (start_ns && whole)
+		via_bulk_piece_read(pair, via_now_ns() - start_ns, length);
+	return whole;
 }
 
 static unsigned read_slots(struct via_shm *shm, struct via_shm_pair *pair, uint64_t mark)
@@ -38,20 +64,13 @@ static unsigned read_slots(struct via_shm *shm, struct via_shm_pair *pair, uint6
 	unsigned count = 0;
 
 	do {
-		size_t length = mark >> 40, channel = mark >> 32 & 0xff, done = pair->partly_read;
-		const uint8_t *bytes =
-			locate(pair, &ring->slots[pair->read % VIA_SHM_SLOTS], length);
+		const struct via_shm_slot *slot = &ring->slots[pair->read % VIA_SHM_SLOTS];
+		size_t length = mark >> 40, channel = mark >> 32 & 0xff;
 
-		if (via_unlikely(!bytes || channel >= VIA_CHANNEL_COUNT || done >= length)) {
-			via_pair_end(pair, EPROTO, "its ring is damaged");
+		if (via_likely(length <= VIA_SHM_INLINE_MAX)
+			    ? !deliver(shm, pair, channel, slot->bytes, length)
+			    : !read_long(shm, pair, channel, slot, length))
 			break;
-		}
-		done += shm->callbacks->deliver(pair->peer, channel, bytes + done, length - done);
-		if (via_unlikely(done < length)) {
-			pair->partly_read = done;
-			break;
-		}
-		pair->partly_read = 0;
 		atomic_store_explicit(&ring->taken, ++pair->read, memory_order_release);
 	} while (++count < READ_BUDGET && next_mark(pair, &mark));
 	return count;

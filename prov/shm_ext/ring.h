@@ -23,6 +23,18 @@ struct via_shm_pair {
 	struct via_shm_porch *porch;
 	void *peer;
 
+	const char *lent; /* NULL: no loan of ours is out */
+	char *borrowed;	  /* where the peer's loan goes; NULL if it is to be declined */
+	uint32_t lent_length, borrowed_length;
+	uint8_t lent_channel;
+	bool withdrawn; /* our loan's bytes went through the ring after all */
+	bool borrowing, cma_refused;
+	int pid;
+	uint32_t since_trial, trial_interval;
+	uint32_t write_cost, read_cost, loan_cost;
+	bool lent_lately, borrowed_lately;
+	uint64_t lent_ns, borrowed_ns, pid_ns;
+
 	struct via_shm *shm;
 	struct via_process *process;
 	uint64_t out_offset, in_offset;
@@ -60,31 +72,30 @@ VIA_INLINE void *via_shm_reserve(struct via_shm_pair *pair, size_t length)
 	return pair->room;
 }
 
-/* At least so many commits can follow. Short ones leave the room of a longer reserve as it is. */
-static inline size_t via_shm_free_slots(const struct via_shm_pair *pair)
-{
-	return pair->write_limit - pair->written;
-}
-
-/* Publishes what was just reserved, with the same length. */
-VIA_INLINE void via_shm_commit(struct via_shm_pair *pair, enum via_channel channel, size_t length)
+VIA_INLINE void via_shm_publish(struct via_shm_pair *pair, unsigned channel, size_t length)
 {
 	struct via_shm_ring *ring = pair->out;
 	struct via_shm_slot *slot = &ring->slots[pair->written++ % VIA_SHM_SLOTS];
 
-	if (length > VIA_SHM_INLINE_MAX) {
-		uint32_t used = via_round_up(length, VIA_CACHE_LINE);
-
-		slot->place = pair->room_place;
-		*pair->room_until = pair->written;
-		pair->room += used;
-		pair->room_place += used;
-		pair->room_left -= used;
-	}
 	atomic_store_explicit(&slot->mark, pair->written | (uint64_t)channel << 32 | length << 40,
 			      memory_order_release);
 	/* No fence: a reader that stops attending looks once more, after a grace period. */
 	atomic_signal_fence(memory_order_seq_cst);
 	if (via_unlikely(!atomic_load_explicit(&ring->attended, memory_order_relaxed)))
 		via_shm_ring_bell(pair);
+}
+
+/* Publishes what was just reserved, with the same length. */
+VIA_INLINE void via_shm_commit(struct via_shm_pair *pair, enum via_channel channel, size_t length)
+{
+	if (length > VIA_SHM_INLINE_MAX) {
+		uint32_t used = via_round_up(length, VIA_CACHE_LINE);
+
+		pair->out->slots[pair->written % VIA_SHM_SLOTS].place = pair->room_place;
+		*pair->room_until = pair->written + 1;
+		pair->room += used;
+		pair->room_place += used;
+		pair->room_left -= used;
+	}
+	via_shm_publish(pair, channel, length);
 }

@@ -8,7 +8,9 @@
 #pragma once
 
 #include <poll.h>
+#include <sys/uio.h>
 #include <via/channel.h>
+#include <via/settings.h>
 
 #include "shm_ext/ring.h"
 
@@ -32,6 +34,13 @@ struct via_shm_callbacks {
 	 * kept a pair from being answered.
 	 */
 	void (*ended)(void *peer, int error, const char *cause);
+	/*
+	 * Where a channel's next bytes belong, if they may be put there in place of being
+	 * delivered; otherwise empty. The memory is in use until `placed`, a recall or the
+	 * disconnection.
+	 */
+	struct iovec (*place)(void *peer, enum via_channel channel);
+	void (*placed)(void *peer, enum via_channel channel, size_t length);
 };
 
 struct via_shm_config {
@@ -40,6 +49,7 @@ struct via_shm_config {
 	const char *name; /* of the abstract socket that peers connect to */
 	const void *greeting;
 	size_t greeting_size;
+	enum via_cma cma;
 };
 
 int via_shm_open(const struct via_shm_config *config, struct via_shm **shm);
@@ -53,7 +63,7 @@ int via_shm_connect(struct via_shm *shm, const char *name, void *peer, struct vi
 /* What was committed still reaches the peer, even if this process ends. */
 void via_shm_disconnect(struct via_shm_pair *pair);
 
-/* Delivers a bounded number of pieces and returns how many. Makes no system call. */
+/* Delivers a bounded number of pieces and returns how many. Only loans make system calls. */
 unsigned via_shm_poll(struct via_shm *shm);
 /* The slow work: first contacts, dead peers, idle rings. Returns the number of events. */
 unsigned via_shm_serve(struct via_shm *shm, uint64_t now_ns);
@@ -67,3 +77,12 @@ int via_shm_arm(struct via_shm *shm, struct pollfd fds[VIA_SHM_FDS_MAX], uint64_
 
 /* How many commits the peer has not yet taken. */
 size_t via_shm_backlog(const struct via_shm_pair *pair);
+
+/*
+ * Passes on some of a body that is `total` bytes long, and returns how many. After 0 they may be on
+ * loan: they must stay as they are, and this call be repeated before the channel is written again.
+ */
+size_t via_shm_write(struct via_shm_pair *pair, enum via_channel channel, const void *bytes,
+		     size_t length, size_t total);
+/* On return, peers write no more to our memory, and what they read of it does not count. */
+void via_shm_recall_loans(struct via_shm *shm);

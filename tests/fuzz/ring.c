@@ -8,6 +8,7 @@
 #include "shm_ext/queue.h"
 
 static uint32_t digest;
+static char source[40000], target[40000];
 
 static void *accept_any(void *owner, const void *greeting, size_t size, struct via_shm_pair *pair)
 {
@@ -31,9 +32,33 @@ static void ended(void *peer, int error, const char *cause)
 	digest += error + *cause + !peer;
 }
 
+static struct iovec place(void *peer, enum via_channel channel)
+{
+	return (struct iovec){ target, (digest + channel + !peer) % sizeof(target) };
+}
+
+static void placed(void *peer, enum via_channel channel, size_t length)
+{
+	digest = via_crc(channel + !peer, target, length);
+}
+
+/* A peer is trusted with the address of its own memory, which here is ours. */
+static void meddle_with_loan(struct via_shm_pair *pair, struct input *input)
+{
+	struct via_shm_loan *loan = &pair->out->loan;
+
+	via_shm_write(pair, VIA_CHANNEL_DATA, source, 1 + take(input, 2) % sizeof(source),
+		      sizeof(source));
+	loan->to = (uintptr_t)target;
+	loan->length = take(input, 4);
+	loan->state = take(input, 1);
+	pair->out->loan_cost = take(input, 4);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 {
-	static const struct via_shm_callbacks callbacks = { accept_any, answered, deliver, ended };
+	static const struct via_shm_callbacks callbacks = { accept_any, answered, deliver,
+							    ended,	place,	  placed };
 	static bool isolated;
 	struct input input = { bytes, size };
 	struct via_shm_hello hello;
@@ -43,14 +68,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 	if (!isolated)
 		isolate_network();
 	isolated = true;
-	if (via_shm_open(&(struct via_shm_config){ &callbacks, &input, "fuzz", NULL, 0 }, &shm) ||
+	if (via_shm_open(
+		    &(struct via_shm_config){ &callbacks, &input, "fuzz", NULL, 0, VIA_CMA_AUTO },
+		    &shm) ||
 	    via_shm_connect(shm, "fuzz", &input, &pair))
 		abort();
 	while (!pair->in)
 		via_shm_serve(shm, via_now_ns());
 	for (unsigned steps = 0; input.left && steps < 64; steps++) {
 		struct via_shm_slot *slot = &pair->in->slots[pair->read % VIA_SHM_SLOTS];
-		unsigned action = take(&input, 1) % 4;
+		unsigned action = take(&input, 1) % 5;
 		size_t length = 1 + take(&input, 2) % VIA_RESERVE_MAX;
 		void *room;
 
@@ -69,9 +96,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 			take_bytes(&input, (char *)&hello + length % (sizeof(hello) - 8),
 				   1 + length % 8);
 			via_rendezvous_hello(shm, &hello, sizeof(hello) - take(&input, 1) % 2, -1);
+		} else if (action == 4) {
+			meddle_with_loan(pair, &input);
 		}
 		via_shm_poll(shm);
 	}
+	/* Closing would wait for a live peer that says it is still copying. */
+	pair->out->loan.state = VIA_LOAN_DECLINED;
 	via_shm_close(shm);
 	return 0;
 }

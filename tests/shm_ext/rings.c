@@ -43,7 +43,8 @@ static void ended(void *peer, int error, const char *cause)
 
 static void open_all(unsigned count, bool connected)
 {
-	static const struct via_shm_callbacks callbacks = { accept_pair, answered, deliver, ended };
+	static const struct via_shm_callbacks callbacks = { accept_pair, answered, deliver,
+							    ended,	 NULL,	   NULL };
 	char name[16];
 
 	isolate_network();
@@ -52,7 +53,7 @@ static void open_all(unsigned count, bool connected)
 
 		snprintf(name, sizeof(name), "q%u", i);
 		cr_assert_eq(via_shm_open(&(struct via_shm_config){ &callbacks, &sides[i], name,
-								    &greeting, 1 },
+								    &greeting, 1, VIA_CMA_OFF },
 					  &sides[i].shm),
 			     0);
 		for (unsigned j = 0; connected && j < i; j++) {

@@ -79,6 +79,16 @@ static const char *parse_link(const char *text, struct via_settings *settings, v
 	return NULL;
 }
 
+static const char *parse_cma(const char *text, struct via_settings *settings, void *field)
+{
+	bool automatic = !strcasecmp(text, "auto"), on = false;
+
+	if (!automatic && parse_switch(text, settings, &on))
+		return "use auto, on or off";
+	*(enum via_cma *)field = automatic ? VIA_CMA_AUTO : on ? VIA_CMA_ON : VIA_CMA_OFF;
+	return NULL;
+}
+
 static const char *parse_text(const char *text, struct via_settings *settings, void *field)
 {
 	(void)settings;
@@ -205,6 +215,8 @@ static const struct row rows[] = {
 	ROW("OFFLOAD", "on", parse_switch, offload,
 	    "Use UDP segmentation and receive offload for bulk data"),
 	ROW("SHM", "on", parse_switch, shm, "Reach peers on this host through shared memory"),
+	ROW("CMA", "auto", parse_cma, cma,
+	    "Copy long local messages once, by cross-memory attach: auto, on or off"),
 	ROW("ADOPT", "off", parse_switch, adopt,
 	    "Move large, untouched registered regions onto memory that local peers can map"),
 	ROW("VERIFY", "off", parse_switch, verify,

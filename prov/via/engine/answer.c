@@ -92,19 +92,18 @@ bool via_result_begin(struct via_peer *peer, struct via_inflow *in)
 	return true;
 }
 
-void via_result_body(struct via_peer *peer, struct via_inflow *in, const uint8_t *bytes,
-		     size_t length)
+struct iovec via_result_place(struct via_peer *peer, struct via_inflow *in, size_t offset)
 {
-	struct via_request *request = peer->awaiting.first;
+	const struct via_request *request = peer->awaiting.first;
 
 	(void)in;
-	via_vector_scatter(&request->result, request->returned, bytes, length);
-	request->returned += length;
+	return via_vector_at(&request->result, request->returned + offset);
 }
 
 void via_result_end(struct via_peer *peer, struct via_inflow *in, const uint8_t *gathered)
 {
 	(void)gathered;
+	peer->awaiting.first->returned += in->done;
 	if (!(via_head_flags(in->words[0]) & VIA_RECORD_PARTIAL))
 		answer_oldest(peer, 0);
 }

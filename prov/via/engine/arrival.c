@@ -310,14 +310,15 @@ bool via_message_begin(struct via_peer *peer, struct via_inflow *in)
 	return request;
 }
 
-void via_message_body(struct via_peer *peer, struct via_inflow *in, const uint8_t *bytes,
-		      size_t length)
+struct iovec via_message_place(struct via_peer *peer, struct via_inflow *in, size_t offset)
 {
 	(void)peer;
 	if (in->request)
-		via_vector_scatter(&in->request->vector, in->done, bytes, length);
-	else if (in->unexpected)
-		memcpy(in->unexpected->body + in->done, bytes, length);
+		return via_vector_at(&in->request->vector, offset);
+	if (in->unexpected)
+		return (struct iovec){ in->unexpected->body + offset,
+				       via_head_body(in->words[0]) - offset };
+	return (struct iovec){ NULL, 0 };
 }
 
 void via_message_end(struct via_peer *peer, struct via_inflow *in, const uint8_t *gathered)

@@ -7,14 +7,14 @@ static const struct handler {
 	size_t arguments;
 	size_t body_max;
 	via_begin_step *begin;
-	via_body_step *body;
+	via_place_step *place;
 	via_end_step *end;
 } handlers[VIA_RECORD_TYPES] = {
 	[VIA_RECORD_SEND] = { VIA_CHANNEL_REQUEST, 1, VIA_EAGER_MAX, via_message_begin,
-			      via_message_body, via_message_end },
+			      via_message_place, via_message_end },
 	[VIA_RECORD_OFFER] = { VIA_CHANNEL_REQUEST, 3, 0, via_message_begin, NULL, NULL },
 	[VIA_RECORD_WRITE] = { VIA_CHANNEL_REQUEST, 3, VIA_MESSAGE_MAX, via_write_begin,
-			       via_write_body, via_write_end },
+			       via_write_place, via_write_end },
 	[VIA_RECORD_READ] = { VIA_CHANNEL_REQUEST, 3, 0, NULL, NULL, via_read_end },
 	[VIA_RECORD_ATOMIC] = { VIA_CHANNEL_REQUEST, 3, 2 * VIA_ATOMIC_MAX, via_atomic_begin, NULL,
 				via_atomic_end },
@@ -22,13 +22,13 @@ static const struct handler {
 				 via_connect_end },
 	[VIA_RECORD_DONE] = { VIA_CHANNEL_REPLY, 1, 0, NULL, NULL, via_done_end },
 	[VIA_RECORD_FAIL] = { VIA_CHANNEL_REPLY, 1, 0, NULL, NULL, via_fail_end },
-	[VIA_RECORD_RESULT] = { VIA_CHANNEL_REPLY, 0, VIA_RESERVE_MAX, via_result_begin,
-				via_result_body, via_result_end },
+	[VIA_RECORD_RESULT] = { VIA_CHANNEL_REPLY, 0, VIA_MESSAGE_MAX, via_result_begin,
+				via_result_place, via_result_end },
 	[VIA_RECORD_ACCEPT] = { VIA_CHANNEL_REPLY, 2, 0, NULL, NULL, via_accept_end },
 	[VIA_RECORD_FINISH] = { VIA_CHANNEL_REPLY, 1, 0, NULL, NULL, via_finish_end },
 	[VIA_RECORD_THROTTLE] = { VIA_CHANNEL_REPLY, 1, 0, NULL, NULL, via_throttle_end },
 	[VIA_RECORD_DATA] = { VIA_CHANNEL_DATA, 0, VIA_MESSAGE_MAX, via_data_begin,
-			      via_message_body, via_data_end },
+			      via_message_place, via_data_end },
 };
 
 VIA_INLINE bool is_sound(uint64_t head, unsigned type, enum via_channel channel)
@@ -83,29 +83,67 @@ static void gather(struct via_peer *peer, struct via_inflow *in, const uint8_t *
 		via_peer_end(peer, ENOMEM, "there is no memory for its record");
 }
 
-static size_t read_body(struct via_peer *peer, struct via_inflow *in, const uint8_t *bytes,
-			size_t length)
+static void scatter(struct via_peer *peer, struct via_inflow *in, const uint8_t *bytes,
+		    size_t length)
 {
-	const struct handler *handler = &handlers[via_head_type(in->words[0])];
+	via_place_step *place = handlers[via_head_type(in->words[0])].place;
+	struct iovec to;
 
-	length = via_min(length, in->left);
-	if (!length && in->left)
-		return 0;
-	if (in->gathering && (in->done || length < in->left))
-		gather(peer, in, bytes, length);
-	else if (!in->gathering && length)
-		handler->body(peer, in, bytes, length);
+	for (size_t at = 0; at < length && (to = place(peer, in, in->done + at)).iov_len;
+	     at += to.iov_len)
+		via_copy(to.iov_base, bytes + at, via_min(to.iov_len, length - at));
+}
+
+static void advance(struct via_peer *peer, struct via_inflow *in, const uint8_t *bytes,
+		    size_t length)
+{
+	via_end_step *end = handlers[via_head_type(in->words[0])].end;
+
 	in->done += length;
 	in->left -= length;
 	if (in->left || peer->ended)
-		return length;
-	if (handler->end)
-		handler->end(peer, in, in->gathered ? in->gathered : bytes);
+		return;
+	if (end)
+		end(peer, in, in->gathered ? in->gathered : bytes);
 	if (via_unlikely(in->gathered)) {
 		free(in->gathered);
 		in->gathered = NULL;
 	}
+}
+
+static size_t read_body(struct via_peer *peer, struct via_inflow *in, const uint8_t *bytes,
+			size_t length)
+{
+	length = via_min(length, in->left);
+	if (!length && in->left)
+		return 0;
+	if (!in->gathering)
+		scatter(peer, in, bytes, length);
+	else if (in->done || length < in->left)
+		gather(peer, in, bytes, length);
+	advance(peer, in, bytes, length);
 	return length;
+}
+
+struct iovec via_inflow_place(void *pointer, enum via_channel channel)
+{
+	struct via_peer *peer = pointer;
+	struct via_inflow *in = &peer->in[channel];
+	struct iovec place = { NULL, 0 };
+
+	if (in->left && !in->gathering && !peer->ended)
+		place = handlers[via_head_type(in->words[0])].place(peer, in, in->done);
+	place.iov_len = via_min(place.iov_len, in->left);
+	return place;
+}
+
+void via_inflow_placed(void *pointer, enum via_channel channel, size_t length)
+{
+	struct via_peer *peer = pointer;
+
+	peer->bytes_received += length;
+	peer->queue->totals.bytes_copied_once += length;
+	advance(peer, &peer->in[channel], NULL, length);
 }
 
 static bool may_request(struct via_peer *peer, unsigned type)
@@ -125,6 +163,8 @@ static VIA_NOINLINE size_t deliver(struct via_peer *peer, enum via_channel chann
 	struct via_inflow *in = &peer->in[channel];
 	size_t at = 0;
 
+	if (channel == VIA_CHANNEL_REPLY)
+		via_outflow_collect(peer);
 	while (at < length && !peer->ended) {
 		if (!in->left) {
 			size_t had = in->head_bytes;

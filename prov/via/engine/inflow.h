@@ -6,6 +6,8 @@
 
 /* The paths' callbacks. */
 size_t via_inflow_deliver(void *peer, enum via_channel channel, const void *bytes, size_t length);
+struct iovec via_inflow_place(void *peer, enum via_channel channel);
+void via_inflow_placed(void *peer, enum via_channel channel, size_t length);
 void via_datagram_arrived(void *queue, const void *greeting, size_t greeting_size,
 			  const void *bytes, size_t length, const struct via_origin *origin);
 
@@ -21,16 +23,16 @@ static inline void via_violation(struct via_peer *peer, const char *what)
 
 /*
  * A record is handled in three steps. `begin` returns false to have the record offered again later;
- * if it sets in->gathering, `body` is not called and `end` gets the body in one piece.
+ * `place` says where the body belongs from an offset on, and is empty if that is dropped. If
+ * `begin` sets in->gathering, `end` gets the body in one piece instead.
  */
 typedef bool via_begin_step(struct via_peer *peer, struct via_inflow *in);
-typedef void via_body_step(struct via_peer *peer, struct via_inflow *in, const uint8_t *bytes,
-			   size_t length);
+typedef struct iovec via_place_step(struct via_peer *peer, struct via_inflow *in, size_t offset);
 typedef void via_end_step(struct via_peer *peer, struct via_inflow *in, const uint8_t *gathered);
 
 /* arrival.c */
 via_begin_step via_message_begin, via_data_begin;
-via_body_step via_message_body;
+via_place_step via_message_place;
 via_end_step via_message_end, via_data_end;
 /* A whole, short message. Returns false if it has to wait, as for `begin`. */
 bool via_message_arrived(struct via_queue *queue, struct via_sender *sender, const uint64_t *words,
@@ -41,7 +43,7 @@ via_end_step via_accept_end, via_finish_end, via_throttle_end;
 
 /* answer.c */
 via_begin_step via_result_begin;
-via_body_step via_result_body;
+via_place_step via_result_place;
 via_end_step via_done_end, via_fail_end, via_result_end;
 /* Ends a request whose bytes the peer has taken, with the error that it reports. */
 void via_answered(struct via_peer *peer, enum via_channel channel, struct via_request *request,
@@ -49,7 +51,7 @@ void via_answered(struct via_peer *peer, enum via_channel channel, struct via_re
 
 /* target.c */
 via_begin_step via_write_begin, via_atomic_begin;
-via_body_step via_write_body;
+via_place_step via_write_place;
 via_end_step via_write_end, via_read_end, via_atomic_end;
 
 /* connection.c */

@@ -36,6 +36,7 @@ static void ended(void *pointer, int error, const char *cause)
 	struct via_peer *peer = pointer;
 
 	if (peer->answered || error == EPROTO) {
+		via_outflow_collect(peer);
 		via_peer_end(peer, error, cause);
 		return;
 	}
@@ -44,8 +45,9 @@ static void ended(void *pointer, int error, const char *cause)
 	via_peer_make_busy(peer);
 }
 
-static const struct via_shm_callbacks callbacks = { accept_peer, answered, via_inflow_deliver,
-						    ended };
+static const struct via_shm_callbacks callbacks = { accept_peer,	answered,
+						    via_inflow_deliver, ended,
+						    via_inflow_place,	via_inflow_placed };
 
 int via_local_open(struct via_queue *queue)
 {
@@ -54,9 +56,9 @@ int via_local_open(struct via_queue *queue)
 
 	via_address_set_port(&address, via_address_port(&queue->greeting.name));
 	return via_shm_open(
-		&(struct via_shm_config){ &callbacks, queue,
-					  name_for(name, &address, queue->greeting.queue),
-					  &queue->greeting, sizeof(queue->greeting) },
+		&(struct via_shm_config){
+			&callbacks, queue, name_for(name, &address, queue->greeting.queue),
+			&queue->greeting, sizeof(queue->greeting), queue->domain->settings.cma },
 		&queue->shm);
 }
 

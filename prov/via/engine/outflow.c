@@ -5,39 +5,18 @@
 #include <rdma/fi_errno.h>
 
 enum {
-	PIECE_MIN = 4096,
-	PIECE_MAX = 32 * 1024,
-	SCRAP_SIZE = 2048,	 /* what a ring takes when other peers hold the whole pool */
+	PIECE_SIZE = 32 * 1024,
 	BURST_START = 2,	 /* posts that leave singly before later ones gather */
 	BURST_BYTES = 24 * 1024, /* of short messages; long ones leave in full batches */
 	PUMP_BYTES = 1 << 20,	 /* in one go, so that arrivals and other peers get their turn */
 };
 
-/* Small pieces let the reader begin early; large ones cost less. */
-static size_t piece_size(const struct via_peer *peer, size_t length)
-{
-	return peer->pair ? via_min(via_max(length / 4 & ~(PIECE_MIN - 1), PIECE_MIN), PIECE_MAX)
-			  : PIECE_MAX;
-}
-
-/* Room for `extra` bytes and as many of *length as can be had. */
-static void *reserve_some(struct via_peer *peer, enum via_channel channel, size_t extra,
-			  size_t *length)
-{
-	void *room = via_peer_reserve(peer, channel, extra + *length);
-
-	if (room || *length <= SCRAP_SIZE || !peer->pair || peer->pair->block_count)
-		return room;
-	*length = SCRAP_SIZE;
-	return via_peer_reserve(peer, channel, extra + *length);
-}
-
 static bool lend_body(struct via_peer *peer, enum via_channel channel, struct via_request *request,
-		      size_t done, size_t length)
+		      size_t length)
 {
 	struct via_vector rest;
 
-	via_vector_slice(&request->vector, done, length - done, &rest);
+	via_vector_slice(&request->vector, request->written, length - request->written, &rest);
 	for (size_t i = 0; rest.length && i < rest.count; i++) {
 		if (!via_xtp_lend(peer->context, channel, rest.iov[i].iov_base,
 				  rest.iov[i].iov_len))
@@ -51,87 +30,106 @@ static bool lend_body(struct via_peer *peer, enum via_channel channel, struct vi
 	return true;
 }
 
+static bool write_head(struct via_peer *peer, enum via_channel channel, const uint64_t *words)
+{
+	size_t size = 8 * via_head_words(words[0]);
+	void *room = via_peer_reserve(peer, channel, size);
+
+	if (room) {
+		memcpy(room, words, size);
+		via_peer_commit(peer, channel, size);
+	}
+	return room;
+}
+
+/* Returns how many of the bytes have left. */
+static size_t write_some(struct via_peer *peer, enum via_channel channel, const void *bytes,
+			 size_t length, size_t total)
+{
+	void *room;
+
+	if (peer->pair) {
+		length = via_shm_write(peer->pair, channel, bytes, length, total);
+		peer->bytes_sent += length;
+		return length;
+	}
+	length = via_min(length, PIECE_SIZE);
+	room = via_peer_reserve(peer, channel, length);
+	if (!room)
+		return 0;
+	memcpy(room, bytes, length);
+	via_peer_commit(peer, channel, length);
+	return length;
+}
+
+/* Writes from *done up to `end`, and returns whether it got there. An empty body gives zeroes. */
+static bool write_body(struct via_peer *peer, enum via_channel channel,
+		       const struct via_vector *body, size_t *done, size_t end)
+{
+	static char zeroes[4096];
+
+	for (size_t stop = via_min(end, *done + PUMP_BYTES), size = 1; *done < stop && size;
+	     *done += size) {
+		struct iovec next = body->length ? via_vector_at(body, *done)
+						 : (struct iovec){ zeroes, sizeof(zeroes) };
+
+		size = write_some(peer, channel, next.iov_base, via_min(next.iov_len, end - *done),
+				  end);
+	}
+	return *done == end;
+}
+
 static bool write_record(struct via_peer *peer, enum via_channel channel,
 			 struct via_request *request)
 {
-	uint64_t head = request->words[0], limit = peer->bytes_sent + PUMP_BYTES;
-	size_t head_size = 8 * via_head_words(head), length = via_head_body(head);
-	size_t piece = piece_size(peer, length);
-	void *room;
+	uint64_t head = request->words[0];
+	size_t length = via_head_body(head);
 
-	if (!request->written) {
+	if (!request->begun) {
 		if (length <= VIA_WHOLE_MAX &&
 		    via_write_whole(peer, channel, request->words, &request->vector))
 			return true;
-		room = via_peer_reserve(peer, channel, head_size);
-		if (!room)
+		if (!write_head(peer, channel, request->words))
 			return false;
-		memcpy(room, request->words, head_size);
-		via_peer_commit(peer, channel, head_size);
-		request->written = head_size;
+		request->begun = true;
 	}
-	/* Only a confirmation tells when the path is done with the caller's memory. */
+	/* Only a confirmation tells when the network is done with the caller's memory. */
 	if (!peer->pair && length > VIA_COPIED_MAX && via_head_flags(head) & VIA_RECORD_CONFIRM)
-		return lend_body(peer, channel, request, request->written - head_size, length);
-	for (size_t done; (done = request->written - head_size) < length;) {
-		size_t size = via_min(piece, length - done);
-
-		if (peer->bytes_sent >= limit || !(room = reserve_some(peer, channel, 0, &size)))
-			return false;
-		via_vector_gather(&request->vector, done, room, size);
-		via_peer_commit(peer, channel, size);
-		request->written += size;
-	}
-	return true;
+		return lend_body(peer, channel, request, length);
+	return write_body(peer, channel, &request->vector, &request->written, length);
 }
 
-/* There is room for both. In a ring the head gets a slot if it can, so that the body stays aligned.
+/*
+ * The words of such a reply are a head, a key, an offset, a generation, a length and a flag. It
+ * leaves in parts, of which `position` is the latest one's end, and the outcome follows them, since
+ * the region may be closed at any point.
  */
-static void write_result(struct via_peer *peer, char *room, uint64_t head,
-			 const struct via_vector *body, size_t size)
-{
-	size_t head_size = sizeof(head);
-
-	if (peer->pair && size > VIA_SHM_INLINE_MAX && via_shm_free_slots(peer->pair) >= 2) {
-		via_store64(via_shm_next_slot(peer->pair), head);
-		via_peer_commit(peer, VIA_CHANNEL_REPLY, head_size);
-		head_size = 0;
-	} else {
-		via_store64(room, head);
-	}
-	via_vector_gather(body, 0, room + head_size, size);
-	via_peer_commit(peer, VIA_CHANNEL_REPLY, head_size + size);
-}
-
-/* The words of such a reply are a head, a key, an offset, a generation, a length and a flag. */
 static bool write_from_segment(struct via_peer *peer, struct via_request *reply)
 {
-	uint64_t *words = reply->words, limit = peer->bytes_sent + PUMP_BYTES;
+	const uint64_t *words = reply->words;
+	struct via_npa npa = { .key = words[1], .offset = words[2] };
+	size_t length = words[4], part = via_min(length - reply->position, PUMP_BYTES);
 	struct via_queue *queue = peer->queue;
-	size_t piece = piece_size(peer, words[4]);
+	struct via_spa spa;
+	int error = via_rmmu_translate(&queue->domain->segments, &npa, words[3], length,
+				       VIA_RIGHT_READ, &spa);
+	uint64_t answer[] = { via_head(VIA_RECORD_RESULT, VIA_RECORD_PARTIAL, 1, part), error };
 
-	while (reply->written < words[4]) {
-		struct via_npa npa = { .key = words[1], .offset = words[2] + reply->written };
-		size_t size = via_min(piece, words[4] - reply->written);
-		struct via_spa spa;
-		uint64_t head;
-		char *room;
-
-		if (via_rmmu_translate(&queue->domain->segments, &npa, words[3], size,
-				       VIA_RIGHT_READ, &spa))
-			return via_write_whole(peer, VIA_CHANNEL_REPLY,
-					       (uint64_t[VIA_RECORD_WORDS_MAX]){
-						       via_head(VIA_RECORD_FAIL, 0, 2, 0), ENOKEY },
-					       NULL);
-		if (peer->bytes_sent >= limit ||
-		    !(room = reserve_some(peer, VIA_CHANNEL_REPLY, sizeof(head), &size)))
+	if (error) {
+		via_vector_one(&spa.memory, NULL, 0);
+	} else if (part && reply->written == reply->position) {
+		if (!write_head(peer, VIA_CHANNEL_REPLY, answer))
 			return false;
-		reply->written += size;
-		head = via_head(VIA_RECORD_RESULT,
-				reply->written < words[4] ? VIA_RECORD_PARTIAL : 0, 1, size);
-		write_result(peer, room, head, &spa.memory, size);
+		reply->position += part;
 	}
-	if (words[5])
+	if (!write_body(peer, VIA_CHANNEL_REPLY, &spa.memory, &reply->written, reply->position) ||
+	    (!error && reply->written < length))
+		return false;
+	answer[0] =
+		error ? via_head(VIA_RECORD_FAIL, 0, 2, 0) : via_head(VIA_RECORD_RESULT, 0, 1, 0);
+	if (!write_head(peer, VIA_CHANNEL_REPLY, answer))
+		return false;
+	if (!error && words[5])
 		via_count(queue->strand, queue->remote_reads);
 	return true;
 }
@@ -164,7 +162,7 @@ VIA_INLINE void request_written(struct via_peer *peer, struct via_request *reque
 
 static bool write_next(struct via_peer *peer, enum via_channel channel, struct via_request *request)
 {
-	if (channel == VIA_CHANNEL_REQUEST && !request->written && must_wait(peer, request))
+	if (channel == VIA_CHANNEL_REQUEST && !request->begun && must_wait(peer, request))
 		return false;
 	return via_head_words(request->words[0]) ? write_record(peer, channel, request)
 						 : write_from_segment(peer, request);
@@ -193,7 +191,8 @@ static bool pump_channel(struct via_peer *peer, enum via_channel channel)
 
 static void enqueue(struct via_peer *peer, enum via_channel channel, struct via_request *request)
 {
-	request->written = 0;
+	request->begun = false;
+	request->written = request->position = 0;
 	via_requests_push(&peer->backlog[channel], request);
 	if (peer->backlog_count[channel]++ || !pump_channel(peer, channel)) {
 		via_peer_make_busy(peer);

@@ -82,3 +82,10 @@ VIA_INLINE void via_reply_outcome(struct via_peer *peer, int error)
 
 /* Writes as much of the backlog as fits. Returns whether nothing is left. */
 bool via_outflow_pump(struct via_peer *peer);
+
+/* A local peer that has taken a loan may answer it, or leave, before a poll has seen that. */
+static inline void via_outflow_collect(struct via_peer *peer)
+{
+	if (peer->pair && via_unlikely(peer->pair->lent) && !peer->pair->withdrawn)
+		via_outflow_pump(peer);
+}

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Registered memory: its place in the segment table and, if peers can map it, in the directory. */
-#include "engine/completion.h"
-#include "engine/domain.h"
+#include "engine/peer.h"
 #include "shm_ext/mappable.h"
 
 enum { BOTH_RIGHTS = VIA_RIGHT_READ | VIA_RIGHT_WRITE };
@@ -103,9 +102,19 @@ int via_region_export(struct via_region *region)
 	return error;
 }
 
+/* A loan of other memory is only made again. */
+static void recall_loans(struct via_domain *domain)
+{
+	via_list_for_each(strand, &domain->strands, struct via_strand, domain_node)
+		via_list_for_each(queue, &strand->queues, struct via_queue, strand_node)
+			if (queue->shm)
+				via_shm_recall_loans(queue->shm);
+}
+
 void via_region_close(struct via_region *region)
 {
 	via_domain_lock(region->domain);
+	recall_loans(region->domain);
 	withdraw(region);
 	if (region->exported)
 		withdraw(region->exported);

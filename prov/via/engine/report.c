@@ -79,6 +79,7 @@ static void write_endpoint(FILE *out, struct via_queue *queue)
 	FIELD(out, &stats, peers_lost);
 	FIELD(out, &stats, bytes_sent);
 	FIELD(out, &stats, bytes_received);
+	FIELD(out, &stats, bytes_copied_once);
 	FIELD(out, &stats, frames_sent);
 	FIELD(out, &stats, frames_received);
 	FIELD(out, &stats, frames_resent);

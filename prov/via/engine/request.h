@@ -41,7 +41,8 @@ struct via_request {
 		struct via_match match; /* a posted receive */
 		struct {		/* a record to send */
 			uint64_t words[VIA_RECORD_WORDS_MAX];
-			size_t written;
+			bool begun;	   /* its head is written, */
+			size_t written;	   /* and this much of its body */
 			uint64_t position; /* of its end in the channel, if it is lent */
 			struct via_vector result;
 			size_t returned;

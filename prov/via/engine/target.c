@@ -86,11 +86,10 @@ bool via_write_begin(struct via_peer *peer, struct via_inflow *in)
 	return true;
 }
 
-void via_write_body(struct via_peer *peer, struct via_inflow *in, const uint8_t *bytes,
-		    size_t length)
+struct iovec via_write_place(struct via_peer *peer, struct via_inflow *in, size_t offset)
 {
-	if (may_write(peer, in))
-		via_vector_scatter(&peer->spa.memory, in->done, bytes, length);
+	return may_write(peer, in) ? via_vector_at(&peer->spa.memory, offset)
+				   : (struct iovec){ NULL, 0 };
 }
 
 void via_write_end(struct via_peer *peer, struct via_inflow *in, const uint8_t *gathered)

@@ -1,0 +1,114 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Long local transfers by cross-memory attach, where each side works on the other's memory. */
+#include <errno.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include "harness/observe.h"
+
+static struct endpoint *lending_endpoint(const char *choice)
+{
+	/* Yama would keep siblings apart. */
+	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+	setting("CMA", choice);
+	return ENDPOINT(.caps = FI_RMA);
+}
+
+static const struct choice {
+	const char *name, *settings[2];
+	bool lends;
+} choices[] = { { "on", { "on", " Yes" }, true },
+		{ "auto", { NULL, "AUTO" }, true },
+		{ "off", { "off", "off" }, false },
+		{ "off_on_one_side", { "on", "off" }, false } };
+
+TEST(long_transfers_are_copied_once_if_both_sides_allow_it, ROWS(choices), .paths = PATH_SHM)
+{
+	const struct choice *choice = job.row;
+	struct endpoint *e = lending_endpoint(choice->settings[job.rank]);
+	size_t most = 5 * MIB;
+	char *back = blank(most);
+
+	region_open(e, blank(most), most, 0);
+	for (size_t size = 8 * KIB - 1; size < most; size += size / 2) {
+		pass_round(e, size, size);
+		AWAIT(e, WRITE(e, .buffer = patterned(size, 1 + size), .size = size, .address = 3));
+		AWAIT(e, READ(e, .buffer = back, .size = size, .address = 3));
+		CHECK_PATTERN(back, size, 1 + size);
+		CHECK_BLANK(back + size, BLANK_MARGIN);
+	}
+	CHECK_EQ(stats_of(e).bytes_copied_once > 0, choice->lends);
+}
+
+TEST(r3_a_refusal_is_logged_once, .paths = PATH_SHM)
+{
+	struct endpoint *e;
+
+	log_enable();
+	e = lending_endpoint("on");
+	refuse_system_call(SYS_process_vm_readv, EPERM);
+	for (unsigned i = 0; i < 3; i++)
+		pass_round(e, 16 * MIB, i);
+	CHECK_EQ(log_count("no cross-memory attach"), 1);
+}
+
+TEST(a_send_succeeds_though_its_receiver_has_left_by_the_next_poll, .paths = PATH_SHM)
+{
+	struct endpoint *e = lending_endpoint("on");
+	struct op *op;
+
+	pass_round(e, 8, 0);
+	if (job.rank == 0) {
+		op = SEND(e, .buffer = patterned(EAGER_SIZE, 1), .size = EAGER_SIZE, .tag = 1);
+		IDLE_BARRIER();
+		AWAIT(e, op);
+	} else {
+		receive_pattern(e, EAGER_SIZE, 1);
+		endpoint_close(e);
+		IDLE_BARRIER();
+	}
+}
+
+/* The target is the one that would be written to by another process. */
+TEST(nothing_lands_after_a_region_is_closed, .paths = PATH_SHM)
+{
+	enum { ROUNDS = 150 };
+	struct endpoint *e = lending_endpoint("on");
+	char *memory = patterned(MIB, 1);
+	atomic_uint *closed = job.board;
+
+	for (unsigned round = 1; round <= ROUNDS; round++) {
+		struct fid_mr *mr = job.rank == 1 ? region_open(e, memory, MIB, round) : NULL;
+		uint64_t before = stats_of(e).bytes_received;
+
+		BARRIER();
+		while (job.rank == 0 && *closed < round)
+			FINISH(e, WRITE(e, .buffer = memory, .size = MIB, .key = round));
+		if (mr) {
+			WAIT_UNTIL(stats_of(e).bytes_received > before + MIB + 64);
+			close_early(e, &mr->fid);
+			blank_fill(memory + MIB - 4 * KIB, 4 * KIB);
+			*closed = round;
+		}
+		BARRIER();
+		if (mr)
+			CHECK_BLANK(memory + MIB - 4 * KIB, 4 * KIB);
+	}
+}
+
+TEST(a_short_send_does_not_wait_for_its_receiver, .paths = PATH_SHM)
+{
+	struct endpoint *e = lending_endpoint("on");
+
+	pass_round(e, 8, 0);
+	IDLE_BARRIER();
+	if (job.rank == 0) {
+		rank_stop(1);
+		for (unsigned tag = 1; tag <= 3; tag++)
+			send_pattern(e, EAGER_SIZE, tag);
+		rank_continue(1);
+	}
+	for (unsigned tag = 1; job.rank == 1 && tag <= 3; tag++)
+		receive_pattern(e, EAGER_SIZE, tag);
+	pass_round(e, MIB, 4);
+}

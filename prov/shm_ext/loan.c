@@ -1,0 +1,192 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Loans: a long piece stays in the writer's memory, and cross-memory attach (CMA) copies it once.
+ * The reader takes the first half, and the second goes to whichever side claims it.
+ * tests/models/loan.pml checks the handshake.
+ */
+#include <errno.h>
+#include <sys/uio.h>
+#include <via/log.h>
+#include <via/system.h>
+
+#include "shm_ext/queue.h"
+
+enum {
+	SHARED_MIN = 32 * 1024, /* half of less is not worth the writer's system call */
+	WITHDRAWN_MAX = 64 * 1024,
+};
+
+#define PATIENCE_NS (30 * VIA_MICROSECOND)
+/* Another process may inherit a dead peer's number, but not this soon. */
+#define PID_TRUSTED_NS (200 * VIA_MICROSECOND)
+
+static bool move(struct via_shm_loan *loan, uint32_t from, enum via_shm_loan_state to)
+{
+	return atomic_compare_exchange_strong(&loan->state, &from, to);
+}
+
+static size_t first_half(size_t length)
+{
+	return length < SHARED_MIN ? length : length / 2 & ~(size_t)(VIA_CACHE_LINE - 1);
+}
+
+static pid_t peer_id(struct via_shm_pair *pair)
+{
+	uint64_t now_ns = via_now_ns();
+
+	if (now_ns - pair->pid_ns > PID_TRUSTED_NS) {
+		pair->pid = via_process_id(pair->process);
+		pair->pid_ns = now_ns;
+	}
+	return pair->pid;
+}
+
+static bool copy(struct via_shm_pair *pair, bool reads, const char *ours, uint64_t theirs,
+		 size_t length)
+{
+	struct iovec local = { (void *)ours, length },
+		     remote = { (void *)(uintptr_t)theirs, length };
+	pid_t pid = pair->cma_refused ? -1 : peer_id(pair);
+	ssize_t copied;
+
+	if (pid < 0 || !length)
+		return !length;
+	copied = reads ? process_vm_readv(pid, &local, 1, &remote, 1, 0)
+		       : process_vm_writev(pid, &local, 1, &remote, 1, 0);
+	if (copied < 0 && (!pid || (errno != EFAULT && errno != ESRCH && errno != ENOMEM))) {
+		via_info("no cross-memory attach to %s (%s); long messages are copied twice",
+			 pair->name, pid ? strerror(errno) : "it is in another PID namespace");
+		pair->cma_refused = true;
+	}
+	return copied == (ssize_t)length;
+}
+
+static void help(struct via_shm_pair *pair, struct via_shm_loan *loan)
+{
+	size_t length = via_min(loan->length, pair->lent_length), half = first_half(length);
+
+	loan->state = copy(pair, false, pair->lent + half, loan->to + half, length - half)
+			      ? VIA_LOAN_HELPED
+			      : VIA_LOAN_UNHELPED;
+}
+
+ssize_t via_loan_collect(struct via_shm_pair *pair, enum via_channel channel)
+{
+	struct via_shm_loan *loan = &pair->out->loan;
+	uint32_t state = loan->state;
+
+	if (channel != pair->lent_channel && !pair->withdrawn)
+		return 0;
+	if (state == VIA_LOAN_SHARED && !pair->cma_refused && !pair->withdrawn &&
+	    move(loan, VIA_LOAN_SHARED, VIA_LOAN_HELPING)) {
+		help(pair, loan);
+		state = loan->state;
+	}
+	/* A short send should not wait for a reader that computes, or has no core. */
+	if (state == VIA_LOAN_OFFERED && !pair->withdrawn && pair->lent_length <= WITHDRAWN_MAX &&
+	    via_now_ns() - pair->lent_ns > PATIENCE_NS)
+		pair->withdrawn = move(loan, VIA_LOAN_OFFERED, VIA_LOAN_RECALLED);
+	if (state != VIA_LOAN_TAKEN && state != VIA_LOAN_DECLINED)
+		return pair->withdrawn ? 0 : -EAGAIN;
+	pair->lent = NULL;
+	pair->shm->loans--;
+	return state == VIA_LOAN_TAKEN && !pair->withdrawn
+		       ? via_min(loan->length, pair->lent_length)
+		       : 0;
+}
+
+void via_loan_offer(struct via_shm_pair *pair, enum via_channel channel, const void *bytes,
+		    size_t length)
+{
+	pair->lent = bytes;
+	pair->lent_length = length;
+	pair->lent_channel = channel;
+	pair->shm->loans++;
+	atomic_store_explicit(&pair->out->loan.state, VIA_LOAN_OFFERED, memory_order_relaxed);
+	via_store64(via_shm_next_slot(pair), (uintptr_t)bytes);
+	via_shm_publish(pair, channel | VIA_SHM_LENT, length);
+	pair->lent_ns = via_now_ns();
+	pair->withdrawn = false;
+}
+
+static void begin_borrowing(struct via_shm_pair *pair, enum via_channel channel, uint64_t from,
+			    size_t length)
+{
+	struct iovec place = pair->shm->callbacks->place(pair->peer, channel);
+	struct via_shm_loan *loan = &pair->in->loan;
+	size_t half;
+
+	pair->borrowing = true;
+	pair->shm->loans++;
+	pair->borrowed = NULL;
+	pair->borrowed_length = via_min(via_min(length, VIA_SHM_LOAN_MAX), place.iov_len);
+	if (!pair->borrowed_length || pair->cma_refused || pair->shm->cma == VIA_CMA_OFF)
+		return;
+	pair->borrowed_ns = via_now_ns();
+	atomic_store_explicit(&loan->to, (uintptr_t)place.iov_base, memory_order_relaxed);
+	atomic_store_explicit(&loan->length, pair->borrowed_length, memory_order_relaxed);
+	half = first_half(pair->borrowed_length);
+	if (move(loan, VIA_LOAN_OFFERED,
+		 half < pair->borrowed_length ? VIA_LOAN_SHARED : VIA_LOAN_UNHELPED) &&
+	    copy(pair, true, place.iov_base, from, half))
+		pair->borrowed = place.iov_base;
+	move(loan, VIA_LOAN_SHARED, VIA_LOAN_UNHELPED);
+}
+
+bool via_loan_take(struct via_shm_pair *pair, enum via_channel channel, uint64_t from,
+		   size_t length)
+{
+	struct via_shm_loan *loan = &pair->in->loan;
+	uint32_t state;
+	size_t half;
+	bool whole;
+
+	if (!pair->borrowing)
+		begin_borrowing(pair, channel, from, length);
+	state = loan->state;
+	if (state == VIA_LOAN_HELPING && !pair->dead)
+		return false;
+	length = pair->borrowed_length;
+	half = first_half(length);
+	whole = pair->borrowed &&
+		(state == VIA_LOAN_HELPED ||
+		 (state == VIA_LOAN_UNHELPED &&
+		  copy(pair, true, pair->borrowed + half, from + half, length - half)));
+	pair->borrowing = false;
+	pair->shm->loans--;
+	/* A writer that has recalled the loan may have freed what we read. */
+	if (whole && move(loan, state, VIA_LOAN_TAKEN)) {
+		via_bulk_loan_taken(pair, via_now_ns() - pair->borrowed_ns, length);
+		pair->shm->callbacks->placed(pair->peer, channel, length);
+	} else {
+		if (pair->cma_refused || pair->shm->cma == VIA_CMA_OFF)
+			pair->in->takes_no_loans = 1;
+		loan->state = VIA_LOAN_DECLINED;
+	}
+	return true;
+}
+
+static void recall(struct via_shm_pair *pair)
+{
+	for (uint32_t state; pair->lent && (state = pair->out->loan.state) < VIA_LOAN_RECALLED;)
+		pair->withdrawn = move(&pair->out->loan, state, VIA_LOAN_RECALLED);
+	while (pair->borrowing && pair->in->loan.state == VIA_LOAN_HELPING &&
+	       via_process_alive(pair->process))
+		nanosleep(&(struct timespec){ 0, 20 * VIA_MICROSECOND }, NULL);
+	pair->borrowed = NULL;
+}
+
+void via_shm_recall_loans(struct via_shm *shm)
+{
+	if (shm->loans)
+		via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node)
+			recall(pair);
+}
+
+void via_loan_end(struct via_shm_pair *pair)
+{
+	recall(pair);
+	pair->shm->loans -= pair->borrowing + !!pair->lent;
+	pair->borrowing = false;
+	pair->lent = NULL;
+}

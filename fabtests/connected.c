@@ -104,6 +104,32 @@ TEST(a_connection_carries_everything_and_ends_on_both_sides)
 	CHECK_EQ(fi_send(e->ep, NULL, 0, NULL, 0, NULL), -FI_ENOTCONN);
 }
 
+/* Otherwise the other side's next request could come before this connection's event. */
+TEST(accepting_connects_at_once_and_ends_if_the_caller_has_gone, .paths = PATH_RELIABLE)
+{
+	struct side side = listen_on_rank_1();
+	struct fi_info *info = NULL;
+	union event event;
+	uint32_t kind;
+
+	if (job.rank == 0)
+		ask(side);
+	else
+		info = await_request(side);
+	BARRIER();
+	if (job.rank == 0)
+		close_early(side.e, &side.e->ep->fid);
+	BARRIER();
+	if (job.rank == 0)
+		return;
+	open_active(side, info);
+	fi_freeinfo(info);
+	CHECK_OK(fi_accept(side.e->ep, NULL, 0));
+	CHECK_EQ(fi_eq_read(side.eq, &kind, &event, sizeof(event), 0), sizeof(event.entry));
+	CHECK_EQ(kind, FI_CONNECTED);
+	eq_await(side.eq, FI_SHUTDOWN, &event, sizeof(event));
+}
+
 static const struct refusal {
 	const char *name;
 	enum { REJECT, CLOSE_LISTENER, CLOSE_ENDPOINT, NO_LISTENER } how;

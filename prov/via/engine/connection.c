@@ -35,21 +35,17 @@ static void fail(struct via_connection *connection, int error, bool is_text, con
 							     .err_data_size = size });
 }
 
-static bool is_underway(const struct via_connection *connection)
-{
-	return connection->state == VIA_CONNECTING || connection->state == VIA_ACCEPTING;
-}
-
 static void step_confirmed(struct via_strand *strand, struct via_request *parent,
 			   struct via_request *step)
 {
 	struct via_connection *connection = parent->entry.op_context;
 
-	if (step->error && is_underway(connection))
+	if (step->error && connection->state == VIA_CONNECTING)
 		fail(connection, step->error == FI_EREMOTEIO ? FI_ECONNREFUSED : step->error,
 		     step->detail, step->detail, step->detail_size);
-	else if (connection->state == VIA_ACCEPTING)
-		announce(connection, VIA_CONNECTED, NULL, 0);
+	else if (step->error && connection->accepted && connection->partner)
+		via_peer_end(connection->partner, ECONNREFUSED,
+			     "it no longer wants the connection");
 	via_request_free(strand, step);
 }
 
@@ -155,11 +151,17 @@ int via_connection_accept(struct via_connection *connection, const void *data, s
 	struct via_peer *peer;
 
 	if (connection->state == VIA_INVITED)
-		error = send_step(connection, &connection->far_address, STEP_ACCEPT,
-				  connection->token, data, size, &peer);
-	if (!error) {
-		connection->state = VIA_ACCEPTING;
+		error = via_peer_at(connection->queue, &connection->far_address, 0, &peer);
+	if (!error)
 		error = take_partner(connection, peer);
+	/* First, so that the event precedes all that the other side does on hearing of it. */
+	if (!error) {
+		connection->accepted = true;
+		announce(connection, VIA_CONNECTED, NULL, 0);
+		if (send_step(connection, &connection->far_address, STEP_ACCEPT, connection->token,
+			      data, size, &peer))
+			via_peer_end(connection->partner, ENOMEM,
+				     "there is no memory to accept it");
 	}
 	via_leave(strand);
 	return error;
@@ -230,7 +232,7 @@ void via_connection_peer_ended(struct via_queue *queue, struct via_peer *peer, i
 	/* A listener may close as soon as it has passed our request on. */
 	if (connection->state == VIA_CONNECTING && peer->error == ESHUTDOWN)
 		connection->deadline_ns = via_now_ns() + queue->domain->settings.peer_timeout_ns;
-	else if (is_underway(connection))
+	else if (connection->state == VIA_CONNECTING)
 		fail(connection, error, true, cause, strlen(cause) + 1);
 	else if (connection->state == VIA_CONNECTED)
 		announce(connection, VIA_DISCONNECTED, NULL, 0);

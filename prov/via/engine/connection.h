@@ -13,13 +13,13 @@ enum via_connection_state {
 	VIA_LISTENING,
 	VIA_INVITED, /* made from a request, and yet to accept it */
 	VIA_CONNECTING,
-	VIA_ACCEPTING,
 	VIA_CONNECTED,
 	VIA_DISCONNECTED,
 };
 
 struct via_connection {
 	enum via_connection_state state;
+	bool accepted; /* by this side */
 	struct via_queue *queue;
 	struct via_eq *eq;
 	struct fid *fid;

@@ -14,7 +14,13 @@
 
 #include "session.h"
 
-enum { MESSAGE = 256 << 10, STREAM_DEPTH = 24, SINK_DEPTH = 128, PINGS_MAX = 1 << 16, NAP_US = 20 };
+enum {
+	MESSAGE = 256 << 10,
+	STREAM_DEPTH = 24,
+	SINK_DEPTH = 128,
+	PINGS_MAX = 1 << 16,
+	NAP_US = 150
+};
 
 static struct session bulk, urgent;
 static uint64_t end_ns;

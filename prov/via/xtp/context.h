@@ -78,6 +78,8 @@ struct via_xtp {
 	uint64_t tombstones_ns[XTP_TOMBSTONES];
 	/* The receive budget is shared among the contexts that sent data in the latest epochs. */
 	uint32_t epoch, senders, previous_senders;
+	size_t arrived, previously_arrived;
+	uint64_t wary_until_ns; /* frames for us were lost lately */
 	struct xtp_segment_pool pool;
 	char clash[VIA_CLASH_MAX];
 	struct via_batch batch;

@@ -6,6 +6,7 @@
 
 enum { EPOCH_SHIFT = 23 }; /* about 8 ms */
 
+#define WARY_NS VIA_SECOND
 #define REDELIVER_NS (200 * VIA_MICROSECOND)
 
 static void stall(struct via_xtp_context *context)
@@ -54,6 +55,14 @@ void xtp_redeliver(struct via_xtp_context *context)
 	}
 }
 
+static void gap_filled(struct via_xtp_context *context, uint64_t number, enum via_channel channel)
+{
+	/* The newest frame was sent again; one that was only overtaken is older. */
+	if (number == context->largest)
+		context->xtp->wary_until_ns = context->xtp->now_ns + WARY_NS;
+	offer_held(context, channel);
+}
+
 static void count_sender(struct via_xtp_context *context)
 {
 	struct via_xtp *xtp = context->xtp;
@@ -63,14 +72,16 @@ static void count_sender(struct via_xtp_context *context)
 		return;
 	if (xtp->epoch != epoch) {
 		xtp->previous_senders = epoch - xtp->epoch == 1 ? xtp->senders : 0;
-		xtp->senders = 0;
+		xtp->previously_arrived = xtp->previous_senders ? xtp->arrived : 0;
+		xtp->senders = xtp->arrived = 0;
 		xtp->epoch = epoch;
 	}
 	context->epoch = epoch;
 	xtp->senders++;
 }
 
-static size_t read_data(struct via_xtp_context *context, const uint8_t *chunk, size_t left)
+static size_t read_data(struct via_xtp_context *context, uint64_t number, const uint8_t *chunk,
+			size_t left)
 {
 	struct xtp_inflow *in = &context->in[*chunk];
 	const uint8_t *bytes = chunk + sizeof(struct xtp_data);
@@ -85,12 +96,13 @@ static size_t read_data(struct via_xtp_context *context, const uint8_t *chunk, s
 		return 0;
 	context->status_stale = true;
 	count_sender(context);
+	context->xtp->arrived += data.length;
 	if (via_unlikely(offset + data.length <= in->taken)) {
 		context->duplicates++;
 	} else if (offset <= in->taken && !(context->stalled && in->memory) &&
 		   offer(context, data.channel, offset, bytes, data.length)) {
 		if (via_unlikely(in->memory))
-			offer_held(context, data.channel);
+			gap_filled(context, number, data.channel);
 	} else if (!xtp_inflow_hold(in, offset, bytes, data.length)) {
 		context->duplicates++;
 	}
@@ -141,7 +153,7 @@ void xtp_receive_chunks(struct via_xtp_context *context, uint64_t number, const 
 		size_t used = 0;
 
 		if (*chunks < VIA_CHANNEL_COUNT)
-			used = read_data(context, chunks, length);
+			used = read_data(context, number, chunks, length);
 		else if (*chunks == XTP_STATUS)
 			used = read_status(context, number, chunks, length);
 		else if (*chunks == XTP_ASK)

@@ -11,6 +11,7 @@ enum {
 	REORDER_FRAMES = 80,
 	BLACKOUTS_MAX = 5, /* losses in a row of only large frames, before frames shrink */
 	GRANT_FRAMES_MIN = 2,
+	WARY_BUDGET_MIN = 80 * 1024,
 };
 
 #define RAISE_NS (30 * VIA_SECOND)
@@ -33,6 +34,10 @@ static uint16_t grant(const struct via_xtp_context *context)
 	size_t senders = via_max(xtp->senders, xtp->previous_senders);
 	size_t share = xtp->config.receive_budget;
 
+	/* Senders that overflow a switch's queue together get what arrives in half a millisecond.
+	 */
+	if (senders > 1 && xtp->now_ns < xtp->wary_until_ns)
+		share = via_min(share, via_max(xtp->previously_arrived / 16, WARY_BUDGET_MIN));
 	if (senders > 1)
 		share /= senders;
 	return via_min(share / XTP_GRANT_UNIT, UINT16_MAX);

@@ -19,12 +19,19 @@ static const char usage[] =
 	"  --providers LIST    to compare, such as via,shm or via,tcp (via)\n"
 	"  --operations LIST   of send, put, get and atomic (all)\n"
 	"  --sizes LIST        sizes, or ranges such as 8-4M, which step by four (8-2M)\n"
+	"  --conditions LIST   of both-ways, unexpected, cold, busy, crowded, network-peer,\n"
+	"                      thread-safe and auto-progress (none); see via(1)\n"
 	"  --time SECONDS      for each figure (0.05)\n"
+	"  --rounds N          give the median of so many turns (1)\n"
 	"  --json              one JSON object in place of the table\n"
 	"  --plot FILE         also write an SVG plot\n"
 	"  --port PORT         of the TCP connection between the two sides (" DEFAULT_PORT ")\n";
 
 const char *const operation_names[OPERATIONS] = { "send", "put", "get", "atomic" };
+
+static const char *const condition_names[] = { "both-ways",   "unexpected",   "cold",
+					       "busy",	      "crowded",      "network-peer",
+					       "thread-safe", "auto-progress" };
 
 static char *next_item(char **list)
 {
@@ -46,19 +53,38 @@ static void parse_providers(struct sweep *sweep, char *list)
 			die(EXIT_USAGE, "--providers takes at most %d short names", PROVIDERS_MAX);
 }
 
-static void parse_operations(struct sweep *sweep, char *list)
+/* Returns a bit for each of the names that the list has. */
+static unsigned parse_names(char *list, const char *kind, const char *const *names, size_t count)
 {
-	memset(sweep->operations, 0, sizeof(sweep->operations));
+	unsigned chosen = 0;
+
 	for (char *name; (name = next_item(&list));) {
 		size_t i = 0;
 
-		while (i < OPERATIONS && strcasecmp(name, operation_names[i]) != 0)
+		while (i < count && strcasecmp(name, names[i]) != 0)
 			i++;
-		if (i == OPERATIONS)
-			die(EXIT_USAGE, "no operation is named %s; use send, put, get or atomic",
-			    name);
-		sweep->operations[i] = true;
+		if (i == count)
+			die(EXIT_USAGE, "no %s is named %s; see `via perf --help`", kind, name);
+		chosen |= 1U << i;
 	}
+	return chosen;
+}
+
+static void parse_operations(struct sweep *sweep, char *list)
+{
+	unsigned chosen = parse_names(list, "operation", operation_names, OPERATIONS);
+
+	for (size_t i = 0; i < OPERATIONS; i++)
+		sweep->operations[i] = chosen >> i & 1;
+}
+
+static unsigned parse_rounds(const char *text)
+{
+	uint64_t rounds;
+
+	if (!via_parse_size(text, &rounds) || !rounds || rounds > ROUNDS_MAX)
+		die(EXIT_USAGE, "--rounds takes a number from 1 to %d", ROUNDS_MAX);
+	return rounds;
 }
 
 static void parse_sizes(struct sweep *sweep, char *list)
@@ -128,6 +154,8 @@ int perf_main(int argc, char **argv)
 	static const struct option options[] = { { "providers", required_argument, NULL, 'P' },
 						 { "operations", required_argument, NULL, 'o' },
 						 { "sizes", required_argument, NULL, 's' },
+						 { "conditions", required_argument, NULL, 'c' },
+						 { "rounds", required_argument, NULL, 'r' },
 						 { "time", required_argument, NULL, 't' },
 						 { "json", no_argument, NULL, 'j' },
 						 { "plot", required_argument, NULL, 'g' },
@@ -138,6 +166,7 @@ int perf_main(int argc, char **argv)
 	static struct sweep sweep = { { "via" },
 				      1,
 				      .operations = { true, true, true, true },
+				      .rounds = 1,
 				      .duration_ns = 50 * VIA_MILLISECOND };
 	const char *port = DEFAULT_PORT, *plot_name = NULL;
 	bool json = false, listens = false;
@@ -151,6 +180,11 @@ int perf_main(int argc, char **argv)
 			parse_operations(&sweep, optarg);
 		else if (option == 's')
 			parse_sizes(&sweep, optarg);
+		else if (option == 'c')
+			sweep.conditions = parse_names(optarg, "condition", condition_names,
+						       via_count_of(condition_names));
+		else if (option == 'r')
+			sweep.rounds = parse_rounds(optarg);
 		else if (option == 't' && (!via_parse_duration(optarg, &sweep.duration_ns) ||
 					   sweep.duration_ns - 1 >= 10 * VIA_SECOND))
 			die(EXIT_USAGE, "--time takes up to 10 seconds, such as 0.5 or 20ms");

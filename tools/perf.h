@@ -5,9 +5,23 @@
 #include "session.h"
 
 enum operation { OP_SEND, OP_PUT, OP_GET, OP_ATOMIC, OPERATIONS };
-enum { PROVIDERS_MAX = 8, SIZES_MAX = 64, PROVIDER_NAME_MAX = 64 };
+enum { PROVIDERS_MAX = 8, SIZES_MAX = 64, PROVIDER_NAME_MAX = 64, ROUNDS_MAX = 31 };
+enum { NEIGHBOURS_MAX = 128 };
 
 #define PERF_SIZE_MAX (1024 * VIA_MIB)
+
+#define WINDOW_BYTES (4 * VIA_MIB)
+
+enum condition {
+	BOTH_WAYS = 1 << 0,
+	UNEXPECTED = 1 << 1,
+	COLD = 1 << 2,
+	BUSY = 1 << 3,
+	CROWDED = 1 << 4,
+	NETWORK_PEER = 1 << 5,
+	THREAD_SAFE = 1 << 6,
+	AUTO_PROGRESS = 1 << 7,
+};
 
 extern const char *const operation_names[OPERATIONS];
 
@@ -22,9 +36,28 @@ struct sweep {
 	const char *providers[PROVIDERS_MAX];
 	size_t provider_count, sizes[SIZES_MAX], size_count;
 	bool operations[OPERATIONS];
+	unsigned conditions, rounds;
 	uint64_t duration_ns; /* of each figure */
 	struct result results[PROVIDERS_MAX][OPERATIONS][SIZES_MAX];
 };
+
+/* What the leading side tells the other to do next. */
+struct order {
+	enum { OPEN, CLOSE, QUIT, ECHO, SINK } kind;
+	uint32_t operation, conditions;
+	uint64_t size, count;
+	char provider[PROVIDER_NAME_MAX];
+};
+
+struct side {
+	struct session session, neighbours[NEIGHBOURS_MAX];
+	size_t neighbour_count, buffer_size;
+	uint64_t due, buffers_used;
+};
+
+/* Both sides call it at once. It must be closed even if it fails. */
+bool side_open(struct side *side, const struct order *order, int control, bool across, bool leads);
+void side_close(struct side *side);
 
 /* `across` is whether the two sides are on different hosts. */
 void perf_lead(struct sweep *sweep, int control, bool across);

@@ -6,45 +6,30 @@
 
 #include "perf.h"
 
-enum { WINDOW = 64, SAMPLES_MAX = 1 << 20, POLLS_PER_LOOK = 1 << 12, TAG_DATA = 1, TAG_DONE };
-
-#define WINDOW_BYTES (4 * VIA_MIB)
-
-struct order {
-	enum { OPEN, CLOSE, QUIT, ECHO, SINK } kind;
-	uint32_t operation;
-	uint64_t size, count;
-	char provider[PROVIDER_NAME_MAX];
-};
+enum { WINDOW = 64, SAMPLES_MAX = 1 << 20, POLLS_PER_LOOK = 1 << 12, BUSY_POLLS_PER_LOOK = 64 };
+enum { TAG_DATA = 1, TAG_DONE, TAG_ALL_SENT };
 
 static size_t window_for(size_t size)
 {
 	return via_min(WINDOW, via_max(WINDOW_BYTES / via_max(size, 1), 2));
 }
 
-static bool open_both(struct session *session, const struct order *order, int control, bool across)
+/* Each operation in flight has a buffer of its own. Cold ones are each used once in a long while.
+ */
+static size_t buffer_for(const struct side *side, const struct order *order, size_t slot)
 {
-	static const uint64_t caps[] = { FI_TAGGED, FI_RMA, FI_RMA, FI_ATOMIC };
-	union via_address address;
-	struct card theirs;
+	size_t stride = via_max(order->size, 4 * VIA_KIB);
 
-	if (across)
-		control_local_address(control, &address);
-	session_open(session, &(struct session_plan){ order->provider, across ? &address : NULL,
-						      caps[order->operation], 0,
-						      via_max(2 * order->size, WINDOW_BYTES) });
-	control_exchange(control, &session->card, &theirs, sizeof(theirs));
-	if (!session->card.error && !theirs.error)
-		session_meet(session, &theirs);
-	return !session->card.error && !theirs.error;
+	if (!(order->conditions & COLD))
+		return slot * order->size;
+	return (side->buffers_used + slot) % (side->buffer_size / stride) * stride;
 }
 
-/* Returns how many completions it will give. Each operation in flight has its own buffer. */
-static unsigned post(struct session *s, enum operation operation, size_t size, size_t slot,
-		     uint64_t tag)
+static void post(struct side *side, enum operation operation, size_t size, size_t at, uint64_t tag)
 {
-	struct fi_rma_iov target = { s->their_card.address + slot * size, size, s->their_card.key };
-	char *out = s->out + slot * size, *in = s->in + slot * size;
+	struct session *s = &side->session;
+	struct fi_rma_iov target = { s->their_card.address + at, size, s->their_card.key };
+	char *out = s->out + at, *in = s->in + at;
 	struct fi_msg_rma put = {
 		&(struct iovec){ out, size }, NULL, 1, s->peer, &target, 1, s, 0
 	};
@@ -53,7 +38,7 @@ static unsigned post(struct session *s, enum operation operation, size_t size, s
 	*out = (char)s->completed;
 	if (operation == OP_SEND && size <= s->info->tx_attr->inject_size) {
 		POST(s, fi_tinject(s->ep, out, size, s->peer, tag));
-		return 0;
+		return;
 	}
 	if (operation == OP_SEND)
 		POST(s, fi_tsend(s->ep, out, size, NULL, s->peer, tag, s));
@@ -64,39 +49,64 @@ static unsigned post(struct session *s, enum operation operation, size_t size, s
 	else
 		POST(s, fi_fetch_atomic(s->ep, out, size / 8, NULL, in, NULL, s->peer, target.addr,
 					target.key, FI_UINT64, FI_SUM, s));
-	return 1;
+	side->due++;
 }
 
-static unsigned expect(struct session *s, size_t size, size_t slot, uint64_t tag)
+static void expect(struct side *side, size_t size, size_t at, uint64_t tag)
 {
-	POST(s, fi_trecv(s->ep, s->in + slot * size, size, NULL, FI_ADDR_UNSPEC, tag, 0, s));
-	return 1;
+	struct session *s = &side->session;
+
+	POST(s, fi_trecv(s->ep, s->in + at, size, NULL, FI_ADDR_UNSPEC, tag, 0, s));
+	side->due++;
 }
 
-static void obey(struct session *s, const struct order *order)
+/* One operation, or a window of them. Messages that go one way are answered. */
+static void play_round(struct side *side, const struct order *order, bool leads)
 {
-	uint64_t due = s->completed;
+	bool streams = order->kind == SINK, both = streams && order->conditions & BOTH_WAYS;
+	bool sends = order->operation == OP_SEND, answered = sends && !both;
+	bool late = answered && order->conditions & UNEXPECTED;
+	size_t window = streams ? window_for(order->size) : 1, answer = streams ? 0 : order->size;
 
-	for (uint64_t round = 0; order->operation == OP_SEND && round < order->count; round++) {
-		for (size_t i = 0; i < (order->kind == SINK ? window_for(order->size) : 1); i++)
-			due += expect(s, order->size, i, TAG_DATA);
-		session_await(s, due);
-		due += post(s, OP_SEND, order->kind == SINK ? 0 : order->size, 0, TAG_DONE);
+	if (leads && answered)
+		expect(side, answer, buffer_for(side, order, 0), TAG_DONE);
+	if (!leads && late) {
+		expect(side, 0, 0, TAG_ALL_SENT);
+		session_await(&side->session, side->due);
 	}
-	session_await(s, due);
+	for (size_t i = 0; sends && (!leads || both) && i < window; i++)
+		expect(side, order->size, buffer_for(side, order, i), TAG_DATA);
+	for (size_t i = 0; (leads || both) && i < window; i++)
+		post(side, order->operation, order->size, buffer_for(side, order, i), TAG_DATA);
+	if (leads && late)
+		post(side, OP_SEND, 0, 0, TAG_ALL_SENT);
+	session_await(&side->session, side->due);
+	if (!leads && answered)
+		post(side, OP_SEND, answer, buffer_for(side, order, 0), TAG_DONE);
+	side->buffers_used += window;
+}
+
+static void obey(struct side *side, const struct order *order)
+{
+	side->due = side->session.completed;
+	for (uint64_t round = 0; round < order->count; round++)
+		play_round(side, order, false);
+	session_await(&side->session, side->due);
 }
 
 void perf_follow(int control, bool across)
 {
-	struct session session = { 0 };
+	static struct side side;
 	bool open = false;
 	struct order order;
 	size_t largest = 0;
 
 	for (;;) {
-		for (unsigned polls = 1;
-		     open && (polls % POLLS_PER_LOOK || !control_is_ready(control)); polls++)
-			session_poll(&session);
+		unsigned look = side.session.compute_ns ? BUSY_POLLS_PER_LOOK : POLLS_PER_LOOK;
+
+		for (unsigned polls = 1; open && (polls & (look - 1) || !control_is_ready(control));
+		     polls++)
+			session_poll(&side.session);
 		control_receive(control, &order, sizeof(order));
 		order.provider[sizeof(order.provider) - 1] = 0;
 		if (order.kind == OPEN)
@@ -107,38 +117,33 @@ void perf_follow(int control, bool across)
 		if (order.kind == QUIT)
 			return;
 		if (order.kind == OPEN) {
-			open = open_both(&session, &order, control, across);
+			open = side_open(&side, &order, control, across, false);
 			continue;
 		}
 		control_send(control, "", 1);
 		if (order.kind != CLOSE) {
-			obey(&session, &order);
+			obey(&side, &order);
 			continue;
 		}
-		session_close(&session);
-		session = (struct session){ 0 };
+		side_close(&side);
 		open = false;
 	}
 }
 
 /* Returns how long the rounds took; `samples` may be NULL. */
-static uint64_t run(struct session *s, int control, const struct order *order, uint32_t *samples)
+static uint64_t run(struct side *side, int control, const struct order *order, uint32_t *samples)
 {
-	uint64_t due = s->completed, start_ns, before_ns;
-	size_t window = order->kind == SINK ? window_for(order->size) : 1;
+	uint64_t start_ns, before_ns;
 	char ready;
 
+	side->due = side->session.completed;
 	control_send(control, order, sizeof(*order));
 	while (!control_is_ready(control))
-		session_poll(s);
+		session_poll(&side->session);
 	control_receive(control, &ready, 1);
 	start_ns = before_ns = via_now_ns();
 	for (uint64_t round = 0; round < order->count; round++) {
-		if (order->operation == OP_SEND)
-			due += expect(s, order->kind == SINK ? 0 : order->size, 0, TAG_DONE);
-		for (size_t i = 0; i < window; i++)
-			due += post(s, order->operation, order->size, i, TAG_DATA);
-		session_await(s, due);
+		play_round(side, order, true);
 		if (samples) {
 			uint64_t now_ns = via_now_ns();
 
@@ -150,13 +155,13 @@ static uint64_t run(struct session *s, int control, const struct order *order, u
 }
 
 /* Warms up, and sets the count that will take about the duration. */
-static void calibrate(struct session *s, int control, struct order *order, uint64_t duration_ns)
+static void calibrate(struct side *side, int control, struct order *order, uint64_t duration_ns)
 {
 	uint64_t took_ns;
 
 	order->count = 1;
-	run(s, control, order, NULL);
-	while ((took_ns = run(s, control, order, NULL)) < duration_ns / 8 &&
+	run(side, control, order, NULL);
+	while ((took_ns = run(side, control, order, NULL)) < duration_ns / 8 &&
 	       order->count < SAMPLES_MAX)
 		order->count *= 4;
 	order->count =
@@ -174,10 +179,11 @@ static uint32_t percentile(const uint32_t *sorted, size_t count, unsigned thousa
 	return sorted[count * thousandths / 1000];
 }
 
-static struct result measure(struct session *s, int control, struct order order,
+static struct result measure(struct side *side, int control, struct order order,
 			     uint64_t duration_ns)
 {
 	static uint32_t samples[SAMPLES_MAX];
+	struct session *s = &side->session;
 	double unit = order.operation == OP_SEND ? 2000 : 1000;
 	struct result result = { .measured = true };
 	size_t most;
@@ -188,57 +194,97 @@ static struct result measure(struct session *s, int control, struct order order,
 	      order.size % 8 || order.size / 8 > most)))
 		return (struct result){ 0 };
 	order.kind = ECHO;
-	calibrate(s, control, &order, duration_ns);
-	run(s, control, &order, samples);
+	calibrate(side, control, &order, duration_ns);
+	run(side, control, &order, samples);
 	qsort(samples, order.count, sizeof(*samples), compare);
 	result.median_us = percentile(samples, order.count, 500) / unit;
 	result.p99_us = percentile(samples, order.count, 990) / unit;
 	result.p999_us = percentile(samples, order.count, 999) / unit;
 	order.kind = SINK;
-	calibrate(s, control, &order, duration_ns);
+	calibrate(side, control, &order, duration_ns);
 	result.rate = (double)(order.count * window_for(order.size)) * 1e9 /
-		      (double)run(s, control, &order, NULL);
+		      (double)run(side, control, &order, NULL);
 	return result;
 }
 
-static void sweep_sizes(struct sweep *sweep, size_t provider, enum operation operation, int control,
-			bool across)
+static void sweep_sizes(const struct sweep *sweep, struct order order, int control, bool across,
+			struct result *results)
 {
-	struct order order = { .kind = OPEN, .operation = operation };
-	struct session session;
+	const char *operation = operation_names[order.operation];
+	static struct side side;
 	char closed, label[24];
 	bool open;
 
-	snprintf(order.provider, sizeof(order.provider), "%s", sweep->providers[provider]);
 	for (size_t i = 0; i < sweep->size_count; i++)
 		order.size = via_max(order.size, sweep->sizes[i]);
 	control_send(control, &order, sizeof(order));
-	open = open_both(&session, &order, control, across);
+	open = side_open(&side, &order, control, across, true);
 	if (!open)
 		fprintf(stderr, "via: provider %s offers no %s %s; FI_LOG_LEVEL=info says why\n",
-			order.provider, operation_names[operation],
-			session.card.error ? "here" : "on the other side");
-	for (size_t i = 0; open && i < sweep->size_count; i++) {
+			order.provider, operation,
+			side.session.card.error ? "here" : "on the other side");
+	for (size_t i = 0; i < sweep->size_count; i++) {
 		order.size = sweep->sizes[i];
-		if (isatty(STDERR_FILENO))
-			fprintf(stderr, "\033[K%s %s %s\r", order.provider,
-				operation_names[operation], size_label(order.size, label));
-		sweep->results[provider][operation][i] =
-			measure(&session, control, order, sweep->duration_ns);
+		if (open && isatty(STDERR_FILENO))
+			fprintf(stderr, "\033[K%s %s %s\r", order.provider, operation,
+				size_label(order.size, label));
+		results[i] = open ? measure(&side, control, order, sweep->duration_ns)
+				  : (struct result){ 0 };
 	}
 	order.kind = CLOSE;
 	control_send(control, &order, sizeof(order));
 	while (open && !control_is_ready(control))
-		session_poll(&session);
+		session_poll(&side.session);
 	control_receive(control, &closed, 1);
-	session_close(&session);
+	side_close(&side);
+}
+
+static int compare_figures(const void *a, const void *b)
+{
+	return (*(const double *)a > *(const double *)b) -
+	       (*(const double *)a < *(const double *)b);
+}
+
+static struct result median_of(struct result (*rounds)[SIZES_MAX], size_t count, size_t size)
+{
+	double figures[4][ROUNDS_MAX];
+
+	for (size_t i = 0; i < count; i++) {
+		figures[0][i] = rounds[i][size].median_us;
+		figures[1][i] = rounds[i][size].p99_us;
+		figures[2][i] = rounds[i][size].p999_us;
+		figures[3][i] = rounds[i][size].rate;
+	}
+	for (size_t i = 0; i < via_count_of(figures); i++)
+		qsort(figures[i], count, sizeof(double), compare_figures);
+	return (struct result){ rounds[0][size].measured, figures[0][count / 2],
+				figures[1][count / 2], figures[2][count / 2],
+				figures[3][count / 2] };
+}
+
+/* The providers take turns, so that a machine's slow spells fall on all alike. */
+static void sweep_providers(struct sweep *sweep, enum operation operation, int control, bool across)
+{
+	static struct result results[PROVIDERS_MAX][ROUNDS_MAX][SIZES_MAX];
+	struct order order = { OPEN, operation, .conditions = sweep->conditions };
+
+	for (unsigned round = 0; round < sweep->rounds; round++) {
+		for (size_t i = 0; i < sweep->provider_count; i++) {
+			snprintf(order.provider, sizeof(order.provider), "%s", sweep->providers[i]);
+			sweep_sizes(sweep, order, control, across, results[i][round]);
+		}
+	}
+	for (size_t i = 0; i < sweep->provider_count; i++)
+		for (size_t size = 0; size < sweep->size_count; size++)
+			sweep->results[i][operation][size] =
+				median_of(results[i], sweep->rounds, size);
 }
 
 void perf_lead(struct sweep *sweep, int control, bool across)
 {
 	for (enum operation operation = 0; operation < OPERATIONS; operation++)
-		for (size_t i = 0; sweep->operations[operation] && i < sweep->provider_count; i++)
-			sweep_sizes(sweep, i, operation, control, across);
+		if (sweep->operations[operation])
+			sweep_providers(sweep, operation, control, across);
 	if (isatty(STDERR_FILENO))
 		fputs("\033[K", stderr);
 	control_send(control, &(struct order){ .kind = QUIT }, sizeof(struct order));

@@ -20,7 +20,8 @@ static int find_provider(struct session *session, const struct session_plan *pla
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->tx_attr->tclass = plan->traffic_class;
 	hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
-	hints->domain_attr->threading = FI_THREAD_DOMAIN;
+	hints->domain_attr->threading = plan->thread_safe ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
+	hints->domain_attr->data_progress = plan->automatic ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
 	hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | FI_MR_ALLOCATED;
 	hints->fabric_attr->prov_name = strdup(plan->provider);
 	if (plan->address) {
@@ -93,9 +94,13 @@ void session_close(struct session *s)
 void session_poll(struct session *session)
 {
 	struct fi_cq_entry entries[BATCH];
-	ssize_t count = fi_cq_read(session->cq, entries, BATCH);
 	struct fi_cq_err_entry error[2]; /* newer libraries have a longer one */
+	ssize_t count;
 
+	if (via_unlikely(session->compute_ns))
+		for (uint64_t end_ns = via_now_ns() + session->compute_ns; via_now_ns() < end_ns;)
+			continue;
+	count = fi_cq_read(session->cq, entries, BATCH);
 	if (count > 0)
 		session->completed += count;
 	if (count > 0 || count == -FI_EAGAIN)

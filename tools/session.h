@@ -29,6 +29,7 @@ struct session {
 	struct card card, their_card;
 	fi_addr_t peer;
 	uint64_t completed;
+	uint64_t compute_ns; /* before each poll */
 };
 
 struct session_plan {
@@ -37,6 +38,7 @@ struct session_plan {
 	uint64_t caps;
 	uint32_t traffic_class;
 	size_t buffer_size;
+	bool thread_safe, automatic;
 };
 
 /* A failure is left in the card, so that the other side hears of it. */

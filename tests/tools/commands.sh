@@ -46,6 +46,12 @@ holds '[.findings[] | select(.finding | test("up to 1472 bytes arrive; 0.0% lost
 exits 0 via perf --providers via --sizes '8, 64K' --time 5ms --json --plot plot.svg
 holds '(.results | length) == 7 and all(.results[]; .median_us > 0 and .p99_us >= .median_us)'
 grep -q '</svg>' plot.svg
+for conditions in both-ways,thread-safe 'Unexpected, cold' busy,auto-progress crowded,network-peer; do
+	exits 0 via perf --conditions "$conditions" --operations send,put --sizes 8,128K --time 1ms \
+		--rounds 2 --json
+	holds '(.results | length) == 4 and all(.results[]; .operations_per_s > 0)'
+done
+exits 2 via perf --conditions stormy
 exits 1 via perf --providers nonesuch --operations send
 on host2 via perf --listen 2>/dev/null &
 via perf --providers 'via,tcp;ofi_rxm' --operations send,put --sizes 1K --time 5ms 10.99.0.2 >out

@@ -266,8 +266,8 @@ VIA_INLINE struct via_request *find_receive(struct via_queue *queue, struct via_
 	return match ? via_container_of(match, struct via_request, match) : NULL;
 }
 
-bool via_message_arrived(struct via_queue *queue, struct via_sender *sender, const uint64_t *words,
-			 const uint8_t *body)
+VIA_INLINE bool arrive_whole(struct via_queue *queue, struct via_sender *sender,
+			     const uint64_t *words, const uint8_t *body)
 {
 	struct via_request *request = find_receive(queue, sender, words);
 	size_t length = via_head_body(words[0]);
@@ -285,6 +285,37 @@ bool via_message_arrived(struct via_queue *queue, struct via_sender *sender, con
 	via_vector_scatter(&request->vector, 0, body, length);
 	via_complete(queue->strand, request);
 	return true;
+}
+
+bool via_message_arrived(struct via_queue *queue, struct via_sender *sender, const uint64_t *words,
+			 const uint8_t *body)
+{
+	return arrive_whole(queue, sender, words, body);
+}
+
+/* The head is checked by comparing it with what it must be, given its space, data and length. */
+size_t via_short_messages_arrived(struct via_peer *peer, const uint8_t *bytes, size_t length)
+{
+	size_t at = 0;
+
+	while (length - at >= 16 && !peer->ended) {
+		uint64_t head = *(const volatile via_unaligned64 *)(bytes + at);
+		unsigned flags = via_head_flags(head) & (VIA_RECORD_SPACE | VIA_RECORD_HAS_DATA);
+		size_t count = flags & VIA_RECORD_HAS_DATA ? 3 : 2,
+		       size = (uint16_t)via_head_body(head);
+		uint64_t words[VIA_RECORD_WORDS_MAX];
+
+		words[0] = via_head(VIA_RECORD_SEND, flags, count, size);
+		if (head != words[0] || (flags & VIA_RECORD_SPACE) >= VIA_SPACES ||
+		    8 * count + size > length - at)
+			break;
+		words[1] = via_load64(bytes + at + 8);
+		words[2] = via_load64(bytes + at + 8 * count - 8);
+		if (!arrive_whole(peer->queue, peer->sender, words, bytes + at + 8 * count))
+			break;
+		at += 8 * count + size;
+	}
+	return at;
 }
 
 bool via_message_begin(struct via_peer *peer, struct via_inflow *in)

@@ -18,6 +18,15 @@ struct via_message {
 	struct via_request *parent;
 };
 
+/* A message in one piece, for the short ways: unlike a via_message, it can stay in registers. */
+struct via_buffer {
+	const void *start;
+	size_t size;
+	uint64_t address, tag, ignore, data, flags;
+	enum via_space space;
+	void *context;
+};
+
 struct via_inbox {
 	struct via_strand *home;
 	struct via_outlet *outlet; /* for receives that no message has met */

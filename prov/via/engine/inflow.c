@@ -198,24 +198,8 @@ size_t via_inflow_deliver(void *pointer, enum via_channel channel, const void *s
 	const uint8_t *bytes = start;
 	size_t at = 0;
 
-	while (channel == VIA_CHANNEL_REQUEST && length - at >= 16 &&
-	       !(in->left | in->head_bytes | peer->ended | peer->suspect)) {
-		uint64_t words[VIA_RECORD_WORDS_MAX];
-		size_t head_size, size;
-
-		words[0] = *(const volatile via_unaligned64 *)(bytes + at);
-		head_size = 8 * via_head_words(words[0]);
-		size = head_size + via_head_body(words[0]);
-		if (via_head_type(words[0]) != VIA_RECORD_SEND || size > length - at ||
-		    via_head_flags(words[0]) & (VIA_RECORD_CHECKED | VIA_RECORD_CONFIRM) ||
-		    !is_sound(words[0], VIA_RECORD_SEND, channel))
-			break;
-		words[1] = via_load64(bytes + at + 8);
-		words[2] = via_load64(bytes + at + head_size - 8);
-		if (!via_message_arrived(peer->queue, peer->sender, words, bytes + at + head_size))
-			break;
-		at += size;
-	}
+	if (channel == VIA_CHANNEL_REQUEST && !(in->left | in->head_bytes | peer->suspect))
+		at = via_short_messages_arrived(peer, bytes, length);
 	if (at < length)
 		at += deliver(peer, channel, bytes + at, length - at);
 	peer->bytes_received += at;

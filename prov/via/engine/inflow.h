@@ -38,6 +38,9 @@ via_end_step via_message_end, via_data_end;
 bool via_message_arrived(struct via_queue *queue, struct via_sender *sender, const uint64_t *words,
 			 const uint8_t *body);
 
+/* Takes the plain, whole messages at the start of a piece, and returns how long they are. */
+size_t via_short_messages_arrived(struct via_peer *peer, const uint8_t *bytes, size_t length);
+
 /* send.c */
 via_end_step via_accept_end, via_finish_end, via_throttle_end;
 

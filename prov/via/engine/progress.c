@@ -91,6 +91,15 @@ static unsigned serve_peer(struct via_peer *peer)
 	return peer->bytes_sent != sent;
 }
 
+static VIA_NOINLINE unsigned serve_busy_peers(struct via_queue *queue)
+{
+	unsigned events = 0;
+
+	via_list_for_each(peer, &queue->busy, struct via_peer, busy_node)
+		events += serve_peer(peer);
+	return events;
+}
+
 VIA_INLINE unsigned poll_queue(struct via_queue *queue, bool thorough)
 {
 	unsigned events = 0;
@@ -101,14 +110,14 @@ VIA_INLINE unsigned poll_queue(struct via_queue *queue, bool thorough)
 		events = via_shm_poll(queue->shm);
 	if (via_unlikely(!--queue->countdown || thorough || (queue->remote_count && !events)))
 		events += poll_by_the_clock(queue, thorough);
-	via_list_for_each(peer, &queue->busy, struct via_peer, busy_node)
-		events += serve_peer(peer);
+	if (!via_list_empty(&queue->busy))
+		events += serve_busy_peers(queue);
 	queue->polling = false;
 	via_queue_flush(queue);
 	return events;
 }
 
-void via_run_tasks(struct via_strand *strand)
+VIA_NOINLINE void via_run_tasks(struct via_strand *strand)
 {
 	while (!via_list_empty(&strand->tasks)) {
 		struct via_task *task = via_container_of(strand->tasks.next, struct via_task, node);
@@ -123,8 +132,11 @@ unsigned via_strand_poll(struct via_strand *strand, bool thorough)
 	unsigned events = 0;
 
 	atomic_store_explicit(&strand->unflushed_ns, 0, memory_order_relaxed);
-	via_list_for_each(queue, &strand->queues, struct via_queue, strand_node)
-		events += poll_queue(queue, thorough);
+	/* No queue leaves the list during a poll, so the next one need not be kept. */
+	for (struct via_list *node = strand->queues.next; node != &strand->queues;
+	     node = node->next)
+		events +=
+			poll_queue(via_container_of(node, struct via_queue, strand_node), thorough);
 	events += via_fold_tallies(strand);
 	if (via_unlikely(!via_list_empty(&strand->tasks))) {
 		via_run_tasks(strand);
@@ -169,7 +181,7 @@ bool via_strand_arm(struct via_strand *strand, struct via_watchlist *watchlist)
 }
 
 /* A yield that takes time shows that another thread wants this core. */
-void via_leave_and_yield(struct via_strand *strand)
+VIA_NOINLINE void via_leave_and_yield(struct via_strand *strand)
 {
 	static _Thread_local unsigned crowding;
 	uint64_t start_ns;

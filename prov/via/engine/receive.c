@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The application's side of an inbox: receives, peeks, claims and cancellation. */
+#include "engine/receive.h"
+
 #include <rdma/fi_errno.h>
-#include <rdma/fi_tagged.h>
 
 #include "engine/arrival.h"
-#include "engine/progress.h"
 
 enum { MIN_MULTI_RECEIVE_DEFAULT = 64 };
 
@@ -226,7 +226,7 @@ static VIA_NOINLINE ssize_t peek_or_claim(struct via_strand *strand, struct via_
 	return 0;
 }
 
-VIA_INLINE ssize_t receive(struct via_strand *strand, struct via_inbox *inbox,
+ssize_t via_receive_inside(struct via_strand *strand, struct via_inbox *inbox,
 			   const struct via_message *message)
 {
 	struct via_matcher *matcher = &inbox->matchers[message->space];
@@ -234,16 +234,15 @@ VIA_INLINE ssize_t receive(struct via_strand *strand, struct via_inbox *inbox,
 
 	if (via_unlikely(!request))
 		return -FI_ENOMEM;
-	request->entry.op_context = message->context;
-	request->entry.flags = FI_RECV | via_space_flag(message->space);
-	request->entry.buf = NULL;
-	request->flags = message->flags;
-	request->outlet = inbox->outlet;
+	via_receive_prepare(request, inbox,
+			    &(struct via_buffer){ .address = message->address,
+						  .tag = message->tag,
+						  .ignore = message->ignore,
+						  .flags = message->flags,
+						  .space = message->space,
+						  .context = message->context });
 	via_vector_assign(&request->vector, &message->vector);
-	request->match.tag = message->tag;
-	request->match.ignore = message->ignore;
-	request->match.source = message->address;
-	if (via_unlikely(message->flags & (VIA_OWN_COUNTER | FI_PEEK | FI_CLAIM | FI_MULTI_RECV))) {
+	if (via_unlikely(message->flags & VIA_UNUSUAL_RECEIVES)) {
 		request->parts = 0;
 		if (message->flags & VIA_OWN_COUNTER) {
 			request->counter = message->counter;
@@ -259,17 +258,11 @@ VIA_INLINE ssize_t receive(struct via_strand *strand, struct via_inbox *inbox,
 	return 0;
 }
 
-ssize_t via_receive_inside(struct via_strand *strand, struct via_inbox *inbox,
-			   const struct via_message *message)
-{
-	return receive(strand, inbox, message);
-}
-
 ssize_t via_receive(struct via_inbox *inbox, const struct via_message *message)
 {
 	struct via_strand *strand = via_enter(inbox->home);
 
-	return via_leave_post(strand, receive(strand, inbox, message));
+	return via_leave_post(strand, via_receive_inside(strand, inbox, message));
 }
 
 static bool update_sources(struct via_inbox *inbox, struct via_match_list *list)

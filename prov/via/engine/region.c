@@ -144,7 +144,7 @@ void via_regions_close_directory(struct via_domain *domain)
 		domain->directory->closed = 1;
 }
 
-unsigned via_regions_fold(struct via_strand *strand)
+VIA_NOINLINE unsigned via_regions_fold(struct via_strand *strand)
 {
 	unsigned changed = 0;
 

@@ -213,7 +213,7 @@ static bool send_batch(struct via_queue *queue)
 	return true;
 }
 
-void via_remote_emit(struct via_queue *queue)
+VIA_NOINLINE void via_remote_emit(struct via_queue *queue)
 {
 	queue->emit_due = false;
 	queue->now_ns = via_now_ns();

@@ -2,7 +2,7 @@
 /* A request's rarer possessions: a copy of its body, and the cause of its failure. */
 #include "engine/request.h"
 
-void via_request_destroy(struct via_request *request)
+VIA_NOINLINE void via_request_destroy(struct via_request *request)
 {
 	if (request->error)
 		free(request->detail);

@@ -79,7 +79,10 @@ ssize_t via_send_inside(struct via_queue *queue, const struct via_message *messa
 		request->parent = message->parent;
 	}
 	via_vector_assign(&request->vector, &message->vector);
-	via_send_words(request->words, message);
+	request->words[0] = via_head(VIA_RECORD_SEND, message->space, 2, length);
+	request->words[1] = message->tag;
+	if (flags & FI_REMOTE_CQ_DATA)
+		via_record_extend(request->words, VIA_RECORD_HAS_DATA, message->data);
 	if (via_unlikely(is_unreliable(peer)))
 		return send_datagram(peer, request);
 

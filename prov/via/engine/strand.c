@@ -8,7 +8,7 @@
 #include "engine/helper.h"
 #include "engine/queue.h"
 
-struct via_strand *via_strand_lock(struct via_strand *strand)
+VIA_NOINLINE struct via_strand *via_strand_lock(struct via_strand *strand)
 {
 	for (;;) {
 		struct via_strand *heir;
@@ -22,7 +22,7 @@ struct via_strand *via_strand_lock(struct via_strand *strand)
 	}
 }
 
-void via_strand_reclaim(struct via_strand *strand)
+VIA_NOINLINE void via_strand_reclaim(struct via_strand *strand)
 {
 	atomic_store(&strand->inside, false);
 	pthread_mutex_lock(&strand->mutex);

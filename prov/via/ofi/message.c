@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* fi_msg(3) and fi_tagged(3), which differ only in their match space. */
+#include "engine/receive.h"
 #include "engine/send.h"
 #include "ofi/endpoint.h"
 
@@ -10,7 +11,7 @@ static VIA_NOINLINE ssize_t defer(struct ofi_endpoint *endpoint, enum via_trigge
 			 message->context);
 }
 
-VIA_INLINE ssize_t send_message(struct ofi_endpoint *endpoint, const struct via_message *message)
+static ssize_t send_message(struct ofi_endpoint *endpoint, const struct via_message *message)
 {
 	size_t limit = message->flags & FI_INJECT ? VIA_INJECT_MAX : VIA_MESSAGE_MAX;
 	ssize_t result;
@@ -24,7 +25,7 @@ VIA_INLINE ssize_t send_message(struct ofi_endpoint *endpoint, const struct via_
 										   : result;
 }
 
-VIA_INLINE ssize_t receive_message(struct ofi_endpoint *endpoint, struct via_message *message)
+static ssize_t receive_message(struct ofi_endpoint *endpoint, struct via_message *message)
 {
 	message->address = ofi_source(endpoint, message->address);
 	if (via_unlikely(message->flags & (FI_TRIGGER | FI_MULTI_RECV))) {
@@ -47,28 +48,42 @@ VIA_INLINE void fill(struct via_message *message, enum via_space space, fi_addr_
 	message->context = context;
 }
 
+VIA_INLINE void fill_from(struct via_message *message, const struct via_buffer *buffer)
+{
+	fill(message, buffer->space, buffer->address, buffer->tag, buffer->flags, buffer->context);
+	message->ignore = buffer->ignore;
+	message->data = buffer->data;
+	via_vector_one(&message->vector, buffer->start, buffer->size);
+}
+
 VIA_INLINE ssize_t send_buffer(struct fid_ep *ep, enum via_space space, const void *start,
 			       size_t size, fi_addr_t address, uint64_t tag, uint64_t data,
 			       uint64_t flags, void *context)
 {
+	struct via_buffer buffer = { start, size, address, tag, 0, data, flags, space, context };
+	struct ofi_endpoint *endpoint = ofi_endpoint_of(ep);
 	struct via_message message;
 
-	fill(&message, space, address, tag, flags, context);
-	message.data = data;
-	via_vector_one(&message.vector, start, size);
-	return send_message(ofi_endpoint_of(ep), &message);
+	if (via_likely(endpoint->queue && via_send_at_once(endpoint->queue, &buffer)))
+		return 0;
+	fill_from(&message, &buffer);
+	return send_message(endpoint, &message);
 }
 
 VIA_INLINE ssize_t receive_buffer(struct fid_ep *ep, enum via_space space, void *start, size_t size,
 				  fi_addr_t address, uint64_t tag, uint64_t ignore, uint64_t flags,
 				  void *context)
 {
+	struct ofi_endpoint *endpoint = ofi_endpoint_of(ep);
+	struct via_buffer buffer = { start, size,   ofi_source(endpoint, address),
+				     tag,   ignore, 0,
+				     flags, space,  context };
 	struct via_message message;
 
-	fill(&message, space, address, tag, flags, context);
-	message.ignore = ignore;
-	via_vector_one(&message.vector, start, size);
-	return receive_message(ofi_endpoint_of(ep), &message);
+	if (via_likely(via_receive_at_once(endpoint->inbox, &buffer)))
+		return 0;
+	fill_from(&message, &buffer);
+	return receive_message(endpoint, &message);
 }
 
 VIA_INLINE uint64_t receive_flags(struct fid_ep *ep, enum via_space space)

@@ -81,6 +81,8 @@ stage_unit() {
 
 stage api "via-fabtests, on every path"
 stage_api() {
+	# The soak test takes a minute in CI, and a few seconds otherwise.
+	[ -z "${CI-}" ] || export SOAK_SECONDS=60
 	api_tests gcc
 }
 
@@ -139,6 +141,13 @@ stage_fuzz() {
 			-timeout=20 -artifact_prefix="$work/fuzz/$name-" 2>&1 | tail -n 50 | tee output
 		note "$name: $(tail -n 1 output)"
 	done
+}
+
+stage cost "the fast paths' instruction counts" valgrind
+stage_cost() {
+	need_hosts
+	use_tree gcc all
+	on_hosts 1 "$root/tests/cost/run" "$work/gcc" | sed 's/^/note: /'
 }
 
 stage models "the models of the lock-free protocols" spin
@@ -231,11 +240,17 @@ stage_suite() {
 	fi
 }
 
-stage openmpi "the MPI example with Open MPI, on one host and on two" "${openmpi_packages[@]}"
+stage openmpi "Open MPI over mtl/ofi and btl/ofi, on one host and on two" "${openmpi_packages[@]}"
 stage_openmpi() {
+	local hosts
+
 	need_hosts
 	use_tree gcc all
 	mpi_example openmpi "$root/examples/mpi.c"
+	mpi_compile openmpi "$root/tests/mpi/window.c" "$work/window"
+	for hosts in 1 2; do
+		OMPI_MCA_osc=rdma OMPI_MCA_btl=ofi,self mpi_run openmpi $hosts via "$work/window"
+	done
 }
 
 stage libfabric2 "the same binary in libfabric 2"

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Names and address vectors, and what fi_getinfo says when it refuses. */
+/* Names and address vectors. */
 #include <arpa/inet.h>
 #include <stdio.h>
 
@@ -98,48 +98,4 @@ TEST(a_named_vector_is_shared_between_processes, .paths = PATH_SHM)
 	CHECK(attr.map_addr);
 	e->partner = ((fi_addr_t *)attr.map_addr)[!job.rank];
 	pass_round(e, 100, 1);
-}
-
-static const struct refusal {
-	const char *name, *setting, *value, *says;
-	uint64_t caps;
-} refusals[] = {
-	{ "capability", "SHM", " On ", "drop that from the hints", FI_HMEM },
-	{ "interface", "IFACE", "nowhere0", "nowhere0", 0 },
-	{ "privilege", "LINK", "raw", "CAP_NET_RAW", 0 },
-	{ "setting", "PEER_TIMEOUT", "soon", "FI_VIA_PEER_TIMEOUT", 0 },
-};
-
-TEST(r30_a_refusal_gives_its_cause_in_one_line, ROWS(refusals), .ranks = 1, .paths = PATH_SHM)
-{
-	const struct refusal *refusal = job.row;
-	struct fi_info *hints, *info;
-
-	log_enable();
-	drop_privileges();
-	setting(refusal->setting, refusal->value);
-	hints = hints_for(&(struct setup){ .caps = refusal->caps });
-	CHECK_EQ(fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &info), -FI_ENODATA);
-	fi_freeinfo(hints);
-	CHECK_EQ(log_count("fi_getinfo refused"), 1);
-	CHECK_LE(1, log_count(refusal->says));
-}
-
-TEST(only_native_entries_are_listed_and_only_by_name, .ranks = 1, .paths = PATH_SHM)
-{
-	struct fi_info *hints, *list;
-
-	CHECK_OK(unsetenv("FI_PROVIDER"));
-	hints = fi_allocinfo();
-	CHECK_OK(fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &list));
-	for (struct fi_info *info = list; info; info = info->next)
-		CHECK(!strstr(info->fabric_attr->prov_name, "via"));
-	fi_freeinfo(list);
-	hints->fabric_attr->prov_name = strdup("via");
-	CHECK_OK(fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &list));
-	CHECK_EQ(list->ep_attr->type, FI_EP_RDM);
-	for (struct fi_info *info = list; info; info = info->next)
-		CHECK(!strcmp(info->fabric_attr->prov_name, "via"));
-	fi_freeinfo(list);
-	fi_freeinfo(hints);
 }

@@ -129,3 +129,15 @@ TEST(a_dead_member_fails_the_collective_for_all, .ranks = 5, .paths = PATH_RELIA
 		rank_kill(3);
 	CHECK(FINISH(e, op) != 0);
 }
+
+TEST(a_query_tells_what_can_be_reduced, .ranks = 1, .paths = PATH_SHM)
+{
+	struct fi_collective_attr attr = { .op = FI_SUM, .datatype = FI_DOUBLE };
+	struct fid_domain *domain = DOMAIN(.caps = FI_COLLECTIVE)->domain;
+
+	CHECK_OK(fi_query_collective(domain, FI_ALLREDUCE, &attr, 0));
+	CHECK(attr.datatype_attr.size == sizeof(double) && attr.max_members >= 1000);
+	attr.op = FI_BXOR;
+	CHECK(fi_query_collective(domain, FI_ALLREDUCE, &attr, 0) < 0);
+	CHECK_OK(fi_query_collective(domain, FI_BARRIER, &attr, 0));
+}

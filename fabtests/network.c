@@ -229,3 +229,20 @@ TEST(a_job_key_hides_the_data_and_keeps_strangers_out, ROWS(keyings), .paths = P
 		sweep(e);
 	CHECK_EQ(log_count("a secret"), 0);
 }
+
+TEST(an_auth_key_takes_the_place_of_the_setting, .ranks = 3, .paths = PATH_UDP)
+{
+	struct fi_info *hints;
+	struct endpoint *e;
+
+	setting("JOB_KEY", job.rank == 0 ? "ours" : "theirs");
+	hints = hints_for(&(struct setup){ 0 });
+	if (job.rank == 1) {
+		hints->ep_attr->auth_key = (uint8_t *)strdup("ours");
+		hints->ep_attr->auth_key_size = 4;
+	}
+	e = ENDPOINT(.hints = hints);
+	if (job.rank)
+		CHECK_EQ(FINISH(e, SEND(e, .peer = &e->peers[0])),
+			 job.rank == 1 ? 0 : FI_EKEYREJECTED);
+}

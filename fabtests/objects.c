@@ -237,3 +237,16 @@ TEST(deferred_work_fetches_compares_and_can_be_flushed, .paths = PATH_SHM)
 	BARRIER();
 	CHECK_EQ(word, 9);
 }
+
+TEST(counters_are_printed_at_close_only_on_request, .paths = PATH_SHM)
+{
+	struct endpoint *e;
+
+	log_enable();
+	setting("STATS", job.rank ? "on" : NULL);
+	e = ENDPOINT();
+	pass_round(e, 100, 1);
+	BARRIER();
+	endpoint_close(e);
+	CHECK_EQ(log_count("bytes_received="), job.rank);
+}

@@ -91,6 +91,7 @@ stage_asan() {
 	[ ! -d asan ] || find asan -name '*.gcda' -delete
 	unit_tests asan
 	api_tests asan --path shm --path auto
+	api_tests asan --path raw --path udp datagram/ network/ address/
 }
 
 stage coverage "the lines of prov/ that the asan stage executed"

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The indexed matcher gives what a walk through the lists gives. */
-#include "engine/match.h"
+#include "engine/message/match.h"
 
 #include <criterion/criterion.h>
 #include <stdlib.h>

@@ -2,9 +2,9 @@
 /* The engine, with a peer that sends any records while the application posts any operations. */
 #include <rdma/fi_tagged.h>
 
-#include "engine/access.h"
-#include "engine/inflow.h"
-#include "engine/send.h"
+#include "engine/memory/access.h"
+#include "engine/message/send.h"
+#include "engine/record/inflow.h"
 #include "fuzz/input.h"
 #include "isolate.h"
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * engine/strand.c: the application and the helper are never inside a biased strand together. The
+ * engine/progress/strand.c: the application and the helper are never inside a biased strand together. The
  * application's store of `inside` may wait in its store buffer, until the helper's barrier.
  */
 bool inside, claimed, locked, buffered, buffer;

@@ -5,7 +5,7 @@
 #include <rdma/fi_cm.h>
 #include <rdma/fi_collective.h>
 
-#include "engine/collective.h"
+#include "engine/collective/collective.h"
 #include "ofi/object.h"
 
 struct ofi_av_set {

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* fi_cntr(3). */
-#include "engine/trigger.h"
+#include "engine/completion/trigger.h"
 #include "ofi/object.h"
 
 static struct via_counter *core_of(struct fid_cntr *counter)

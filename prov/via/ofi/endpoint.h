@@ -12,8 +12,8 @@
 #include <rdma/fi_tagged.h>
 #include <rdma/fi_trigger.h>
 
-#include "engine/connection.h"
-#include "engine/trigger.h"
+#include "engine/completion/trigger.h"
+#include "engine/peer/connection.h"
 #include "ofi/object.h"
 
 struct ofi_direction {

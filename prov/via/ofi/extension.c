@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* rdma/fi_ext_via.h. */
-#include "engine/heap.h"
-#include "engine/report.h"
+#include "engine/memory/heap.h"
+#include "engine/peer/report.h"
 #include "ofi/endpoint.h"
 
 struct fi_via_heap {

@@ -11,7 +11,7 @@
 #include <via/address.h>
 #include <via/log.h>
 
-#include "engine/interface.h"
+#include "engine/peer/interface.h"
 #include "ofi/hints.h"
 #include "ofi/provider.h"
 

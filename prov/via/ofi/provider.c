@@ -9,7 +9,7 @@
 #include <via/log.h>
 #include <via/settings.h>
 
-#include "engine/helper.h"
+#include "engine/progress/helper.h"
 
 struct fi_provider via_provider = {
 	.name = "via",

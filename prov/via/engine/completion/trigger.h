@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Operations that wait for a counter: FI_TRIGGER and deferred work. */
+#pragma once
+
+#include "engine/memory/access.h"
+
+enum via_trigger_kind {
+	VIA_TRIGGER_SEND,
+	VIA_TRIGGER_RECEIVE,
+	VIA_TRIGGER_ACCESS,
+	VIA_TRIGGER_SET,
+	VIA_TRIGGER_ADD,
+};
+
+struct via_trigger {
+	enum via_trigger_kind kind;
+	struct via_counter *counter;
+	uint64_t threshold;
+	const void *work; /* the fi_deferred_work, for which errors count too; or NULL */
+	struct via_queue *queue;
+	struct via_inbox *inbox;
+	union {
+		struct via_message message;
+		struct via_access access;
+		struct {
+			struct via_counter *counter;
+			uint64_t value;
+		} change;
+	};
+	struct via_list node, domain_node;
+	char injected[];
+};
+
+/* Keeps a copy, and fires it at once if it is due. */
+int via_trigger_add(struct via_domain *domain, const struct via_trigger *trigger);
+/*
+ * Drops those that name `object` as their work, queue, inbox or one of their counters; for NULL,
+ * all deferred work. Returns how many.
+ */
+size_t via_triggers_drop(struct via_domain *domain, const void *object);
+void via_triggers_fire(struct via_strand *strand, struct via_task *task);

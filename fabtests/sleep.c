@@ -124,3 +124,17 @@ TEST(wait_sets_and_poll_sets, .paths = PATH_RELIABLE)
 	AWAIT(e, op);
 	CHECK_OK(fi_poll_del(polled, &e->cq->fid, 0));
 }
+
+TEST(each_of_many_idle_endpoints_still_answers, .paths = PATH_RELIABLE)
+{
+	enum { ENDPOINTS = 40 };
+	struct endpoint *idle[ENDPOINTS];
+
+	for (unsigned i = 0; i < ENDPOINTS; i++)
+		pass_round(idle[i] = ENDPOINT(), 8, i);
+	IDLE_BARRIER();
+	sleep_ms(100);
+	for (unsigned i = 0; job.rank == 0 && i < ENDPOINTS; i++)
+		AWAIT(idle[i], SEND(idle[i], .flags = FI_DELIVERY_COMPLETE));
+	IDLE_BARRIER();
+}

@@ -103,7 +103,7 @@ unsigned via_shm_serve(struct via_shm *shm, uint64_t now_ns)
 		via_reader_park(shm, false, now_ns);
 	}
 	if (now_ns >= shm->probe_ns) {
-		shm->probe_ns = now_ns + PROBE_NS;
+		shm->probe_ns = via_next_multiple(now_ns, PROBE_NS);
 		via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node)
 			probe(shm, pair);
 	}

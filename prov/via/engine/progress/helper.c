@@ -18,6 +18,7 @@
 #define TICK_NS (10 * VIA_MILLISECOND)
 #define AUTOMATIC_TICK_NS VIA_MILLISECOND
 #define FOLLOW_UP_NS (180 * VIA_MICROSECOND)
+#define REST_MAX_NS (250 * VIA_MILLISECOND)
 #define SLICE_NS (100 * VIA_MICROSECOND)
 
 enum { POLLS_PER_VISIT = 16, DOUBLINGS_MAX = 2 };
@@ -32,6 +33,8 @@ static struct helper {
 	_Atomic int timer_fd;
 	pthread_t thread;
 	struct via_list strands, services;
+	uint64_t round;
+	struct via_watchlist watchlists[2]; /* of this round, and of the one before */
 } helper = { .life = PTHREAD_MUTEX_INITIALIZER,
 	     .mutex = PTHREAD_MUTEX_INITIALIZER,
 	     .resumed = PTHREAD_COND_INITIALIZER,
@@ -129,10 +132,41 @@ void via_helper_remind(struct via_strand *strand)
 	set_alarm(follow_up_ns(strand));
 }
 
+/* A visit costs several system calls, and a process may have hundreds of idle strands. */
+static bool rests(struct via_strand *strand, struct via_watchlist *watchlist, uint64_t now_ns)
+{
+	struct via_rest *rest = &strand->rest;
+	size_t first_fd = watchlist->count;
+
+	if (!strand->undisturbed || rest->round + 1 != helper.round || now_ns >= rest->until_ns ||
+	    !via_watchlist_repeat(watchlist, &helper.watchlists[rest->round % 2], rest->first_fd,
+				  rest->fd_count))
+		return false;
+	rest->round++;
+	rest->first_fd = first_fd;
+	via_watchlist_limit(watchlist, rest->until_ns);
+	return true;
+}
+
+static bool put_to_rest(struct via_strand *strand, struct via_watchlist *watchlist, uint64_t now_ns)
+{
+	uint64_t others_ns = watchlist->deadline_ns;
+	size_t first_fd = watchlist->count;
+
+	watchlist->deadline_ns = via_next_multiple(now_ns, REST_MAX_NS);
+	strand->undisturbed = via_strand_arm(strand, watchlist);
+	strand->rest = (struct via_rest){ helper.round, watchlist->deadline_ns, first_fd,
+					  watchlist->count - first_fd };
+	via_watchlist_limit(watchlist, others_ns);
+	return strand->undisturbed;
+}
+
 static void take_over(struct via_strand *strand, struct via_watchlist *watchlist, uint64_t now_ns)
 {
 	unsigned polls = 0;
 
+	if (rests(strand, watchlist, now_ns))
+		return;
 	if (!via_strand_claim(strand)) {
 		via_watchlist_limit(watchlist, now_ns + FOLLOW_UP_NS);
 		return;
@@ -141,7 +175,7 @@ static void take_over(struct via_strand *strand, struct via_watchlist *watchlist
 		polls++;
 	if (polls == POLLS_PER_VISIT)
 		via_watchlist_limit(watchlist, 0);
-	else if (!via_strand_arm(strand, watchlist))
+	else if (!put_to_rest(strand, watchlist, now_ns))
 		via_watchlist_limit(watchlist, polls ? 0 : now_ns + FOLLOW_UP_NS / 4);
 	via_strand_unclaim(strand);
 }
@@ -205,31 +239,33 @@ static void sleep_and_serve(struct via_watchlist *watchlist)
 
 static void *run(void *unused)
 {
-	struct via_watchlist watchlist;
-
 	ask_for_promptness();
-	via_watchlist_init(&watchlist);
 	pthread_mutex_lock(&helper.mutex);
+	via_watchlist_init(&helper.watchlists[0]);
+	via_watchlist_init(&helper.watchlists[1]);
 	while (!helper.stopping) {
+		struct via_watchlist *watchlist = &helper.watchlists[++helper.round % 2];
 		uint64_t now_ns = via_now_ns();
 
+		/* This round has no list, so every strand is looked at afresh in the next. */
 		if (helper.pausers) {
 			pthread_cond_wait(&helper.resumed, &helper.mutex);
 			continue;
 		}
-		via_watchlist_reset(&watchlist, now_ns + TICK_NS);
-		via_watchlist_add(&watchlist, helper.timer_fd);
+		via_watchlist_reset(watchlist, now_ns + TICK_NS);
+		via_watchlist_add(watchlist, helper.timer_fd);
 		via_list_for_each(service, &helper.services, struct via_service, node)
-			via_watchlist_add(&watchlist,
+			via_watchlist_add(watchlist,
 					  now_ns < service->deaf_until_ns ? -1 : service->fd);
 		via_list_for_each(strand, &helper.strands, struct via_strand, helper_node)
-			visit(strand, &watchlist, now_ns);
+			visit(strand, watchlist, now_ns);
 		/* An alarm that was just cleared may have been a pauser's. */
 		if (!helper.pausers)
-			sleep_and_serve(&watchlist);
+			sleep_and_serve(watchlist);
 	}
+	via_watchlist_clear(&helper.watchlists[0]);
+	via_watchlist_clear(&helper.watchlists[1]);
 	pthread_mutex_unlock(&helper.mutex);
-	via_watchlist_clear(&watchlist);
 	return unused;
 }
 

@@ -53,7 +53,7 @@ static VIA_NOINLINE unsigned poll_by_the_clock(struct via_queue *queue, bool tho
 							   : SERVE_NS);
 	}
 	if (queue->now_ns >= queue->review_ns) {
-		queue->review_ns = queue->now_ns + REVIEW_NS;
+		queue->review_ns = via_next_multiple(queue->now_ns, REVIEW_NS);
 		via_peers_review(queue);
 	}
 	return events;

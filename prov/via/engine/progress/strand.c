@@ -14,6 +14,7 @@ VIA_NOINLINE struct via_strand *via_strand_lock(struct via_strand *strand)
 		struct via_strand *heir;
 
 		pthread_mutex_lock(&strand->mutex);
+		atomic_store_explicit(&strand->undisturbed, false, memory_order_relaxed);
 		heir = strand->merged_into;
 		if (!heir)
 			return strand;
@@ -28,6 +29,7 @@ VIA_NOINLINE void via_strand_reclaim(struct via_strand *strand)
 	pthread_mutex_lock(&strand->mutex);
 	atomic_store(&strand->inside, true);
 	atomic_store(&strand->claimed, false);
+	atomic_store_explicit(&strand->undisturbed, false, memory_order_relaxed);
 	pthread_mutex_unlock(&strand->mutex);
 }
 

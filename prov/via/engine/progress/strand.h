@@ -45,6 +45,11 @@ struct via_strand {
 	uint32_t polls_seen;		    /* by the helper */
 	_Atomic uint8_t needless_reminders; /* in a row */
 	bool attended;			    /* it is on the helper's list */
+	atomic_bool undisturbed; /* nobody has entered since the helper prepared `rest` */
+	struct via_rest {
+		uint64_t round, until_ns;
+		size_t first_fd, fd_count; /* in that round's watchlist */
+	} rest;
 	uint64_t backoff_ns;
 	struct via_list domain_node, helper_node;
 };

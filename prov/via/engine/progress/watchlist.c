@@ -41,6 +41,20 @@ void via_watchlist_add(struct via_watchlist *watchlist, int fd)
 	watchlist->fds[watchlist->count++] = (struct pollfd){ .fd = fd, .events = POLLIN };
 }
 
+bool via_watchlist_repeat(struct via_watchlist *watchlist, const struct via_watchlist *earlier,
+			  size_t first, size_t count)
+{
+	if (watchlist->count + count > watchlist->capacity)
+		return false;
+	for (size_t i = first; i < first + count; i++)
+		if (earlier->fds[i].revents)
+			return false;
+	memcpy(watchlist->fds + watchlist->count, earlier->fds + first,
+	       count * sizeof(*earlier->fds));
+	watchlist->count += count;
+	return true;
+}
+
 void via_watchlist_sleep(struct via_watchlist *watchlist)
 {
 	uint64_t left_ns = watchlist->deadline_ns - via_min(watchlist->deadline_ns, via_now_ns());

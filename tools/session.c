@@ -7,7 +7,7 @@
 
 #define PATIENCE_NS (30 * VIA_SECOND)
 
-enum { POLLS_PER_CLOCK = 1 << 16, BATCH = 16 };
+enum { POLLS_PER_CLOCK = 1 << 16, BATCH = 16, ALIGNMENT = 4096 };
 
 static int find_provider(struct session *session, const struct session_plan *plan)
 {
@@ -62,12 +62,21 @@ static int open_objects(struct session *s, const struct session_plan *plan)
 	return 0;
 }
 
+/* Some CPUs copy at a speed that depends on the addresses, which should be alike for all providers.
+ */
+static char *filled_pages(size_t size)
+{
+	char *memory = aligned_alloc(ALIGNMENT, via_round_up(size, ALIGNMENT));
+
+	if (!memory)
+		die(EXIT_PROBLEM, "cannot allocate %zu bytes", size);
+	return memset(memory, 1, size);
+}
+
 void session_open(struct session *session, const struct session_plan *plan)
 {
-	*session = (struct session){
-		.out = memset(must_allocate(plan->buffer_size), 1, plan->buffer_size),
-		.in = memset(must_allocate(plan->buffer_size), 2, plan->buffer_size)
-	};
+	*session = (struct session){ .out = filled_pages(plan->buffer_size),
+				     .in = filled_pages(plan->buffer_size) };
 	session->card.error = open_objects(session, plan);
 }
 

@@ -30,15 +30,22 @@ static size_t first_half(size_t length)
 	return length < SHARED_MIN ? length : length / 2 & ~(size_t)(VIA_CACHE_LINE - 1);
 }
 
+/*
+ * -1 if the peer has ended. 0 unless the arena's owner is the process that said hello, so that a
+ * peer cannot aim our copies at any memory but its own.
+ */
 static pid_t peer_id(struct via_shm_pair *pair)
 {
 	uint64_t now_ns = via_now_ns();
+	pid_t owner;
 
-	if (now_ns - pair->pid_ns > PID_TRUSTED_NS) {
-		pair->pid = via_process_id(pair->process);
-		pair->pid_ns = now_ns;
-	}
-	return pair->pid;
+	if (now_ns - pair->pid_checked_ns <= PID_TRUSTED_NS)
+		return pair->pid;
+	owner = via_process_id(pair->process);
+	if (owner != pair->pid)
+		return owner < 0 ? owner : 0;
+	pair->pid_checked_ns = now_ns;
+	return owner;
 }
 
 static bool copy(struct via_shm_pair *pair, bool reads, const char *ours, uint64_t theirs,
@@ -55,7 +62,8 @@ static bool copy(struct via_shm_pair *pair, bool reads, const char *ours, uint64
 		       : process_vm_writev(pid, &local, 1, &remote, 1, 0);
 	if (copied < 0 && (!pid || (errno != EFAULT && errno != ESRCH && errno != ENOMEM))) {
 		via_info("no cross-memory attach to %s (%s); long messages are copied twice",
-			 pair->name, pid ? strerror(errno) : "it is in another PID namespace");
+			 pair->name,
+			 pid ? strerror(errno) : "its process cannot be named from here");
 		pair->cma_refused = true;
 	}
 	return copied == (ssize_t)length;

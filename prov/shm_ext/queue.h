@@ -32,6 +32,7 @@ struct via_shm {
 	/* Connections whose hello has not yet come. */
 	struct via_shm_caller {
 		int fd;
+		pid_t pid;
 		uint64_t since_ns;
 	} callers[VIA_SHM_CALLERS_MAX];
 	unsigned caller_count;
@@ -85,5 +86,12 @@ unsigned via_rendezvous_serve(struct via_shm *shm, uint64_t now_ns);
 /* For a pair without an answer: ends it if the peer's socket is gone, and asks again at times. */
 void via_rendezvous_probe(struct via_shm_pair *pair);
 void via_rendezvous_wake(const struct via_shm_pair *pair);
+
+/* What the kernel says came with a hello: a descriptor or -1, and from which process. */
+struct via_shm_sender {
+	int fd;
+	pid_t pid;
+};
+
 void via_rendezvous_hello(struct via_shm *shm, const struct via_shm_hello *hello, size_t size,
-			  int fd);
+			  struct via_shm_sender sender);

@@ -216,24 +216,27 @@ static struct via_shm_pair *find_pair(struct via_shm *shm, const struct via_shm_
 	return found;
 }
 
-static int attach(struct via_shm_pair *pair, const struct via_shm_hello *hello, int *fd)
+static int attach(struct via_shm_pair *pair, const struct via_shm_hello *hello,
+		  struct via_shm_sender *sender)
 {
 	struct via_process *process;
-	int error = via_process_meet(hello->process, *fd, &process);
+	int error = via_process_meet(hello->process, sender->fd, &process);
 
-	*fd = -1;
+	sender->fd = -1;
+	pair->pid = sender->pid;
 	if (!error && (error = via_pair_attach(pair, process, hello)))
 		via_process_release(process);
 	return error;
 }
 
-static void admit(struct via_shm *shm, const struct via_shm_hello *hello, int *fd)
+static void admit(struct via_shm *shm, const struct via_shm_hello *hello,
+		  struct via_shm_sender *sender)
 {
 	struct via_shm_pair *pair = NULL;
 	int error = via_pair_create(shm, hello->name, &pair);
 
 	if (!error)
-		error = attach(pair, hello, fd);
+		error = attach(pair, hello, sender);
 	if (!error)
 		pair->peer = shm->callbacks->accept(shm->owner, hello->greeting,
 						    hello->greeting_size, pair);
@@ -251,9 +254,10 @@ static void admit(struct via_shm *shm, const struct via_shm_hello *hello, int *f
 		via_shm_disconnect(pair);
 }
 
-static void complete(struct via_shm_pair *pair, const struct via_shm_hello *hello, int *fd)
+static void complete(struct via_shm_pair *pair, const struct via_shm_hello *hello,
+		     struct via_shm_sender *sender)
 {
-	int error = pair->in ? 0 : attach(pair, hello, fd);
+	int error = pair->in ? 0 : attach(pair, hello, sender);
 
 	if (error) {
 		if (error != -ESTALE)
@@ -268,7 +272,7 @@ static void complete(struct via_shm_pair *pair, const struct via_shm_hello *hell
 }
 
 void via_rendezvous_hello(struct via_shm *shm, const struct via_shm_hello *hello, size_t size,
-			  int fd)
+			  struct via_shm_sender sender)
 {
 	bool named = size >= offsetof(struct via_shm_hello, process) &&
 		     hello->magic == VIA_SHM_MAGIC && memchr(hello->name, 0, sizeof(hello->name));
@@ -280,7 +284,7 @@ void via_rendezvous_hello(struct via_shm *shm, const struct via_shm_hello *hello
 		pair = find_pair(shm, hello);
 	if (!pair) {
 		if (sound && hello->kind == VIA_SHM_ASK)
-			admit(shm, hello, &fd);
+			admit(shm, hello, &sender);
 		else if (named && hello->kind == VIA_SHM_ASK)
 			refuse(shm, hello);
 	} else if (!sound) {
@@ -289,14 +293,14 @@ void via_rendezvous_hello(struct via_shm *shm, const struct via_shm_hello *hello
 	} else if (hello->kind == VIA_SHM_REFUSE) {
 		via_pair_end(pair, ECONNREFUSED, "it has no room for another peer");
 	} else if (!pair->ended) {
-		complete(pair, hello, &fd);
+		complete(pair, hello, &sender);
 	}
-	if (fd >= 0)
-		close(fd);
+	if (sender.fd >= 0)
+		close(sender.fd);
 }
 
 /* Returns false if the hello has not yet come; otherwise the connection is closed. */
-static bool hear(struct via_shm *shm, int connection)
+static bool hear(struct via_shm *shm, int connection, pid_t pid)
 {
 	struct via_shm_hello hello;
 	union control control;
@@ -316,7 +320,7 @@ static bool hear(struct via_shm *shm, int connection)
 	if (message.msg_controllen >= CMSG_LEN(sizeof(int)) &&
 	    control.header.cmsg_type == SCM_RIGHTS)
 		memcpy(&fd, control.bytes + CMSG_LEN(0), sizeof(fd));
-	via_rendezvous_hello(shm, &hello, size, fd);
+	via_rendezvous_hello(shm, &hello, size, (struct via_shm_sender){ fd, pid });
 	return true;
 }
 
@@ -338,8 +342,9 @@ static unsigned accept_callers(struct via_shm *shm, uint64_t now_ns)
 		}
 		if (check_user(fd, &pid))
 			via_fd_close(fd);
-		else if (!hear(shm, fd))
-			shm->callers[shm->caller_count++] = (struct via_shm_caller){ fd, now_ns };
+		else if (!hear(shm, fd, pid))
+			shm->callers[shm->caller_count++] =
+				(struct via_shm_caller){ fd, pid, now_ns };
 	}
 	return count;
 }
@@ -352,7 +357,7 @@ unsigned via_rendezvous_serve(struct via_shm *shm, uint64_t now_ns)
 	for (unsigned i = shm->caller_count; i--;) {
 		struct via_shm_caller *caller = &shm->callers[i];
 
-		if (!hear(shm, caller->fd)) {
+		if (!hear(shm, caller->fd, caller->pid)) {
 			if (now_ns - caller->since_ns < CALLER_PATIENCE_NS)
 				continue;
 			via_fd_close(caller->fd);

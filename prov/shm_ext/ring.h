@@ -29,11 +29,11 @@ struct via_shm_pair {
 	uint8_t lent_channel;
 	bool withdrawn; /* our loan's bytes went through the ring after all */
 	bool borrowing, cma_refused;
-	int pid;
+	int pid; /* of the process that said hello */
 	uint32_t since_trial, trial_interval;
 	uint32_t write_cost, read_cost, loan_cost;
 	bool lent_lately, borrowed_lately;
-	uint64_t lent_ns, borrowed_ns, pid_ns;
+	uint64_t lent_ns, borrowed_ns, pid_checked_ns;
 
 	struct via_shm *shm;
 	struct via_process *process;

@@ -95,7 +95,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 			hello.ring = pair->out_offset;
 			take_bytes(&input, (char *)&hello + length % (sizeof(hello) - 8),
 				   1 + length % 8);
-			via_rendezvous_hello(shm, &hello, sizeof(hello) - take(&input, 1) % 2, -1);
+			via_rendezvous_hello(shm, &hello, sizeof(hello) - take(&input, 1) % 2,
+					     (struct via_shm_sender){ -1, 0 });
 		} else if (action == 4) {
 			meddle_with_loan(pair, &input);
 		}

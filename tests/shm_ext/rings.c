@@ -13,7 +13,7 @@ enum { QUEUES = 128 };
 static struct side {
 	struct via_shm *shm;
 	struct via_shm_pair *pairs[QUEUES];
-	size_t received, ended;
+	size_t received, borrowed, ended;
 } sides[QUEUES];
 
 static void *accept_pair(void *owner, const void *greeting, size_t size, struct via_shm_pair *pair)
@@ -41,10 +41,24 @@ static void ended(void *peer, int error, const char *cause)
 	((struct side *)peer)->ended++;
 }
 
+static struct iovec place(void *peer, enum via_channel channel)
+{
+	static char target[VIA_SHM_LOAN_MIN];
+
+	cr_assert(peer && channel == VIA_CHANNEL_DATA);
+	return (struct iovec){ target, sizeof(target) };
+}
+
+static void placed(void *peer, enum via_channel channel, size_t length)
+{
+	cr_assert_eq(channel, VIA_CHANNEL_DATA);
+	((struct side *)peer)->borrowed += length;
+}
+
 static void open_all(unsigned count, bool connected)
 {
 	static const struct via_shm_callbacks callbacks = { accept_pair, answered, deliver,
-							    ended,	 NULL,	   NULL };
+							    ended,	 place,	   placed };
 	char name[16];
 
 	isolate_network();
@@ -53,7 +67,7 @@ static void open_all(unsigned count, bool connected)
 
 		snprintf(name, sizeof(name), "q%u", i);
 		cr_assert_eq(via_shm_open(&(struct via_shm_config){ &callbacks, &sides[i], name,
-								    &greeting, 1, VIA_CMA_OFF },
+								    &greeting, 1, VIA_CMA_ON },
 					  &sides[i].shm),
 			     0);
 		for (unsigned j = 0; connected && j < i; j++) {
@@ -143,4 +157,20 @@ Test(rings, all_to_all_among_128_takes_under_4_mib_each_and_gives_it_back)
 		via_shm_close(sides[i].shm);
 	cr_assert_lt(arena_bytes(self), VIA_MIB);
 	via_process_release(self);
+}
+
+Test(rings, a_peer_that_claims_the_arena_of_another_process_gets_no_loans)
+{
+	static const char zeroes[VIA_SHM_LOAN_MIN];
+
+	open_all(3, true);
+	sides[2].pairs[0]->pid++;
+	for (unsigned i = 1; i < 3; i++) {
+		while (!via_shm_write(sides[0].pairs[i], VIA_CHANNEL_DATA, zeroes, sizeof(zeroes),
+				      sizeof(zeroes)))
+			via_shm_poll(sides[i].shm);
+		cr_assert_eq(sides[i].borrowed, i == 1 ? sizeof(zeroes) : 0);
+	}
+	for (unsigned i = 0; i < 3; i++)
+		via_shm_close(sides[i].shm);
 }

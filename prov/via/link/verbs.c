@@ -64,6 +64,11 @@ struct verbs {
 	int port, gid_index;
 	bool routed; /* RoCE, where every packet needs a GID */
 	uint64_t posted, completed;
+	/* A handle must outlive its sends, so a released one goes with the last of them. */
+	struct send {
+		struct ibv_ah *handle;
+		bool last;
+	} outstanding[SEND_SLOTS];
 	bool holding;
 	struct ibv_wc held;
 };
@@ -196,12 +201,23 @@ static bool create_queues(struct verbs *verbs)
 	       create_pair(verbs);
 }
 
+static void complete_sends(struct verbs *verbs, uint64_t until)
+{
+	for (; verbs->completed < until; verbs->completed++) {
+		const struct send *send = &verbs->outstanding[verbs->completed % SEND_SLOTS];
+
+		if (send->last)
+			ibv.destroy_ah(send->handle);
+	}
+}
+
 static void verbs_close(struct via_carrier *carrier)
 {
 	struct verbs *verbs = verbs_of(carrier);
 
 	if (verbs->pair)
 		ibv.destroy_qp(verbs->pair);
+	complete_sends(verbs, verbs->posted);
 	if (verbs->receives)
 		ibv.destroy_cq(verbs->receives);
 	if (verbs->sends)
@@ -293,13 +309,27 @@ static void reap_sends(struct verbs *verbs)
 	struct ibv_wc done[SEND_SLOTS / SIGNAL_EVERY];
 	int count = ibv_poll_cq(verbs->sends, via_count_of(done), done);
 
-	if (count > 0)
-		verbs->completed = done[count - 1].wr_id + 1;
+	if (count <= 0)
+		return;
+	complete_sends(verbs, done[count - 1].wr_id + 1);
+	/* A failed send is a lost frame, but it also stops the send queue. */
+	if (done[count - 1].status != IBV_WC_SUCCESS)
+		ibv.modify_qp(verbs->pair, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RTS },
+			      IBV_QP_STATE);
 }
 
 static void verbs_release(struct via_carrier *carrier, struct via_hop *hop)
 {
-	(void)carrier;
+	struct verbs *verbs = verbs_of(carrier);
+
+	for (uint64_t number = verbs->posted; number-- > verbs->completed;) {
+		struct send *send = &verbs->outstanding[number % SEND_SLOTS];
+
+		if (send->handle == hop->handle) {
+			send->last = true;
+			return;
+		}
+	}
 	ibv.destroy_ah(hop->handle);
 }
 
@@ -323,6 +353,7 @@ static int verbs_send(struct via_carrier *carrier, const struct via_hop *hop,
 			verbs->slots + (RECEIVE_SLOTS + number % SEND_SLOTS) * verbs->slot_size;
 		struct via_label label = hop->label;
 
+		verbs->outstanding[number % SEND_SLOTS] = (struct send){ hop->handle, false };
 		label.length = htons(batch->frames[i].length);
 		memcpy(slot, &label, sizeof(label));
 		via_frame_gather(slot + sizeof(label), batch, &batch->frames[i]);

@@ -55,7 +55,8 @@ struct via_shm_loan {
 /* One direction of a pair, in the writer's arena. All zeroes is a ring that has been closed. */
 struct via_shm_ring {
 	_Alignas(2 * VIA_CACHE_LINE) _Atomic uint32_t open;
-	_Atomic uint32_t attended; /* the reader polls this ring, and needs no bell */
+	_Atomic uint32_t attended;    /* the reader polls this ring, and needs no bell */
+	_Atomic uint32_t holds_porch; /* it was closed with pieces in the pool still to be read */
 	_Atomic uint32_t takes_no_loans;
 	_Atomic uint32_t read_cost, loan_cost; /* in ns per KiB, as the reader has measured them */
 	_Alignas(2 * VIA_CACHE_LINE) _Atomic uint32_t taken;
@@ -68,7 +69,8 @@ struct via_shm_ring {
 /* One for each queue: where writers ring, and the pool that its own longer pieces go through. */
 struct via_shm_porch {
 	_Atomic uint64_t bells;
-	_Atomic uint32_t asleep; /* whoever clears it sends a datagram to the wake socket */
+	_Atomic uint32_t asleep;  /* whoever clears it sends a datagram to the wake socket */
+	_Atomic uint32_t holders; /* its queue, and closed rings; the last gives its pages back */
 	/*
 	 * Half a page in, since large buffers begin just after a page's start, and some CPUs copy
 	 * four times slower to an address that is a few bytes further into its page than the

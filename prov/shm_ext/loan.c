@@ -126,7 +126,8 @@ static void begin_borrowing(struct via_shm_pair *pair, enum via_channel channel,
 
 	pair->borrowing = true;
 	pair->shm->loans++;
-	pair->borrowed = NULL;
+	pair->declining = true;
+	pair->borrowed = place.iov_base;
 	pair->borrowed_length = via_min(via_min(length, VIA_SHM_LOAN_MAX), place.iov_len);
 	if (!pair->borrowed_length || pair->cma_refused || pair->shm->cma == VIA_CMA_OFF)
 		return;
@@ -137,8 +138,16 @@ static void begin_borrowing(struct via_shm_pair *pair, enum via_channel channel,
 	if (move(loan, VIA_LOAN_OFFERED,
 		 half < pair->borrowed_length ? VIA_LOAN_SHARED : VIA_LOAN_UNHELPED) &&
 	    copy(pair, true, place.iov_base, from, half))
-		pair->borrowed = place.iov_base;
+		pair->declining = false;
 	move(loan, VIA_LOAN_SHARED, VIA_LOAN_UNHELPED);
+}
+
+/* A peer that rewrote its slot could have finished the record, whose buffer is then given back. */
+static bool still_wanted(struct via_shm_pair *pair, enum via_channel channel)
+{
+	struct iovec place = pair->shm->callbacks->place(pair->peer, channel);
+
+	return place.iov_base == pair->borrowed && place.iov_len >= pair->borrowed_length;
 }
 
 bool via_loan_take(struct via_shm_pair *pair, enum via_channel channel, uint64_t from,
@@ -156,7 +165,7 @@ bool via_loan_take(struct via_shm_pair *pair, enum via_channel channel, uint64_t
 		return false;
 	length = pair->borrowed_length;
 	half = first_half(length);
-	whole = pair->borrowed &&
+	whole = !pair->declining && still_wanted(pair, channel) &&
 		(state == VIA_LOAN_HELPED ||
 		 (state == VIA_LOAN_UNHELPED &&
 		  copy(pair, true, pair->borrowed + half, from + half, length - half)));
@@ -174,26 +183,40 @@ bool via_loan_take(struct via_shm_pair *pair, enum via_channel channel, uint64_t
 	return true;
 }
 
-static void recall(struct via_shm_pair *pair)
+static bool lies_in(const struct via_vector *memory, const char *start, size_t length)
 {
-	for (uint32_t state; pair->lent && (state = pair->out->loan.state) < VIA_LOAN_RECALLED;)
-		pair->withdrawn = move(&pair->out->loan, state, VIA_LOAN_RECALLED);
-	while (pair->borrowing && pair->in->loan.state == VIA_LOAN_HELPING &&
-	       via_process_alive(pair->process))
-		nanosleep(&(struct timespec){ 0, 20 * VIA_MICROSECOND }, NULL);
-	pair->borrowed = NULL;
+	for (size_t i = 0; memory && i < memory->count; i++) {
+		uintptr_t first = (uintptr_t)memory->iov[i].iov_base;
+
+		if ((uintptr_t)start - first < memory->iov[i].iov_len ||
+		    first - (uintptr_t)start < length)
+			return true;
+	}
+	return !memory;
 }
 
-void via_shm_recall_loans(struct via_shm *shm)
+static void recall(struct via_shm_pair *pair, const struct via_vector *memory)
+{
+	if (pair->lent && lies_in(memory, pair->lent, pair->lent_length))
+		for (uint32_t state; (state = pair->out->loan.state) < VIA_LOAN_RECALLED;)
+			pair->withdrawn = move(&pair->out->loan, state, VIA_LOAN_RECALLED);
+	if (!pair->borrowing || !lies_in(memory, pair->borrowed, pair->borrowed_length))
+		return;
+	while (pair->in->loan.state == VIA_LOAN_HELPING && via_process_alive(pair->process))
+		nanosleep(&(struct timespec){ 0, 20 * VIA_MICROSECOND }, NULL);
+	pair->declining = true;
+}
+
+void via_shm_recall_loans(struct via_shm *shm, const struct via_vector *memory)
 {
 	if (shm->loans)
 		via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node)
-			recall(pair);
+			recall(pair, memory);
 }
 
 void via_loan_end(struct via_shm_pair *pair)
 {
-	recall(pair);
+	recall(pair, NULL);
 	pair->shm->loans -= pair->borrowing + !!pair->lent;
 	pair->borrowing = false;
 	pair->lent = NULL;

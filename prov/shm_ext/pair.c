@@ -58,6 +58,7 @@ int via_pair_attach(struct via_shm_pair *pair, struct via_process *process,
 	}
 	pair->in = in;
 	pair->in_offset = hello->ring;
+	pair->porch_offset = hello->porch;
 	pair->process = process;
 	pair->peer_bell = hello->bell;
 	via_list_append(&pair->shm->bell_pairs[pair->own_bell], &pair->bell_node);
@@ -87,14 +88,26 @@ bool via_pair_abandoned(const struct via_shm_pair *pair)
 	return !pair->in || pair->dead || !atomic_load(&pair->in->open);
 }
 
+void via_porch_release(struct via_process *process, struct via_shm_porch *porch, uint64_t offset)
+{
+	if (!--porch->holders)
+		via_arena_punch(process, offset, sizeof(*porch));
+}
+
 void via_pair_destroy(struct via_shm_pair *pair)
 {
 	bool last = via_pair_abandoned(pair);
+	struct via_shm *shm = pair->shm;
 
+	/* Both sides may take themselves for the last. */
+	if (last && atomic_exchange(&pair->out->holds_porch, 0))
+		via_porch_release(shm->self, shm->porch, shm->hello.porch);
+	if (last && pair->in && atomic_exchange(&pair->in->holds_porch, 0))
+		via_porch_release(pair->process, pair->porch, pair->porch_offset);
 	via_writer_release(pair);
-	via_process_unmap(pair->shm->self, pair->out);
+	via_process_unmap(shm->self, pair->out);
 	if (last)
-		via_arena_punch(pair->shm->self, pair->out_offset, sizeof(*pair->out));
+		via_arena_punch(shm->self, pair->out_offset, sizeof(*pair->out));
 	if (pair->in) {
 		via_process_unmap(pair->process, pair->in);
 		via_process_unmap(pair->process, pair->porch);
@@ -112,6 +125,11 @@ void via_shm_disconnect(struct via_shm_pair *pair)
 	silence(pair);
 	via_loan_end(pair);
 	pair->disconnected = true;
+	via_writer_reclaim(pair->shm);
+	if (pair->block_count) {
+		pair->shm->porch->holders++;
+		pair->out->holds_porch = 1;
+	}
 	atomic_store(&pair->out->open, 0);
 	if (via_pair_abandoned(pair))
 		via_pair_destroy(pair);

@@ -44,6 +44,8 @@ int via_shm_open(const struct via_shm_config *config, struct via_shm **opened)
 
 	if (hello->porch)
 		shm->porch = via_process_map(shm->self, hello->porch, sizeof(*shm->porch));
+	if (shm->porch)
+		shm->porch->holders = 1;
 	error = via_rendezvous_open(shm);
 	if (!error && !shm->porch)
 		error = -ENOMEM;
@@ -56,21 +58,15 @@ int via_shm_open(const struct via_shm_config *config, struct via_shm **opened)
 
 void via_shm_close(struct via_shm *shm)
 {
-	bool pool_in_use = false;
-
 	via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node)
 		if (!pair->disconnected)
 			via_shm_disconnect(pair);
 	via_rendezvous_close(shm);
-	via_writer_reclaim(shm);
-	via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node) {
-		pool_in_use |= pair->block_count && !via_pair_abandoned(pair);
+	via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node)
 		via_pair_destroy(pair);
-	}
 	if (shm->porch) {
+		via_porch_release(shm->self, shm->porch, shm->hello.porch);
 		via_process_unmap(shm->self, shm->porch);
-		if (!pool_in_use)
-			via_arena_punch(shm->self, shm->hello.porch, sizeof(*shm->porch));
 	}
 	via_process_release(shm->self);
 	free(shm);

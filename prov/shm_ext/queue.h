@@ -48,6 +48,7 @@ void via_pair_end(struct via_shm_pair *pair, int error, const char *cause);
 /* Whether the peer will never read or write again. */
 bool via_pair_abandoned(const struct via_shm_pair *pair);
 void via_pair_destroy(struct via_shm_pair *pair);
+void via_porch_release(struct via_process *process, struct via_shm_porch *porch, uint64_t offset);
 
 /* reader.c */
 void via_reader_detach(struct via_shm_pair *pair);

@@ -142,6 +142,7 @@ static int say_hello(struct via_shm_pair *pair)
 	hello.answers = pair->in_offset;
 	hello.bell = pair->own_bell;
 	error = call(shm, pair->name, &hello);
+	pair->introduced |= !error;
 	shm->hellos_owed -= pair->hello_owed;
 	/* The peer's backlog is full, or this user has too many descriptors in flight. */
 	pair->hello_owed = error == -EAGAIN || error == -ETOOMANYREFS || error == -EPIPE ||
@@ -182,9 +183,16 @@ int via_shm_connect(struct via_shm *shm, const char *name, void *peer, struct vi
 	return error;
 }
 
+static bool anyone_calls(const struct via_shm *shm)
+{
+	return poll(&(struct pollfd){ .fd = shm->listener, .events = POLLIN }, 1, 0) > 0;
+}
+
+/* A peer may have answered, sent and left, and its answer not yet have been heard. */
 static void end_if_failed(struct via_shm_pair *pair, int error)
 {
-	if (!pair->in && (error == -ECONNREFUSED || error == -EACCES))
+	if (!pair->in && (error == -ECONNREFUSED || error == -EACCES) && !pair->shm->caller_count &&
+	    !anyone_calls(pair->shm))
 		via_pair_end(pair, ECONNREFUSED, "it went away without an answer");
 }
 
@@ -351,7 +359,6 @@ static unsigned accept_callers(struct via_shm *shm, uint64_t now_ns)
 
 unsigned via_rendezvous_serve(struct via_shm *shm, uint64_t now_ns)
 {
-	struct pollfd listener = { .fd = shm->listener, .events = POLLIN };
 	unsigned count = 0;
 
 	for (unsigned i = shm->caller_count; i--;) {
@@ -366,7 +373,7 @@ unsigned via_rendezvous_serve(struct via_shm *shm, uint64_t now_ns)
 		count++;
 	}
 	/* A failing accept costs several times what a poll does. */
-	if (now_ns >= shm->deaf_until_ns && poll(&listener, 1, 0) > 0)
+	if (now_ns >= shm->deaf_until_ns && anyone_calls(shm))
 		count += accept_callers(shm, now_ns);
 	if (shm->hellos_owed) {
 		via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node)

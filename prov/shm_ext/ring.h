@@ -24,11 +24,11 @@ struct via_shm_pair {
 	void *peer;
 
 	const char *lent; /* NULL: no loan of ours is out */
-	char *borrowed;	  /* where the peer's loan goes; NULL if it is to be declined */
+	char *borrowed;	  /* where the peer's loan goes */
 	uint32_t lent_length, borrowed_length;
 	uint8_t lent_channel;
 	bool withdrawn; /* our loan's bytes went through the ring after all */
-	bool borrowing, cma_refused;
+	bool borrowing, declining, cma_refused;
 	int pid; /* of the process that said hello */
 	uint32_t since_trial, trial_interval;
 	uint32_t write_cost, read_cost, loan_cost;
@@ -37,11 +37,12 @@ struct via_shm_pair {
 
 	struct via_shm *shm;
 	struct via_process *process;
-	uint64_t out_offset, in_offset;
+	uint64_t out_offset, in_offset, porch_offset;
 	uint32_t spare_until, read_at_sweep;
 	uint8_t block_count, own_bell, peer_bell;
 	bool polled, ended, dead, disconnected;
 	bool answered, hello_owed;
+	bool introduced; /* a hello has told the peer where our ring is */
 	unsigned probes;
 	struct via_list node, bell_node;
 	char name[VIA_SHM_NAME_MAX];

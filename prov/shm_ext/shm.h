@@ -11,6 +11,7 @@
 #include <sys/uio.h>
 #include <via/channel.h>
 #include <via/settings.h>
+#include <via/vector.h>
 
 #include "shm_ext/ring.h"
 
@@ -84,5 +85,5 @@ size_t via_shm_backlog(const struct via_shm_pair *pair);
  */
 size_t via_shm_write(struct via_shm_pair *pair, enum via_channel channel, const void *bytes,
 		     size_t length, size_t total);
-/* On return, peers write no more to our memory, and what they read of it does not count. */
-void via_shm_recall_loans(struct via_shm *shm);
+/* On return, peers write no more to that memory (NULL: any), and what they read does not count. */
+void via_shm_recall_loans(struct via_shm *shm, const struct via_vector *memory);

@@ -23,7 +23,7 @@ static bool has_taken(const struct via_shm_pair *pair, uint32_t until)
 
 bool via_shm_refresh_limit(struct via_shm_pair *pair)
 {
-	if (pair->in && !pair->ended)
+	if (pair->in && pair->introduced && !pair->ended)
 		pair->write_limit = pair->written + VIA_SHM_SLOTS - via_shm_backlog(pair);
 	return pair->write_limit != pair->written;
 }

@@ -2,6 +2,7 @@
 /* Many queues in one process: the pool's fallback, and what all-to-all traffic costs in memory. */
 #include <criterion/criterion.h>
 #include <errno.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <via/system.h>
 
@@ -41,12 +42,13 @@ static void ended(void *peer, int error, const char *cause)
 	((struct side *)peer)->ended++;
 }
 
+static char target[VIA_SHM_LOAN_MIN];
+static struct iovec wanted = { target, sizeof(target) };
+
 static struct iovec place(void *peer, enum via_channel channel)
 {
-	static char target[VIA_SHM_LOAN_MIN];
-
 	cr_assert(peer && channel == VIA_CHANNEL_DATA);
-	return (struct iovec){ target, sizeof(target) };
+	return wanted;
 }
 
 static void placed(void *peer, enum via_channel channel, size_t length)
@@ -132,6 +134,94 @@ Test(rings, a_peer_that_answers_writes_and_leaves_before_we_look_is_still_heard)
 	via_shm_poll(sides[0].shm);
 	cr_assert(sides[0].received == 1000 && sides[0].ended == 1);
 	via_shm_close(sides[0].shm);
+}
+
+Test(rings, a_refused_probe_does_not_hide_an_answer_that_is_waiting)
+{
+	open_all(2, false);
+	cr_assert_eq(via_shm_connect(sides[0].shm, "q1", &sides[0], &sides[0].pairs[1]), 0);
+	via_shm_serve(sides[1].shm, via_now_ns());
+	cr_assert(send_piece(sides[1].pairs[0], 1000));
+	via_shm_close(sides[1].shm);
+	via_rendezvous_probe(sides[0].pairs[1]);
+	via_shm_serve(sides[0].shm, via_now_ns());
+	via_shm_poll(sides[0].shm);
+	cr_assert(sides[0].received == 1000 && sides[0].ended == 1);
+	via_shm_close(sides[0].shm);
+}
+
+Test(rings, nothing_is_written_until_the_peer_has_been_told_where)
+{
+	struct via_shm_hello ask;
+	struct rlimit limit;
+
+	open_all(2, false);
+	cr_assert_eq(via_shm_connect(sides[0].shm, "q1", &sides[0], &sides[0].pairs[1]), 0);
+	ask = sides[0].shm->hello;
+	ask.ring = sides[0].pairs[1]->out_offset;
+	cr_assert_eq(getrlimit(RLIMIT_NOFILE, &limit), 0);
+	cr_assert_eq(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 0, limit.rlim_max }), 0);
+	via_rendezvous_hello(sides[1].shm, &ask, sizeof(ask), (struct via_shm_sender){ -1, 0 });
+	setrlimit(RLIMIT_NOFILE, &limit);
+	cr_assert_not(send_piece(sides[1].pairs[0], 8));
+	via_shm_serve(sides[1].shm, via_now_ns());
+	cr_assert(send_piece(sides[1].pairs[0], 8));
+	for (unsigned i = 0; i < 2; i++)
+		via_shm_close(sides[i].shm);
+}
+
+Test(rings, the_last_reader_gives_back_the_pool_of_a_closed_queue)
+{
+	struct via_process *self;
+	size_t sent = 0;
+
+	cr_assert_eq(via_process_self(&self), 0);
+	open_all(3, true);
+	for (unsigned i = 1; i < 3; i++)
+		for (sent = 0; send_piece(sides[0].pairs[i], 30000);)
+			sent += 30000;
+	via_shm_close(sides[0].shm);
+	for (unsigned i = 1; i < 3; i++) {
+		via_shm_poll(sides[i].shm);
+		cr_assert(sent && sides[i].received == sent);
+		via_shm_close(sides[i].shm);
+	}
+	cr_assert_lt(arena_bytes(self), sent / 10);
+	via_process_release(self);
+}
+
+/* The writer has taken up its half, and stays at it. */
+static struct via_shm_pair *begin_slow_loan(char *to, const char *from, size_t size)
+{
+	struct via_shm_pair *pair;
+
+	wanted = (struct iovec){ to, size };
+	open_all(2, true);
+	pair = sides[1].pairs[0];
+	cr_assert_eq(via_shm_write(sides[0].pairs[1], VIA_CHANNEL_DATA, from, size, size), 0);
+	pair->borrowing = true;
+	pair->borrowed = to;
+	pair->borrowed_length = size;
+	pair->shm->loans++;
+	pair->in->loan.state = VIA_LOAN_HELPING;
+	return pair;
+}
+
+Test(rings, a_loan_holds_only_its_own_memory_and_only_while_that_is_wanted, .timeout = 20)
+{
+	static char from[VIA_SHM_LOAN_MAX], to[VIA_SHM_LOAN_MAX];
+	struct via_shm_pair *pair = begin_slow_loan(to, from, sizeof(to));
+	struct via_vector other;
+
+	memset(from, 1, sizeof(from));
+	via_vector_one(&other, target, sizeof(target));
+	via_shm_recall_loans(pair->shm, &other);
+	wanted = (struct iovec){ NULL, 0 };
+	pair->in->loan.state = VIA_LOAN_UNHELPED;
+	via_shm_poll(pair->shm);
+	cr_assert(pair->in->loan.state == VIA_LOAN_DECLINED && !to[sizeof(to) - 1]);
+	for (unsigned i = 0; i < 2; i++)
+		via_shm_close(sides[i].shm);
 }
 
 Test(rings, all_to_all_among_128_takes_under_4_mib_each_and_gives_it_back)

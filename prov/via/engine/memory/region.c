@@ -45,6 +45,15 @@ static void count_writes(struct via_region *region, struct via_counter *counter)
 	}
 }
 
+static void recall_loans(struct via_domain *domain, const struct via_vector *memory)
+{
+	via_list_for_each(strand, &domain->strands, struct via_strand, domain_node)
+		via_list_for_each(queue, &strand->queues, struct via_queue, strand_node)
+			if (queue->shm)
+				via_shm_recall_loans(queue->shm, memory);
+}
+
+/* Pages are exchanged only under the domain's lock, since a receive may be landing in them. */
 int via_region_register(struct via_region *region, struct via_domain *domain, unsigned flags)
 {
 	struct via_segment *segment = &region->segment;
@@ -52,15 +61,17 @@ int via_region_register(struct via_region *region, struct via_domain *domain, un
 	int error;
 
 	segment->start = flags & VIA_REGION_VIRTUAL ? (uintptr_t)first->iov_base : 0;
+	via_domain_lock(domain);
 	/* A mapping cannot withhold a right. */
 	if (flags & VIA_REGION_ADOPT && domain->directory && segment->rights == BOTH_RIGHTS &&
-	    segment->memory.count == 1)
+	    segment->memory.count == 1) {
+		recall_loans(domain, &segment->memory);
 		via_mappable_adopt(first->iov_base, first->iov_len, &region->mappable);
-	via_domain_lock(domain);
+	}
 	error = enter(region, domain, flags & VIA_REGION_FRESH_KEY);
-	via_domain_unlock(domain);
 	if (error && region->mappable)
 		via_mappable_release(region->mappable);
+	via_domain_unlock(domain);
 	return error;
 }
 
@@ -102,26 +113,17 @@ int via_region_export(struct via_region *region)
 	return error;
 }
 
-/* A loan of other memory is only made again. */
-static void recall_loans(struct via_domain *domain)
-{
-	via_list_for_each(strand, &domain->strands, struct via_strand, domain_node)
-		via_list_for_each(queue, &strand->queues, struct via_queue, strand_node)
-			if (queue->shm)
-				via_shm_recall_loans(queue->shm);
-}
-
 void via_region_close(struct via_region *region)
 {
 	via_domain_lock(region->domain);
-	recall_loans(region->domain);
+	recall_loans(region->domain, &region->segment.memory);
 	withdraw(region);
 	if (region->exported)
 		withdraw(region->exported);
-	via_domain_unlock(region->domain);
-	free(region->exported);
 	if (region->mappable)
 		via_mappable_release(region->mappable);
+	via_domain_unlock(region->domain);
+	free(region->exported);
 }
 
 int via_region_bind(struct via_region *region, struct via_counter *counter)

@@ -221,7 +221,7 @@ void via_queue_stop_receiving(struct via_queue *queue)
 	queue->rx = (struct via_outlet){ 0 };
 	queue->remote_reads = queue->remote_writes = NULL;
 	if (queue->shm)
-		via_shm_recall_loans(queue->shm);
+		via_shm_recall_loans(queue->shm, NULL);
 	via_list_for_each(peer, &queue->peers, struct via_peer, node)
 		via_inflow_disown(peer);
 	via_inbox_drop_receives(strand, &queue->own_inbox);

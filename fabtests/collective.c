@@ -130,6 +130,19 @@ TEST(a_dead_member_fails_the_collective_for_all, .ranks = 5, .paths = PATH_RELIA
 	CHECK(FINISH(e, op) != 0);
 }
 
+TEST(a_join_that_never_ends_can_be_closed, .paths = PATH_SHM)
+{
+	struct fid_eq *eq;
+	struct endpoint *e = endpoint_with_eq(DOMAIN(.caps = FI_COLLECTIVE), &eq);
+	struct fid_mc *mc;
+
+	if (job.rank == 1)
+		return;
+	CHECK_OK(fi_join_collective(e->ep, FI_ADDR_NOTAVAIL, set_of_first(e, 2), 0, &mc, e));
+	CHECK_EQ(fi_barrier2(e->ep, fi_mc_addr(mc), FI_TRIGGER, NULL), -FI_EBADFLAGS);
+	CHECK_OK(fi_close(&mc->fid));
+}
+
 TEST(a_query_tells_what_can_be_reduced, .ranks = 1, .paths = PATH_SHM)
 {
 	struct fi_collective_attr attr = { .op = FI_SUM, .datatype = FI_DOUBLE };

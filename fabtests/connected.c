@@ -4,7 +4,7 @@
 
 union event {
 	struct fi_eq_cm_entry entry;
-	char bytes[sizeof(struct fi_eq_cm_entry) + 256];
+	char bytes[sizeof(struct fi_eq_cm_entry) + 512];
 };
 
 struct side {
@@ -42,14 +42,14 @@ static void ask(struct side side)
 {
 	open_active(side, side.e->info);
 	CHECK_EQ(fi_send(side.e->ep, NULL, 0, NULL, 0, NULL), -FI_EOPBADSTATE);
-	CHECK_OK(fi_connect(side.e->ep, side.e->names[1].bytes, patterned(256, 1), 256));
+	CHECK_OK(fi_connect(side.e->ep, side.e->names[1].bytes, patterned(300, 1), 300));
 }
 
 static struct fi_info *await_request(struct side side)
 {
 	union event event;
 
-	CHECK_EQ(eq_await(side.eq, FI_CONNREQ, &event, sizeof(event)), sizeof(event));
+	CHECK_EQ(eq_await(side.eq, FI_CONNREQ, &event, sizeof(event)), sizeof(event.entry) + 256);
 	CHECK(event.entry.fid == &side.listener->fid);
 	CHECK_PATTERN(event.entry.data, 256, 1);
 	return event.entry.info;
@@ -161,11 +161,16 @@ TEST(a_request_that_is_not_accepted_is_refused, ROWS(refusals), .paths = PATH_RE
 		CHECK(side.listener);
 		if (refusal->how == REJECT)
 			CHECK_OK(fi_reject(side.listener, info->handle, "no", 3));
-		if (refusal->how == CLOSE_ENDPOINT)
+		if (refusal->how == CLOSE_ENDPOINT) {
 			open_active(side, info);
-		fi_freeinfo(info);
+			CHECK_EQ(fi_reject(side.listener, info->handle, NULL, 0), -FI_EOPBADSTATE);
+		}
 		close_early(side.e, refusal->how == CLOSE_ENDPOINT ? &side.e->ep->fid
 								   : &side.listener->fid);
+		if (refusal->how == CLOSE_LISTENER)
+			CHECK_EQ(fi_endpoint(side.e->domain, info, &side.e->ep, NULL),
+				 -FI_ECONNABORTED);
+		fi_freeinfo(info);
 	}
 }
 

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Scalable endpoints and shared receive contexts. */
+#include <rdma/fi_trigger.h>
+
 #include "harness/observe.h"
 
 enum { CONTEXTS = 3, CONTEXT_BITS = 4 };
@@ -18,8 +20,9 @@ static struct fid_ep *open_context(struct endpoint *e, uint64_t direction, int i
 
 static struct endpoint *open_scalable(void)
 {
-	struct endpoint *e = DOMAIN(.caps = FI_NAMED_RX_CTX | FI_DIRECTED_RECV | FI_SOURCE,
-				    .rx_ctx_bits = CONTEXT_BITS);
+	struct endpoint *e =
+		DOMAIN(.caps = FI_NAMED_RX_CTX | FI_DIRECTED_RECV | FI_SOURCE | FI_TRIGGER,
+		       .rx_ctx_bits = CONTEXT_BITS);
 
 	e->info->ep_attr->tx_ctx_cnt = e->info->ep_attr->rx_ctx_cnt = CONTEXTS;
 	CHECK_OK(fi_scalable_ep(e->domain, e->info, &e->ep, NULL));
@@ -76,23 +79,70 @@ TEST(contexts_come_and_go_while_traffic_runs, .paths = PATH_EACH_KIND)
 	}
 }
 
-TEST(endpoints_share_a_receive_context, .paths = PATH_EACH_KIND)
+TEST(closing_a_context_spares_the_triggers_of_its_sibling, .ranks = 1, .paths = PATH_SHM)
 {
-	struct endpoint *e = DOMAIN(.threading = FI_THREAD_SAFE);
-	struct fid_ep *shared, *members[2];
-	struct op *cancelled;
+	struct endpoint *e = open_scalable();
+	struct fid_ep *tx = open_context(e, FI_TRANSMIT, 0), *rx = open_context(e, FI_RECV, 0);
+	struct fid_cntr *counter = counter_open(e);
+	struct op *op = op_new();
+
+	memcpy(&op->context,
+	       &(struct fi_triggered_context){ FI_TRIGGER_THRESHOLD, { { counter, 1 } } },
+	       sizeof(struct fi_triggered_context));
+	CHECK_OK(try_post(e, REQUEST(VERB_SEND, .ep = tx, .op = op, .flags = FI_TRIGGER)));
+	close_early(e, &rx->fid);
+	CHECK_OK(fi_cntr_add(counter, 1));
+	AWAIT(e, op);
+}
+
+static struct fid_ep *open_shared(struct endpoint *e)
+{
+	struct fid_ep *shared;
 
 	CHECK_OK(fi_srx_context(e->domain, NULL, &shared, NULL));
 	own(e, &shared->fid);
 	e->info->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
-	for (unsigned i = 0; i < 2; i++) {
-		CHECK_OK(fi_endpoint(e->domain, e->info, &members[i], NULL));
-		own(e, &members[i]->fid);
-		CHECK_OK(fi_ep_bind(members[i], &shared->fid, 0));
-		CHECK_OK(fi_ep_bind(members[i], &e->av->fid, 0));
-		endpoint_bind(e, members[i], FI_TRANSMIT | FI_RECV);
-		CHECK_OK(fi_enable(members[i]));
-	}
+	return shared;
+}
+
+static struct fid_ep *open_member(struct endpoint *e, struct fid_ep *shared)
+{
+	struct fid_ep *member;
+
+	CHECK_OK(fi_endpoint(e->domain, e->info, &member, NULL));
+	own(e, &member->fid);
+	CHECK_OK(fi_ep_bind(member, &shared->fid, 0));
+	CHECK_OK(fi_ep_bind(member, &e->av->fid, 0));
+	endpoint_bind(e, member, FI_TRANSMIT | FI_RECV);
+	CHECK_OK(fi_enable(member));
+	return member;
+}
+
+TEST(a_shared_receive_completes_as_selectively_as_its_endpoint, .ranks = 1, .paths = PATH_SHM)
+{
+	struct endpoint *e = DOMAIN(.selective = FI_RECV);
+	struct fid_ep *shared = open_shared(e);
+	struct op *silent, *heard;
+
+	e->ep = open_member(e, shared);
+	e->name = name_of(&e->ep->fid);
+	endpoint_introduce(e);
+	silent = RECEIVE(e, .ep = shared);
+	heard = RECEIVE(e, .ep = shared, .flags = FI_COMPLETION);
+	AWAIT(e, SEND(e));
+	AWAIT(e, SEND(e));
+	AWAIT(e, heard);
+	CHECK(!silent->done);
+}
+
+TEST(endpoints_share_a_receive_context, .paths = PATH_EACH_KIND)
+{
+	struct endpoint *e = DOMAIN(.threading = FI_THREAD_SAFE);
+	struct fid_ep *shared = open_shared(e);
+	struct fid_ep *members[] = { open_member(e, shared), open_member(e, shared) };
+	struct op *cancelled;
+
+	AWAIT_ERROR(e, RECEIVE(e, .ep = shared, .tag = 9, .flags = FI_PEEK), FI_ENOMSG);
 	cancelled = RECEIVE(e, .ep = shared, .tag = 9);
 	CHECK_OK(fi_cancel(&shared->fid, cancelled));
 	AWAIT_ERROR(e, cancelled, FI_ECANCELED);
@@ -108,4 +158,16 @@ TEST(endpoints_share_a_receive_context, .paths = PATH_EACH_KIND)
 		BARRIER();
 		close_early(e, &members[i]->fid);
 	}
+}
+
+TEST(contexts_that_cannot_be_opened_are_not_offered, .ranks = 1, .paths = PATH_SHM)
+{
+	struct fi_info *hints = hints_for(&(struct setup){ .type = FI_EP_MSG }), *info;
+
+	hints->ep_attr->tx_ctx_cnt = 2;
+	CHECK_EQ(fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &info), -FI_ENODATA);
+	hints->ep_attr->type = FI_EP_RDM;
+	hints->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
+	CHECK_EQ(fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &info), -FI_ENODATA);
+	fi_freeinfo(hints);
 }

@@ -49,6 +49,7 @@ TEST(multicast_reaches_those_who_have_joined, .ranks = 4, .placement = "0112",
 	struct endpoint *e =
 		endpoint_with_eq(DOMAIN(.type = FI_EP_DGRAM, .caps = FI_MULTICAST), &eq);
 	struct fi_eq_entry entry;
+	struct op *op = NULL;
 	struct fid_mc *mc;
 
 	CHECK_OK(fi_join(e->ep, &group, job.rank ? 0 : FI_SEND, &mc, NULL));
@@ -59,10 +60,11 @@ TEST(multicast_reaches_those_who_have_joined, .ranks = 4, .placement = "0112",
 		close_early(e, &mc->fid);
 	BARRIER();
 	if (job.rank == 0)
-		AWAIT(e, SEND(e, .buffer = patterned(500, 1), .size = 500, .tag = 1,
-			      .flags = FI_MULTICAST));
+		op = AWAIT(e, SEND(e, .buffer = patterned(500, 1), .size = 500, .tag = 1,
+				   .flags = FI_MULTICAST));
 	else if (job.rank < 3)
-		receive_pattern(e, 500, 1);
+		op = receive_pattern(e, 500, 1);
+	CHECK(!op || op->entry.flags & FI_MULTICAST);
 	BARRIER();
 	attend_ms(20);
 	CHECK_EQ(stats_of(e).unexpected_messages, 0);

@@ -180,6 +180,18 @@ TEST(insertions_and_registrations_can_be_reported_as_events, ALONE)
 	CHECK(entry.fid == &mr->fid && entry.context == text);
 }
 
+TEST(an_error_entry_is_filled_as_far_as_the_caller_knows_it, ALONE)
+{
+	uint32_t version = fi_version();
+	struct endpoint *e = LONE_ENDPOINT(.version = version, .unattended = true);
+	size_t end = offsetof(struct fi_cq_err_entry, err_data_size) / 8 + 1;
+	uint64_t entry[16] = { 0 };
+
+	CHECK_OK(fi_cancel(&e->ep->fid, RECEIVE(e)));
+	CHECK_EQ(fi_cq_readerr(e->cq, (struct fi_cq_err_entry *)entry, 0), 1);
+	CHECK_EQ(entry[end], FI_VERSION_LT(version, FI_VERSION(1, 20)) ? 0 : FI_ADDR_NOTAVAIL);
+}
+
 TEST(a_counter_is_set_and_added_to, ALONE)
 {
 	struct fid_cntr *counter = counter_open(DOMAIN());
@@ -187,9 +199,14 @@ TEST(a_counter_is_set_and_added_to, ALONE)
 	CHECK_OK(fi_cntr_set(counter, 40));
 	CHECK_OK(fi_cntr_add(counter, 2));
 	CHECK_OK(fi_cntr_wait(counter, 42, 0));
-	CHECK_OK(fi_cntr_seterr(counter, 3));
-	CHECK_EQ(fi_cntr_wait(counter, 43, -1), -FI_EAVAIL);
-	CHECK(fi_cntr_read(counter) == 42 && fi_cntr_readerr(counter) == 3);
+	for (int turn = 0; turn < 2; turn++) {
+		CHECK_OK(fi_cntr_adderr(counter, 3));
+		CHECK_EQ(fi_cntr_wait(counter, 43, -1), -FI_EAVAIL);
+		CHECK(fi_cntr_read(counter) == 42 && fi_cntr_readerr(counter) == 3);
+		CHECK_OK(fi_cntr_seterr(counter, 0));
+		if (turn)
+			CHECK_EQ(fi_cntr_wait(counter, 43, 0), -FI_ETIMEDOUT);
+	}
 }
 
 TEST(deferred_work_fetches_compares_and_can_be_flushed, .paths = PATH_SHM)

@@ -2,6 +2,7 @@
 /* Real sleeping: every wait object wakes for everything, and costs next to nothing. */
 #include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 
 #include "harness/observe.h"
 
@@ -91,6 +92,53 @@ TEST(timeouts_and_signals_end_a_wait, .ranks = 1, .paths = PATH_SHM)
 	CHECK_LE(79, now_ms() - start_ms);
 	CHECK_OK(fi_cq_signal(e->cq));
 	CHECK_EQ(fi_cq_sread(e->cq, &entry, 1, NULL, -1), -FI_EAGAIN);
+}
+
+TEST(a_threshold_may_be_given_by_value, .ranks = 1, .paths = PATH_SHM)
+{
+	struct fi_cq_attr attr = { .wait_obj = FI_WAIT_UNSPEC, .wait_cond = FI_CQ_COND_THRESHOLD };
+	struct endpoint *e = DOMAIN();
+	struct fi_cq_entry entries[4];
+	struct fid_cq *cq;
+
+	CHECK_OK(fi_cq_open(e->domain, &attr, &cq, NULL));
+	own(e, &cq->fid);
+	CHECK_EQ(fi_cq_sread(cq, entries, 4, (void *)4, 1), -FI_EAGAIN);
+}
+
+static atomic_uint woken;
+
+static void *sleep_until_signalled(void *cq)
+{
+	struct fi_cq_tagged_entry entry;
+
+	CHECK_EQ(fi_cq_sread(cq, &entry, 1, NULL, -1), -FI_EAGAIN);
+	woken++;
+	return NULL;
+}
+
+static void do_nothing(int number)
+{
+	(void)number;
+}
+
+TEST(a_signal_wakes_a_sleeping_thread_and_fi_cq_signal_wakes_all, .ranks = 1, .paths = PATH_SHM)
+{
+	struct endpoint *e =
+		ENDPOINT(.wait = FI_WAIT_UNSPEC, .threading = FI_THREAD_SAFE, .unattended = true);
+	size_t descriptors = open_descriptors();
+	pthread_t threads[3];
+
+	signal(SIGUSR1, do_nothing);
+	for (size_t i = 0; i < COUNT(threads); i++)
+		CHECK_OK(pthread_create(&threads[i], NULL, sleep_until_signalled, e->cq));
+	/* Each sleeper opens a descriptor. */
+	IDLE_UNTIL(open_descriptors() >= descriptors + COUNT(threads));
+	for (; !woken; sleep_ms(5))
+		pthread_kill(threads[0], SIGUSR1);
+	CHECK_OK(fi_cq_signal(e->cq));
+	for (size_t i = 0; i < COUNT(threads); i++)
+		CHECK_OK(pthread_join(threads[i], NULL));
 }
 
 /* libfabric 2 still has these calls, and warns of them. */

@@ -76,3 +76,52 @@ TEST(a_chain_of_deferred_work_runs_by_itself, .paths = PATH_EACH_KIND)
 	CHECK_EQ(e->events_added, 0);
 	BARRIER();
 }
+
+TEST(a_triggered_operation_can_be_cancelled_but_not_flushed, .ranks = 1, .paths = PATH_SHM)
+{
+	struct endpoint *e = ENDPOINT(.caps = FI_TRIGGER);
+	struct fid_cntr *counter = counter_open(e), *other = counter_open(e);
+	struct fi_deferred_work work = {
+		{ { 0 } },	1,
+		other,		NULL,
+		FI_OP_CNTR_ADD, { .cntr = &(struct fi_op_cntr){ counter, 1 } }
+	};
+	struct op *ops[4];
+
+	for (size_t i = 0; i < COUNT(ops); i++) {
+		ops[i] = op_new();
+		memcpy(&ops[i]->context,
+		       &(struct fi_triggered_context){ FI_TRIGGER_THRESHOLD, { { counter, 1 } } },
+		       sizeof(struct fi_triggered_context));
+		CHECK_OK(try_post(e, REQUEST(i % 2 ? VERB_SEND : VERB_RECEIVE, .op = ops[i],
+					     .flags = FI_TRIGGER)));
+	}
+	CHECK_OK(queue(e, &work));
+	CHECK_OK(fi_control(&e->domain->fid, FI_FLUSH_WORK, counter));
+	for (size_t i = 0; i < 2; i++) {
+		CHECK_OK(fi_cancel(&e->ep->fid, ops[i]));
+		AWAIT_ERROR(e, ops[i], FI_ECANCELED);
+	}
+	CHECK_OK(fi_cntr_add(other, 1));
+	AWAIT(e, ops[2]);
+	AWAIT(e, ops[3]);
+}
+
+TEST(a_completion_counter_may_close_before_its_work_ends, .ranks = 1, .paths = PATH_SHM)
+{
+	struct endpoint *e = ENDPOINT(.caps = FI_TRIGGER);
+	struct fid_cntr *start = counter_open(e), *closed = counter_open(e), *successor;
+	struct op *op = op_new();
+	struct fi_op_msg receive = { e->ep,
+				     { NULL, NULL, 0, FI_ADDR_UNSPEC, op, 0 },
+				     FI_COMPLETION };
+	struct fi_deferred_work work = { { { 0 } }, 0,		start,
+					 closed,    FI_OP_RECV, { .msg = &receive } };
+
+	CHECK_OK(queue(e, &work));
+	close_early(e, &closed->fid);
+	successor = counter_open(e);
+	SEND(e, .call = CALL_INJECT, .untagged = true);
+	AWAIT(e, op);
+	CHECK_EQ(fi_cntr_read(successor), 0);
+}

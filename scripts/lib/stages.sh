@@ -262,7 +262,7 @@ stage_libfabric2() {
 	export LD_LIBRARY_PATH=$mpich/lib
 	ldd gcc/fabtests/via-fabtests | grep "$mpich/lib/libfabric" ||
 		skip "$mpich/lib has no libfabric"
-	summarized gcc/fabtests/via-fabtests --path shm --path auto message/
+	summarized gcc/fabtests/via-fabtests --path shm --path auto message/ objects/
 }
 
 stage demo "scripts/demo"

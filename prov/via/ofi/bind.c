@@ -57,6 +57,7 @@ static int bind_cq(struct ofi_endpoint *endpoint, struct ofi_cq *cq, uint64_t fl
 	}
 	if (flags & FI_RECV) {
 		receive_outlet(endpoint)->cq = &cq->core;
+		receive_outlet(endpoint)->selective = !forced;
 		endpoint->rx.forced = forced;
 	}
 	via_leave(strand);

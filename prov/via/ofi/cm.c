@@ -49,19 +49,17 @@ static int get_peer(struct fid_ep *ep, void *buffer, size_t *size)
 }
 
 /* Connecting and accepting enable the endpoint if that was not done. */
-static int prepare(struct fid_ep *ep, size_t data_size)
+static int prepare(struct fid_ep *ep)
 {
 	int error = connection_of(ep) ? ofi_endpoint_enable(ofi_endpoint_of(ep)) : -FI_EOPNOTSUPP;
 
-	if (data_size > VIA_CM_DATA_MAX)
-		return -FI_EINVAL;
 	return error || connection_of(ep)->eq ? error : -FI_ENOEQ;
 }
 
 static int connect_to(struct fid_ep *ep, const void *raw, const void *data, size_t size)
 {
 	union via_address address;
-	int error = prepare(ep, size);
+	int error = prepare(ep);
 
 	if (error)
 		return error;
@@ -74,14 +72,14 @@ static int connect_to(struct fid_ep *ep, const void *raw, const void *data, size
 
 static int accept_request(struct fid_ep *ep, const void *data, size_t size)
 {
-	int error = prepare(ep, size);
+	int error = prepare(ep);
 
 	return error ? error : via_connection_accept(connection_of(ep), data, size);
 }
 
 static int reject_request(struct fid_pep *pep, fid_t handle, const void *data, size_t size)
 {
-	if (!handle || handle->fclass != FI_CLASS_CONNREQ || size > VIA_CM_DATA_MAX)
+	if (!handle || handle->fclass != FI_CLASS_CONNREQ)
 		return -FI_EINVAL;
 	return via_connection_reject(via_container_of(handle, struct via_invitation, fid), data,
 				     size);

@@ -72,13 +72,10 @@ static int context_close(struct fid *fid)
 
 	if (!ofi_object_may_close(&context->object, &result))
 		return result;
-	if (fid->fclass == FI_CLASS_TX_CTX) {
-		via_triggers_drop(&context->domain->core, context->queue);
+	if (fid->fclass == FI_CLASS_TX_CTX)
 		via_queue_stop_sending(context->queue);
-	} else {
-		via_triggers_drop(&context->domain->core, context->inbox);
+	else
 		via_queue_stop_receiving(context->queue);
-	}
 	*context->open_mark = false;
 	ofi_endpoint_free(context);
 	return 0;
@@ -208,6 +205,7 @@ int ofi_shared_rx_open(struct fid_domain *fid, struct fi_rx_attr *attr, struct f
 	}
 	via_inbox_init(inbox, strand, &domain->core.settings);
 	shared->inbox = inbox;
+	shared->rx.forced = 0;
 	shared->rx.op_flags = attr ? attr->op_flags : 0;
 	if (!((attr && attr->caps ? attr->caps : info->caps) & FI_DIRECTED_RECV) ||
 	    (info->ep_attr && info->ep_attr->type == FI_EP_MSG))

@@ -19,17 +19,22 @@ static ssize_t cq_readfrom(struct fid_cq *cq, void *buffer, size_t count, fi_add
 
 static ssize_t cq_readerr(struct fid_cq *cq, struct fi_cq_err_entry *entry, uint64_t flags)
 {
-	return via_cq_read_error(core_of(cq), entry,
-				 ofi_since_1_5(ofi_cast(ofi_cq, cq)->domain->fabric));
+	const struct ofi_fabric *fabric = ofi_cast(ofi_cq, cq)->domain->fabric;
+	ssize_t result = via_cq_read_error(core_of(cq), entry, ofi_since_1_5(fabric));
+
+	/* Since 1.20 the entry ends with src_addr, which older headers lack. */
+	if (result > 0 && !FI_VERSION_LT(fabric->fid.api_version, FI_VERSION(1, 20)))
+		via_store64((char *)entry + offsetof(struct fi_cq_err_entry, err_data_size) +
+				    sizeof(size_t),
+			    FI_ADDR_NOTAVAIL);
+	return result;
 }
 
+/* A threshold is only a hint, which some callers pass by value and some by address. */
 static ssize_t cq_sreadfrom(struct fid_cq *cq, void *buffer, size_t count, fi_addr_t *sources,
 			    const void *condition, int timeout)
 {
-	bool has_threshold = ofi_cast(ofi_cq, cq)->has_threshold && condition;
-
-	return via_cq_sread(core_of(cq), buffer, count, sources,
-			    has_threshold ? *(const size_t *)condition : 1, timeout);
+	return via_cq_sread(core_of(cq), buffer, count, sources, timeout);
 }
 
 static ssize_t cq_sread(struct fid_cq *cq, void *buffer, size_t count, const void *condition,
@@ -100,7 +105,6 @@ int ofi_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
 		return -FI_ENOMEM;
 	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &fid_ops }, &cq_ops };
 	cq->domain = ofi_cast(ofi_domain, domain);
-	cq->has_threshold = attr->wait_cond == FI_CQ_COND_THRESHOLD;
 	ofi_object_init(&cq->object, &cq->domain->object);
 	strand = via_domain_strand(&cq->domain->core);
 	error = via_cq_init(&cq->core, strand, entry_sizes[attr->format], attr->wait_obj,

@@ -10,15 +10,16 @@ static struct via_counter *core_of(struct fid_cntr *counter)
 static void aim(struct via_trigger *trigger, const struct ofi_endpoint *endpoint,
 		struct via_counter *completion_counter)
 {
-	trigger->queue = endpoint->queue;
-	trigger->inbox = endpoint->inbox;
+	bool receives = trigger->kind == VIA_TRIGGER_RECEIVE;
+
+	trigger->queue = receives ? NULL : endpoint->queue;
+	trigger->inbox = receives ? endpoint->inbox : NULL;
+	trigger->target = completion_counter;
 	if (trigger->kind == VIA_TRIGGER_ACCESS) {
-		trigger->access.counter = completion_counter;
 		trigger->access.parent = NULL;
 		if (trigger->access.kind == (FI_RMA | FI_WRITE))
 			via_vector_one(&trigger->access.compare, NULL, 0);
 	} else {
-		trigger->message.counter = completion_counter;
 		trigger->message.parent = NULL;
 	}
 }
@@ -102,9 +103,9 @@ int ofi_work_queue(struct ofi_domain *domain, struct fi_deferred_work *work)
 		return -FI_EINVAL;
 	if (work->op_type == FI_OP_CNTR_SET || work->op_type == FI_OP_CNTR_ADD) {
 		trigger.kind = work->op_type == FI_OP_CNTR_SET ? VIA_TRIGGER_SET : VIA_TRIGGER_ADD;
-		trigger.change.counter = core_of(work->op.cntr->cntr);
-		trigger.change.value = work->op.cntr->value;
-		return trigger.change.counter && !work->completion_cntr
+		trigger.target = core_of(work->op.cntr->cntr);
+		trigger.value = work->op.cntr->value;
+		return trigger.target && !work->completion_cntr
 			       ? via_trigger_add(&domain->core, &trigger)
 			       : -FI_EINVAL;
 	}

@@ -58,8 +58,8 @@ static int domain_control(struct fid *fid, int command, void *argument)
 	case FI_CANCEL_WORK:
 		return argument && via_triggers_drop(&domain->core, argument) ? 0 : -FI_ENOENT;
 	case FI_FLUSH_WORK:
-		via_triggers_drop(&domain->core,
-				  argument ? &ofi_cast(ofi_counter, argument)->core : NULL);
+		via_triggers_flush(&domain->core,
+				   argument ? &ofi_cast(ofi_counter, argument)->core : NULL);
 		return 0;
 	default:
 		return -FI_ENOSYS;

@@ -180,7 +180,6 @@ static int endpoint_close(struct fid *fid)
 	if (!ofi_object_may_close(&endpoint->object, &result))
 		return result;
 	if (endpoint->queue) {
-		via_triggers_drop(&endpoint->domain->core, endpoint->queue);
 		if (endpoint->queue->connection)
 			via_connection_close(&endpoint->connection);
 		via_queue_close(endpoint->queue);
@@ -199,6 +198,8 @@ static int open_connected(struct ofi_endpoint *endpoint, struct via_queue_config
 
 	if (handle && handle->fclass == FI_CLASS_CONNREQ) {
 		invitation = via_container_of(handle, struct via_invitation, fid);
+		if (!invitation->listener)
+			return -FI_ECONNABORTED;
 		endpoint->given_name = invitation->listener->queue->greeting.name;
 		config.address = invitation->listener->queue->bound;
 		via_address_set_port(&config.address, 0);

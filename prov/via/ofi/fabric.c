@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The fabric, which holds nothing but its children. */
+/* The fabric. */
+#include "engine/peer/connection.h"
 #include "ofi/object.h"
 #include "ofi/provider.h"
 
@@ -8,9 +9,11 @@ static int fabric_close(struct fid *fid)
 	struct ofi_fabric *fabric = ofi_cast(ofi_fabric, fid);
 	int result;
 
-	if (ofi_object_may_close(&fabric->object, &result))
-		free(fabric);
-	return result;
+	if (!ofi_object_may_close(&fabric->object, &result))
+		return result;
+	via_invitations_free(&fabric->refused);
+	free(fabric);
+	return 0;
 }
 
 static int fabric_trywait(struct fid_fabric *fabric, struct fid **fids, int count)
@@ -54,6 +57,8 @@ int via_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **opened, voi
 					   &fabric_ops,
 					   attr->api_version };
 	ofi_object_init(&fabric->object, NULL);
+	pthread_mutex_init(&fabric->mutex, NULL);
+	via_list_init(&fabric->refused);
 	*opened = &fabric->fid;
 	return 0;
 }

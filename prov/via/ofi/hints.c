@@ -302,6 +302,19 @@ static bool check_limits(const struct via_hints *hints, const struct fi_info *of
 	return true;
 }
 
+static bool check_contexts(const struct fi_ep_attr *attr, char reason[VIA_REASON_MAX])
+{
+	if (own_contexts(attr->tx_ctx_cnt) == 1 && own_contexts(attr->rx_ctx_cnt) == 1)
+		return true;
+	if (attr->type == FI_EP_MSG)
+		return via_refuse(reason,
+				  "FI_EP_MSG is not scalable; ask for one context each way");
+	if (attr->tx_ctx_cnt == FI_SHARED_CONTEXT || attr->rx_ctx_cnt == FI_SHARED_CONTEXT)
+		return via_refuse(reason,
+				  "a scalable endpoint has no FI_SHARED_CONTEXT; give counts");
+	return true;
+}
+
 bool via_hints_check(const struct via_hints *hints, enum fi_ep_type type,
 		     char reason[VIA_REASON_MAX])
 {
@@ -318,5 +331,6 @@ bool via_hints_check(const struct via_hints *hints, enum fi_ep_type type,
 		return via_refuse(reason, "protocol %u is not via's; ask for FI_PROTO_UNSPEC",
 				  hints->ep.protocol);
 	via_hints_answer(hints, type, &offer);
-	return check_bits(hints, &offer, reason) && check_limits(hints, &offer, reason);
+	return check_bits(hints, &offer, reason) && check_limits(hints, &offer, reason) &&
+	       check_contexts(offer.ep_attr, reason);
 }

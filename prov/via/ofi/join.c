@@ -7,6 +7,8 @@ static void release(struct ofi_mc *mc)
 {
 	struct via_av *av = mc->endpoint->av;
 
+	if (mc->group)
+		via_collectives_mute(mc->endpoint->queue, mc);
 	if (mc->listening)
 		via_queue_leave(mc->endpoint->queue, &mc->address);
 	if (!mc->group && mc->fid.fi_addr != FI_ADDR_NOTAVAIL) {
@@ -35,7 +37,6 @@ static void report(void *pointer, int error)
 	struct via_eq *eq = &mc->endpoint->eq->core;
 	struct fi_eq_entry entry = { &mc->fid.fid, mc->fid.fid.context, 0 };
 
-	mc->object.users--;
 	if (error)
 		via_eq_post_error(eq, &(struct fi_eq_err_entry){ .fid = entry.fid,
 								 .context = entry.context,
@@ -104,8 +105,6 @@ int ofi_join(struct fid_ep *ep, const void *address, uint64_t flags, struct fid_
 	mc->fid = (struct fid_mc){ { FI_CLASS_MC, context, &ops }, FI_ADDR_NOTAVAIL };
 	mc->endpoint = endpoint;
 	ofi_object_init(&mc->object, &endpoint->object);
-	/* It cannot be closed until the join has been reported. */
-	mc->object.users = 1;
 	*opened = &mc->fid;
 	error = flags & FI_COLLECTIVE ? join_collective(mc, address)
 				      : join_multicast(mc, address, flags);

@@ -5,10 +5,15 @@
 static void release_address(struct ofi_listener *listener)
 {
 	struct via_connection *connection = &listener->connection;
+	struct ofi_fabric *fabric =
+		via_container_of(listener->object.parent, struct ofi_fabric, object);
 
 	if (!connection->queue)
 		return;
 	via_connection_close(connection);
+	pthread_mutex_lock(&fabric->mutex);
+	via_list_splice(&fabric->refused, &connection->invitations);
+	pthread_mutex_unlock(&fabric->mutex);
 	via_queue_close(connection->queue);
 	via_connection_clear(connection);
 	*connection = (struct via_connection){ 0 };

@@ -52,6 +52,8 @@ int ofi_give_address(const union via_address *address, void *buffer, size_t *siz
 struct ofi_fabric {
 	struct fid_fabric fid;
 	struct ofi_object object;
+	pthread_mutex_t mutex;
+	struct via_list refused; /* invitations of listeners that have closed */
 };
 
 struct ofi_eq {
@@ -77,7 +79,6 @@ struct ofi_cq {
 	struct via_cq core;
 	struct ofi_object object;
 	struct ofi_domain *domain;
-	bool has_threshold;
 };
 
 struct ofi_counter {

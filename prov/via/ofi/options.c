@@ -26,9 +26,17 @@ static struct ofi_endpoint *endpoint_of(fid_t fid)
 static ssize_t cancel(fid_t fid, void *context)
 {
 	struct ofi_endpoint *endpoint = endpoint_of(fid);
+	struct via_inbox *inbox;
 
-	if (endpoint && fid->fclass != FI_CLASS_TX_CTX)
-		via_cancel(endpoint->inbox, context);
+	if (!endpoint)
+		return 0;
+	inbox = fid->fclass == FI_CLASS_TX_CTX ? NULL : endpoint->inbox;
+	/* Triggers first, since one that fires meanwhile becomes a posted receive. */
+	if (!via_trigger_cancel(&endpoint->domain->core,
+				fid->fclass == FI_CLASS_RX_CTX ? NULL : endpoint->queue, inbox,
+				context) &&
+	    inbox)
+		via_cancel(inbox, context);
 	return 0;
 }
 

@@ -220,6 +220,16 @@ void via_collectives_peer_ended(struct via_queue *queue, uint64_t source, int er
 		via_inbox_withdraw(queue->strand, queue->inbox, queue, source, error, cause);
 }
 
+void via_collectives_mute(struct via_queue *queue, const void *context)
+{
+	struct via_strand *strand = via_enter(queue->home);
+
+	via_list_for_each(collective, &queue->collectives, struct collective, node)
+		if (collective->call.context == context)
+			collective->call.ended = NULL;
+	via_leave(strand);
+}
+
 void via_collectives_abandon(struct via_queue *queue)
 {
 	via_list_for_each(collective, &queue->collectives, struct collective, node) {

@@ -38,6 +38,8 @@ int via_collective_run(struct via_group *group, struct via_collective_call call)
 
 void via_collectives_peer_ended(struct via_queue *queue, uint64_t source, int error,
 				const char *cause);
+/* Those that would call `ended` with this context go on, but end unheard. */
+void via_collectives_mute(struct via_queue *queue, const void *context);
 /* The queue is closing: they take no further step, and end unheard. */
 void via_collectives_abandon(struct via_queue *queue);
 

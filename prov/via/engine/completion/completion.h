@@ -12,8 +12,9 @@ struct via_cq {
 	unsigned reads;
 	size_t entry_size;
 	struct via_wait wait;
-	atomic_bool signalled;
-	void *lent_detail; /* until the next fi_cq_readerr */
+	atomic_bool signalled; /* for one waiter, even one that is yet to come, */
+	atomic_uint signals;   /* and for all that are waiting */
+	void *lent_detail;     /* until the next fi_cq_readerr */
 };
 
 struct via_counter {
@@ -23,6 +24,7 @@ struct via_counter {
 	uint64_t value_seen, errors_seen; /* by the application, for wait and poll sets */
 	uint64_t value_read, errors_reported;
 	struct via_task firing;
+	uint64_t number; /* in its domain's work_counters, or 0 */
 };
 
 int via_cq_init(struct via_cq *cq, struct via_strand *strand, size_t entry_size,
@@ -31,7 +33,7 @@ void via_cq_clear(struct via_cq *cq);
 /* These are fi_cq(3)'s calls. `sources` may be NULL. */
 ssize_t via_cq_read(struct via_cq *cq, void *buffer, size_t count, fi_addr_t *sources);
 ssize_t via_cq_sread(struct via_cq *cq, void *buffer, size_t count, fi_addr_t *sources,
-		     size_t threshold, int timeout_ms);
+		     int timeout_ms);
 ssize_t via_cq_read_error(struct via_cq *cq, struct fi_cq_err_entry *entry, bool has_size);
 void via_cq_signal(struct via_cq *cq);
 

@@ -32,6 +32,8 @@ void via_counter_clear(struct via_counter *counter)
 	struct via_strand *strand = via_enter(counter->wait.strand);
 
 	via_list_remove(&counter->firing.node);
+	if (counter->number)
+		via_table_remove(&strand->domain->work_counters, counter->number);
 	via_leave(strand);
 	via_wait_clear(&counter->wait);
 }
@@ -60,6 +62,8 @@ int via_counter_change(struct via_counter *counter, bool errors, bool add, uint6
 
 	via_fold_tallies(strand);
 	*field = add ? *field + value : value;
+	if (errors && !add)
+		counter->errors_reported = value;
 	via_counter_changed(strand, counter);
 	return via_leave_post(strand, 0);
 }

@@ -26,7 +26,7 @@ void via_complete_slowly(struct via_strand *strand, struct via_request *request)
 		return;
 	}
 	counter = request->flags & VIA_OWN_COUNTER
-			  ? request->counter
+			  ? via_table_get(&strand->domain->work_counters, request->counter)
 			  : via_outlet_counter(outlet, request->entry.flags);
 	if (counter) {
 		*(failed ? &counter->errors : &counter->value) += 1;
@@ -66,8 +66,12 @@ static bool cq_ready(struct via_wait *wait)
 int via_cq_init(struct via_cq *cq, struct via_strand *strand, size_t entry_size,
 		enum fi_wait_obj kind, struct via_wait *set)
 {
+	int error;
+
 	*cq = (struct via_cq){ .entry_size = entry_size };
-	return via_wait_init(&cq->wait, kind, set, strand, cq_ready);
+	error = via_wait_init(&cq->wait, kind, set, strand, cq_ready);
+	cq->wait.interruptible = true;
+	return error;
 }
 
 void via_cq_clear(struct via_cq *cq)
@@ -128,28 +132,25 @@ ssize_t via_cq_read(struct via_cq *cq, void *buffer, size_t count, fi_addr_t *so
 
 struct reading {
 	struct via_cq *cq;
-	size_t threshold;
+	unsigned signals;
 	bool signalled;
 };
 
 static bool worth_reading(void *argument)
 {
 	struct reading *reading = argument;
-	size_t count = 0;
 
-	for (struct via_request *request = reading->cq->entries.first;
-	     request && count < reading->threshold; request = request->next)
-		count++;
-	if (count == reading->threshold || reading->cq->error_count)
+	if (reading->cq->entries.first)
 		return true;
-	reading->signalled = atomic_exchange(&reading->cq->signalled, false);
+	reading->signalled = reading->cq->signals != reading->signals;
+	reading->signalled |= atomic_exchange(&reading->cq->signalled, false);
 	return reading->signalled;
 }
 
 ssize_t via_cq_sread(struct via_cq *cq, void *buffer, size_t count, fi_addr_t *sources,
-		     size_t threshold, int timeout_ms)
+		     int timeout_ms)
 {
-	struct reading reading = { cq, via_max(threshold, 1), false };
+	struct reading reading = { cq, cq->signals, false };
 	ssize_t result;
 	bool woken;
 
@@ -164,6 +165,7 @@ ssize_t via_cq_sread(struct via_cq *cq, void *buffer, size_t count, fi_addr_t *s
 void via_cq_signal(struct via_cq *cq)
 {
 	cq->signalled = true;
+	cq->signals++;
 	via_wait_wake(&cq->wait);
 }
 

@@ -31,10 +31,14 @@ static bool eq_ready(struct via_wait *wait)
 
 int via_eq_init(struct via_eq *eq, enum fi_wait_obj kind, struct via_wait *set)
 {
+	int error;
+
 	*eq = (struct via_eq){ .mutex = PTHREAD_MUTEX_INITIALIZER };
 	via_list_init(&eq->events);
 	via_list_init(&eq->errors);
-	return via_wait_init(&eq->wait, kind, set, NULL, eq_ready);
+	error = via_wait_init(&eq->wait, kind, set, NULL, eq_ready);
+	eq->wait.interruptible = true;
+	return error;
 }
 
 void via_eq_clear(struct via_eq *eq)

@@ -17,6 +17,7 @@ struct via_cq;
 struct via_outlet {
 	struct via_cq *cq;
 	struct via_counter *messages, *reads, *writes;
+	bool selective;
 };
 
 /* The engine's own bits among an operation's flags, in the range that is left to providers. */
@@ -49,7 +50,7 @@ struct via_request {
 		};
 	};
 
-	struct via_counter *counter; /* with VIA_OWN_COUNTER */
+	uint64_t counter; /* with VIA_OWN_COUNTER: its number, or 0 for none */
 	/* For a parent. The hook takes the part over, and ends the parent after the last. */
 	size_t parts;
 	void (*part_ended)(struct via_strand *strand, struct via_request *parent,

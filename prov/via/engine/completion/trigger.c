@@ -10,6 +10,12 @@ static uint64_t *flags_of(struct via_trigger *trigger)
 						   : &trigger->message.flags;
 }
 
+static void *context_of(const struct via_trigger *trigger)
+{
+	return trigger->kind == VIA_TRIGGER_ACCESS ? trigger->access.context
+						   : trigger->message.context;
+}
+
 static char *keep_bytes(struct via_vector *vector, char *to)
 {
 	via_vector_gather(vector, 0, to, vector->length);
@@ -37,6 +43,22 @@ static struct via_trigger *copy_of(const struct via_trigger *given)
 	return trigger;
 }
 
+/* Tells the operation which counter its completion goes to. Returns false without memory. */
+static bool name_target(struct via_domain *domain, struct via_trigger *trigger)
+{
+	struct via_counter *target = trigger->target;
+
+	if (target && !target->number) {
+		if (!via_table_put(&domain->work_counters, domain->last_counter_number + 1, target))
+			return false;
+		target->number = ++domain->last_counter_number;
+	}
+	*(trigger->kind == VIA_TRIGGER_ACCESS ? &trigger->access.counter
+					      : &trigger->message.counter) =
+		target ? target->number : 0;
+	return true;
+}
+
 int via_trigger_add(struct via_domain *domain, const struct via_trigger *given)
 {
 	struct via_list *triggers = &given->counter->triggers, *before;
@@ -47,6 +69,10 @@ int via_trigger_add(struct via_domain *domain, const struct via_trigger *given)
 	if (error || !(trigger = copy_of(given)))
 		return error ? error : -FI_ENOMEM;
 	strand = via_enter(given->counter->wait.strand);
+	if (trigger->kind < VIA_TRIGGER_SET && !name_target(domain, trigger)) {
+		free(trigger);
+		return via_leave_post(strand, -FI_ENOMEM);
+	}
 	for (before = triggers->prev; before != triggers; before = before->prev)
 		if (via_container_of(before, struct via_trigger, node)->threshold <=
 		    given->threshold)
@@ -64,24 +90,15 @@ static void drop(struct via_trigger *trigger)
 	free(trigger);
 }
 
-static struct via_counter *second_counter(const struct via_trigger *trigger)
-{
-	if (trigger->kind >= VIA_TRIGGER_SET)
-		return trigger->change.counter;
-	return trigger->kind == VIA_TRIGGER_ACCESS ? trigger->access.counter
-						   : trigger->message.counter;
-}
-
 size_t via_triggers_drop(struct via_domain *domain, const void *object)
 {
 	size_t count = 0;
 
 	via_domain_lock(domain);
 	via_list_for_each(trigger, &domain->triggers, struct via_trigger, domain_node) {
-		if (object ? object == trigger->work || object == trigger->queue ||
-				     object == trigger->inbox || object == trigger->counter ||
-				     object == second_counter(trigger)
-			   : trigger->work != NULL) {
+		if (object == trigger->work || object == trigger->queue ||
+		    object == trigger->inbox || object == trigger->counter ||
+		    object == trigger->target) {
 			drop(trigger);
 			count++;
 		}
@@ -90,33 +107,59 @@ size_t via_triggers_drop(struct via_domain *domain, const void *object)
 	return count;
 }
 
-/* The call that posted it has long returned, so a refusal becomes an error completion. */
-static void report(struct via_strand *strand, struct via_trigger *trigger, int error)
+void via_triggers_flush(struct via_domain *domain, const struct via_counter *counter)
+{
+	via_domain_lock(domain);
+	via_list_for_each(trigger, &domain->triggers, struct via_trigger, domain_node)
+		if (trigger->work && (!counter || trigger->counter == counter))
+			drop(trigger);
+	via_domain_unlock(domain);
+}
+
+/* The call that posted it has long returned, so it takes an error completion. */
+static void report(struct via_strand *strand, struct via_trigger *trigger, int error,
+		   const char *cause)
 {
 	struct via_request *request = via_request_new(strand);
 	bool receives = trigger->kind == VIA_TRIGGER_RECEIVE;
 
 	if (!request)
 		return;
-	if (trigger->kind == VIA_TRIGGER_ACCESS)
-		request->entry = (struct fi_cq_tagged_entry){ .op_context = trigger->access.context,
-							      .flags = trigger->access.kind };
-	else
-		request->entry = (struct fi_cq_tagged_entry){
-			.op_context = trigger->message.context,
-			.flags = via_space_flag(trigger->message.space) |
-				 (receives ? FI_RECV : FI_SEND)
-		};
+	request->entry = (struct fi_cq_tagged_entry){
+		.op_context = context_of(trigger),
+		.flags = trigger->kind == VIA_TRIGGER_ACCESS
+				 ? trigger->access.kind
+				 : via_space_flag(trigger->message.space) |
+					   (receives ? FI_RECV : FI_SEND)
+	};
 	request->flags = *flags_of(trigger);
-	request->counter = second_counter(trigger);
-	request->outlet = receives ? trigger->inbox->outlet : &trigger->queue->tx;
-	via_fail(strand, request, error,
-		 "the operation could not be started when its trigger fired");
+	request->counter = trigger->target ? trigger->target->number : 0;
+	request->outlet = receives ? via_inbox_outlet(strand, trigger->inbox) : &trigger->queue->tx;
+	via_fail(strand, request, error, cause);
+}
+
+bool via_trigger_cancel(struct via_domain *domain, const struct via_queue *queue,
+			const struct via_inbox *inbox, const void *context)
+{
+	bool found = false;
+
+	via_domain_lock(domain);
+	via_list_for_each(trigger, &domain->triggers, struct via_trigger, domain_node) {
+		found = !trigger->work && context_of(trigger) == context &&
+			(trigger->queue ? trigger->queue == queue : trigger->inbox == inbox);
+		if (found) {
+			report(domain->only_strand, trigger, FI_ECANCELED, NULL);
+			drop(trigger);
+			break;
+		}
+	}
+	via_domain_unlock(domain);
+	return found;
 }
 
 static void fire(struct via_strand *strand, struct via_trigger *trigger)
 {
-	struct via_counter *changed = second_counter(trigger);
+	struct via_counter *target = trigger->target;
 	ssize_t error = 0;
 
 	if (trigger->kind == VIA_TRIGGER_SEND) {
@@ -126,12 +169,13 @@ static void fire(struct via_strand *strand, struct via_trigger *trigger)
 	} else if (trigger->kind == VIA_TRIGGER_ACCESS) {
 		error = via_access_inside(trigger->queue, &trigger->access);
 	} else {
-		changed->value = trigger->change.value +
-				 (trigger->kind == VIA_TRIGGER_ADD ? changed->value : 0);
-		via_counter_changed(strand, changed);
+		target->value =
+			trigger->value + (trigger->kind == VIA_TRIGGER_ADD ? target->value : 0);
+		via_counter_changed(strand, target);
 	}
 	if (error)
-		report(strand, trigger, -error);
+		report(strand, trigger, -error,
+		       "the operation could not be started when its trigger fired");
 }
 
 void via_triggers_fire(struct via_strand *strand, struct via_task *task)

@@ -13,7 +13,7 @@ struct via_access {
 	uint64_t kind; /* FI_RMA or FI_ATOMIC, and FI_READ if data comes back, or else FI_WRITE */
 	uint64_t address, data, flags;
 	void *context;
-	struct via_counter *counter; /* these two only with VIA_OWN_COUNTER */
+	uint64_t counter; /* these two only with VIA_OWN_COUNTER */
 	struct via_request *parent;
 	size_t length;
 	size_t target_count;

@@ -16,6 +16,16 @@ static void set_error_detail(struct via_request *request, const struct via_sende
 	memcpy(request->detail, &sender->name, request->detail_size);
 }
 
+/* A receive of a shared inbox completes as the queue that its message came to was bound. */
+static void report_to_queue(struct via_queue *queue, struct via_request *request)
+{
+	if (!request->outlet || (!queue->rx.cq && !queue->rx.messages))
+		return;
+	request->outlet = &queue->rx;
+	if (!queue->rx.selective && !(request->flags & VIA_OWN_COUNTER))
+		request->flags |= FI_COMPLETION;
+}
+
 VIA_INLINE void describe(struct via_queue *queue, struct via_request *request,
 			 struct via_sender *sender, const uint64_t *words)
 {
@@ -27,8 +37,10 @@ VIA_INLINE void describe(struct via_queue *queue, struct via_request *request,
 	if (via_head_flags(words[0]) & VIA_RECORD_HAS_DATA)
 		request->entry.flags |= FI_REMOTE_CQ_DATA;
 	request->source = sender->source;
-	if (via_likely(request->outlet && (queue->rx.cq || queue->rx.messages)))
-		request->outlet = &queue->rx;
+	if (via_head_flags(words[0]) & VIA_RECORD_MULTICAST)
+		request->entry.flags |= FI_MULTICAST;
+	if (via_unlikely(request->outlet != &queue->rx))
+		report_to_queue(queue, request);
 	if (via_unlikely(size > request->vector.length)) {
 		via_request_set_error(request, FI_ETRUNC, "the message is longer than the buffer");
 		request->entry.len = request->vector.length;

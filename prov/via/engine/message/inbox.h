@@ -14,7 +14,7 @@ struct via_message {
 	uint64_t data; /* for a collective's receive, the node that will send */
 	enum via_space space;
 	void *context;
-	struct via_counter *counter; /* these two only with VIA_OWN_COUNTER */
+	uint64_t counter; /* these two only with VIA_OWN_COUNTER */
 	struct via_request *parent;
 };
 
@@ -64,6 +64,8 @@ void via_cancel(struct via_inbox *inbox, void *context);
 
 ssize_t via_receive_inside(struct via_strand *strand, struct via_inbox *inbox,
 			   const struct via_message *message);
+/* For a receive that meets no message. A shared inbox may borrow that of a queue that uses it. */
+struct via_outlet *via_inbox_outlet(struct via_strand *strand, struct via_inbox *inbox);
 /* Fails the receives of a queue's collectives that wait for a node; for VIA_NO_SOURCE, all. */
 void via_inbox_withdraw(struct via_strand *strand, struct via_inbox *inbox,
 			const struct via_queue *queue, uint64_t node, int error, const char *cause);

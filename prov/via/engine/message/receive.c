@@ -91,8 +91,7 @@ void via_inbox_withdraw(struct via_strand *strand, struct via_inbox *inbox,
 	}
 }
 
-/* A shared inbox with no completion queue of its own borrows that of a queue that uses it. */
-static struct via_outlet *outlet_for_cancel(struct via_strand *strand, struct via_inbox *inbox)
+struct via_outlet *via_inbox_outlet(struct via_strand *strand, struct via_inbox *inbox)
 {
 	via_list_for_each(queue, &strand->queues, struct via_queue, strand_node)
 		if (!inbox->outlet->cq && queue->inbox == inbox && queue->rx.cq)
@@ -107,7 +106,7 @@ static bool cancel_in(struct via_strand *strand, struct via_inbox *inbox, enum v
 
 	via_list_for_each(receive, &matcher->posted.entries, struct via_request, match.node) {
 		if (receive->entry.op_context == context) {
-			receive->outlet = outlet_for_cancel(strand, inbox);
+			receive->outlet = via_inbox_outlet(strand, inbox);
 			withdraw(strand, matcher, receive);
 			return true;
 		}
@@ -198,12 +197,13 @@ static VIA_NOINLINE ssize_t peek_or_claim(struct via_strand *strand, struct via_
 		via_vector_one(&request->vector, NULL, SIZE_MAX);
 		if (flags & FI_PEEK && !(flags & VIA_OWN_COUNTER)) {
 			request->flags |= VIA_OWN_COUNTER | FI_COMPLETION;
-			request->counter = NULL;
+			request->counter = 0;
 		}
 	}
 	if (!message) {
 		request->entry.len = request->entry.data = 0;
 		request->entry.tag = request->match.tag;
+		request->outlet = via_inbox_outlet(strand, inbox);
 		via_fail(strand, request, FI_ENOMSG, NULL);
 		return 0;
 	}

@@ -16,6 +16,10 @@ static ssize_t send_datagram(struct via_peer *peer, struct via_request *request)
 						8 * via_head_words(request->words[0]) } };
 	const struct via_batch *batch;
 
+	if (via_address_is_multicast(&peer->sender->reached)) {
+		request->words[0] |= via_head(0, VIA_RECORD_MULTICAST, 0, 0);
+		request->entry.flags |= FI_MULTICAST;
+	}
 	memcpy(iov + 1, request->vector.iov, request->vector.count * sizeof(*iov));
 	batch = via_xtp_datagram(queue->xtp, iov, 1 + request->vector.count);
 	via_route_send(peer->route, batch, via_now_ns());

@@ -76,7 +76,7 @@ static int send_step(struct via_connection *connection, const union via_address 
 
 	if (!request)
 		return error ? error : -FI_ENOMEM;
-	via_vector_one(&request->vector, data, data ? size : 0);
+	via_vector_one(&request->vector, data, data ? via_min(size, VIA_CM_DATA_MAX) : 0);
 	request->words[0] =
 		via_head(VIA_RECORD_CONNECT, VIA_RECORD_CONFIRM, 3, request->vector.length);
 	request->words[1] = step;
@@ -140,7 +140,9 @@ void via_connection_take(struct via_connection *connection, struct via_invitatio
 	connection->token = invitation->token;
 	connection->far_name = invitation->name;
 	connection->far_address = invitation->address;
-	forget(invitation);
+	via_list_remove(&invitation->node);
+	invitation->listener = NULL;
+	connection->taken = invitation;
 	via_leave(strand);
 }
 
@@ -170,18 +172,21 @@ int via_connection_accept(struct via_connection *connection, const void *data, s
 static int reject(struct via_invitation *invitation, const void *data, size_t size)
 {
 	struct via_peer *peer;
-	int error = send_step(invitation->listener, &invitation->address, STEP_REJECT,
-			      invitation->token, data, size, &peer);
 
-	forget(invitation);
-	return error;
+	return send_step(invitation->listener, &invitation->address, STEP_REJECT, invitation->token,
+			 data, size, &peer);
 }
 
 int via_connection_reject(struct via_invitation *invitation, const void *data, size_t size)
 {
-	struct via_strand *strand = via_enter(invitation->listener->queue->home);
-	int error = reject(invitation, data, size);
+	struct via_strand *strand;
+	int error;
 
+	if (!invitation->listener)
+		return -FI_EOPBADSTATE;
+	strand = via_enter(invitation->listener->queue->home);
+	error = reject(invitation, data, size);
+	forget(invitation);
 	via_leave(strand);
 	return error;
 }
@@ -210,14 +215,23 @@ void via_connection_close(struct via_connection *connection)
 	if (invited)
 		send_step(connection, &connection->far_address, STEP_REJECT, connection->token,
 			  NULL, 0, &peer);
-	via_list_for_each(invitation, &connection->invitations, struct via_invitation, node)
+	via_list_for_each(invitation, &connection->invitations, struct via_invitation, node) {
 		reject(invitation, NULL, 0);
+		invitation->listener = NULL;
+	}
 	via_leave(strand);
+}
+
+void via_invitations_free(struct via_list *invitations)
+{
+	via_list_for_each(invitation, invitations, struct via_invitation, node)
+		forget(invitation);
 }
 
 void via_connection_clear(struct via_connection *connection)
 {
 	free(connection->confirmation);
+	free(connection->taken);
 }
 
 void via_connection_peer_ended(struct via_queue *queue, struct via_peer *peer, int error,

@@ -29,12 +29,14 @@ struct via_connection {
 	struct via_request *confirmation; /* the parent of our CONNECT records */
 	const struct fi_info *info;	  /* a listener's */
 	struct via_list invitations;
+	struct via_invitation *taken;
 };
 
-/* The handle of an FI_CONNREQ. It lives until it is taken or rejected, or its listener closes. */
+/* The handle of an FI_CONNREQ. It lives until it is rejected, or the endpoint that took it closes.
+ */
 struct via_invitation {
 	struct fid fid;
-	struct via_connection *listener;
+	struct via_connection *listener; /* NULL once it is taken, or the listener has closed */
 	struct via_list node;
 	union via_address name, address;
 	uint64_t token;
@@ -43,9 +45,13 @@ struct via_invitation {
 /* The queue is not yet enabled. */
 int via_connection_init(struct via_connection *connection, struct via_queue *queue,
 			struct fid *fid);
-/* The first comes before the queue closes, and refuses whoever still waits; the second after. */
+/*
+ * The first comes before the queue closes, and refuses whoever still waits; the second after. Their
+ * invitations stay on the list, since the application may hold them.
+ */
 void via_connection_close(struct via_connection *connection);
 void via_connection_clear(struct via_connection *connection);
+void via_invitations_free(struct via_list *invitations);
 
 int via_connection_listen(struct via_connection *connection, const struct fi_info *info);
 int via_connection_connect(struct via_connection *connection, const union via_address *address,

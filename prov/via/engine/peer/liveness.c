@@ -54,7 +54,7 @@ static void report_loss(struct via_queue *queue, int error, const char *cause)
 		return;
 	request->entry = (struct fi_cq_tagged_entry){ .flags = FI_SEND };
 	request->flags = VIA_OWN_COUNTER;
-	request->counter = NULL;
+	request->counter = 0;
 	request->outlet = &queue->tx;
 	via_fail(queue->strand, request, error, cause);
 }

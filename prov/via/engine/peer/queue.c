@@ -4,6 +4,7 @@
 #include <via/system.h>
 
 #include "engine/collective/collective.h"
+#include "engine/completion/trigger.h"
 #include "engine/peer/report.h"
 #include "engine/progress/progress.h"
 #include "engine/record/inflow.h"
@@ -200,8 +201,10 @@ void via_queue_set_av(struct via_queue *queue, struct via_av *av)
 
 void via_queue_stop_sending(struct via_queue *queue)
 {
-	struct via_strand *strand = via_enter(queue->home);
+	struct via_strand *strand;
 
+	via_triggers_drop(queue->domain, queue);
+	strand = via_enter(queue->home);
 	queue->tx = (struct via_outlet){ 0 };
 	if (queue->strand) {
 		strand = via_queue_drain(queue, strand);
@@ -216,8 +219,10 @@ void via_queue_stop_sending(struct via_queue *queue)
 
 void via_queue_stop_receiving(struct via_queue *queue)
 {
-	struct via_strand *strand = via_enter(queue->home);
+	struct via_strand *strand;
 
+	via_triggers_drop(queue->domain, &queue->own_inbox);
+	strand = via_enter(queue->home);
 	queue->rx = (struct via_outlet){ 0 };
 	queue->remote_reads = queue->remote_writes = NULL;
 	if (queue->shm)
@@ -230,8 +235,10 @@ void via_queue_stop_receiving(struct via_queue *queue)
 
 void via_queue_close(struct via_queue *queue)
 {
-	struct via_strand *strand = via_enter(queue->home);
+	struct via_strand *strand;
 
+	via_triggers_drop(queue->domain, queue);
+	strand = via_enter(queue->home);
 	queue->tx = (struct via_outlet){ 0 };
 	queue->closing = true;
 	via_collectives_abandon(queue);

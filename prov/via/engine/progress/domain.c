@@ -40,6 +40,7 @@ int via_domain_init(struct via_domain *domain, bool serialised, bool automatic)
 void via_domain_clear(struct via_domain *domain)
 {
 	via_strand_release(domain->only_strand);
+	via_table_clear(&domain->work_counters);
 	if (domain->directory)
 		via_mappable_release(domain->directory_memory);
 	explicit_bzero(&domain->settings.job_key, sizeof(domain->settings.job_key));

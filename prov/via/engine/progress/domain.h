@@ -3,6 +3,7 @@
 #pragma once
 
 #include <via/settings.h>
+#include <via/table.h>
 
 #include "engine/progress/strand.h"
 #include "mmu/directory.h"
@@ -20,6 +21,10 @@ struct via_domain {
 	struct via_list strands;
 	struct via_strand *only_strand; /* NULL while objects get their own */
 	struct via_list triggers;
+	/* Deferred work names its counter by number, since that may be closed before the work ends.
+	 */
+	struct via_table work_counters;
+	uint64_t last_counter_number;
 	struct via_mappable *directory_memory;
 	struct via_directory *directory; /* NULL without shared memory */
 	uint64_t key_salt;

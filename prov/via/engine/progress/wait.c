@@ -17,6 +17,7 @@
 struct sleeper {
 	struct via_list node;
 	int fd;
+	bool interrupted;
 };
 
 static pthread_mutex_t sets_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -231,7 +232,7 @@ static bool sleep_once(struct via_wait *wait, struct sleeper *sleeper,
 	if (strand)
 		via_leave(strand);
 	if (idle && !finished) {
-		via_watchlist_sleep(watchlist);
+		sleeper->interrupted = !via_watchlist_sleep(watchlist);
 		if (watchlist->fds[0].revents)
 			drain(sleeper->fd);
 	}
@@ -274,7 +275,7 @@ bool via_wait_until(struct via_wait *wait, int timeout_ms, bool (*done)(void *ar
 			continue;
 		via_watchlist_reset(&watchlist, via_min(deadline_ns, now_ns + SLEEP_MAX_NS));
 		finished = sleep_once(wait, &sleeper, &watchlist, done, argument);
-		if (finished)
+		if (finished || (sleeper.interrupted && wait->interruptible))
 			break;
 	}
 	via_fd_close(sleeper.fd);

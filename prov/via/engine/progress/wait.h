@@ -9,6 +9,7 @@
 struct via_wait {
 	atomic_uint watchers; /* while 0, nobody needs a signal */
 	enum fi_wait_obj kind;
+	bool interruptible;	   /* a signal handler that runs during a sleep ends the wait */
 	struct via_strand *strand; /* whose progress changes the object; NULL: the helper's */
 	/* Whether there is something to read. The strand is entered. */
 	bool (*ready)(struct via_wait *wait);

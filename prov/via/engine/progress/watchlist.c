@@ -55,15 +55,18 @@ bool via_watchlist_repeat(struct via_watchlist *watchlist, const struct via_watc
 	return true;
 }
 
-void via_watchlist_sleep(struct via_watchlist *watchlist)
+bool via_watchlist_sleep(struct via_watchlist *watchlist)
 {
 	uint64_t left_ns = watchlist->deadline_ns - via_min(watchlist->deadline_ns, via_now_ns());
 	struct timespec left = { left_ns / VIA_SECOND, left_ns % VIA_SECOND };
 
-	if (ppoll(watchlist->fds, watchlist->count, &left, NULL) >= 0 || errno == EINTR)
-		return;
+	if (ppoll(watchlist->fds, watchlist->count, &left, NULL) >= 0)
+		return true;
+	if (errno == EINTR)
+		return false;
 	/* The limit on descriptors was lowered, or memory is short: look at everything, slowly. */
 	nanosleep(&(struct timespec){ 0, via_min(left_ns, VIA_MILLISECOND) }, NULL);
 	for (size_t i = 0; i < watchlist->count; i++)
 		watchlist->fds[i].revents = POLLIN;
+	return true;
 }

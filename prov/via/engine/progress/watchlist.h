@@ -20,7 +20,8 @@ void via_watchlist_add(struct via_watchlist *watchlist, int fd);
 /* Adds a run of the descriptors of a list that was slept on, unless one of them fired. */
 bool via_watchlist_repeat(struct via_watchlist *watchlist, const struct via_watchlist *earlier,
 			  size_t first, size_t count);
-void via_watchlist_sleep(struct via_watchlist *watchlist);
+/* Returns false if a signal handler cut it short. */
+bool via_watchlist_sleep(struct via_watchlist *watchlist);
 
 static inline void via_watchlist_limit(struct via_watchlist *watchlist, uint64_t deadline_ns)
 {

@@ -36,6 +36,7 @@ enum {
 	VIA_RECORD_CHECKED = 1 << 3,  /* and then one with the CRC of the source buffer */
 	VIA_RECORD_CONFIRM = 1 << 4,
 	VIA_RECORD_PARTIAL = 1 << 5, /* more of the same operation follows */
+	VIA_RECORD_MULTICAST = 1 << 6,
 };
 
 enum { VIA_RECORD_WORDS_MAX = 6 };

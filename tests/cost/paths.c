@@ -1,15 +1,45 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Drives one fast path for callgrind, which counts what `measured` executes. Both ends are in one
- * thread, so that no poll waits for the other and the count does not depend on timing.
+ * thread and the clock is simulated, so that the count does not depend on timing.
  *
  *	paths send|put|get|atomic BYTES ROUNDS
  */
+#include <poll.h>
+#include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
 
 #include "../../tools/session.h"
 
 static struct session near, far;
+static atomic_bool measuring;
+
+/* Stands in for the C library's. Under Valgrind, real time would make every timer fire. */
+__attribute__((visibility("default"))) int clock_gettime(clockid_t clock, struct timespec *now)
+{
+	static _Atomic uint64_t simulated_ns = VIA_SECOND;
+	uint64_t ns = simulated_ns += 200;
+
+	(void)clock;
+	*now = (struct timespec){ ns / VIA_SECOND, ns % VIA_SECOND };
+	return 0;
+}
+
+/* Keeps the helper thread asleep. It would take over from so slow a poller, and work uncounted. */
+__attribute__((visibility("default"))) int ppoll(struct pollfd *fds, nfds_t count,
+						 const struct timespec *limit, const sigset_t *mask)
+{
+	struct timespec left = limit ? *limit : (struct timespec){ 0 };
+	int result = (int)syscall(SYS_ppoll, fds, count, limit ? &left : NULL, mask, NSIG / 8);
+
+	while (measuring)
+		usleep(10000);
+	return result;
+}
 
 static void post(const char *operation, size_t size)
 {
@@ -64,9 +94,11 @@ int main(int argc, char **argv)
 	if (near.card.error || far.card.error)
 		die(EXIT_PROBLEM, "cannot open via");
 	session_meet(&near, &far.card);
+	measuring = true;
 	for (size_t warm_up = 0; warm_up < rounds; warm_up++)
 		one_round(argv[1], size);
 	measured(argv[1], size, rounds);
+	measuring = false;
 	session_close(&near);
 	session_close(&far);
 	return 0;

@@ -29,6 +29,11 @@ int via_random(void *buffer, size_t length);
 int via_fd_keep(int fd);
 void via_fd_close(int fd);
 
+#define VIA_HUGE_PAGE (2 * VIA_MIB)
+
+/* Whole private pages that start at a huge page's boundary if they can fill one; or NULL. */
+void *via_map_aligned(size_t size, int rights);
+
 /* Goes up in a forked child, in which objects made under an earlier value must not be touched. */
 unsigned via_fork_generation(void);
 

@@ -1,19 +1,20 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The choice between the pool and a loan. Between cores that share a cache the pool's two copies
- * are faster, and between others far slower; and a process may move. So both sides keep timing what
- * they do, and the writer now and then tries the way that it takes for the slower.
+ * The choice of a way for long pieces. Between cores that share a cache, two copies through the
+ * pool are fastest. Between others they are far slower, unless the first bypasses the cache, and a
+ * loan may beat both. A process may move, so both sides keep timing what they do, and the writer
+ * now and then tries a way that it takes for slower.
  */
 #include <errno.h>
 #include <via/system.h>
+#include <via/uncached.h>
 
 #include "shm_ext/queue.h"
 
 enum {
-	PIECE_MIN = 4096,
 	PIECE_MAX = 32 * 1024,
 	SCRAP_SIZE = 2048,    /* what a ring takes when other peers hold the whole pool */
-	TRIAL_INTERVAL = 512, /* in pieces */
+	TRIAL_INTERVAL = 256, /* in pieces */
 	CALL_NS = 1500,	      /* what a loan costs however short it is: in the system calls, */
 	HANDSHAKE_NS = 1000,  /* and in the sides' waiting for each other */
 };
@@ -23,7 +24,7 @@ static void learn(uint32_t *cost, uint64_t took_ns, size_t length)
 {
 	uint64_t known = *cost, sample = via_min(took_ns * VIA_KIB / length + 1, UINT16_MAX);
 
-	if (!known)
+	if (!known || sample < known / 2)
 		*cost = sample;
 	else if (sample < known)
 		*cost = (3 * known + sample) / 4;
@@ -31,72 +32,66 @@ static void learn(uint32_t *cost, uint64_t took_ns, size_t length)
 		*cost = (3 * known + via_min(sample, 2 * known) + 3) / 4;
 }
 
-/* Each change takes a cache line from the writer. */
-static void tell(_Atomic uint32_t *shown, uint32_t cost)
+void via_bulk_was_read(struct via_shm_pair *pair, enum via_shm_way way, uint64_t took_ns,
+		       size_t length)
 {
+	_Atomic uint32_t *shown = &pair->in->read_costs[way];
 	uint64_t told = atomic_load_explicit(shown, memory_order_relaxed);
+	uint32_t *cost = &pair->read_costs[way];
 
-	if (cost < told - told / 4 || cost > told + told / 4)
-		atomic_store_explicit(shown, cost, memory_order_relaxed);
-}
-
-void via_bulk_piece_read(struct via_shm_pair *pair, uint64_t took_ns, size_t length)
-{
-	learn(&pair->read_cost, took_ns, length);
-	tell(&pair->in->read_cost, pair->read_cost);
-}
-
-void via_bulk_loan_taken(struct via_shm_pair *pair, uint64_t took_ns, size_t length)
-{
-	if (length < VIA_SHM_LOAN_MIN)
+	if (way == VIA_WAY_LENT && length < VIA_SHM_LOAN_MIN)
 		return;
-	learn(&pair->loan_cost, took_ns - via_min(took_ns / 2, CALL_NS), length);
-	tell(&pair->in->loan_cost, pair->loan_cost);
+	learn(cost, took_ns - (way == VIA_WAY_LENT ? via_min(took_ns / 2, CALL_NS) : 0), length);
+	/* Each change takes a cache line from the writer. */
+	if (*cost < told - told / 4 || *cost > told + told / 4)
+		atomic_store_explicit(shown, *cost, memory_order_relaxed);
 }
 
-static bool loan_is_faster(const struct via_shm_pair *pair, size_t length)
+/* In ns, times 1024. The two copies of a stream overlap, so the slower one counts. */
+static uint64_t cost_of(const struct via_shm_pair *pair, enum via_shm_way way, size_t length)
 {
-	uint64_t loan = atomic_load_explicit(&pair->out->loan_cost, memory_order_relaxed);
-	uint64_t pool = via_max(atomic_load_explicit(&pair->out->read_cost, memory_order_relaxed),
-				pair->write_cost);
+	uint64_t read = atomic_load_explicit(&pair->out->read_costs[way], memory_order_relaxed);
 
-	return !pool || pool * length > loan * length + (CALL_NS + HANDSHAKE_NS) * VIA_KIB;
+	return via_max(read, pair->write_costs[way]) * length +
+	       (way == VIA_WAY_LENT ? (CALL_NS + HANDSHAKE_NS) * VIA_KIB : 0);
 }
 
-static bool should_lend(struct via_shm_pair *pair, size_t length)
+static enum via_shm_way choose(struct via_shm_pair *pair, size_t length, bool may_lend)
 {
-	bool lend;
+	unsigned ways, best = VIA_WAY_CACHED;
 
-	if (length < VIA_SHM_LOAN_MIN ||
-	    atomic_load_explicit(&pair->out->takes_no_loans, memory_order_relaxed))
-		return false;
-	if (pair->shm->cma != VIA_CMA_AUTO)
-		return pair->shm->cma == VIA_CMA_ON;
-	lend = loan_is_faster(pair, length);
-	pair->since_trial += lend ? 1 + length / PIECE_MAX : 1;
+	may_lend = may_lend && length >= VIA_SHM_LOAN_MIN && pair->shm->cma != VIA_CMA_OFF &&
+		   !atomic_load_explicit(&pair->out->takes_no_loans, memory_order_relaxed);
+	ways = may_lend ? VIA_WAYS : VIA_WAY_LENT;
+	if (may_lend && pair->shm->cma == VIA_CMA_ON)
+		return VIA_WAY_LENT;
+	if (length < VIA_SHM_TIMED_MIN)
+		return VIA_WAY_CACHED;
+	for (unsigned way = best + 1; way < ways; way++)
+		if (cost_of(pair, way, length) < cost_of(pair, best, length))
+			best = way;
+	pair->since_trial += best == VIA_WAY_LENT ? 1 + length / PIECE_MAX : 1;
 	if (pair->since_trial <= pair->trial_interval)
-		return lend;
+		return best;
 	pair->since_trial = 0;
 	pair->trial_interval = via_min(2 * pair->trial_interval + 1, TRIAL_INTERVAL);
-	return !lend;
+	return (best + 1 + pair->trials++ % (ways - 1)) % ways;
 }
 
-static size_t copy_piece(struct via_shm_pair *pair, enum via_channel channel, const void *bytes,
-			 size_t size)
+static size_t copy_piece(struct via_shm_pair *pair, enum via_channel channel, enum via_shm_way way,
+			 const void *bytes, size_t size)
 {
 	void *room = via_shm_reserve(pair, size);
-	uint64_t start_ns;
+	uint64_t start_ns =
+		via_bulk_times(size, pair->written, way, &pair->written_way) ? via_now_ns() : 0;
 
-	if (!room && size > SCRAP_SIZE && !pair->block_count)
-		room = via_shm_reserve(pair, size = SCRAP_SIZE);
-	if (!room)
-		return 0;
-	start_ns = via_bulk_times(size, pair->written, pair->lent_lately) ? via_now_ns() : 0;
-	memcpy(room, bytes, size);
-	via_shm_commit(pair, channel, size);
+	if (way == VIA_WAY_UNCACHED)
+		via_gather_uncached(room, &(struct iovec){ (void *)bytes, size }, 1);
+	else
+		memcpy(room, bytes, size);
+	via_shm_commit(pair, channel | way << VIA_SHM_WAY_SHIFT, size);
 	if (start_ns)
-		learn(&pair->write_cost, via_now_ns() - start_ns, size);
-	pair->lent_lately = false;
+		learn(&pair->write_costs[way], via_now_ns() - start_ns, size);
 	return size;
 }
 
@@ -104,19 +99,23 @@ size_t via_shm_write(struct via_shm_pair *pair, enum via_channel channel, const 
 		     size_t length, size_t total)
 {
 	/* Small pieces let the reader begin early; large ones cost less. */
-	size_t piece = via_min(via_max(total / 4 & ~(PIECE_MIN - 1), PIECE_MIN), PIECE_MAX);
+	size_t piece = via_max(total / 4 & ~(VIA_SHM_TIMED_MIN - 1), VIA_SHM_TIMED_MIN);
+	bool was_lent = pair->lent;
+	ssize_t taken = was_lent ? via_loan_collect(pair, channel) : 0;
+	enum via_shm_way way;
 
-	if (pair->lent) {
-		ssize_t taken = via_loan_collect(pair, channel);
-
-		if (taken)
-			return taken > 0 ? taken : 0;
-	} else if (!via_shm_reserve(pair, sizeof(uint64_t))) {
+	if (taken)
+		return taken > 0 ? taken : 0;
+	piece = via_min(via_min(piece, PIECE_MAX), length);
+	if (!via_shm_reserve(pair, piece) && (piece <= SCRAP_SIZE || pair->block_count ||
+					      !via_shm_reserve(pair, piece = SCRAP_SIZE)))
 		return 0;
-	} else if (should_lend(pair, via_min(length, VIA_SHM_LOAN_MAX))) {
-		via_loan_offer(pair, channel, bytes, via_min(length, VIA_SHM_LOAN_MAX));
-		pair->lent_lately = true;
-		return 0;
-	}
-	return copy_piece(pair, channel, bytes, via_min(length, piece));
+	length = via_min(length, VIA_SHM_LOAN_MAX);
+	/* What comes back from a loan untaken is copied. */
+	way = choose(pair, length, !was_lent);
+	if (way != VIA_WAY_LENT)
+		return copy_piece(pair, channel, way, bytes, piece);
+	via_loan_offer(pair, channel, bytes, length);
+	pair->written_way = way;
+	return 0;
 }

@@ -19,8 +19,14 @@ enum {
 	VIA_SHM_BLOCK_SIZE = 68 * 1024,
 	VIA_SHM_BLOCKS = 18,
 	VIA_SHM_BELLS = 64,
-	VIA_SHM_LENT =
-		0x80, /* beside a slot's channel: it holds an address in the writer's memory */
+	VIA_SHM_WAY_SHIFT = 6, /* a slot's way lies above its channel */
+};
+
+enum via_shm_way {
+	VIA_WAY_CACHED,
+	VIA_WAY_UNCACHED,
+	VIA_WAY_LENT, /* the slot holds an address in the writer's memory */
+	VIA_WAYS
 };
 
 /* One cache line. The mark is written last, and tells the reader that the rest is there. */
@@ -58,7 +64,7 @@ struct via_shm_ring {
 	_Atomic uint32_t attended;    /* the reader polls this ring, and needs no bell */
 	_Atomic uint32_t holds_porch; /* it was closed with pieces in the pool still to be read */
 	_Atomic uint32_t takes_no_loans;
-	_Atomic uint32_t read_cost, loan_cost; /* in ns per KiB, as the reader has measured them */
+	_Atomic uint32_t read_costs[VIA_WAYS]; /* in ns per KiB, as the reader has measured them */
 	_Alignas(2 * VIA_CACHE_LINE) _Atomic uint32_t taken;
 	_Alignas(2 * VIA_CACHE_LINE) struct via_shm_loan loan; /* one at a time */
 	/* Keeps a pair moving while other peers hold the whole pool. */

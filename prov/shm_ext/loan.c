@@ -112,7 +112,7 @@ void via_loan_offer(struct via_shm_pair *pair, enum via_channel channel, const v
 	pair->shm->loans++;
 	atomic_store_explicit(&pair->out->loan.state, VIA_LOAN_OFFERED, memory_order_relaxed);
 	via_store64(via_shm_next_slot(pair), (uintptr_t)bytes);
-	via_shm_publish(pair, channel | VIA_SHM_LENT, length);
+	via_shm_publish(pair, channel | VIA_WAY_LENT << VIA_SHM_WAY_SHIFT, length);
 	pair->lent_ns = via_now_ns();
 	pair->withdrawn = false;
 }
@@ -173,7 +173,7 @@ bool via_loan_take(struct via_shm_pair *pair, enum via_channel channel, uint64_t
 	pair->shm->loans--;
 	/* A writer that has recalled the loan may have freed what we read. */
 	if (whole && move(loan, state, VIA_LOAN_TAKEN)) {
-		via_bulk_loan_taken(pair, via_now_ns() - pair->borrowed_ns, length);
+		via_bulk_was_read(pair, VIA_WAY_LENT, via_now_ns() - pair->borrowed_ns, length);
 		pair->shm->callbacks->placed(pair->peer, channel, length);
 	} else {
 		if (pair->cma_refused || pair->shm->cma == VIA_CMA_OFF)

@@ -11,12 +11,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 #include <via/log.h>
+#include <via/system.h>
 
 #include "shm_ext/arena.h"
 
 /* Smaller ranges may belong to malloc, which would go on using them. */
 #define ADOPT_MIN (2 * VIA_MIB)
-#define HUGE_PAGE (2 * VIA_MIB)
 #define PRESENT_OR_SWAPPED (UINT64_C(3) << 62)
 
 struct via_mappable {
@@ -125,21 +125,15 @@ static int cover(void *start, size_t size, bool adopted, struct via_mappable **m
 
 int via_mappable_allocate(size_t size, struct via_mappable **mappable)
 {
-	size_t page = sysconf(_SC_PAGESIZE), slack = size >= HUGE_PAGE ? HUGE_PAGE : 0;
-	char *reserved, *start;
+	void *start;
 	int error;
 
 	if (!size || size > SIZE_MAX / 2)
 		return -EINVAL;
-	size = via_round_up(size, page);
-	reserved = mmap(NULL, size + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	if (reserved == MAP_FAILED)
+	size = via_round_up(size, sysconf(_SC_PAGESIZE));
+	start = via_map_aligned(size, PROT_NONE);
+	if (!start)
 		return -errno;
-	start = slack ? (char *)via_round_up((uintptr_t)reserved, slack) : reserved;
-	if (start > reserved)
-		munmap(reserved, start - reserved);
-	if (reserved + slack > start)
-		munmap(start + size, reserved + slack - start);
 	error = cover(start, size, false, mappable);
 	if (error)
 		munmap(start, size);

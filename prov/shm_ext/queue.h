@@ -6,7 +6,7 @@
 #include "shm_ext/shm.h"
 
 enum { VIA_SHM_POLLED_MAX = 24, VIA_SHM_CALLERS_MAX = 16 };
-enum { VIA_SHM_LOAN_MIN = 8 * 1024, VIA_SHM_LOAN_MAX = 1 << 20 };
+enum { VIA_SHM_TIMED_MIN = 4096, VIA_SHM_LOAN_MIN = 8 * 1024, VIA_SHM_LOAN_MAX = 1 << 20 };
 
 struct via_shm {
 	struct via_shm_porch *porch;
@@ -60,13 +60,19 @@ void via_writer_reclaim(struct via_shm *shm);
 void via_writer_release(struct via_shm_pair *pair);
 
 /* bulk.c */
-void via_bulk_piece_read(struct via_shm_pair *pair, uint64_t took_ns, size_t length);
-void via_bulk_loan_taken(struct via_shm_pair *pair, uint64_t took_ns, size_t length);
+void via_bulk_was_read(struct via_shm_pair *pair, enum via_shm_way way, uint64_t took_ns,
+		       size_t length);
 
-/* Whether a piece is worth two looks at the clock. One among loans is too rare to miss. */
-static inline bool via_bulk_times(size_t length, uint32_t slot, bool after_loan)
+/* Whether a piece is worth two looks at the clock. A trial is too rare to miss. */
+static inline bool via_bulk_times(size_t length, uint32_t slot, enum via_shm_way way,
+				  enum via_shm_way *previous)
 {
-	return length >= 4 * VIA_KIB && (after_loan || via_hash(slot) % 8 == 0);
+	bool changed = way != *previous;
+
+	if (length < VIA_SHM_TIMED_MIN)
+		return false;
+	*previous = way;
+	return changed || via_hash(slot) % 8 == 0;
 }
 
 /* loan.c */

@@ -45,16 +45,20 @@ static VIA_NOINLINE bool read_long(struct via_shm *shm, struct via_shm_pair *pai
 				   const struct via_shm_slot *slot, size_t length)
 {
 	uint64_t where = *(const volatile via_unaligned64 *)slot->bytes, start_ns = 0;
+	unsigned way = channel >> VIA_SHM_WAY_SHIFT;
 	bool whole;
 
-	if (via_bulk_times(length, pair->read, pair->borrowed_lately))
+	channel -= way << VIA_SHM_WAY_SHIFT;
+	if (way == VIA_WAY_LENT && channel < VIA_CHANNEL_COUNT) {
+		pair->read_way = way;
+		return via_loan_take(pair, channel, where, length);
+	}
+	if (via_bulk_times(length, pair->read, way, &pair->read_way))
 		start_ns = via_now_ns();
-	pair->borrowed_lately = channel - VIA_SHM_LENT < VIA_CHANNEL_COUNT;
-	if (pair->borrowed_lately)
-		return via_loan_take(pair, channel - VIA_SHM_LENT, where, length);
-	whole = deliver(shm, pair, channel, locate(pair, where, length), length);
+	whole = deliver(shm, pair, channel, way < VIA_WAY_LENT ? locate(pair, where, length) : NULL,
+			length);
 	if (start_ns && whole)
-		via_bulk_piece_read(pair, via_now_ns() - start_ns, length);
+		via_bulk_was_read(pair, way, via_now_ns() - start_ns, length);
 	return whole;
 }
 

@@ -335,7 +335,7 @@ static bool hear(struct via_shm *shm, int connection, pid_t pid)
 static unsigned accept_callers(struct via_shm *shm, uint64_t now_ns)
 {
 	unsigned count;
-	pid_t pid;
+	pid_t pid = 0;
 
 	for (count = 0; count < ACCEPT_BUDGET && shm->caller_count < VIA_SHM_CALLERS_MAX; count++) {
 		int fd = via_fd_keep(

@@ -30,9 +30,9 @@ struct via_shm_pair {
 	bool withdrawn; /* our loan's bytes went through the ring after all */
 	bool borrowing, declining, cma_refused;
 	int pid; /* of the process that said hello */
-	uint32_t since_trial, trial_interval;
-	uint32_t write_cost, read_cost, loan_cost;
-	bool lent_lately, borrowed_lately;
+	uint32_t since_trial, trial_interval, trials;
+	uint32_t write_costs[VIA_WAYS], read_costs[VIA_WAYS];
+	enum via_shm_way written_way, read_way; /* of the latest long piece */
 	uint64_t lent_ns, borrowed_ns, pid_checked_ns;
 
 	struct via_shm *shm;
@@ -87,7 +87,7 @@ VIA_INLINE void via_shm_publish(struct via_shm_pair *pair, unsigned channel, siz
 }
 
 /* Publishes what was just reserved, with the same length. */
-VIA_INLINE void via_shm_commit(struct via_shm_pair *pair, enum via_channel channel, size_t length)
+VIA_INLINE void via_shm_commit(struct via_shm_pair *pair, unsigned channel, size_t length)
 {
 	if (length > VIA_SHM_INLINE_MAX) {
 		uint32_t used = via_round_up(length, VIA_CACHE_LINE);

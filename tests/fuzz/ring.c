@@ -52,7 +52,7 @@ static void meddle_with_loan(struct via_shm_pair *pair, struct input *input)
 	loan->to = (uintptr_t)target;
 	loan->length = take(input, 4);
 	loan->state = take(input, 1);
-	pair->out->loan_cost = take(input, 4);
+	pair->out->read_costs[take(input, 1) % VIA_WAYS] = take(input, 4);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
@@ -85,7 +85,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 			slot->place = take(&input, 4);
 			slot->mark = take(&input, 4) << 32 | (pair->read + 1);
 			pair->porch->bells = UINT64_MAX;
-		} else if (action == 1 && pair->out) {
+		} else if (action == 1) {
 			pair->out->taken = take(&input, 4);
 		} else if (action == 2 && (room = via_shm_reserve(pair, length))) {
 			memset(room, 1, length);

@@ -4,6 +4,7 @@
 #include <linux/membarrier.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -86,4 +87,20 @@ bool via_barrier_available(void)
 bool via_barrier(void)
 {
 	return membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+}
+
+void *via_map_aligned(size_t size, int rights)
+{
+	size_t slack = size >= VIA_HUGE_PAGE ? VIA_HUGE_PAGE : 0;
+	char *reserved = mmap(NULL, size + slack, rights, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+	     *start;
+
+	if (reserved == MAP_FAILED)
+		return NULL;
+	start = slack ? (char *)via_round_up((uintptr_t)reserved, slack) : reserved;
+	if (start > reserved)
+		munmap(reserved, start - reserved);
+	if (reserved + slack > start)
+		munmap(start + size, reserved + slack - start);
+	return start;
 }

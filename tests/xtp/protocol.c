@@ -38,7 +38,7 @@ static bool disturb(struct simulator *s)
 
 static void try_seed(uint64_t seed)
 {
-	struct simulator s = { .seed = seed };
+	struct simulator s = { .seed = seed, .outboxes = seed % 3 };
 	bool restarted = false;
 
 	s.weather = (struct weather){ perhaps(&s, 2000),
@@ -121,6 +121,23 @@ Test(protocol, r17_a_replayed_first_frame_is_not_delivered)
 		cr_assert_eq(flow->error, ECONNRESET);
 		simulator_stop(&s);
 	}
+}
+
+Test(protocol, a_slot_of_the_outbox_is_kept_until_its_frames_have_arrived)
+{
+	struct simulator s = { .weather = { .delay_ns = VIA_MILLISECOND, .loss = 5 },
+			       .receive_budget = 4 * VIA_MIB,
+			       .outboxes = true };
+	struct flow *flows[2];
+
+	simulator_start(&s, 3, NULL);
+	for (unsigned i = 0; i < 2; i++)
+		flows[i] = simulator_open(&s, 0, 1 + i, 8 * VIA_MIB);
+	cr_assert(simulator_settle(&s, LONG_ENOUGH));
+	cr_assert(flow_complete(flows[0]) && flow_complete(flows[1]));
+	cr_assert_gt(s.frames_from_outboxes, 2 * VIA_OUTBOX_SLOTS * VIA_BATCH_FRAMES);
+	cr_assert_eq(s.frames_overwritten, 0);
+	simulator_stop(&s);
 }
 
 Test(protocol, numbers_and_offsets_wrap)

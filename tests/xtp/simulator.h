@@ -34,6 +34,7 @@ struct node {
 	struct simulator *simulator;
 	struct via_xtp *xtp;
 	struct via_key key;
+	uint8_t *outbox;
 	uint64_t greeting, paused_until_ns, port_free_ns;
 	unsigned index, life;
 	struct via_list flows;
@@ -43,7 +44,8 @@ struct simulator {
 	struct weather weather;
 	uint64_t seed, now_ns, timer_ns, answer_goal;
 	size_t receive_budget, most_memory;
-	uint64_t frames;
+	bool outboxes;
+	uint64_t frames, frames_from_outboxes, frames_overwritten;
 	struct node *nodes;
 	unsigned node_count;
 	struct packet **heap;

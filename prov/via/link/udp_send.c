@@ -67,7 +67,7 @@ static size_t join_pieces(struct iovec *to, const struct iovec *piece, const str
 }
 
 /* Sends from frame *next on, and advances it past what has left. Returns 0 or an errno. */
-static int send_messages(const struct via_udp *udp, const union via_address *address,
+static int send_messages(struct via_udp *udp, const union via_address *address,
 			 const struct via_batch *batch, unsigned *next, bool segments)
 {
 	struct mmsghdr messages[VIA_BATCH_FRAMES];
@@ -98,6 +98,13 @@ static int send_messages(const struct via_udp *udp, const union via_address *add
 			add_control(message, SOL_IPV6, IPV6_TCLASS, &class, sizeof(class));
 		else if (class)
 			add_control(message, SOL_IP, IP_TOS, &class, sizeof(class));
+	}
+	if (batch->slot != VIA_NO_SLOT && count == 1 && segments && !udp->outbox.refused) {
+		if (via_outbox_send(&udp->outbox, batch->slot, udp->fd, &messages->msg_hdr)) {
+			*next = batch->frame_count;
+			return 0;
+		}
+		udp->errors_waiting = true;
 	}
 	sent = via_call(sendmmsg, udp->fd, messages, count, 0);
 	if (sent <= 0 || (unsigned)sent > count)

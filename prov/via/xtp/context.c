@@ -100,6 +100,7 @@ static void empty(struct via_xtp_context *context)
 		xtp_inflow_clear(&context->in[channel]);
 	}
 	via_fifo_clear(&context->flights);
+	xtp_slots_release(context);
 	context->congestion.in_flight = 0;
 	via_list_remove(&context->ready_node);
 	via_list_remove(&context->timed_node);

@@ -14,6 +14,7 @@ enum {
 	TURN_FRAMES = 8, /* one frame in so many serves the channels in reverse */
 	HALF_OPEN_FRAMES = 2,
 	FAREWELL_COPIES = 3,
+	WORTH_A_SLOT = 12 * 1024, /* for less, the splice costs more than it saves */
 };
 
 struct builder {
@@ -40,8 +41,8 @@ static void add_bytes(struct builder *builder, const uint8_t *bytes, size_t leng
 		return;
 	}
 	/* The CRC is the first to touch these bytes, and is too short a run for the prefetcher. */
-	for (size_t ahead = 2 * length; ahead < 3 * length; ahead += VIA_CACHE_LINE)
-		__builtin_prefetch((const void *)((uintptr_t)bytes + ahead));
+	for (size_t ahead = 4 * length; ahead < 5 * length; ahead += VIA_CACHE_LINE)
+		__builtin_prefetch((const void *)((uintptr_t)bytes + ahead), 0, 2);
 	*++builder->iov = (struct iovec){ (void *)bytes, length };
 	*++builder->iov = (struct iovec){ builder->at, 0 };
 	builder->length += length;
@@ -173,13 +174,18 @@ static void seal(struct via_xtp_context *context, struct iovec *iov, const struc
 	       sizeof(crc));
 }
 
+static bool headers_are_short(const struct via_xtp_context *context)
+{
+	return context->state == XTP_OPEN_BOTH && context->probes <= XTP_QUIET_PROBES;
+}
+
 static size_t add_header(struct builder *builder)
 {
 	struct via_xtp_context *context = builder->context;
 	struct xtp_short header = { XTP_SHORT | context->peer_key << 8, context->next_number };
 	size_t tag_size = context->sealer.cipher ? XTP_TAG_SIZE : 0, size;
 
-	if (via_likely(context->state == XTP_OPEN_BOTH && context->probes <= XTP_QUIET_PROBES)) {
+	if (via_likely(headers_are_short(context))) {
 		memcpy(builder->at, &header, sizeof(header));
 		wrote(builder, sizeof(header) + (tag_size ? tag_size : XTP_CRC_SIZE));
 		return sizeof(header);
@@ -236,6 +242,7 @@ static void fill_batch(struct via_xtp_context *context, struct via_batch *batch)
 	bool was_idle = !context->flights.count, data;
 
 	batch->lane = context->their_lane;
+	batch->slot = VIA_NO_SLOT;
 	batch->frame_count = 0;
 	if (via_unlikely(context->farewell_due)) {
 		for (unsigned i = 0; i < FAREWELL_COPIES; i++)
@@ -253,6 +260,10 @@ static void fill_batch(struct via_xtp_context *context, struct via_batch *batch)
 		/* Without memory to note a flight, data waits for the timer. */
 		data = context->flights.count > flight_count && has_data(context);
 	} while (data && batch_has_room(&builder));
+	/* Should a long header reach the wrong peer, it would pass for a first contact. */
+	if ((batch->frame_count - 1) * context->frame_size >= WORTH_A_SLOT &&
+	    headers_are_short(context))
+		batch->slot = xtp_slot_take(context);
 	if (data || context->ask_due)
 		xtp_make_ready(context);
 	if (was_idle && !context->probes)

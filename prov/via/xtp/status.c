@@ -11,6 +11,7 @@ enum {
 	REORDER_FRAMES = 80,
 	BLACKOUTS_MAX = 5, /* losses in a row of only large frames, before frames shrink */
 	GRANT_FRAMES_MIN = 2,
+	GRANT_MAX = 1536 * 1024, /* more would only wait, and outgrow the caches and the outbox */
 	WARY_BUDGET_MIN = 80 * 1024,
 };
 
@@ -40,7 +41,7 @@ static uint16_t grant(const struct via_xtp_context *context)
 		share = via_min(share, via_max(xtp->previously_arrived / 16, WARY_BUDGET_MIN));
 	if (senders > 1)
 		share /= senders;
-	return via_min(share / XTP_GRANT_UNIT, UINT16_MAX);
+	return via_min(share, GRANT_MAX) / XTP_GRANT_UNIT;
 }
 
 static void write_ranges(const struct via_xtp_context *context, struct xtp_status *status,

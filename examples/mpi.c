@@ -23,6 +23,17 @@ static void require(int condition, const char *problem)
 	}
 }
 
+/* As MPI_Recv, which in MPICH yields the core between looks: that takes longer than a message. */
+static void receive_count(long long *count)
+{
+	MPI_Request request;
+
+	MPI_Irecv(count, 1, MPI_LONG_LONG, 1 - rank, 0, MPI_COMM_WORLD, &request);
+	for (int done = 0; !done;)
+		MPI_Request_get_status(request, &done, MPI_STATUS_IGNORE);
+	MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
 /* A count goes to and fro, and each side adds one. */
 static void ping_pong(void)
 {
@@ -33,8 +44,7 @@ static void ping_pong(void)
 			count++;
 			MPI_Send(&count, 1, MPI_LONG_LONG, 1 - rank, 0, MPI_COMM_WORLD);
 		} else if (rank < 2) {
-			MPI_Recv(&count, 1, MPI_LONG_LONG, 1 - rank, 0, MPI_COMM_WORLD,
-				 MPI_STATUS_IGNORE);
+			receive_count(&count);
 			require(count == turn + 1, "a small message was damaged");
 		}
 	}

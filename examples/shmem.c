@@ -74,6 +74,8 @@ int main(void)
 
 	/* One-sided: the last process takes no part. */
 	if (me == 0) {
+		/* The first access to a process also makes contact with it. */
+		put(0);
 		measure("put", put);
 		measure("get", get);
 		measure("fetch-add", fetch_add);

@@ -15,8 +15,9 @@ enum {
 	PIECE_MAX = 32 * 1024,
 	SCRAP_SIZE = 2048,    /* what a ring takes when other peers hold the whole pool */
 	TRIAL_INTERVAL = 256, /* in pieces */
-	CALL_NS = 1500,	      /* what a loan costs however short it is: in the system calls, */
-	HANDSHAKE_NS = 1000,  /* and in the sides' waiting for each other */
+	COLD_MAX = VIA_SHM_BLOCKS_PER_PAIR * VIA_SHM_BLOCK_SIZE,
+	CALL_NS = 1500,	     /* what a loan costs however short it is: in the system calls, */
+	HANDSHAKE_NS = 1000, /* and in the sides' waiting for each other */
 };
 
 /* In ns per KiB. A sample can be far too high, if the thread lost its core, and never too low. */
@@ -47,12 +48,15 @@ void via_bulk_was_read(struct via_shm_pair *pair, enum via_shm_way way, uint64_t
 		atomic_store_explicit(shown, *cost, memory_order_relaxed);
 }
 
+static uint64_t read_cost(const struct via_shm_pair *pair, enum via_shm_way way)
+{
+	return atomic_load_explicit(&pair->out->read_costs[way], memory_order_relaxed);
+}
+
 /* In ns, times 1024. The two copies of a stream overlap, so the slower one counts. */
 static uint64_t cost_of(const struct via_shm_pair *pair, enum via_shm_way way, size_t length)
 {
-	uint64_t read = atomic_load_explicit(&pair->out->read_costs[way], memory_order_relaxed);
-
-	return via_max(read, pair->write_costs[way]) * length +
+	return via_max(read_cost(pair, way), pair->write_costs[way]) * length +
 	       (way == VIA_WAY_LENT ? (CALL_NS + HANDSHAKE_NS) * VIA_KIB : 0);
 }
 
@@ -90,8 +94,14 @@ static size_t copy_piece(struct via_shm_pair *pair, enum via_channel channel, en
 	else
 		memcpy(room, bytes, size);
 	via_shm_commit(pair, channel | way << VIA_SHM_WAY_SHIFT, size);
-	if (start_ns)
+	/* Stores that fetch their lines from memory say nothing of later ones; the reader's time
+	 * does. */
+	if (way == VIA_WAY_CACHED && pair->cold)
+		pair->write_costs[way] = read_cost(pair, way) * 3 / 2;
+	else if (start_ns)
 		learn(&pair->write_costs[way], via_now_ns() - start_ns, size);
+	pair->cold = way == VIA_WAY_CACHED ? pair->cold - via_min(pair->cold, size)
+					   : via_min(pair->cold + size, COLD_MAX);
 	return size;
 }
 

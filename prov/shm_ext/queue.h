@@ -6,6 +6,8 @@
 #include "shm_ext/shm.h"
 
 enum { VIA_SHM_POLLED_MAX = 24, VIA_SHM_CALLERS_MAX = 16 };
+/* Enough to keep both copies of a stream busy, and few enough to stay in the cache. */
+enum { VIA_SHM_BLOCKS_PER_PAIR = 8 };
 enum { VIA_SHM_TIMED_MIN = 4096, VIA_SHM_LOAN_MIN = 8 * 1024, VIA_SHM_LOAN_MAX = 1 << 20 };
 
 struct via_shm {

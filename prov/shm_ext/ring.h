@@ -32,6 +32,7 @@ struct via_shm_pair {
 	int pid; /* of the process that said hello */
 	uint32_t since_trial, trial_interval, trials;
 	uint32_t write_costs[VIA_WAYS], read_costs[VIA_WAYS];
+	uint32_t cold; /* bytes of our blocks that were last written past the cache */
 	enum via_shm_way written_way, read_way; /* of the latest long piece */
 	uint64_t lent_ns, borrowed_ns, pid_checked_ns;
 

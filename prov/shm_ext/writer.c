@@ -2,9 +2,6 @@
 /* The writer's slow paths: a full ring, the queue's pool of blocks, and the reader's bell. */
 #include "shm_ext/queue.h"
 
-/* Enough to keep both copies of a stream busy, and few enough to stay in the cache. */
-enum { BLOCKS_PER_PAIR = 8 };
-
 static uint32_t taken(const struct via_shm_pair *pair)
 {
 	return atomic_load_explicit(&pair->out->taken, memory_order_acquire);
@@ -63,7 +60,7 @@ static bool take_block(struct via_shm_pair *pair)
 
 		if (block->holder == pair && has_taken(pair, block->until))
 			release_block(block);
-		if (block->holder || pair->block_count >= BLOCKS_PER_PAIR)
+		if (block->holder || pair->block_count >= VIA_SHM_BLOCKS_PER_PAIR)
 			continue;
 		*block = (struct via_shm_block){ pair, pair->written };
 		pair->block_count++;
@@ -80,7 +77,7 @@ bool via_shm_find_room(struct via_shm_pair *pair, size_t length)
 {
 	if (take_block(pair))
 		return true;
-	if (pair->block_count >= BLOCKS_PER_PAIR)
+	if (pair->block_count >= VIA_SHM_BLOCKS_PER_PAIR)
 		return false;
 	via_writer_reclaim(pair->shm);
 	if (take_block(pair))

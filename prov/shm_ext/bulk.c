@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The choice of a way for long pieces. Between cores that share a cache, two copies through the
- * pool are fastest. Between others they are far slower, unless the first bypasses the cache, and a
- * loan may beat both. A process may move, so both sides keep timing what they do, and the writer
- * now and then tries a way that it takes for slower.
+ * The choice of a way for pieces of a kilobyte or more. Between cores that share a cache, two
+ * copies through the pool are fastest. Between others they are far slower, unless the first
+ * bypasses the cache, and a loan may beat both. A process may move, so both sides keep timing what
+ * they do, and the writer now and then tries a way that it takes for slower.
  */
 #include <errno.h>
 #include <via/system.h>
@@ -36,9 +36,9 @@ static void learn(uint32_t *cost, uint64_t took_ns, size_t length)
 void via_bulk_was_read(struct via_shm_pair *pair, enum via_shm_way way, uint64_t took_ns,
 		       size_t length)
 {
-	_Atomic uint32_t *shown = &pair->in->read_costs[way];
+	_Atomic uint32_t *shown = &pair->in->read_costs[via_bulk_grade(length)][way];
+	uint32_t *cost = &pair->timings[via_bulk_grade(length)].read_costs[way];
 	uint64_t told = atomic_load_explicit(shown, memory_order_relaxed);
-	uint32_t *cost = &pair->read_costs[way];
 
 	if (way == VIA_WAY_LENT && length < VIA_SHM_LOAN_MIN)
 		return;
@@ -48,25 +48,28 @@ void via_bulk_was_read(struct via_shm_pair *pair, enum via_shm_way way, uint64_t
 		atomic_store_explicit(shown, *cost, memory_order_relaxed);
 }
 
-static uint64_t read_cost(const struct via_shm_pair *pair, enum via_shm_way way)
+static uint64_t read_cost(const struct via_shm_pair *pair, enum via_shm_way way, size_t length)
 {
-	return atomic_load_explicit(&pair->out->read_costs[way], memory_order_relaxed);
+	return atomic_load_explicit(&pair->out->read_costs[via_bulk_grade(length)][way],
+				    memory_order_relaxed);
 }
 
-/* In ns, times 1024. The two copies of a stream overlap, so the slower one counts. */
+/* In ns, times 1024. The two copies of a long body overlap, so only the slower one counts. */
 static uint64_t cost_of(const struct via_shm_pair *pair, enum via_shm_way way, size_t length)
 {
-	return via_max(read_cost(pair, way), pair->write_costs[way]) * length +
-	       (way == VIA_WAY_LENT ? (CALL_NS + HANDSHAKE_NS) * VIA_KIB : 0);
+	uint64_t write = pair->timings[via_bulk_grade(length)].write_costs[way];
+	uint64_t read = read_cost(pair, way, length);
+
+	if (way == VIA_WAY_LENT)
+		return read * length + (CALL_NS + HANDSHAKE_NS) * VIA_KIB;
+	return (length < VIA_SHM_LONG_MIN ? read + write : via_max(read, write)) * length;
 }
 
 static enum via_shm_way choose(struct via_shm_pair *pair, size_t length, bool may_lend)
 {
-	unsigned ways, best = VIA_WAY_CACHED;
+	struct via_shm_timing *timing = &pair->timings[via_bulk_grade(length)];
+	unsigned ways = may_lend ? VIA_WAYS : VIA_WAY_LENT, best = VIA_WAY_CACHED;
 
-	may_lend = may_lend && length >= VIA_SHM_LOAN_MIN && pair->shm->cma != VIA_CMA_OFF &&
-		   !atomic_load_explicit(&pair->out->takes_no_loans, memory_order_relaxed);
-	ways = may_lend ? VIA_WAYS : VIA_WAY_LENT;
 	if (may_lend && pair->shm->cma == VIA_CMA_ON)
 		return VIA_WAY_LENT;
 	if (length < VIA_SHM_TIMED_MIN)
@@ -74,42 +77,58 @@ static enum via_shm_way choose(struct via_shm_pair *pair, size_t length, bool ma
 	for (unsigned way = best + 1; way < ways; way++)
 		if (cost_of(pair, way, length) < cost_of(pair, best, length))
 			best = way;
-	pair->since_trial += best == VIA_WAY_LENT ? 1 + length / PIECE_MAX : 1;
-	if (pair->since_trial <= pair->trial_interval)
+	timing->since_trial += best == VIA_WAY_LENT ? 1 + length / PIECE_MAX : 1;
+	if (timing->since_trial <= timing->trial_interval)
 		return best;
-	pair->since_trial = 0;
-	pair->trial_interval = via_min(2 * pair->trial_interval + 1, TRIAL_INTERVAL);
-	return (best + 1 + pair->trials++ % (ways - 1)) % ways;
+	timing->since_trial = 0;
+	timing->trial_interval = via_min(2 * timing->trial_interval + 1, TRIAL_INTERVAL);
+	return (best + 1 + timing->trials++ % (ways - 1)) % ways;
 }
 
-static size_t copy_piece(struct via_shm_pair *pair, enum via_channel channel, enum via_shm_way way,
-			 const void *bytes, size_t size)
+/* There is room. */
+static void copy_piece(struct via_shm_pair *pair, enum via_channel channel, enum via_shm_way way,
+		       const struct iovec *parts, size_t count, size_t size)
 {
-	void *room = via_shm_reserve(pair, size);
-	uint64_t start_ns =
-		via_bulk_times(size, pair->written, way, &pair->written_way) ? via_now_ns() : 0;
+	struct via_shm_timing *timing = &pair->timings[via_bulk_grade(size)];
+	bool timed = via_bulk_times(size, pair->written, way, &timing->written_way);
+	uint64_t start_ns = timed ? via_now_ns() : 0;
+	char *room = via_shm_reserve(pair, size);
 
 	if (way == VIA_WAY_UNCACHED)
-		via_gather_uncached(room, &(struct iovec){ (void *)bytes, size }, 1);
+		via_gather_uncached(room, parts, count);
 	else
-		memcpy(room, bytes, size);
+		for (size_t i = 0; i < count; room += parts[i++].iov_len)
+			via_copy(room, parts[i].iov_base, parts[i].iov_len);
 	via_shm_commit(pair, channel | way << VIA_SHM_WAY_SHIFT, size);
-	/* Stores that fetch their lines from memory say nothing of later ones; the reader's time
-	 * does. */
+	/* Stores that fetch their lines from memory say nothing of later ones; the reader does. */
 	if (way == VIA_WAY_CACHED && pair->cold)
-		pair->write_costs[way] = read_cost(pair, way) * 3 / 2;
-	else if (start_ns)
-		learn(&pair->write_costs[way], via_now_ns() - start_ns, size);
+		timing->write_costs[way] = read_cost(pair, way, size) * 3 / 2;
+	else if (timed)
+		learn(&timing->write_costs[way], via_now_ns() - start_ns, size);
 	pair->cold = way == VIA_WAY_CACHED ? pair->cold - via_min(pair->cold, size)
 					   : via_min(pair->cold + size, COLD_MAX);
-	return size;
+}
+
+bool via_shm_write_whole(struct via_shm_pair *pair, enum via_channel channel,
+			 const struct iovec *parts, size_t count, size_t size)
+{
+	if (!via_shm_reserve(pair, size))
+		return false;
+	copy_piece(pair, channel, choose(pair, size, false), parts, count, size);
+	return true;
+}
+
+static bool may_lend(const struct via_shm_pair *pair, size_t length)
+{
+	return length >= VIA_SHM_LOAN_MIN && pair->shm->cma != VIA_CMA_OFF &&
+	       !atomic_load_explicit(&pair->out->takes_no_loans, memory_order_relaxed);
 }
 
 size_t via_shm_write(struct via_shm_pair *pair, enum via_channel channel, const void *bytes,
 		     size_t length, size_t total)
 {
 	/* Small pieces let the reader begin early; large ones cost less. */
-	size_t piece = via_max(total / 4 & ~(VIA_SHM_TIMED_MIN - 1), VIA_SHM_TIMED_MIN);
+	size_t piece = via_max(total / 4 & ~(VIA_SHM_LONG_MIN - 1), VIA_SHM_LONG_MIN);
 	bool was_lent = pair->lent;
 	ssize_t taken = was_lent ? via_loan_collect(pair, channel) : 0;
 	enum via_shm_way way;
@@ -117,15 +136,19 @@ size_t via_shm_write(struct via_shm_pair *pair, enum via_channel channel, const 
 	if (taken)
 		return taken > 0 ? taken : 0;
 	piece = via_min(via_min(piece, PIECE_MAX), length);
-	if (!via_shm_reserve(pair, piece) && (piece <= SCRAP_SIZE || pair->block_count ||
-					      !via_shm_reserve(pair, piece = SCRAP_SIZE)))
-		return 0;
+	if (!via_shm_reserve(pair, piece)) {
+		if (piece <= SCRAP_SIZE || pair->block_count || !via_shm_reserve(pair, SCRAP_SIZE))
+			return 0;
+		piece = SCRAP_SIZE;
+	}
 	length = via_min(length, VIA_SHM_LOAN_MAX);
 	/* What comes back from a loan untaken is copied. */
-	way = choose(pair, length, !was_lent);
-	if (way != VIA_WAY_LENT)
-		return copy_piece(pair, channel, way, bytes, piece);
+	way = choose(pair, length, !was_lent && may_lend(pair, length));
+	if (way != VIA_WAY_LENT) {
+		copy_piece(pair, channel, way, &(struct iovec){ (void *)bytes, piece }, 1, piece);
+		return piece;
+	}
 	via_loan_offer(pair, channel, bytes, length);
-	pair->written_way = way;
+	pair->timings[via_bulk_grade(length)].written_way = way;
 	return 0;
 }

@@ -19,6 +19,7 @@ enum {
 	VIA_SHM_BLOCK_SIZE = 68 * 1024,
 	VIA_SHM_BLOCKS = 18,
 	VIA_SHM_BELLS = 64,
+	VIA_SHM_GRADES = 2,    /* short and long pieces are timed apart */
 	VIA_SHM_WAY_SHIFT = 6, /* a slot's way lies above its channel */
 };
 
@@ -64,7 +65,8 @@ struct via_shm_ring {
 	_Atomic uint32_t attended;    /* the reader polls this ring, and needs no bell */
 	_Atomic uint32_t holds_porch; /* it was closed with pieces in the pool still to be read */
 	_Atomic uint32_t takes_no_loans;
-	_Atomic uint32_t read_costs[VIA_WAYS]; /* in ns per KiB, as the reader has measured them */
+	_Atomic uint32_t read_costs[VIA_SHM_GRADES]
+				   [VIA_WAYS]; /* in ns per KiB, as the reader has measured them */
 	_Alignas(2 * VIA_CACHE_LINE) _Atomic uint32_t taken;
 	_Alignas(2 * VIA_CACHE_LINE) struct via_shm_loan loan; /* one at a time */
 	/* Keeps a pair moving while other peers hold the whole pool. */

@@ -8,7 +8,7 @@
 enum { VIA_SHM_POLLED_MAX = 24, VIA_SHM_CALLERS_MAX = 16 };
 /* Enough to keep both copies of a stream busy, and few enough to stay in the cache. */
 enum { VIA_SHM_BLOCKS_PER_PAIR = 8 };
-enum { VIA_SHM_TIMED_MIN = 4096, VIA_SHM_LOAN_MIN = 8 * 1024, VIA_SHM_LOAN_MAX = 1 << 20 };
+enum { VIA_SHM_LONG_MIN = 4096, VIA_SHM_LOAN_MIN = 8 * 1024, VIA_SHM_LOAN_MAX = 1 << 20 };
 
 struct via_shm {
 	struct via_shm_porch *porch;
@@ -65,6 +65,11 @@ void via_writer_release(struct via_shm_pair *pair);
 void via_bulk_was_read(struct via_shm_pair *pair, enum via_shm_way way, uint64_t took_ns,
 		       size_t length);
 
+static inline unsigned via_bulk_grade(size_t length)
+{
+	return length >= VIA_SHM_LONG_MIN;
+}
+
 /* Whether a piece is worth two looks at the clock. A trial is too rare to miss. */
 static inline bool via_bulk_times(size_t length, uint32_t slot, enum via_shm_way way,
 				  enum via_shm_way *previous)
@@ -74,7 +79,7 @@ static inline bool via_bulk_times(size_t length, uint32_t slot, enum via_shm_way
 	if (length < VIA_SHM_TIMED_MIN)
 		return false;
 	*previous = way;
-	return changed || via_hash(slot) % 8 == 0;
+	return changed || via_hash(slot) % (via_bulk_grade(length) ? 8 : 32) == 0;
 }
 
 /* loan.c */

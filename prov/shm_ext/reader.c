@@ -45,15 +45,16 @@ static VIA_NOINLINE bool read_long(struct via_shm *shm, struct via_shm_pair *pai
 				   const struct via_shm_slot *slot, size_t length)
 {
 	uint64_t where = *(const volatile via_unaligned64 *)slot->bytes, start_ns = 0;
+	enum via_shm_way *previous = &pair->timings[via_bulk_grade(length)].read_way;
 	unsigned way = channel >> VIA_SHM_WAY_SHIFT;
 	bool whole;
 
 	channel -= way << VIA_SHM_WAY_SHIFT;
 	if (way == VIA_WAY_LENT && channel < VIA_CHANNEL_COUNT) {
-		pair->read_way = way;
+		*previous = way;
 		return via_loan_take(pair, channel, where, length);
 	}
-	if (via_bulk_times(length, pair->read, way, &pair->read_way))
+	if (via_bulk_times(length, pair->read, way, previous))
 		start_ns = via_now_ns();
 	whole = deliver(shm, pair, channel, way < VIA_WAY_LENT ? locate(pair, where, length) : NULL,
 			length);

@@ -30,10 +30,12 @@ struct via_shm_pair {
 	bool withdrawn; /* our loan's bytes went through the ring after all */
 	bool borrowing, declining, cma_refused;
 	int pid; /* of the process that said hello */
-	uint32_t since_trial, trial_interval, trials;
-	uint32_t write_costs[VIA_WAYS], read_costs[VIA_WAYS];
+	struct via_shm_timing {
+		uint32_t since_trial, trial_interval, trials;
+		uint32_t write_costs[VIA_WAYS], read_costs[VIA_WAYS];
+		enum via_shm_way written_way, read_way; /* of the latest piece */
+	} timings[VIA_SHM_GRADES];
 	uint32_t cold; /* bytes of our blocks that were last written past the cache */
-	enum via_shm_way written_way, read_way; /* of the latest long piece */
 	uint64_t lent_ns, borrowed_ns, pid_checked_ns;
 
 	struct via_shm *shm;

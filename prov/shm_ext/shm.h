@@ -15,7 +15,7 @@
 
 #include "shm_ext/ring.h"
 
-enum { VIA_SHM_FDS_MAX = 2 };
+enum { VIA_SHM_FDS_MAX = 2, VIA_SHM_TIMED_MIN = 1024 };
 
 struct via_shm_callbacks {
 	/* A peer makes first contact. Returns the `peer` to keep with the pair, or NULL to refuse.
@@ -79,6 +79,9 @@ int via_shm_arm(struct via_shm *shm, struct pollfd fds[VIA_SHM_FDS_MAX], uint64_
 /* How many commits the peer has not yet taken. */
 size_t via_shm_backlog(const struct via_shm_pair *pair);
 
+/* As a reserve, a copy and a commit; from VIA_SHM_TIMED_MIN bytes on, it may find a faster way. */
+bool via_shm_write_whole(struct via_shm_pair *pair, enum via_channel channel,
+			 const struct iovec *parts, size_t count, size_t size);
 /*
  * Passes on some of a body that is `total` bytes long, and returns how many. After 0 they may be on
  * loan: they must stay as they are, and this call be repeated before the channel is written again.

@@ -52,7 +52,7 @@ static void meddle_with_loan(struct via_shm_pair *pair, struct input *input)
 	loan->to = (uintptr_t)target;
 	loan->length = take(input, 4);
 	loan->state = take(input, 1);
-	pair->out->read_costs[take(input, 1) % VIA_WAYS] = take(input, 4);
+	pair->out->read_costs[1][take(input, 1) % VIA_WAYS] = take(input, 4);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)

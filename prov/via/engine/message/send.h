@@ -15,13 +15,22 @@ VIA_INLINE bool via_write_short(struct via_peer *peer, const struct via_buffer *
 {
 	bool has_data = buffer->flags & FI_REMOTE_CQ_DATA;
 	size_t count = 2 + has_data, size = 8 * count + buffer->size;
-	char *room = via_peer_reserve(peer, VIA_CHANNEL_REQUEST, size);
+	uint64_t head =
+		via_head(VIA_RECORD_SEND, buffer->space | (has_data ? VIA_RECORD_HAS_DATA : 0),
+			 count, buffer->size);
+	char *room;
 
+	if (via_unlikely(buffer->size >= VIA_SHM_TIMED_MIN) && peer->pair) {
+		struct via_vector body;
+
+		via_vector_one(&body, buffer->start, buffer->size);
+		return via_write_timed(peer, VIA_CHANNEL_REQUEST,
+				       (uint64_t[]){ head, buffer->tag, buffer->data }, &body);
+	}
+	room = via_peer_reserve(peer, VIA_CHANNEL_REQUEST, size);
 	if (via_unlikely(!room))
 		return false;
-	via_store64(room,
-		    via_head(VIA_RECORD_SEND, buffer->space | (has_data ? VIA_RECORD_HAS_DATA : 0),
-			     count, buffer->size));
+	via_store64(room, head);
 	via_store64(room + 8, buffer->tag);
 	if (has_data)
 		via_store64(room + 16, buffer->data);

@@ -4,13 +4,20 @@
 
 #include "engine/peer/peer.h"
 
+/* As via_write_whole, for a local peer and a body of VIA_SHM_TIMED_MIN bytes or more. */
+bool via_write_timed(struct via_peer *peer, enum via_channel channel, const uint64_t *words,
+		     const struct via_vector *body);
+
 /* Writes a record with a short body in one piece, if there is room. */
 VIA_INLINE bool via_write_whole(struct via_peer *peer, enum via_channel channel,
 				const uint64_t *words, const struct via_vector *body)
 {
 	size_t count = via_head_words(words[0]), length = via_head_body(words[0]);
-	char *room = via_peer_reserve(peer, channel, 8 * count + length);
+	char *room;
 
+	if (length >= VIA_SHM_TIMED_MIN && peer->pair)
+		return via_write_timed(peer, channel, words, body);
+	room = via_peer_reserve(peer, channel, 8 * count + length);
 	if (via_unlikely(!room))
 		return false;
 	/* Spelt out, so that a caller's words can stay in registers. */

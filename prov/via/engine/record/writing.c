@@ -7,6 +7,22 @@ enum {
 	PUMP_BYTES = 1 << 20, /* in one go, so that arrivals and other peers get their turn */
 };
 
+VIA_NOINLINE bool via_write_timed(struct via_peer *peer, enum via_channel channel,
+				  const uint64_t *words, const struct via_vector *body)
+{
+	struct iovec parts[1 + VIA_IOV_MAX] = { { (void *)words, 8 * via_head_words(words[0]) } };
+	size_t count = 1, size = parts->iov_len + via_head_body(words[0]);
+
+	for (size_t at = parts->iov_len; at < size && count <= body->count;
+	     at += parts[count++].iov_len)
+		parts[count] = (struct iovec){ body->iov[count - 1].iov_base,
+					       via_min(body->iov[count - 1].iov_len, size - at) };
+	if (!via_shm_write_whole(peer->pair, channel, parts, count, size))
+		return false;
+	peer->bytes_sent += size;
+	return true;
+}
+
 static bool lend_body(struct via_peer *peer, enum via_channel channel, struct via_request *request,
 		      size_t length)
 {

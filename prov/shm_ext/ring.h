@@ -97,9 +97,10 @@ VIA_INLINE void via_shm_commit(struct via_shm_pair *pair, unsigned channel, size
 
 		pair->out->slots[pair->written % VIA_SHM_SLOTS].place = pair->room_place;
 		*pair->room_until = pair->written + 1;
+		/* The spare holds one piece, however much of it was reserved. */
+		pair->room_left -= pair->room_place == VIA_SHM_IN_SPARE ? pair->room_left : used;
 		pair->room += used;
 		pair->room_place += used;
-		pair->room_left -= used;
 	}
 	via_shm_publish(pair, channel, length);
 }

@@ -122,6 +122,22 @@ Test(rings, a_pair_keeps_moving_while_others_hold_the_pool)
 		via_shm_close(sides[i].shm);
 }
 
+Test(rings, the_spare_holds_one_piece_though_more_was_reserved)
+{
+	open_all(5, true);
+	for (unsigned i = 1; i < 4; i++)
+		while (send_piece(sides[0].pairs[i], 30000))
+			continue;
+	cr_assert(via_shm_reserve(sides[0].pairs[4], 2000));
+	for (size_t length = 100; length < 103; length++) {
+		cr_assert(send_piece(sides[0].pairs[4], length));
+		via_shm_poll(sides[4].shm);
+	}
+	cr_assert_eq(sides[4].received, 303);
+	for (unsigned i = 0; i < 5; i++)
+		via_shm_close(sides[i].shm);
+}
+
 Test(rings, a_peer_that_answers_writes_and_leaves_before_we_look_is_still_heard)
 {
 	open_all(2, false);

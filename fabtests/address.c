@@ -98,4 +98,12 @@ TEST(a_named_vector_is_shared_between_processes, .paths = PATH_SHM)
 	CHECK(attr.map_addr);
 	e->partner = ((fi_addr_t *)attr.map_addr)[!job.rank];
 	pass_round(e, 100, 1);
+	/* The other rank's copy of the old entry must not stand for the new one. */
+	if (job.rank == 0) {
+		CHECK_OK(fi_av_remove(e->av, &(fi_addr_t){ 0 }, 1, 0));
+		CHECK_EQ(address_insert(e, &e->name), 2);
+	}
+	BARRIER();
+	e->partner = job.rank ? 2 : 1;
+	pass_round(e, 100, 2);
 }

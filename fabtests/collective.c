@@ -130,6 +130,31 @@ TEST(a_dead_member_fails_the_collective_for_all, .ranks = 5, .paths = PATH_RELIA
 	CHECK(FINISH(e, op) != 0);
 }
 
+TEST(a_member_may_be_known_under_another_of_its_addresses, .paths = PATH_SHM, .own_network = true)
+{
+	struct endpoint *e =
+		LONE_ENDPOINT(.caps = FI_COLLECTIVE, .service = job.rank ? "4701" : "4700");
+	struct op *op = op_new();
+	fi_addr_t group;
+
+	CHECK_EQ(fi_av_insertsym(e->av, "127.0.0.1", 1, "4700", 2, e->peers, 0, NULL), 2);
+	CHECK_OK(fi_av_set_addr(set_of_first(e, 2), &group));
+	e->partner = e->peers[!job.rank];
+	BARRIER();
+	if (job.rank == 0)
+		send_pattern(e, 8, 1);
+	else
+		receive_pattern(e, 8, 1);
+	/* The root sends, so the other member's first step is to wait for it. */
+	for (unsigned rank = 2; rank--;) {
+		if (job.rank == rank)
+			CHECK_OK(fi_broadcast(e->ep, allocate(8), 1, NULL, group, e->peers[0],
+					      FI_UINT64, 0, op));
+		BARRIER();
+	}
+	AWAIT(e, op);
+}
+
 TEST(a_join_that_never_ends_can_be_closed, .paths = PATH_SHM)
 {
 	struct fid_eq *eq;

@@ -109,6 +109,15 @@ TEST(vectors_on_both_sides_count_once, ROWS(memories), .paths = PATH_EACH_KIND)
 	BARRIER();
 	AWAIT_COUNT(w.e->counters[REMOTE_WRITES], 1);
 	AWAIT_COUNT(w.e->counters[REMOTE_READS], 1);
+
+	BARRIER();
+	targets[0].key++;
+	msg.context = op_new();
+	POST(w.e, fi_writemsg(w.e->ep, &msg, FI_REMOTE_CQ_DATA));
+	AWAIT_ERROR(w.e, msg.context, FI_ENOKEY);
+	BARRIER();
+	AWAIT_COUNT(w.e->counters[REMOTE_WRITES], 1);
+	CHECK_EQ(w.e->events_added, 1);
 }
 
 TEST(a_refused_access_touches_nothing, ROWS(memories), .paths = PATH_EACH_KIND)
@@ -188,6 +197,29 @@ TEST(a_later_write_never_changes_an_earlier_read, ROWS(memories), .paths = PATH_
 		AWAIT(w.e, read);
 		CHECK_PATTERN(back, 2 * MIB, i % 2);
 	}
+}
+
+/* The reader's side of a sequence lock, whose writer here is the target's own thread. */
+TEST(a_short_read_never_overtakes_a_long_one, .paths = PATH_RELIABLE)
+{
+	enum { SIZE = 32 << 20 };
+	struct endpoint *e = ENDPOINT(.caps = FI_RMA, .order = FI_ORDER_RMA_RAR);
+	uint64_t *memory = allocate(SIZE), *last = memory + SIZE / 8 - 1, later = 0;
+	atomic_bool *finished = job.board;
+	struct op *first;
+
+	region_open(e, memory, SIZE, 1);
+	pass_round(e, 8, 0);
+	BARRIER();
+	for (; job.rank == 1 && !*finished; progress(e))
+		++*last;
+	if (job.rank == 1)
+		return;
+	first = READ(e, .buffer = memory, .size = SIZE, .key = 1);
+	AWAIT(e, READ(e, .buffer = &later, .size = 8, .address = SIZE - 8, .key = 1));
+	AWAIT(e, first);
+	*finished = true;
+	CHECK_LE(*last, later);
 }
 
 TEST(r28_delivery_and_fence_leave_no_stale_byte, ROWS(memories), .ranks = 3, .placement = "011",

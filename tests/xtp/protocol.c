@@ -123,6 +123,41 @@ Test(protocol, r17_a_replayed_first_frame_is_not_delivered)
 	}
 }
 
+Test(protocol, a_first_frame_from_a_clock_that_is_ahead_is_not_delivered_twice)
+{
+	struct simulator s = { .weather = { NEARBY } };
+	struct flow *flow;
+
+	simulator_start(&s, 2, NULL);
+	s.nodes[0].xtp->config.wall_ns += 2 * VIA_SECOND;
+	simulator_run(&s, VIA_MILLISECOND);
+	flow = simulator_open(&s, 0, 1, 10);
+	cr_assert(simulator_settle(&s, VIA_SECOND) && flow_complete(flow));
+	simulator_run(&s, VIA_MILLISECOND);
+	via_xtp_close(flow->other->context);
+	flow->other->context = NULL;
+	simulator_run(&s, 3 * VIA_SECOND);
+	/* The simulator fails the test if it is accepted again. */
+	simulator_replay_first_packet(&s);
+	simulator_run(&s, VIA_MILLISECOND);
+	simulator_stop(&s);
+}
+
+Test(protocol, a_receiver_that_takes_nothing_still_notices_death)
+{
+	struct simulator s = { .weather = { NEARBY, .refusal = 10000 } };
+	struct flow *flow;
+
+	simulator_start(&s, 2, NULL);
+	flow = simulator_open(&s, 0, 1, 1);
+	simulator_run(&s, VIA_SECOND);
+	s.weather.loss = 10000;
+	via_xtp_poke(flow->other->context, s.now_ns);
+	simulator_run(&s, 21 * VIA_SECOND);
+	cr_assert_eq(flow->other->error, ETIMEDOUT);
+	simulator_stop(&s);
+}
+
 Test(protocol, a_slot_of_the_outbox_is_kept_until_its_frames_have_arrived)
 {
 	struct simulator s = { .weather = { .delay_ns = VIA_MILLISECOND, .loss = 5 },

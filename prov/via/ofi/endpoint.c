@@ -4,7 +4,8 @@
 
 #include <via/log.h>
 
-#define ORDERS_AFTER_READS (FI_ORDER_WAR | FI_ORDER_SAR | FI_ORDER_RMA_WAR)
+#define ORDERS_AFTER_READS                                                                         \
+	(FI_ORDER_RAR | FI_ORDER_WAR | FI_ORDER_SAR | FI_ORDER_RMA_RAR | FI_ORDER_RMA_WAR)
 #define ORDERS_AFTER_SENDS (FI_ORDER_WAS | FI_ORDER_RAS)
 
 struct ofi_endpoint *ofi_endpoint_new(struct ofi_domain *domain, struct ofi_object *parent,

@@ -154,6 +154,7 @@ static struct via_xtp_context *admit(struct via_xtp *xtp, struct contact *contac
 	context->state = XTP_ANSWERING;
 	context->peer_nonce = header->from_nonce;
 	context->peer_key = header->from_key & XTP_KEY_MAX;
+	context->opened_ns = header->opened_ns;
 	context->half_open = !proven;
 	xtp->half_open += !proven;
 	via_xtp_set_frame_size(context, header->detail);

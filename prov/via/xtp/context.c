@@ -155,12 +155,16 @@ struct via_xtp_context *via_xtp_open(struct via_xtp *xtp, void *peer, uint32_t q
 	return context;
 }
 
-/* An opener that never heard from us would try again, and its first data must not count twice. */
+/*
+ * First data must not count twice. An opener that never heard from us would send it again, and if
+ * the opener's clock is ahead, a late copy would look younger than our tombstone.
+ */
 void via_xtp_close(struct via_xtp_context *context)
 {
 	struct via_xtp *xtp = context->xtp;
 
-	if (!context->accepted || context->opener_heard_us) {
+	if (!context->accepted ||
+	    (context->opener_heard_us && context->opened_ns <= xtp_wall_ns(xtp))) {
 		xtp_context_destroy(context);
 		return;
 	}

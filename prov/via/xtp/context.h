@@ -41,7 +41,8 @@ struct via_xtp_context {
 	uint8_t abandoned; /* a bit for each channel that ended with bytes unacknowledged */
 	uint32_t key, peer_key, peer_queue;
 	uint32_t frame_size, frame_ceiling;
-	uint64_t nonce, peer_nonce, opened_ns, cookie;
+	uint64_t nonce, peer_nonce, cookie;
+	uint64_t opened_ns; /* by the opener's clock */
 	struct xtp_seal sealer, opener;
 	struct via_list ready_node, timed_node;
 

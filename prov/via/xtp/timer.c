@@ -93,7 +93,8 @@ static void probe(struct via_xtp_context *context)
 
 void via_xtp_poke(struct via_xtp_context *context, uint64_t now_ns)
 {
-	if (context->state >= XTP_ENDED || !via_list_empty(&context->timed_node))
+	if (context->state >= XTP_ENDED ||
+	    (!via_list_empty(&context->timed_node) && wait_ns(context) != VIA_NEVER))
 		return;
 	context->xtp->now_ns = now_ns;
 	probe(context);

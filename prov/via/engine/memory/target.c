@@ -39,15 +39,20 @@ static int report_data(struct via_peer *peer, const uint64_t *words, uint64_t ki
 	return 0;
 }
 
-/* Counters and the completion queue learn of an operation once, after its last part is visible. */
-VIA_INLINE int announce(struct via_peer *peer, const struct via_inflow *in,
+/*
+ * Counters and the completion queue learn of an operation once, after its last part is visible, and
+ * not if any part failed. Takes and returns this part's error.
+ */
+VIA_INLINE int announce(struct via_peer *peer, const struct via_inflow *in, int error,
 			const struct via_segment *segment, uint64_t kind, bool modified,
 			size_t length)
 {
 	struct via_queue *queue = peer->queue;
+	bool failed = error || peer->part_failed;
 
-	if (!is_last_part(in))
-		return 0;
+	peer->part_failed = failed && !is_last_part(in);
+	if (failed || !is_last_part(in))
+		return error;
 	if (modified)
 		via_count(queue->strand, ((struct via_region *)segment->owner)->counter);
 	via_count(queue->strand,
@@ -103,9 +108,8 @@ void via_write_end(struct via_peer *peer, struct via_inflow *in, const uint8_t *
 	if (!error && via_head_flags(in->words[0]) & VIA_RECORD_CHECKED &&
 	    via_vector_crc(&peer->spa.memory, length) != via_record_check(in->words))
 		error = EBADMSG;
-	if (!error)
-		error = announce(peer, in, peer->spa.segment, FI_RMA | FI_REMOTE_WRITE, true,
-				 in->words[3]);
+	error = announce(peer, in, error, peer->spa.segment, FI_RMA | FI_REMOTE_WRITE, true,
+			 in->words[3]);
 	via_reply_outcome(peer, error);
 }
 
@@ -189,10 +193,9 @@ void via_atomic_end(struct via_peer *peer, struct via_inflow *in, const uint8_t 
 
 	if (!error)
 		error = apply(word, &spa.memory, gathered, result);
-	if (!error)
-		error = announce(peer, in, spa.segment,
-				 FI_ATOMIC | (fetches ? FI_REMOTE_READ : FI_REMOTE_WRITE), modifies,
-				 word.total);
+	error = announce(peer, in, error, error ? NULL : spa.segment,
+			 FI_ATOMIC | (fetches ? FI_REMOTE_READ : FI_REMOTE_WRITE), modifies,
+			 word.total);
 	if (error || !fetches) {
 		via_reply_outcome(peer, error);
 		return;

@@ -87,6 +87,9 @@ int via_av_insert(struct via_av *av, const union via_address *address, uint64_t 
 	if (*index != VIA_NO_SOURCE) {
 		av->entries[*index].users++;
 	} else {
+		/* Other processes may go on using their copy of a named vector's old entry. */
+		if (av->file)
+			av->first_free = av->count;
 		while (via_av_address(av, av->first_free))
 			av->first_free++;
 		*index = av->first_free;

@@ -32,6 +32,9 @@ struct via_av_file {
 	int fd;
 };
 
+/* A file's lock belongs to the process, and is lost when any descriptor of the file is closed. */
+static pthread_mutex_t lock_holder = PTHREAD_MUTEX_INITIALIZER;
+
 union control {
 	struct cmsghdr header;
 	char bytes[CMSG_SPACE(sizeof(int))];
@@ -146,7 +149,9 @@ void via_av_file_close(struct via_av *av)
 	via_service_close(&file->service);
 	if (file->shared != MAP_FAILED)
 		munmap(file->shared, sizeof(*file->shared));
+	pthread_mutex_lock(&lock_holder);
 	via_fd_close(file->fd);
+	pthread_mutex_unlock(&lock_holder);
 	free(file);
 	via_helper_release();
 }
@@ -168,6 +173,7 @@ void via_av_file_lock(struct via_av *av)
 {
 	struct shared *shared = av->file->shared;
 
+	pthread_mutex_lock(&lock_holder);
 	set_lock(av->file, F_WRLCK);
 	if (!via_av_file_changed(av))
 		return;
@@ -185,6 +191,7 @@ void via_av_file_lock(struct via_av *av)
 void via_av_file_unlock(struct via_av *av)
 {
 	set_lock(av->file, F_UNLCK);
+	pthread_mutex_unlock(&lock_holder);
 }
 
 int via_av_file_store(struct via_av *av, uint64_t index)

@@ -83,6 +83,8 @@ void via_peer_destroy(struct via_peer *peer)
 {
 	struct via_queue *queue = peer->queue;
 	bool lost = peer->error && peer->error != ESHUTDOWN, in_doubt = false;
+	/* A dial that found the peer under another address leaves one that stood for nobody. */
+	bool was_real = peer->pair || peer->route || peer->error;
 	int error = peer->error && peer->error != ESHUTDOWN ? peer->error : FI_ECONNRESET;
 	char cause[VIA_REASON_MAX], address[VIA_ADDRESS_TEXT_MAX];
 
@@ -112,7 +114,8 @@ void via_peer_destroy(struct via_peer *peer)
 	fail_pending(peer, error, cause, in_doubt);
 	if (queue->connection)
 		via_connection_peer_ended(queue, peer, error, cause);
-	via_collectives_peer_ended(queue, via_source_of(queue, peer->sender), error, cause);
+	if (was_real)
+		via_collectives_peer_ended(queue, via_source_of(queue, peer->sender), error, cause);
 	via_sender_release(peer->sender);
 	if (peer->twin)
 		via_sender_release(peer->twin);

@@ -61,6 +61,7 @@ struct via_peer {
 	struct via_spa spa;
 	uint64_t spa_generation, segment_generation;
 	int write_error;
+	bool part_failed; /* an earlier one of the same write or atomic operation */
 
 	struct via_directory *directory;
 	struct via_mapping *mappings; /* the one used last is first */

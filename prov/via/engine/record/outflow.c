@@ -16,8 +16,7 @@ VIA_INLINE bool must_wait(const struct via_peer *peer, const struct via_request 
 		return peer->awaiting.first || peer->offers.count || peer->finishing.first ||
 		       peer->backlog[VIA_CHANNEL_DATA].first;
 	return peer->awaiting_count >= VIA_AWAITING_MAX ||
-	       (peer->long_reads && peer->queue->orders_after_reads &&
-		via_head_type(request->words[0]) != VIA_RECORD_READ);
+	       (peer->long_reads && peer->queue->orders_after_reads && !via_is_long_read(request));
 }
 
 VIA_INLINE void request_written(struct via_peer *peer, struct via_request *request)

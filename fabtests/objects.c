@@ -136,6 +136,8 @@ TEST(an_event_queue_gives_back_what_was_written, ALONE)
 	CHECK_EQ(fi_eq_sread(eq, &event, &entry, sizeof(entry), 5, 0), -FI_EAGAIN);
 	CHECK_EQ(fi_eq_write(eq, FI_NOTIFY, &written, sizeof(written), 0), sizeof(written));
 	CHECK_EQ(fi_trywait(e->fabric, &(struct fid *){ &eq->fid }, 1), -FI_EAGAIN);
+	CHECK_EQ(fi_eq_read(eq, &event, &entry, 1, 0), -FI_ETOOSMALL);
+	CHECK_OK(fi_eq_read(eq, &event, NULL, 0, FI_PEEK));
 	for (int turn = 0; turn < 2; turn++) {
 		CHECK_EQ(fi_eq_read(eq, &event, &entry, sizeof(entry), turn ? 0 : FI_PEEK),
 			 sizeof(entry));

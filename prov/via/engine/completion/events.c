@@ -111,13 +111,16 @@ ssize_t via_eq_read(struct via_eq *eq, uint32_t *kind, void *buffer, size_t size
 	event = oldest(&eq->events);
 	if (!via_list_empty(&eq->errors)) {
 		result = -FI_EAVAIL;
-	} else if (!event || size < event->entry_size) {
+	} else if (!event || (buffer && size < event->entry_size)) {
 		result = event ? -FI_ETOOSMALL : -FI_EAGAIN;
 	} else {
-		result = via_min(size, event->size);
+		/* Some callers give no buffer, and want only the kind. */
+		result = buffer ? via_min(size, event->size) : 0;
 		via_copy(buffer, event->bytes, result);
 		*kind = event->kind;
 		if (!peek) {
+			if (!buffer)
+				fi_freeinfo(event->info);
 			via_list_remove(&event->node);
 			free(event);
 		}

@@ -22,7 +22,7 @@ static atomic_bool measuring;
 __attribute__((visibility("default"))) int clock_gettime(clockid_t clock, struct timespec *now)
 {
 	static _Atomic uint64_t simulated_ns = VIA_SECOND;
-	uint64_t ns = simulated_ns += 200;
+	uint64_t ns = atomic_fetch_add(&simulated_ns, 200);
 
 	(void)clock;
 	*now = (struct timespec){ ns / VIA_SECOND, ns % VIA_SECOND };

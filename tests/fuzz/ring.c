@@ -86,7 +86,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 			slot->mark = take(&input, 4) << 32 | (pair->read + 1);
 			pair->porch->bells = UINT64_MAX;
 		} else if (action == 1) {
-			pair->out->taken = take(&input, 4);
+			pair->in->taken = take(&input, 4);
 		} else if (action == 2 && (room = via_shm_reserve(pair, length))) {
 			memset(room, 1, length);
 			via_shm_commit(pair, VIA_CHANNEL_DATA, length);
@@ -103,7 +103,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 		via_shm_poll(shm);
 	}
 	/* Closing would wait for a live peer that says it is still copying. */
-	pair->out->loan.state = VIA_LOAN_DECLINED;
+	pair->in->loan.state = VIA_LOAN_DECLINED;
 	via_shm_close(shm);
 	return 0;
 }

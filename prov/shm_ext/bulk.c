@@ -54,7 +54,7 @@ static uint64_t read_cost(const struct via_shm_pair *pair, enum via_shm_way way,
 				    memory_order_relaxed);
 }
 
-/* In ns, times 1024. The two copies of a long body overlap, so only the slower one counts. */
+/* In ns, times 1024. The two copies overlap, but not wholly. */
 static uint64_t cost_of(const struct via_shm_pair *pair, enum via_shm_way way, size_t length)
 {
 	uint64_t write = pair->timings[via_bulk_grade(length)].write_costs[way];
@@ -62,7 +62,7 @@ static uint64_t cost_of(const struct via_shm_pair *pair, enum via_shm_way way, s
 
 	if (way == VIA_WAY_LENT)
 		return read * length + (CALL_NS + HANDSHAKE_NS) * VIA_KIB;
-	return (length < VIA_SHM_LONG_MIN ? read + write : via_max(read, write)) * length;
+	return (via_max(read, write) + via_min(read, write) / 2) * length;
 }
 
 static enum via_shm_way choose(struct via_shm_pair *pair, size_t length, bool may_lend)
@@ -102,7 +102,7 @@ static void copy_piece(struct via_shm_pair *pair, enum via_channel channel, enum
 	via_shm_commit(pair, channel | way << VIA_SHM_WAY_SHIFT, size);
 	/* Stores that fetch their lines from memory say nothing of later ones; the reader does. */
 	if (way == VIA_WAY_CACHED && pair->cold)
-		timing->write_costs[way] = read_cost(pair, way, size) * 3 / 2;
+		timing->write_costs[way] = read_cost(pair, way, size);
 	else if (timed)
 		learn(&timing->write_costs[way], via_now_ns() - start_ns, size);
 	pair->cold = way == VIA_WAY_CACHED ? pair->cold - via_min(pair->cold, size)

@@ -51,6 +51,16 @@ void via_vector_scatter_pieces(const struct via_vector *vector, size_t offset, c
 			       size_t length);
 uint32_t via_vector_crc(const struct via_vector *vector, size_t length);
 
+/* Copies whole pieces end to end, and returns their length. */
+static inline size_t via_gather(void *to, const struct iovec *pieces, size_t count)
+{
+	size_t length = 0;
+
+	for (size_t i = 0; i < count; length += pieces[i++].iov_len)
+		via_copy((char *)to + length, pieces[i].iov_base, pieces[i].iov_len);
+	return length;
+}
+
 /* What is contiguous from an offset on; empty beyond the end. */
 VIA_INLINE struct iovec via_vector_at(const struct via_vector *vector, size_t offset)
 {

@@ -97,8 +97,7 @@ static void copy_piece(struct via_shm_pair *pair, enum via_channel channel, enum
 	if (way == VIA_WAY_UNCACHED)
 		via_gather_uncached(room, parts, count);
 	else
-		for (size_t i = 0; i < count; room += parts[i++].iov_len)
-			via_copy(room, parts[i].iov_base, parts[i].iov_len);
+		via_gather(room, parts, count);
 	via_shm_commit(pair, channel | way << VIA_SHM_WAY_SHIFT, size);
 	/* Stores that fetch their lines from memory say nothing of later ones; the reader does. */
 	if (way == VIA_WAY_CACHED && pair->cold)

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Non-temporal stores, which must be aligned and should fill whole lines in order. */
 #include <via/uncached.h>
+#include <via/vector.h>
 
 #ifdef __SSE2__
 #include <emmintrin.h>
@@ -61,10 +62,6 @@ size_t via_gather_uncached(void *start, const struct iovec *pieces, size_t count
 #else
 size_t via_gather_uncached(void *to, const struct iovec *pieces, size_t count)
 {
-	size_t length = 0;
-
-	for (size_t i = 0; i < count; length += pieces[i++].iov_len)
-		via_copy((char *)to + length, pieces[i].iov_base, pieces[i].iov_len);
-	return length;
+	return via_gather(to, pieces, count);
 }
 #endif

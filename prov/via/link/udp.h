@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 #include <via/list.h>
+#include <via/vector.h>
 
 struct via_udp {
 	int fd, family;
@@ -62,8 +63,5 @@ static inline int via_set_option(int fd, int level, int name, int value)
 static inline void via_frame_gather(uint8_t *to, const struct via_batch *batch,
 				    const struct via_batch_frame *frame)
 {
-	const struct iovec *piece = &batch->iov[frame->first_iov];
-
-	for (unsigned i = 0; i < frame->iov_count; to += piece[i++].iov_len)
-		via_copy(to, piece[i].iov_base, piece[i].iov_len);
+	via_gather(to, &batch->iov[frame->first_iov], frame->iov_count);
 }

@@ -5,6 +5,7 @@
  * echo a cookie, for which we keep no state.
  */
 #include <errno.h>
+#include <via/vector.h>
 
 #include "xtp/context.h"
 
@@ -72,9 +73,7 @@ const struct via_batch *via_xtp_datagram(struct via_xtp *xtp, const struct iovec
 
 	if (xtp_keyed(xtp))
 		return NULL;
-	for (size_t i = 0; i < iov_count; length += iov[i++].iov_len)
-		via_copy(xtp->scratch + length, iov[i].iov_base, iov[i].iov_len);
-	return wrap(xtp, length);
+	return wrap(xtp, length + via_gather(xtp->scratch + length, iov, iov_count));
 }
 
 /* No longer than what it answers, so that it amplifies nothing. */

@@ -209,6 +209,8 @@ TEST(a_counter_is_set_and_added_to, ALONE)
 		if (turn)
 			CHECK_EQ(fi_cntr_wait(counter, 43, 0), -FI_ETIMEDOUT);
 	}
+	CHECK_OK(fi_cntr_seterr(counter, 3));
+	CHECK_EQ(fi_cntr_readerr(counter), 3);
 }
 
 TEST(deferred_work_fetches_compares_and_can_be_flushed, .paths = PATH_SHM)

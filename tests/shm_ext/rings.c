@@ -104,12 +104,18 @@ static size_t arena_bytes(struct via_process *self)
 	return status.st_blocks * 512;
 }
 
-Test(rings, a_pair_keeps_moving_while_others_hold_the_pool)
+/* Peers 1 to 3 hold all the blocks of queue 0, and peer 4 none. */
+static void open_five_and_fill_the_pool(void)
 {
 	open_all(5, true);
 	for (unsigned i = 1; i < 4; i++)
 		while (send_piece(sides[0].pairs[i], 30000))
 			continue;
+}
+
+Test(rings, a_pair_keeps_moving_while_others_hold_the_pool)
+{
+	open_five_and_fill_the_pool();
 	cr_assert_not(send_piece(sides[0].pairs[4], 30000));
 	for (unsigned i = 0; i < 1000; i++) {
 		cr_assert(send_piece(sides[0].pairs[4], 2000));
@@ -124,10 +130,7 @@ Test(rings, a_pair_keeps_moving_while_others_hold_the_pool)
 
 Test(rings, the_spare_holds_one_piece_though_more_was_reserved)
 {
-	open_all(5, true);
-	for (unsigned i = 1; i < 4; i++)
-		while (send_piece(sides[0].pairs[i], 30000))
-			continue;
+	open_five_and_fill_the_pool();
 	cr_assert(via_shm_reserve(sides[0].pairs[4], 2000));
 	for (size_t length = 100; length < 103; length++) {
 		cr_assert(send_piece(sides[0].pairs[4], length));

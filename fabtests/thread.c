@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Threads. The names of these cases are what the ThreadSanitizer stage selects. */
+#include <netinet/in.h>
 #include <pthread.h>
+#include <sched.h>
 
 #include "harness/observe.h"
 
@@ -113,6 +115,63 @@ TEST(each_thread_has_a_context_of_its_own, .paths = PATH_RELIABLE, .seconds = 90
 		endpoint_bind(w->e, w->rx, FI_RECV);
 	}
 	run(workers, e);
+}
+
+static void *make_control_calls(void *argument)
+{
+	struct endpoint *e = argument;
+	struct fid_mr *regions[512];
+	fi_addr_t addresses[COUNT(regions)];
+	struct fid_ep *ep;
+
+	/* Enough at once to make the tables move, which the data calls read. */
+	for (unsigned round = 0; round < rounds(20, 2000); round++) {
+		for (unsigned i = 0; i < COUNT(regions); i++) {
+			struct sockaddr_in name = { .sin_family = AF_INET,
+						    .sin_port = htons(1 + i),
+						    .sin_addr = { htonl(0x0a4d00fe) } };
+
+			CHECK_OK(fi_mr_reg(e->domain, e, 1, FI_REMOTE_READ, 0, 1 + i, 0,
+					   &regions[i], NULL));
+			CHECK_EQ(fi_av_insert(e->av, &name, 1, &addresses[i], 0, NULL), 1);
+		}
+		for (unsigned i = 0; i < COUNT(regions); i++)
+			CHECK_OK(fi_close(&regions[i]->fid));
+		CHECK_OK(fi_av_remove(e->av, addresses, COUNT(addresses), 0));
+		for (unsigned i = 0; i < 8; i++) {
+			CHECK_OK(fi_endpoint(e->domain, e->info, &ep, NULL));
+			CHECK_OK(fi_ep_bind(ep, &e->av->fid, 0));
+			CHECK_OK(fi_ep_bind(ep, &e->cq->fid, FI_TRANSMIT | FI_RECV));
+			CHECK_OK(fi_enable(ep));
+			sched_yield();
+			CHECK_OK(fi_close(&ep->fid));
+		}
+	}
+	stopping = true;
+	return NULL;
+}
+
+TEST(control_calls_run_beside_data_calls_in_a_serialized_domain, .paths = PATH_RELIABLE,
+     .seconds = 90)
+{
+	struct endpoint *e = ENDPOINT(.caps = FI_RMA);
+	uint64_t *memory = allocate(sizeof(*memory));
+	struct op ops[2];
+	pthread_t thread;
+
+	region_open(e, memory, sizeof(*memory), 0);
+	BARRIER();
+	if (job.rank == 1)
+		return;
+	CHECK_OK(pthread_create(&thread, NULL, make_control_calls, e));
+	for (uint64_t i = 1; !stopping; i++) {
+		WRITE(e, .op = &ops[0], .peer = &e->peers[0], .buffer = &i, .size = sizeof(i));
+		WRITE(e, .op = &ops[1], .buffer = &i, .size = sizeof(i));
+		AWAIT(e, &ops[0]);
+		AWAIT(e, &ops[1]);
+		CHECK_EQ(*memory, i);
+	}
+	CHECK_OK(pthread_join(thread, NULL));
 }
 
 TEST(the_helper_thread_and_the_application_take_turns, .paths = PATH_EACH_KIND)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * engine/progress/strand.c: the application and the helper are never inside a biased strand together. The
- * application's store of `inside` may wait in its store buffer, until the helper's barrier.
+ * engine/progress/strand.c: of a data call, a control call and the helper, only one is inside a biased
+ * strand. The data call's store of `inside` may wait in its store buffer, until another's barrier.
  */
 bool inside, claimed, locked, buffered, buffer;
 byte occupants;
@@ -41,6 +41,19 @@ active proctype helper()
 #endif
 		if :: inside -> claimed = false :: else -> occupy() fi
 	   fi;
+	   locked = false
+	od
+}
+
+active proctype control()
+{
+	do
+	:: atomic { !locked -> locked = true }
+	   if
+	   :: claimed
+	   :: else -> claimed = true; flush(); !inside
+	   fi;
+	   occupy();
 	   locked = false
 	od
 }

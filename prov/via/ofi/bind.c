@@ -31,7 +31,7 @@ static int join(struct ofi_endpoint *endpoint, struct ofi_domain *domain, struct
 	if (error)
 		return error;
 	via_domain_join_strands(&domain->core, own, other);
-	*strand = via_enter(own);
+	*strand = via_enter_control(own);
 	return 0;
 }
 
@@ -60,7 +60,7 @@ static int bind_cq(struct ofi_endpoint *endpoint, struct ofi_cq *cq, uint64_t fl
 		receive_outlet(endpoint)->selective = !forced;
 		endpoint->rx.forced = forced;
 	}
-	via_leave(strand);
+	via_leave_control(strand);
 	return 0;
 }
 
@@ -100,7 +100,7 @@ static int bind_counter(struct ofi_endpoint *endpoint, struct ofi_counter *count
 		*counter_slot(endpoint, left & -left) = &counter->core;
 	if (flags & (FI_REMOTE_READ | FI_REMOTE_WRITE))
 		via_regions_close_directory(&endpoint->domain->core);
-	via_leave(strand);
+	via_leave_control(strand);
 	return 0;
 }
 
@@ -116,7 +116,7 @@ static int bind_shared_inbox(struct ofi_endpoint *endpoint, struct ofi_endpoint 
 	if (error)
 		return error;
 	endpoint->inbox = queue->inbox = shared->inbox;
-	via_leave(strand);
+	via_leave_control(strand);
 	return 0;
 }
 

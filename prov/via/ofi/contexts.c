@@ -174,10 +174,10 @@ static int shared_rx_close(struct fid *fid)
 	if (!ofi_object_may_close(&shared->object, &result))
 		return result;
 	via_triggers_drop(&shared->domain->core, inbox);
-	strand = via_enter(inbox->home);
+	strand = via_enter_control(inbox->home);
 	via_inbox_drop_receives(strand, inbox);
 	via_inbox_clear(inbox);
-	via_leave(strand);
+	via_leave_control(strand);
 	via_domain_drop_strand(&shared->domain->core, inbox->home);
 	free(inbox);
 	ofi_endpoint_free(shared);

@@ -193,9 +193,9 @@ static int stats(struct fid_ep *ep, struct fi_via_stats *shown, size_t size)
 
 	if (!queue_of(ep) || !shown)
 		return -FI_EINVAL;
-	strand = via_enter(queue_of(ep)->home);
+	strand = via_enter_control(queue_of(ep)->home);
 	via_stats_read(queue_of(ep), &all);
-	via_leave(strand);
+	via_leave_control(strand);
 	memset(shown, 0, size);
 	memcpy(shown, &all, via_min(size, sizeof(all)));
 	return 0;

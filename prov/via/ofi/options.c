@@ -82,10 +82,10 @@ static int get_option(fid_t fid, int level, int name, void *value, size_t *size)
 
 static void set_minimum(struct via_inbox *inbox, size_t minimum)
 {
-	struct via_strand *strand = via_enter(inbox->home);
+	struct via_strand *strand = via_enter_control(inbox->home);
 
 	inbox->min_multi_receive = minimum;
-	via_leave(strand);
+	via_leave_control(strand);
 }
 
 /* A limit can be "set" to anything that via meets anyway. */

@@ -66,9 +66,9 @@ int via_group_create(struct via_queue *queue, const uint64_t *members, size_t co
 		return -FI_ENOMEM;
 	*group = (struct via_group){ .queue = queue, .rank = count, .size = count };
 	via_copy(group->members, members, count * sizeof(*members));
-	strand = via_enter(queue->home);
+	strand = via_enter_control(queue->home);
 	error = queue->strand ? identify(group) : -FI_EOPBADSTATE;
-	via_leave(strand);
+	via_leave_control(strand);
 	if (error)
 		free(group);
 	else
@@ -222,12 +222,12 @@ void via_collectives_peer_ended(struct via_queue *queue, uint64_t source, int er
 
 void via_collectives_mute(struct via_queue *queue, const void *context)
 {
-	struct via_strand *strand = via_enter(queue->home);
+	struct via_strand *strand = via_enter_control(queue->home);
 
 	via_list_for_each(collective, &queue->collectives, struct collective, node)
 		if (collective->call.context == context)
 			collective->call.ended = NULL;
-	via_leave(strand);
+	via_leave_control(strand);
 }
 
 void via_collectives_abandon(struct via_queue *queue)

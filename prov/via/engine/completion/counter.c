@@ -29,12 +29,12 @@ int via_counter_init(struct via_counter *counter, struct via_strand *strand, enu
 
 void via_counter_clear(struct via_counter *counter)
 {
-	struct via_strand *strand = via_enter(counter->wait.strand);
+	struct via_strand *strand = via_enter_control(counter->wait.strand);
 
 	via_list_remove(&counter->firing.node);
 	if (counter->number)
 		via_table_remove(&strand->domain->work_counters, counter->number);
-	via_leave(strand);
+	via_leave_control(strand);
 	via_wait_clear(&counter->wait);
 }
 

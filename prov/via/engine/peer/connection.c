@@ -111,7 +111,7 @@ int via_connection_listen(struct via_connection *connection, const struct fi_inf
 int via_connection_connect(struct via_connection *connection, const union via_address *address,
 			   const void *data, size_t size)
 {
-	struct via_strand *strand = via_enter(connection->queue->home);
+	struct via_strand *strand = via_enter_control(connection->queue->home);
 	int error = -FI_EOPBADSTATE;
 
 	if (connection->state == VIA_UNCONNECTED)
@@ -122,7 +122,7 @@ int via_connection_connect(struct via_connection *connection, const union via_ad
 		connection->far_name = *address;
 		connection->partner->vital = true;
 	}
-	via_leave(strand);
+	via_leave_control(strand);
 	return error;
 }
 
@@ -134,7 +134,7 @@ static void forget(struct via_invitation *invitation)
 
 void via_connection_take(struct via_connection *connection, struct via_invitation *invitation)
 {
-	struct via_strand *strand = via_enter(invitation->listener->queue->home);
+	struct via_strand *strand = via_enter_control(invitation->listener->queue->home);
 
 	connection->state = VIA_INVITED;
 	connection->token = invitation->token;
@@ -143,12 +143,12 @@ void via_connection_take(struct via_connection *connection, struct via_invitatio
 	via_list_remove(&invitation->node);
 	invitation->listener = NULL;
 	connection->taken = invitation;
-	via_leave(strand);
+	via_leave_control(strand);
 }
 
 int via_connection_accept(struct via_connection *connection, const void *data, size_t size)
 {
-	struct via_strand *strand = via_enter(connection->queue->home);
+	struct via_strand *strand = via_enter_control(connection->queue->home);
 	int error = -FI_EOPBADSTATE;
 	struct via_peer *peer;
 
@@ -165,7 +165,7 @@ int via_connection_accept(struct via_connection *connection, const void *data, s
 			via_peer_end(connection->partner, ENOMEM,
 				     "there is no memory to accept it");
 	}
-	via_leave(strand);
+	via_leave_control(strand);
 	return error;
 }
 
@@ -184,30 +184,30 @@ int via_connection_reject(struct via_invitation *invitation, const void *data, s
 
 	if (!invitation->listener)
 		return -FI_EOPBADSTATE;
-	strand = via_enter(invitation->listener->queue->home);
+	strand = via_enter_control(invitation->listener->queue->home);
 	error = reject(invitation, data, size);
 	forget(invitation);
-	via_leave(strand);
+	via_leave_control(strand);
 	return error;
 }
 
 int via_connection_shut_down(struct via_connection *connection)
 {
-	struct via_strand *strand = via_enter(connection->queue->home);
+	struct via_strand *strand = via_enter_control(connection->queue->home);
 	int error = connection->state < VIA_CONNECTING ? -FI_ENOTCONN : 0;
 
 	if (connection->partner)
 		strand = via_queue_drain(connection->queue, strand);
 	if (connection->partner)
 		via_peer_part(connection->partner);
-	via_leave(strand);
+	via_leave_control(strand);
 	return error;
 }
 
 void via_connection_close(struct via_connection *connection)
 {
 	bool invited = connection->state == VIA_INVITED && !via_queue_enable(connection->queue);
-	struct via_strand *strand = via_enter(connection->queue->home);
+	struct via_strand *strand = via_enter_control(connection->queue->home);
 	struct via_peer *peer;
 
 	connection->eq = NULL;
@@ -219,7 +219,7 @@ void via_connection_close(struct via_connection *connection)
 		reject(invitation, NULL, 0);
 		invitation->listener = NULL;
 	}
-	via_leave(strand);
+	via_leave_control(strand);
 }
 
 void via_invitations_free(struct via_list *invitations)

@@ -48,11 +48,11 @@ struct via_strand *via_queue_drain(struct via_queue *queue, struct via_strand *s
 		if (via_strand_poll(strand, true))
 			continue;
 		/* The peer may be a thread of this process, or share our core. */
-		via_leave(strand);
+		via_leave_control(strand);
 		if (waited_ns > SPIN_NS)
 			nanosleep(&(struct timespec){ 0, via_min(waited_ns / 8, VIA_MILLISECOND) },
 				  NULL);
-		strand = via_enter(queue->home);
+		strand = via_enter_control(queue->home);
 	}
 }
 

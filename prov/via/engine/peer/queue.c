@@ -36,13 +36,13 @@ static enum via_lane lane_of(uint32_t traffic_class)
 
 void via_queue_set_class(struct via_queue *queue, uint32_t traffic_class)
 {
-	struct via_strand *strand = via_enter(queue->home);
+	struct via_strand *strand = via_enter_control(queue->home);
 
 	queue->greeting.lane = lane_of(traffic_class);
 	via_list_for_each(peer, &queue->peers, struct via_peer, node)
 		if (peer->context)
 			via_xtp_set_lanes(peer->context, queue->greeting.lane, peer->lane);
-	via_leave(strand);
+	via_leave_control(strand);
 }
 
 /* A queue that is bound to every address goes by that of the best interface. */
@@ -178,13 +178,13 @@ int via_queue_enable(struct via_queue *queue)
 	if (!queue->xtp)
 		return -ENETDOWN;
 	via_helper_pause();
-	strand = via_enter(queue->home);
+	strand = via_enter_control(queue->home);
 	if (!queue->strand) {
 		queue->strand = strand;
 		via_list_append(&strand->queues, &queue->strand_node);
 		via_helper_attend(strand);
 	}
-	via_leave(strand);
+	via_leave_control(strand);
 	via_helper_resume();
 	return 0;
 }
@@ -204,7 +204,7 @@ void via_queue_stop_sending(struct via_queue *queue)
 	struct via_strand *strand;
 
 	via_triggers_drop(queue->domain, queue);
-	strand = via_enter(queue->home);
+	strand = via_enter_control(queue->home);
 	queue->tx = (struct via_outlet){ 0 };
 	if (queue->strand) {
 		strand = via_queue_drain(queue, strand);
@@ -214,7 +214,7 @@ void via_queue_stop_sending(struct via_queue *queue)
 			    peer->backlog[VIA_CHANNEL_DATA].first)
 				via_peer_part(peer);
 	}
-	via_leave(strand);
+	via_leave_control(strand);
 }
 
 void via_queue_stop_receiving(struct via_queue *queue)
@@ -222,7 +222,7 @@ void via_queue_stop_receiving(struct via_queue *queue)
 	struct via_strand *strand;
 
 	via_triggers_drop(queue->domain, &queue->own_inbox);
-	strand = via_enter(queue->home);
+	strand = via_enter_control(queue->home);
 	queue->rx = (struct via_outlet){ 0 };
 	queue->remote_reads = queue->remote_writes = NULL;
 	if (queue->shm)
@@ -230,7 +230,7 @@ void via_queue_stop_receiving(struct via_queue *queue)
 	via_list_for_each(peer, &queue->peers, struct via_peer, node)
 		via_inflow_disown(peer);
 	via_inbox_drop_receives(strand, &queue->own_inbox);
-	via_leave(strand);
+	via_leave_control(strand);
 }
 
 void via_queue_close(struct via_queue *queue)
@@ -238,13 +238,13 @@ void via_queue_close(struct via_queue *queue)
 	struct via_strand *strand;
 
 	via_triggers_drop(queue->domain, queue);
-	strand = via_enter(queue->home);
+	strand = via_enter_control(queue->home);
 	queue->tx = (struct via_outlet){ 0 };
 	queue->closing = true;
 	via_collectives_abandon(queue);
-	via_leave(strand);
+	via_leave_control(strand);
 	via_queue_stop_receiving(queue);
-	strand = via_enter(queue->home);
+	strand = via_enter_control(queue->home);
 	/* What still arrives must not take the receives of a shared inbox. */
 	via_inbox_drop_messages(queue->inbox, queue);
 	queue->inbox = &queue->own_inbox;
@@ -256,7 +256,7 @@ void via_queue_close(struct via_queue *queue)
 	via_run_tasks(strand);
 	if (queue->domain->settings.stats)
 		via_report_print(queue);
-	via_leave(strand);
+	via_leave_control(strand);
 	via_queue_set_av(queue, NULL);
 	if (queue->family)
 		queue->family->ports[queue->greeting.queue] = 0;

@@ -235,20 +235,20 @@ bool via_remote_emit_bulk(struct via_peer *peer)
 
 int via_queue_join(struct via_queue *queue, const union via_address *group)
 {
-	struct via_strand *strand = via_enter(queue->home);
+	struct via_strand *strand = via_enter_control(queue->home);
 	int error = queue->key.size ? -EOPNOTSUPP : via_link_join(queue->link, group);
 
 	if (queue->key.size)
 		via_warn("multicast cannot be used under a job key");
 	via_helper_hand_over(strand);
-	via_leave(strand);
+	via_leave_control(strand);
 	return error;
 }
 
 void via_queue_leave(struct via_queue *queue, const union via_address *group)
 {
-	struct via_strand *strand = via_enter(queue->home);
+	struct via_strand *strand = via_enter_control(queue->home);
 
 	via_link_leave(queue->link, group);
-	via_leave(strand);
+	via_leave_control(strand);
 }

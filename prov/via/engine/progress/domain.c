@@ -124,12 +124,12 @@ void via_domain_lock(struct via_domain *domain)
 {
 	pthread_mutex_lock(&domain->mutex);
 	via_list_for_each(strand, &domain->strands, struct via_strand, domain_node)
-		via_enter(strand);
+		via_enter_control(strand);
 }
 
 void via_domain_unlock(struct via_domain *domain)
 {
 	via_list_for_each(strand, &domain->strands, struct via_strand, domain_node)
-		via_leave(strand);
+		via_leave_control(strand);
 	pthread_mutex_unlock(&domain->mutex);
 }

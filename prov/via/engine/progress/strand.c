@@ -8,6 +8,9 @@
 #include "engine/peer/queue.h"
 #include "engine/progress/helper.h"
 
+/* The kernel's usual timer slack: a shorter nap would last as long. */
+#define NAP_NS (50 * VIA_MICROSECOND)
+
 VIA_NOINLINE struct via_strand *via_strand_lock(struct via_strand *strand)
 {
 	for (;;) {
@@ -33,22 +36,53 @@ VIA_NOINLINE void via_strand_reclaim(struct via_strand *strand)
 	pthread_mutex_unlock(&strand->mutex);
 }
 
+/* The mutex is held. On success no data call is inside, and the next will take the mutex. */
+static bool displace(struct via_strand *strand, uint64_t patience_ns)
+{
+	if (!strand->biased || atomic_load(&strand->claimed))
+		return true;
+	atomic_store(&strand->claimed, true);
+	/* Without the barrier, time does the same: no store stays unseen for so long. */
+	if (!via_barrier())
+		for (struct timespec left = { 0, VIA_MILLISECOND }; nanosleep(&left, &left);)
+			continue;
+	for (uint64_t napped_ns = 0; atomic_load(&strand->inside); napped_ns += NAP_NS) {
+		if (napped_ns >= patience_ns) {
+			atomic_store(&strand->claimed, false);
+			return false;
+		}
+		nanosleep(&(struct timespec){ 0, NAP_NS }, NULL);
+	}
+	return true;
+}
+
+struct via_strand *via_enter_control(struct via_strand *strand)
+{
+	strand = via_strand_lock(strand);
+	displace(strand, VIA_NEVER);
+	return strand;
+}
+
+bool via_strand_seize(struct via_strand *strand, uint64_t patience_ns)
+{
+	uint64_t until_ns = via_clock_ns(CLOCK_REALTIME) + patience_ns;
+
+	if (pthread_mutex_timedlock(&strand->mutex, &(struct timespec){ until_ns / VIA_SECOND,
+									until_ns % VIA_SECOND }))
+		return false;
+	if (displace(strand, patience_ns))
+		return true;
+	pthread_mutex_unlock(&strand->mutex);
+	return false;
+}
+
 /* A claim stands until the application's next call, so a run of them needs only one barrier. */
 bool via_strand_claim(struct via_strand *strand)
 {
 	if (pthread_mutex_trylock(&strand->mutex))
 		return false;
-	if (!strand->biased || atomic_load(&strand->claimed))
+	if ((atomic_load(&strand->claimed) || !atomic_load(&strand->inside)) && displace(strand, 0))
 		return true;
-	if (!atomic_load(&strand->inside)) {
-		atomic_store(&strand->claimed, true);
-		/* Without the barrier, time does the same: no store stays unseen for so long. */
-		if (!via_barrier())
-			nanosleep(&(struct timespec){ 0, VIA_MILLISECOND }, NULL);
-		if (!atomic_load(&strand->inside))
-			return true;
-		atomic_store(&strand->claimed, false);
-	}
 	pthread_mutex_unlock(&strand->mutex);
 	return false;
 }

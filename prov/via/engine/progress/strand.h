@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * A strand is the unit of locking and of progress: the queues, completion queues and counters that
- * are bound to one another. Under FI_THREAD_DOMAIN a whole domain is one strand, which the
- * application enters with no atomic instruction; the helper pays for both when it takes over.
+ * are bound to one another. Under FI_THREAD_DOMAIN a whole domain is one strand, which
+ * data calls enter with no atomic instruction; the helper and control calls pay for both sides.
  * Otherwise each object starts with a strand of its own, and binding merges them.
  */
 #pragma once
@@ -23,8 +23,8 @@ struct via_task {
 
 struct via_strand {
 	_Alignas(VIA_CACHE_LINE) bool biased;
-	atomic_bool inside;   /* the application is in a call; only if biased */
-	atomic_bool claimed;  /* the helper may be, so the application must take the mutex */
+	atomic_bool inside;   /* the application is in a data call; only if biased */
+	atomic_bool claimed;  /* another may be, so a data call must take the mutex */
 	atomic_bool due;      /* a tick has passed: the next poll does the chores */
 	atomic_bool reminded; /* the helper will look at `unflushed_ns` soon */
 	bool automatic;	      /* FI_PROGRESS_AUTO */
@@ -77,6 +77,16 @@ VIA_INLINE void via_leave(struct via_strand *strand)
 		pthread_mutex_unlock(&strand->mutex);
 }
 
+/* For calls that fi_domain(3) lets any thread make while another transfers data. */
+struct via_strand *via_enter_control(struct via_strand *strand);
+
+static inline void via_leave_control(struct via_strand *strand)
+{
+	pthread_mutex_unlock(&strand->mutex);
+}
+
+/* As via_strand_claim, but waits so long for a call to end. */
+bool via_strand_seize(struct via_strand *strand, uint64_t patience_ns);
 /* The helper's way in, which never waits for the application. */
 bool via_strand_claim(struct via_strand *strand);
 void via_strand_unclaim(struct via_strand *strand);

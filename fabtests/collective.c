@@ -179,3 +179,52 @@ TEST(a_query_tells_what_can_be_reduced, .ranks = 1, .paths = PATH_SHM)
 	CHECK(fi_query_collective(domain, FI_ALLREDUCE, &attr, 0) < 0);
 	CHECK_OK(fi_query_collective(domain, FI_BARRIER, &attr, 0));
 }
+
+/* Each rank has two of the four members, and the root sends to both of the other rank's. */
+TEST(members_may_share_a_receive_context, .paths = PATH_EACH_KIND)
+{
+	struct endpoint *e = DOMAIN(.caps = FI_COLLECTIVE);
+	uint32_t in[4] = { 10, 11, 12, 13 }, out[2];
+	unsigned ranks[2] = { job.rank, 3 - job.rank };
+	struct fid_eq *eq = eq_open(e);
+	struct name mine[2], all[2][2];
+	struct fid_ep *shared, *eps[2];
+	struct fi_eq_entry entry;
+	struct fid_mc *mcs[2];
+
+	CHECK_OK(fi_srx_context(e->domain, NULL, &shared, NULL));
+	own(e, &shared->fid);
+	e->info->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
+	for (unsigned i = 0; i < 2; i++) {
+		CHECK_OK(fi_endpoint(e->domain, e->info, &eps[i], NULL));
+		own(e, &eps[i]->fid);
+		CHECK_OK(fi_ep_bind(eps[i], &shared->fid, 0));
+		CHECK_OK(fi_ep_bind(eps[i], &e->av->fid, 0));
+		CHECK_OK(fi_ep_bind(eps[i], &eq->fid, 0));
+		endpoint_bind(e, eps[i], FI_TRANSMIT | FI_RECV);
+		CHECK_OK(fi_enable(eps[i]));
+		mine[i] = name_of(&eps[i]->fid);
+	}
+	allgather(mine, sizeof(mine), all);
+	for (unsigned rank = 0; rank < 4; rank++)
+		address_insert(e, &all[rank == 1 || rank == 2][rank / 2]);
+	for (unsigned i = 0; i < 2; i++) {
+		CHECK_OK(fi_join_collective(eps[i], FI_ADDR_NOTAVAIL, set_of_first(e, 4), 0,
+					    &mcs[i], e));
+		own(e, &mcs[i]->fid);
+	}
+	for (unsigned i = 0; i < 2; i++)
+		eq_await(eq, FI_JOIN_COMPLETE, &entry, sizeof(entry));
+	for (unsigned first = 0; first < 2; first++) {
+		struct op *ops[2] = { op_new(), op_new() };
+
+		out[0] = out[1] = 0;
+		for (unsigned i = first; i < first + 2; i++)
+			CHECK_OK(fi_scatter(eps[i % 2], in, 1, NULL, &out[i % 2], NULL,
+					    fi_mc_addr(mcs[i % 2]), 0, FI_UINT32, 0, ops[i % 2]));
+		for (unsigned i = 0; i < 2; i++) {
+			AWAIT(e, ops[i]);
+			CHECK_EQ(out[i], in[ranks[i]]);
+		}
+	}
+}

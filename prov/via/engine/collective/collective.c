@@ -93,6 +93,12 @@ static void message_ended(struct via_strand *strand, struct via_request *parent,
 		via_task_defer(strand, &collective->task);
 }
 
+/* It names the receiver too, since several members may share an inbox. */
+static uint64_t tag_of(const struct collective *collective, uint64_t sender, uint64_t receiver)
+{
+	return collective->tag + (receiver << 32) + sender;
+}
+
 static void post(struct via_strand *strand, struct collective *collective,
 		 const struct via_step *step)
 {
@@ -101,7 +107,8 @@ static void post(struct via_strand *strand, struct collective *collective,
 	bool sends = step->kind == VIA_STEP_SEND;
 	struct via_message message = {
 		.address = sends ? step->node : VIA_NO_SOURCE,
-		.tag = collective->tag + (sends ? collective->rank : step->rank),
+		.tag = sends ? tag_of(collective, collective->rank, step->rank)
+			     : tag_of(collective, step->rank, collective->rank),
 		.data = sends ? (uint64_t)parent->error : step->node,
 		.flags = VIA_OWN_COUNTER | VIA_INSISTENT | (sends ? FI_REMOTE_CQ_DATA : 0),
 		.space = VIA_SPACE_INTERNAL,

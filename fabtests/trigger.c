@@ -125,3 +125,30 @@ TEST(a_completion_counter_may_close_before_its_work_ends, .ranks = 1, .paths = P
 	AWAIT(e, op);
 	CHECK_EQ(fi_cntr_read(successor), 0);
 }
+
+/* The addition makes the counter due again while its triggers are firing. */
+TEST(a_triggered_peek_fires_once, .ranks = 1, .paths = PATH_SHM | PATH_UDP)
+{
+	struct endpoint *e = ENDPOINT(.caps = FI_TRIGGER);
+	struct fid_cntr *counter = counter_open(e);
+	struct fi_op_cntr add = { counter, 1 };
+	struct fi_deferred_work work = { { { 0 } },	  1, counter, NULL, FI_OP_CNTR_ADD,
+					 { .cntr = &add } };
+	struct op *peeks[2];
+
+	AWAIT(e, SEND(e, .tag = 1, .flags = FI_DELIVERY_COMPLETE));
+	CHECK_OK(queue(e, &work));
+	for (size_t i = 0; i < COUNT(peeks); i++) {
+		peeks[i] = op_new();
+		memcpy(&peeks[i]->context,
+		       &(struct fi_triggered_context){ FI_TRIGGER_THRESHOLD, { { counter, 1 } } },
+		       sizeof(struct fi_triggered_context));
+		CHECK_OK(try_post(e, REQUEST(VERB_RECEIVE, .op = peeks[i], .tag = i,
+					     .flags = FI_PEEK | FI_TRIGGER)));
+	}
+	CHECK_OK(fi_cntr_add(counter, 1));
+	AWAIT_ERROR(e, peeks[0], FI_ENOMSG);
+	AWAIT(e, peeks[1]);
+	AWAIT(e, RECEIVE(e, .tag = 1));
+	AWAIT_COUNT(counter, 2);
+}

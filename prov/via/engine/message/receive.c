@@ -185,7 +185,8 @@ static VIA_NOINLINE ssize_t peek_or_claim(struct via_strand *strand, struct via_
 
 	if (flags & FI_PEEK) {
 		message = message_of(via_match_unexpected(matcher, &request->match));
-		if (!message) {
+		/* A trigger fires inside progress, which must not be entered again. */
+		if (!message && !(flags & VIA_INSISTENT)) {
 			via_progress(strand);
 			message = message_of(via_match_unexpected(matcher, &request->match));
 		}

@@ -98,16 +98,12 @@ static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint6
 	mr->core.segment.key = key;
 	mr->core.segment.rights = (access & FI_REMOTE_READ ? VIA_RIGHT_READ : 0) |
 				  (access & FI_REMOTE_WRITE ? VIA_RIGHT_WRITE : 0);
-	mr->registered = true;
+	/* fi_mr(3): the key that is asked for a region for local use only is ignored. */
+	mr->registered = mr->core.segment.rights || domain->region_flags & VIA_REGION_FRESH_KEY;
 	if (offset || !via_vector_set(&mr->core.segment.memory, iov, count))
 		error = -FI_EINVAL;
-	else
+	else if (mr->registered)
 		error = via_region_register(&mr->core, &domain->core, domain->region_flags);
-	/* fi_mr(3): the key of a region for local use only is ignored. */
-	if (error == -ENOKEY && !mr->core.segment.rights) {
-		mr->registered = false;
-		error = 0;
-	}
 	error = finish(domain, mr, context, error == -ENOKEY ? -FI_ENOKEY : error);
 	if (error)
 		return error;

@@ -357,3 +357,71 @@ TEST(keys_and_unusual_regions, .ranks = 1, .paths = PATH_SHM | PATH_UDP)
 	AWAIT(e, WRITE(e, .buffer = data, .size = 8, .key = 54321));
 	CHECK_PATTERN(&value, 8, 1);
 }
+
+TEST(a_region_for_local_use_leaves_its_key_free, .paths = PATH_RELIABLE)
+{
+	struct endpoint *e = ENDPOINT(.caps = FI_RMA);
+	char *memory = blank(8), *data = patterned(8, 1);
+	struct fid_mr *local[2];
+
+	CHECK_OK(fi_mr_reg(e->domain, data, 8, FI_WRITE, 0, KEY, 0, &local[0], NULL));
+	region_open(e, memory, 8, KEY);
+	CHECK_OK(fi_mr_reg(e->domain, data, 8, FI_WRITE, 0, KEY, 0, &local[1], NULL));
+	CHECK_OK(fi_close(&local[0]->fid));
+	CHECK_OK(fi_close(&local[1]->fid));
+	BARRIER();
+	AWAIT(e, WRITE(e, .buffer = data, .size = 8, .key = KEY));
+	BARRIER();
+	CHECK_PATTERN(memory, 8, 1);
+}
+
+TEST(an_access_to_several_regions_moves_each_counter_once, .paths = PATH_EACH_KIND)
+{
+	struct endpoint *e = ENDPOINT(.caps = FI_RMA | FI_ATOMIC | FI_RMA_EVENT);
+	struct fid_cntr *shared = counter_open(e), *single = counter_open(e);
+	struct fi_rma_iov targets[] = { { 0, 8, 0 }, { 0, 8, 1 }, { 8, 8, 0 }, { 0, 8, 2 } };
+	struct fi_rma_ioc elements[] = { { 0, 2, 2 }, { 0, 2, 1 } };
+	struct iovec iov = { allocate(32), 32 };
+	struct fi_ioc ioc = { iov.iov_base, 4 };
+	struct fi_msg_rma write = { &iov, NULL, 1, e->partner, targets, 4, NULL, 0 };
+	struct fi_msg_atomic add = { &ioc, NULL,      1,      e->partner, elements,
+				     2,	   FI_UINT64, FI_SUM, op_new(),	  0 };
+
+	for (uint64_t key = 0; key < 3; key++)
+		CHECK_OK(fi_mr_bind(region_open(e, allocate(16), 16, key),
+				    key == 1 ? &single->fid : &shared->fid, FI_REMOTE_WRITE));
+	BARRIER();
+	write.context = op_new();
+	POST(e, fi_writemsg(e->ep, &write, 0));
+	AWAIT(e, write.context);
+	targets[2].key = 3;
+	write.context = op_new();
+	POST(e, fi_writemsg(e->ep, &write, 0));
+	AWAIT_ERROR(e, write.context, FI_ENOKEY);
+	POST(e, fi_atomicmsg(e->ep, &add, 0));
+	AWAIT(e, add.context);
+	BARRIER();
+	CHECK_EQ(fi_cntr_read(shared), 2);
+	CHECK_EQ(fi_cntr_read(single), 2);
+}
+
+/* The region's two halves are the same memory, so the end of each write replaces its start. */
+TEST(verification_lets_memory_change_once_it_is_written, .paths = PATH_EACH_KIND)
+{
+	struct endpoint *e;
+
+	setting("VERIFY", "1");
+	e = ENDPOINT(.caps = FI_RMA);
+	for (size_t half = 4; half <= MIB; half *= 8) {
+		char *memory = blank(half), *data = patterned(2 * half, half);
+		struct iovec halves[] = { { memory, half }, { memory, half } };
+		struct fid_mr *mr;
+
+		CHECK_OK(fi_mr_regv(e->domain, halves, 2, FI_REMOTE_WRITE, 0, half, 0, &mr, NULL));
+		own(e, &mr->fid);
+		BARRIER();
+		AWAIT(e, WRITE(e, .buffer = data, .size = 2 * half, .key = half));
+		BARRIER();
+		CHECK(!memcmp(memory, data + half, half));
+	}
+}

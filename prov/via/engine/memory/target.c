@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Remote memory access and atomics, on the target's side. Each passes the R-MMU before it acts. */
+#include <via/crc.h>
+
 #include "engine/memory/atomic_kernels.h"
 #include "engine/record/inflow.h"
 
@@ -14,6 +16,11 @@ static struct via_segment_table *segments_of(const struct via_peer *peer)
 static struct via_npa npa_of(const struct via_inflow *in)
 {
 	return (struct via_npa){ .key = in->words[1], .offset = in->words[2] };
+}
+
+static bool is_checked(const struct via_inflow *in)
+{
+	return via_head_flags(in->words[0]) & VIA_RECORD_CHECKED;
 }
 
 static bool is_last_part(const struct via_inflow *in)
@@ -39,6 +46,46 @@ static int report_data(struct via_peer *peer, const uint64_t *words, uint64_t ki
 	return 0;
 }
 
+/* A region may be closed between two parts, and several may share a counter, which moves once. */
+static void count_regions(struct via_peer *peer)
+{
+	const struct via_parts *parts = &peer->parts;
+	struct via_counter *counters[VIA_IOV_MAX];
+
+	for (size_t i = 0; i < parts->count; i++) {
+		const struct via_segment *segment =
+			via_table_get(&segments_of(peer)->by_key, parts->modified[i].key);
+
+		counters[i] = segment && segment->generation == parts->modified[i].generation
+				      ? ((struct via_region *)segment->owner)->counter
+				      : NULL;
+		for (size_t earlier = 0; earlier < i; earlier++)
+			if (counters[earlier] == counters[i])
+				counters[i] = NULL;
+		via_count(peer->queue->strand, counters[i]);
+	}
+}
+
+/* Returns whether the whole operation has now succeeded. `modified` may be NULL. */
+static VIA_NOINLINE bool add_part(struct via_peer *peer, bool last, int error,
+				  const struct via_segment *modified)
+{
+	struct via_parts *parts = &peer->parts;
+
+	if (!parts->open)
+		*parts = (struct via_parts){ 0 };
+	parts->open = !last;
+	parts->failed |= error != 0;
+	if (!error && modified && parts->count < VIA_IOV_MAX) {
+		parts->modified[parts->count].key = modified->key;
+		parts->modified[parts->count++].generation = modified->generation;
+	}
+	if (!last || parts->failed)
+		return false;
+	count_regions(peer);
+	return true;
+}
+
 /*
  * Counters and the completion queue learn of an operation once, after its last part is visible, and
  * not if any part failed. Takes and returns this part's error.
@@ -48,13 +95,13 @@ VIA_INLINE int announce(struct via_peer *peer, const struct via_inflow *in, int 
 			size_t length)
 {
 	struct via_queue *queue = peer->queue;
-	bool failed = error || peer->part_failed;
 
-	peer->part_failed = failed && !is_last_part(in);
-	if (failed || !is_last_part(in))
-		return error;
-	if (modified)
+	if (via_unlikely(error || peer->parts.open || !is_last_part(in))) {
+		if (!add_part(peer, is_last_part(in), error, modified ? segment : NULL))
+			return error;
+	} else if (modified) {
 		via_count(queue->strand, ((struct via_region *)segment->owner)->counter);
+	}
 	via_count(queue->strand,
 		  kind & FI_REMOTE_READ ? queue->remote_reads : queue->remote_writes);
 	return via_head_flags(in->words[0]) & VIA_RECORD_HAS_DATA
@@ -85,7 +132,7 @@ static bool may_write(struct via_peer *peer, const struct via_inflow *in)
 bool via_write_begin(struct via_peer *peer, struct via_inflow *in)
 {
 	translate_write(peer, in, 0);
-	in->gathering = via_head_body(in->words[0]) <= INDIVISIBLE_MAX;
+	in->gathering = via_head_body(in->words[0]) <= INDIVISIBLE_MAX || is_checked(in);
 	/* A thread that spins on a flag must find the writes before it complete. */
 	atomic_thread_fence(memory_order_release);
 	return true;
@@ -97,17 +144,46 @@ struct iovec via_write_place(struct via_peer *peer, struct via_inflow *in, size_
 				   : (struct iovec){ NULL, 0 };
 }
 
+/* The bytes are summed on their way in: once they are in the region, anyone may change them. */
+static void store_checked(struct via_peer *peer, struct via_inflow *in, size_t offset,
+			  const uint8_t *bytes, size_t length)
+{
+	peer->write_crc = via_crc(offset ? peer->write_crc : UINT32_MAX, bytes, length);
+	if (may_write(peer, in))
+		via_vector_scatter(&peer->spa.memory, offset, bytes, length);
+}
+
+bool via_write_take_piece(struct via_peer *peer, struct via_inflow *in, const uint8_t *bytes,
+			  size_t length)
+{
+	if (via_head_type(in->words[0]) != VIA_RECORD_WRITE ||
+	    via_head_body(in->words[0]) <= INDIVISIBLE_MAX)
+		return false;
+	peer->write_in_pieces = true;
+	store_checked(peer, in, in->done, bytes, length);
+	return true;
+}
+
+static VIA_NOINLINE void end_checked(struct via_peer *peer, struct via_inflow *in,
+				     const uint8_t *gathered)
+{
+	if (!peer->write_in_pieces)
+		store_checked(peer, in, 0, gathered, in->done);
+	peer->write_in_pieces = false;
+	if (!peer->write_error && peer->write_crc != via_record_check(in->words))
+		peer->write_error = EBADMSG;
+}
+
 void via_write_end(struct via_peer *peer, struct via_inflow *in, const uint8_t *gathered)
 {
 	size_t length = via_head_body(in->words[0]);
 	int error;
 
-	if (may_write(peer, in) && in->gathering)
+	if (via_unlikely(is_checked(in)))
+		end_checked(peer, in, gathered);
+	else if (may_write(peer, in) && in->gathering)
 		via_vector_scatter(&peer->spa.memory, 0, gathered, length);
 	error = peer->write_error;
-	if (!error && via_head_flags(in->words[0]) & VIA_RECORD_CHECKED &&
-	    via_vector_crc(&peer->spa.memory, length) != via_record_check(in->words))
-		error = EBADMSG;
 	error = announce(peer, in, error, peer->spa.segment, FI_RMA | FI_REMOTE_WRITE, true,
 			 in->words[3]);
 	via_reply_outcome(peer, error);

@@ -30,6 +30,15 @@ struct via_inflow {
 	struct via_unexpected *unexpected;
 };
 
+/* The parts so far of a write or an atomic operation that has several targets. */
+struct via_parts {
+	bool open, failed;
+	uint8_t count;
+	struct {
+		uint64_t key, generation;
+	} modified[VIA_IOV_MAX];
+};
+
 struct via_peer {
 	struct via_shm_pair *pair; /* one of these two is the path */
 	struct via_xtp_context *context;
@@ -61,7 +70,9 @@ struct via_peer {
 	struct via_spa spa;
 	uint64_t spa_generation, segment_generation;
 	int write_error;
-	bool part_failed; /* an earlier one of the same write or atomic operation */
+	uint32_t write_crc;
+	bool write_in_pieces;
+	struct via_parts parts;
 
 	struct via_directory *directory;
 	struct via_mapping *mappings; /* the one used last is first */

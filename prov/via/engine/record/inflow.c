@@ -75,6 +75,8 @@ static size_t read_head(struct via_peer *peer, enum via_channel channel, const u
 static void gather(struct via_peer *peer, struct via_inflow *in, const uint8_t *bytes,
 		   size_t length)
 {
+	if (via_write_take_piece(peer, in, bytes, length))
+		return;
 	if (!in->gathered)
 		in->gathered = malloc(in->left);
 	if (in->gathered)

@@ -56,6 +56,9 @@ void via_answered(struct via_peer *peer, enum via_channel channel, struct via_re
 via_begin_step via_write_begin, via_atomic_begin;
 via_place_step via_write_place;
 via_end_step via_write_end, via_read_end, via_atomic_end;
+/* A long, checked write is not gathered, but stored piece by piece. False for any other record. */
+bool via_write_take_piece(struct via_peer *peer, struct via_inflow *in, const uint8_t *bytes,
+			  size_t length);
 
 /* connection.c */
 via_begin_step via_connect_begin;

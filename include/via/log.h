@@ -10,6 +10,9 @@ enum via_log_level { VIA_LOG_WARN, VIA_LOG_INFO };
 VIA_PRINTF(4, 5)
 void via_log(enum via_log_level level, const char *function, int line, const char *format, ...);
 
+/* Our libfabric does not log, so lines go to standard error if FI_LOG_LEVEL asks for them. */
+void via_log_directly(void);
+
 #define via_warn(...) via_log(VIA_LOG_WARN, __func__, __LINE__, __VA_ARGS__)
 #define via_info(...) via_log(VIA_LOG_INFO, __func__, __LINE__, __VA_ARGS__)
 

@@ -4,7 +4,33 @@
 #include <rdma/providers/fi_log.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 #include <via/log.h>
+
+/* How many of our levels are printed without libfabric. */
+static unsigned direct_levels;
+
+/* FI_LOG_PROV is a list of names, or after a ^ of those to leave out. */
+static bool is_selected(void)
+{
+	const char *list = getenv("FI_LOG_PROV");
+
+	return !list || !strcasestr(list, via_provider.name) == (*list == '^');
+}
+
+void via_log_directly(void)
+{
+	const char *level = getenv("FI_LOG_LEVEL");
+
+	if (!level || !is_selected())
+		return;
+	if (!strcasecmp(level, "info") || !strcasecmp(level, "debug"))
+		direct_levels = VIA_LOG_INFO + 1;
+	else if (!strcasecmp(level, "warn") || !strcasecmp(level, "trace"))
+		direct_levels = VIA_LOG_WARN + 1;
+}
 
 void via_log(enum via_log_level level, const char *function, int line, const char *format, ...)
 {
@@ -13,11 +39,17 @@ void via_log(enum via_log_level level, const char *function, int line, const cha
 	va_list arguments;
 	char text[768];
 
-	if (fi_log_enabled(&via_provider, fabric_level, FI_LOG_CORE)) {
+	if (level < direct_levels || fi_log_enabled(&via_provider, fabric_level, FI_LOG_CORE)) {
 		va_start(arguments, format);
 		vsnprintf(text, sizeof(text), format, arguments);
 		va_end(arguments);
-		fi_log(&via_provider, fabric_level, FI_LOG_CORE, function, line, "%s\n", text);
+		if (level < direct_levels)
+			fprintf(stderr, "libfabric:%d::%s:core:%s():%d<%s> %s\n", getpid(),
+				via_provider.name, function, line,
+				level == VIA_LOG_WARN ? "warn" : "info", text);
+		else
+			fi_log(&via_provider, fabric_level, FI_LOG_CORE, function, line, "%s\n",
+			       text);
 	}
 	errno = saved_errno;
 }

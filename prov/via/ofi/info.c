@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <strings.h>
 #include <via/address.h>
+#include <via/library.h>
 #include <via/log.h>
 
 #include "engine/peer/interface.h"
@@ -50,10 +51,8 @@ static bool list_names_via(const char *list)
 static bool check_named(struct query *query)
 {
 	const struct fi_fabric_attr *fabric = &query->hints.fabric;
-	char *providers = NULL;
 
-	fi_param_get(NULL, "provider", &providers);
-	if (!list_names_via(providers) && !list_names_via(fabric->prov_name))
+	if (!list_names_via(via_library_providers()) && !list_names_via(fabric->prov_name))
 		return via_refuse(query->reason, "via answers only by name; set FI_PROVIDER=via");
 	if (fabric->name && strcasecmp(fabric->name, via_provider.name) != 0)
 		return via_refuse(query->reason, "there is no fabric \"%s\"; ask for \"via\"",
@@ -183,7 +182,7 @@ static bool consult_host(struct query *query)
 	return usable;
 }
 
-/* The entry borrows everything, and fi_dupinfo makes it the application's to free. */
+/* The entry borrows everything, and its copy is the application's to free. */
 static struct fi_info *make_entry(struct query *query, enum fi_ep_type type)
 {
 	const struct via_hints *hints = &query->hints;
@@ -212,7 +211,7 @@ static struct fi_info *make_entry(struct query *query, enum fi_ep_type type)
 	draft->domain_attr->name = query->interface.name;
 	draft->fabric_attr->name = (char *)via_provider.name;
 
-	entry = fi_dupinfo(draft);
+	entry = via_library_copy_info(draft);
 
 	draft->src_addr = draft->dest_addr = NULL;
 	draft->ep_attr->auth_key = draft->domain_attr->auth_key = NULL;

@@ -6,6 +6,7 @@
 #include "ofi/provider.h"
 
 #include <rdma/providers/fi_prov.h>
+#include <via/library.h>
 #include <via/log.h>
 #include <via/settings.h>
 
@@ -21,8 +22,15 @@ struct fi_provider via_provider = {
 
 FI_EXT_INI
 {
-	/* The core skips a provider that is older than the version the application asks for. */
-	via_provider.fi_version = fi_version();
+	bool embedded = via_library_is_embedded();
+
+	/*
+	 * The core skips a provider that is older than the version the application asks for. An
+	 * embedded one does not tell its version, so we claim all that via is known to work with.
+	 */
+	via_provider.fi_version = via_max(fi_version(), embedded ? FI_VERSION(2, UINT16_MAX) : 0u);
+	if (embedded)
+		via_log_directly();
 	via_settings_define();
 	return &via_provider;
 }

@@ -3,6 +3,7 @@
 #include "engine/peer/connection.h"
 
 #include <rdma/fi_errno.h>
+#include <via/library.h>
 #include <via/system.h>
 
 #include "engine/progress/progress.h"
@@ -271,7 +272,7 @@ static struct fi_info *describe(const struct via_connection *listener,
 	draft.src_addrlen = via_address_size(draft.src_addr);
 	draft.dest_addrlen = via_address_size(draft.dest_addr);
 	draft.handle = &invitation->fid;
-	return fi_dupinfo(&draft);
+	return via_library_copy_info(&draft);
 }
 
 static bool invite(struct via_connection *listener, const struct via_peer *peer, uint64_t token,

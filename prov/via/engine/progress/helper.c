@@ -3,6 +3,7 @@
 #include "engine/progress/helper.h"
 
 #include <errno.h>
+#include <link.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -20,6 +21,8 @@
 #define FOLLOW_UP_NS (180 * VIA_MICROSECOND)
 #define REST_MAX_NS (250 * VIA_MILLISECOND)
 #define SLICE_NS (100 * VIA_MICROSECOND)
+/* What glibc gives a thread where the stack has no limit. */
+#define STACK_SIZE (2 * VIA_MIB)
 
 enum { POLLS_PER_VISIT = 16, DOUBLINGS_MAX = 2 };
 
@@ -295,6 +298,34 @@ static void close_timer(void)
 	pthread_mutex_unlock(&alarm_mutex);
 }
 
+static int add_thread_local_size(struct dl_phdr_info *object, size_t unused, void *total)
+{
+	(void)unused;
+	for (unsigned i = 0; i < object->dlpi_phnum; i++)
+		if (object->dlpi_phdr[i].p_type == PT_TLS)
+			*(size_t *)total +=
+				object->dlpi_phdr[i].p_memsz + object->dlpi_phdr[i].p_align;
+	return 0;
+}
+
+/* The C library takes the program's thread-local data out of a thread's stack, and it may be huge.
+ */
+static int create_thread(void)
+{
+	size_t stack_size = STACK_SIZE;
+	pthread_attr_t attributes;
+	int error = pthread_attr_init(&attributes);
+
+	if (error)
+		return error;
+	dl_iterate_phdr(add_thread_local_size, &stack_size);
+	error = pthread_attr_setstacksize(&attributes, stack_size);
+	if (!error)
+		error = pthread_create(&helper.thread, &attributes, run, NULL);
+	pthread_attr_destroy(&attributes);
+	return error;
+}
+
 static int start(int cpu)
 {
 	int fd = via_fd_keep(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)), error;
@@ -308,9 +339,10 @@ static int start(int cpu)
 	/* The application's signals are none of this thread's business. */
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	error = pthread_create(&helper.thread, NULL, run, NULL);
+	error = create_thread();
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	if (error) {
+		via_warn("the helper thread cannot start: %s", strerror(error));
 		close_timer();
 		return -error;
 	}

@@ -8,6 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 #include <via/quantity.h>
+#include <via/user.h>
 
 #include "cli.h"
 
@@ -44,14 +45,12 @@ static FILE *call(long pid)
 	int length =
 		snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "via/stat/%ld", pid);
 	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-	socklen_t size = sizeof(struct ucred);
-	struct ucred owner;
 
 	if (fd < 0)
 		die(EXIT_PROBLEM, "cannot open a socket: %s", strerror(errno));
 	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ 3, 0 }, sizeof(struct timeval));
 	if (!connect(fd, (struct sockaddr *)&address, sizeof(address.sun_family) + 1 + length) &&
-	    !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &owner, &size) && owner.uid == geteuid())
+	    via_user_is_at(fd))
 		return fdopen(fd, "r");
 	close(fd);
 	return NULL;

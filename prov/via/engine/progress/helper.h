@@ -45,6 +45,8 @@ struct via_service {
 /* Both return a negative errno on failure; the second returns a connection otherwise. */
 int via_service_open(struct via_service *service, const char *name);
 int via_service_call(const char *name);
+/* Serves a listener that other processes may serve too. Its name lasts until all have closed. */
+void via_service_adopt(struct via_service *service, int listener);
 void via_service_close(struct via_service *service);
 void via_service_accept(struct via_service *service);
 /* The helper is paused. */

@@ -6,6 +6,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 #include <via/system.h>
+#include <via/user.h>
 
 #include "engine/progress/helper.h"
 
@@ -24,13 +25,13 @@ static int open_socket(const char *name, int flags, struct sockaddr_un *address,
 	return via_fd_keep(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | flags, 0));
 }
 
-static bool is_our_user(int fd)
+void via_service_adopt(struct via_service *service, int listener)
 {
-	struct ucred credentials;
-	socklen_t length = sizeof(credentials);
-
-	return !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &credentials, &length) &&
-	       credentials.uid == geteuid();
+	service->fd = listener;
+	service->deaf_until_ns = 0;
+	via_helper_pause();
+	via_helper_add_service(service);
+	via_helper_resume();
 }
 
 int via_service_open(struct via_service *service, const char *name)
@@ -47,11 +48,7 @@ int via_service_open(struct via_service *service, const char *name)
 		via_fd_close(fd);
 		return error;
 	}
-	service->fd = fd;
-	service->deaf_until_ns = 0;
-	via_helper_pause();
-	via_helper_add_service(service);
-	via_helper_resume();
+	via_service_adopt(service, fd);
 	return 0;
 }
 
@@ -72,7 +69,7 @@ void via_service_accept(struct via_service *service)
 
 	if (fd < 0 && fd != -EAGAIN)
 		service->deaf_until_ns = via_now_ns() + 100 * VIA_MILLISECOND;
-	if (fd >= 0 && is_our_user(fd) &&
+	if (fd >= 0 && via_user_is_at(fd) &&
 	    !setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &SERVER_PATIENCE, sizeof(SERVER_PATIENCE)))
 		service->serve(service, fd);
 	via_fd_close(fd);
@@ -90,7 +87,7 @@ int via_service_call(const char *name)
 	    connect(fd, (struct sockaddr *)&address, length))
 		error = -errno;
 	else
-		error = is_our_user(fd) ? 0 : -EACCES;
+		error = via_user_is_at(fd) ? 0 : -EACCES;
 	if (error)
 		via_fd_close(fd);
 	return error ? error : fd;

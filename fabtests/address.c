@@ -107,3 +107,41 @@ TEST(a_named_vector_is_shared_between_processes, .paths = PATH_SHM)
 	e->partner = job.rank ? 2 : 1;
 	pass_round(e, 100, 2);
 }
+
+static int open_named(struct endpoint *e, uint64_t flags, struct fid_av **av)
+{
+	return fi_av_open(e->domain, &(struct fi_av_attr){ .name = "kept", .flags = flags }, av,
+			  NULL);
+}
+
+static const struct leaving {
+	const char *name;
+	bool killed;
+} leavings[] = { { "closes", false }, { "is_killed", true } };
+
+TEST(a_named_vector_outlives_its_creator, ROWS(leavings), .ranks = 3, .paths = PATH_SHM)
+{
+	bool killed = ((const struct leaving *)job.row)->killed;
+	struct sockaddr_in address = address_at(0x0a4d0101, job.rank + 1);
+	struct endpoint *e = DOMAIN(.caps = FI_SHARED_AV);
+	struct fid_av *av = NULL;
+	fi_addr_t index;
+
+	for (unsigned rank = 0; rank < 3; rank++) {
+		if (job.rank == rank) {
+			CHECK_OK(open_named(e, 0, &av));
+			CHECK_EQ(fi_av_insert(av, &address, 1, &index, 0, NULL), 1);
+			CHECK_EQ(index, rank);
+		}
+		BARRIER();
+		if (rank == 1 && job.rank == 0 && !killed)
+			CHECK_OK(fi_close(&av->fid));
+		if (rank == 1 && job.rank == 1 && killed)
+			rank_kill(0);
+		BARRIER();
+	}
+	if (job.rank)
+		CHECK_OK(fi_close(&av->fid));
+	BARRIER();
+	CHECK_EQ(open_named(e, FI_READ, &av), -FI_ENOENT);
+}

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Named address vectors. Each process keeps its own copy, and a memfd holds the common one. The
- * process that holds the name hands the descriptor to any of its user that ask.
+ * Named address vectors. Each process keeps its own copy, and a memfd holds the common one. A
+ * holder hands it to any process of its user that asks, along with the listening socket, so that
+ * the name lasts for as long as anyone holds the vector.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -16,7 +17,7 @@
 #include "engine/peer/av.h"
 #include "engine/progress/helper.h"
 
-enum { FORMAT_VERSION = 1, ENTRIES_MAX = 1 << 20, OPEN_ATTEMPTS = 100 };
+enum { FORMAT_VERSION = 2, ENTRIES_MAX = 1 << 20, OPEN_ATTEMPTS = 100 };
 
 struct shared {
 	uint64_t version;
@@ -37,41 +38,50 @@ static pthread_mutex_t lock_holder = PTHREAD_MUTEX_INITIALIZER;
 
 union control {
 	struct cmsghdr header;
-	char bytes[CMSG_SPACE(sizeof(int))];
+	char bytes[CMSG_SPACE(sizeof(int[2]))];
 };
 
 static void hand_out(struct via_service *service, int connection)
 {
 	struct via_av_file *file = via_container_of(service, struct via_av_file, service);
-	union control control = { .header = { CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS } };
+	union control control = { .header = { CMSG_LEN(sizeof(int[2])), SOL_SOCKET, SCM_RIGHTS } };
 	struct msghdr message = { .msg_iov = &(struct iovec){ "", 1 },
 				  .msg_iovlen = 1,
 				  .msg_control = &control,
 				  .msg_controllen = sizeof(control) };
 
-	memcpy(control.bytes + CMSG_LEN(0), &file->fd, sizeof(int));
+	memcpy(control.bytes + CMSG_LEN(0), (int[]){ file->fd, service->fd }, sizeof(int[2]));
 	sendmsg(connection, &message, MSG_NOSIGNAL);
 }
 
-static int ask_for(const char *name)
+/* -ECONNREFUSED: nobody holds the name. -ECONNRESET: a holder left while we asked. */
+static int ask_for(struct via_av_file *file, const char *name)
 {
 	union control control;
 	char byte;
 	struct msghdr message = { .msg_iov = &(struct iovec){ &byte, 1 },
 				  .msg_iovlen = 1,
 				  .msg_control = &control,
-				  .msg_controllen = CMSG_LEN(sizeof(int)) };
-	int connection = via_service_call(name), fd = -EIO;
+				  .msg_controllen = CMSG_LEN(sizeof(int[2])) };
+	int connection = via_service_call(name), fds[2] = { -1, -1 }, error = 0;
+	ssize_t size;
 
 	if (connection < 0)
 		return connection;
-	if (recvmsg(connection, &message, MSG_CMSG_CLOEXEC) > 0 &&
-	    message.msg_controllen >= CMSG_LEN(sizeof(int))) {
-		memcpy(&fd, control.bytes + CMSG_LEN(0), sizeof(fd));
-		via_fd_keep(fd);
-	}
+	size = recvmsg(connection, &message, MSG_CMSG_CLOEXEC);
+	if (size <= 0)
+		error = !size || errno == ECONNRESET ? -ECONNRESET : -EIO;
 	via_fd_close(connection);
-	return fd;
+	if (error)
+		return error;
+	if (message.msg_controllen >= CMSG_LEN(sizeof(int)))
+		memcpy(fds, control.bytes + CMSG_LEN(0), control.header.cmsg_len - CMSG_LEN(0));
+	if (fds[0] >= 0)
+		file->fd = via_fd_keep(fds[0]);
+	if (fds[1] < 0)
+		return message.msg_flags & MSG_CTRUNC ? -EMFILE : -EPROTO;
+	via_service_adopt(&file->service, via_fd_keep(fds[1]));
+	return 0;
 }
 
 static int create(struct via_av_file *file, const char *name)
@@ -100,11 +110,10 @@ static int obtain(struct via_av_file *file, const char *name, bool must_exist)
 	int error = -EADDRINUSE;
 	struct stat status;
 
-	for (unsigned i = 0; i < OPEN_ATTEMPTS && error == -EADDRINUSE; i++) {
-		file->fd = ask_for(name);
-		if (file->fd != -ECONNREFUSED)
-			error = file->fd < 0 ? file->fd : 0;
-		else
+	for (unsigned i = 0; i < OPEN_ATTEMPTS && (error == -EADDRINUSE || error == -ECONNRESET);
+	     i++) {
+		error = ask_for(file, name);
+		if (error == -ECONNREFUSED)
 			error = must_exist ? -ENOENT : create(file, name);
 	}
 	if (error)
@@ -135,7 +144,8 @@ int via_av_file_open(struct via_av *av, const char *name, size_t count, bool mus
 		return -ENOMEM;
 	}
 	*av->file = (struct via_av_file){ .service = { .fd = -1, .serve = hand_out },
-					  .shared = MAP_FAILED };
+					  .shared = MAP_FAILED,
+					  .fd = -1 };
 	error = obtain(av->file, full_name, must_exist);
 	if (!error)
 		*map = av->file->shared->map;

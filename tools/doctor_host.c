@@ -47,7 +47,9 @@ static void check_shared_memory(const struct via_settings *settings)
 	error = via_shm_open(&(struct via_shm_config){ .name = name }, &shm);
 	if (error)
 		finding(WARNING, "shared memory",
-			"allow memfd_create and Unix sockets, and raise ulimit -f",
+			error == -EACCES
+				? "allow Unix sockets, and map this user in its user namespace"
+				: "allow memfd_create and Unix sockets, and raise ulimit -f",
 			"fails (%s), so local peers will use the network", strerror(-error));
 	else if (!settings->shm)
 		finding(WARNING, "shared memory", "unset FI_VIA_SHM", "works, but is switched off");

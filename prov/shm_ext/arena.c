@@ -16,6 +16,8 @@
 #define ARENA_SIZE (UINT64_C(1) << 56)
 /* Small objects share a mapping, since the kernel allows a process only 65,530 of them. */
 #define WINDOW_SIZE (8 * VIA_MIB)
+/* Peers choose where their objects lie, and get no more than a quarter of those. */
+#define PEER_WINDOWS_MAX 16384
 
 struct window {
 	struct via_list node;
@@ -35,6 +37,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t fork_handler_once = PTHREAD_ONCE_INIT;
 static struct via_list processes = { &processes, &processes };
 static struct via_process *own;
+static size_t window_count;
 static void (*fork_hook)(void);
 
 static void acquire(void)
@@ -56,6 +59,7 @@ static void enter_child(void)
 		via_list_remove(&process->node);
 	}
 	own = NULL;
+	window_count = 0;
 	release();
 }
 
@@ -202,6 +206,8 @@ static struct window *open_window(struct via_process *process, uint64_t offset, 
 	via_list_for_each(known, &process->windows, struct window, node)
 		if (known->offset == offset && known->size == size)
 			return known;
+	if (process != own && window_count >= PEER_WINDOWS_MAX)
+		return NULL;
 	window = malloc(sizeof(*window));
 	if (!window)
 		return NULL;
@@ -216,6 +222,7 @@ static struct window *open_window(struct via_process *process, uint64_t offset, 
 	madvise(window->start, size, MADV_DONTDUMP);
 	madvise(window->start, size, MADV_DONTFORK);
 	via_list_append(&process->windows, &window->node);
+	window_count++;
 	return window;
 }
 
@@ -262,6 +269,7 @@ void via_process_unmap(struct via_process *process, void *start)
 	window = window_with(process, start);
 	if (!--window->users) {
 		via_list_remove(&window->node);
+		window_count--;
 		munmap(window->start, window->size);
 		free(window);
 	}

@@ -11,7 +11,7 @@
 #define VIA_SHM_MAGIC UINT32_C(0x73616976)
 
 enum {
-	VIA_SHM_VERSION = 1,
+	VIA_SHM_VERSION = 2,
 	VIA_SHM_NAME_MAX = 96,
 	VIA_SHM_SLOTS = 256,
 	VIA_SHM_INLINE_MAX = 56,
@@ -59,6 +59,9 @@ struct via_shm_loan {
 	_Atomic uint64_t to;	 /* and where that goes in the reader's memory */
 };
 
+/* Nothing is written to a ring until its reader has left a receipt, which has the last bit here. */
+enum { VIA_RING_OFFERED, VIA_RING_WITHDRAWN, VIA_RING_MAPPED };
+
 /* One direction of a pair, in the writer's arena. All zeroes is a ring that has been closed. */
 struct via_shm_ring {
 	_Alignas(2 * VIA_CACHE_LINE) _Atomic uint32_t open;
@@ -67,6 +70,7 @@ struct via_shm_ring {
 	_Atomic uint32_t takes_no_loans;
 	_Atomic uint32_t read_costs[VIA_SHM_GRADES]
 				   [VIA_WAYS]; /* in ns per KiB, as the reader has measured them */
+	_Atomic uint64_t receipt;
 	_Alignas(2 * VIA_CACHE_LINE) _Atomic uint32_t taken;
 	_Alignas(2 * VIA_CACHE_LINE) struct via_shm_loan loan; /* one at a time */
 	/* Keeps a pair moving while other peers hold the whole pool. */
@@ -99,6 +103,7 @@ struct via_shm_hello {
 	uint64_t process, porch;
 	uint32_t bell, greeting_size;
 	uint8_t greeting[VIA_GREETING_MAX];
+	uint64_t proof; /* 0 without a key */
 };
 
 _Static_assert(sizeof(struct via_shm_slot) == VIA_CACHE_LINE, "a small message is one line");

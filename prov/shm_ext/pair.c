@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The life of a pair. The side that leaves first only marks its ring closed, since the other may
- * have slots still to read; the side that leaves last gives both rings' pages back.
+ * The life of a pair. Neither side writes until both have mapped the other's ring, so a first
+ * contact that fails loses nothing. The side that leaves first only marks its ring closed, since
+ * the other may have slots still to read; the side that leaves last gives both rings' pages back.
  */
 #include <errno.h>
 #include <stdio.h>
@@ -11,12 +12,16 @@
 
 int via_pair_create(struct via_shm *shm, const char *name, struct via_shm_pair **created)
 {
-	struct via_shm_pair *pair = calloc(1, sizeof(*pair));
+	struct via_shm_pair *pair;
 
+	if (shm->pair_count == VIA_SHM_PAIRS_MAX)
+		return -ENOSPC;
+	pair = calloc(1, sizeof(*pair));
 	if (!pair)
 		return -ENOMEM;
 	pair->out_offset = via_arena_carve(shm->self, sizeof(*pair->out));
-	if (pair->out_offset)
+	if (pair->out_offset &&
+	    via_proof_of_receipt(shm, shm->hello.process, pair->out_offset, &pair->receipt))
 		pair->out = via_process_map(shm->self, pair->out_offset, sizeof(*pair->out));
 	if (!pair->out) {
 		free(pair);
@@ -28,6 +33,7 @@ int via_pair_create(struct via_shm *shm, const char *name, struct via_shm_pair *
 	snprintf(pair->name, sizeof(pair->name), "%s", name);
 	via_list_init(&pair->bell_node);
 	via_list_append(&shm->pairs, &pair->node);
+	shm->pair_count++;
 	*created = pair;
 	return 0;
 }
@@ -36,17 +42,18 @@ int via_pair_create(struct via_shm *shm, const char *name, struct via_shm_pair *
 int via_pair_attach(struct via_shm_pair *pair, struct via_process *process,
 		    const struct via_shm_hello *hello)
 {
+	uint64_t offered = VIA_RING_OFFERED, receipt;
 	struct via_shm_ring *in;
 
 	if (hello->ring % 4096 || hello->porch % 4096 || hello->bell >= VIA_SHM_BELLS)
 		return -EPROTO;
+	if (!via_proof_of_receipt(pair->shm, hello->process, hello->ring, &receipt))
+		return -ENOMEM;
 	in = via_process_map(process, hello->ring, sizeof(*in));
 	if (!in)
 		return -ENOMEM;
-	/* A hello can outlive its pair, which may yet have been written to if our own ask crossed
-	 * it. */
-	if (hello->kind == VIA_SHM_ASK && !atomic_load(&in->open) &&
-	    !atomic_load(&in->slots[0].mark)) {
+	/* A hello can outlive its pair. */
+	if (!atomic_load(&in->open)) {
 		via_process_unmap(process, in);
 		via_arena_punch(process, hello->ring, sizeof(*in));
 		return -ESTALE;
@@ -56,6 +63,13 @@ int via_pair_attach(struct via_shm_pair *pair, struct via_process *process,
 		via_process_unmap(process, in);
 		return -ENOMEM;
 	}
+	if (!atomic_compare_exchange_strong(&in->receipt, &offered, receipt)) {
+		via_process_unmap(process, pair->porch);
+		via_process_unmap(process, in);
+		return -ESTALE;
+	}
+	pair->greeting_size = hello->greeting_size;
+	memcpy(pair->greeting, hello->greeting, hello->greeting_size);
 	pair->in = in;
 	pair->in_offset = hello->ring;
 	pair->porch_offset = hello->porch;
@@ -64,6 +78,25 @@ int via_pair_attach(struct via_shm_pair *pair, struct via_process *process,
 	via_list_append(&pair->shm->bell_pairs[pair->own_bell], &pair->bell_node);
 	pair->shm->bells_owed |= UINT64_C(1) << pair->own_bell;
 	return 0;
+}
+
+bool via_pair_settle(struct via_shm_pair *pair)
+{
+	if (!pair->answered && atomic_load(&pair->out->receipt) == pair->receipt) {
+		pair->answered = true;
+		pair->shm->callbacks->answered(pair->peer, pair->greeting, pair->greeting_size);
+		via_shm_ring_bell(pair);
+	}
+	return pair->answered;
+}
+
+bool via_pair_withdraw(struct via_shm_pair *pair)
+{
+	uint64_t receipt = VIA_RING_OFFERED;
+
+	return !pair->answered &&
+	       (atomic_compare_exchange_strong(&pair->out->receipt, &receipt, VIA_RING_WITHDRAWN) ||
+		receipt != pair->receipt);
 }
 
 static void silence(struct via_shm_pair *pair)
@@ -96,9 +129,12 @@ void via_porch_release(struct via_process *process, struct via_shm_porch *porch,
 
 void via_pair_destroy(struct via_shm_pair *pair)
 {
-	bool last = via_pair_abandoned(pair);
+	bool last = via_pair_abandoned(pair), unseen = via_pair_withdraw(pair);
 	struct via_shm *shm = pair->shm;
 
+	/* The peer may be waiting for a hello that we cannot send. */
+	if (unseen && !last)
+		pair->in->receipt = VIA_RING_WITHDRAWN;
 	/* Both sides may take themselves for the last. */
 	if (last && atomic_exchange(&pair->out->holds_porch, 0))
 		via_porch_release(shm->self, shm->porch, shm->hello.porch);
@@ -106,7 +142,7 @@ void via_pair_destroy(struct via_shm_pair *pair)
 		via_porch_release(pair->process, pair->porch, pair->porch_offset);
 	via_writer_release(pair);
 	via_process_unmap(shm->self, pair->out);
-	if (last)
+	if (last || unseen)
 		via_arena_punch(shm->self, pair->out_offset, sizeof(*pair->out));
 	if (pair->in) {
 		via_process_unmap(pair->process, pair->in);
@@ -116,6 +152,7 @@ void via_pair_destroy(struct via_shm_pair *pair)
 		via_process_release(pair->process);
 	}
 	via_list_remove(&pair->node);
+	shm->pair_count--;
 	free(pair);
 }
 
@@ -131,7 +168,7 @@ void via_shm_disconnect(struct via_shm_pair *pair)
 		pair->out->holds_porch = 1;
 	}
 	atomic_store(&pair->out->open, 0);
-	if (via_pair_abandoned(pair))
+	if (via_pair_abandoned(pair) || via_pair_withdraw(pair))
 		via_pair_destroy(pair);
 	else
 		via_shm_ring_bell(pair);

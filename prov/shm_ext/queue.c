@@ -29,6 +29,7 @@ int via_shm_open(const struct via_shm_config *config, struct via_shm **opened)
 	shm->callbacks = config->callbacks;
 	shm->owner = config->owner;
 	shm->cma = config->cma;
+	shm->key = config->key;
 	via_list_init(&shm->pairs);
 	for (unsigned i = 0; i < VIA_SHM_BELLS; i++)
 		via_list_init(&shm->bell_pairs[i]);
@@ -113,7 +114,7 @@ unsigned via_shm_serve(struct via_shm *shm, uint64_t now_ns)
 int via_shm_arm(struct via_shm *shm, struct pollfd fds[VIA_SHM_FDS_MAX], uint64_t now_ns,
 		uint64_t *deadline_ns)
 {
-	bool listening = now_ns >= shm->deaf_until_ns && shm->caller_count < VIA_SHM_CALLERS_MAX;
+	bool listening = !shm->deaf_until_ns && shm->caller_count < VIA_SHM_CALLERS_MAX;
 	int count = 0;
 	char byte;
 
@@ -124,9 +125,9 @@ int via_shm_arm(struct via_shm *shm, struct pollfd fds[VIA_SHM_FDS_MAX], uint64_
 
 	if (shm->bells_in_grace)
 		*deadline_ns = via_min(*deadline_ns, shm->grace_ns);
-	if (shm->hellos_owed || shm->caller_count || !listening)
+	if (shm->hellos_owed || shm->caller_count)
 		*deadline_ns = via_min(*deadline_ns, now_ns + RETRY_NS);
-	if (!via_list_empty(&shm->pairs))
+	if (!via_list_empty(&shm->pairs) || shm->deaf_until_ns)
 		*deadline_ns = via_min(*deadline_ns, shm->probe_ns);
 	fds[count++] = (struct pollfd){ .fd = shm->wake_fd, .events = POLLIN };
 	if (listening)

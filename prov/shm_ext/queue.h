@@ -6,6 +6,8 @@
 #include "shm_ext/shm.h"
 
 enum { VIA_SHM_POLLED_MAX = 24, VIA_SHM_CALLERS_MAX = 16 };
+/* 160 MiB of rings, and 8 endpoints for each core of the largest hosts. */
+enum { VIA_SHM_PAIRS_MAX = 8192 };
 /* Enough to keep both copies of a stream busy, and few enough to stay in the cache. */
 enum { VIA_SHM_BLOCKS_PER_PAIR = 8 };
 enum { VIA_SHM_LONG_MIN = 4096, VIA_SHM_LOAN_MIN = 8 * 1024, VIA_SHM_LOAN_MAX = 1 << 20 };
@@ -18,6 +20,7 @@ struct via_shm {
 	const struct via_shm_callbacks *callbacks;
 	void *owner;
 	enum via_cma cma;
+	const struct via_key *key;
 	size_t loans; /* under way, in both directions */
 
 	struct via_shm_block {
@@ -26,9 +29,12 @@ struct via_shm {
 	} blocks[VIA_SHM_BLOCKS];
 
 	struct via_list pairs, bell_pairs[VIA_SHM_BELLS];
+	unsigned pair_count; /* with the disconnected ones whose peers have yet to leave */
 	unsigned next_bell, hellos_owed;
 	uint64_t bells_in_grace, grace_ns; /* rings no longer attended, and when to look again */
-	uint64_t sweep_ns, probe_ns, deaf_until_ns;
+	uint64_t sweep_ns, probe_ns;
+	uint64_t deaf_until_ns; /* 0 while the listener takes calls */
+	uid_t user;		/* whose the listener is */
 	struct via_process *self;
 	int listener, wake_fd;
 	/* Connections whose hello has not yet come. */
@@ -46,11 +52,21 @@ struct via_shm {
 int via_pair_create(struct via_shm *shm, const char *name, struct via_shm_pair **pair);
 int via_pair_attach(struct via_shm_pair *pair, struct via_process *process,
 		    const struct via_shm_hello *hello);
+/* Calls `answered` if the peer has by now mapped our ring. Returns whether it has. */
+bool via_pair_settle(struct via_shm_pair *pair);
+/* Makes sure that the peer never maps our ring. Returns false if it is too late. */
+bool via_pair_withdraw(struct via_shm_pair *pair);
 void via_pair_end(struct via_shm_pair *pair, int error, const char *cause);
 /* Whether the peer will never read or write again. */
 bool via_pair_abandoned(const struct via_shm_pair *pair);
 void via_pair_destroy(struct via_shm_pair *pair);
 void via_porch_release(struct via_process *process, struct via_shm_porch *porch, uint64_t offset);
+
+/* proof.c: both return false if libcrypto fails. */
+bool via_proof_of_hello(const struct via_shm *shm, const struct via_shm_hello *hello,
+			const char *addressee, uint64_t *proof);
+bool via_proof_of_receipt(const struct via_shm *shm, uint64_t process, uint64_t ring,
+			  uint64_t *receipt);
 
 /* reader.c */
 void via_reader_detach(struct via_shm_pair *pair);

@@ -111,11 +111,13 @@ static unsigned answer_bell(struct via_shm *shm, struct via_shm_pair *pair)
 	unsigned count = 0;
 	uint64_t mark;
 
-	if (next_mark(pair, &mark))
-		count = read_slots(shm, pair, mark);
+	if (via_unlikely(!pair->answered) && via_pair_settle(pair))
+		count++;
+	if (pair->answered && next_mark(pair, &mark))
+		count += read_slots(shm, pair, mark);
 	if (pair->ended)
 		return count + 1;
-	if (next_mark(pair, &mark)) {
+	if (pair->answered && next_mark(pair, &mark)) {
 		shm->bells_owed |= UINT64_C(1) << pair->own_bell;
 	} else if (abandoned) {
 		if (atomic_load(&pair->in->open))

@@ -2,21 +2,29 @@
 /*
  * First contact, over abstract Unix sockets. A hello is one message on a connection that is closed
  * at once, and its answer is another, so that no descriptor is held for a pair. Each side checks
- * the other's user with the kernel.
+ * the other's user with the kernel. Silence only ever means that the peer does not run: one that
+ * lacks the descriptors to take a call shuts its listener, which needs none.
  */
 #include <errno.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 #include <via/log.h>
 #include <via/system.h>
+#include <via/user.h>
 
 #include "shm_ext/queue.h"
 
 enum { ACCEPT_BUDGET = 32 };
+/* Arenas leave the last descriptors to the program, which unlike us cannot do without them. */
+enum { DESCRIPTORS_LEFT = 16 };
 
 #define CALLER_PATIENCE_NS VIA_SECOND
-#define DEAFNESS_NS (100 * VIA_MILLISECOND)
+/* Four probes, so that those who wait for our answer find the name gone. */
+#define DEAFNESS_NS VIA_SECOND
+/* The crowd of hellos at a job's start is over by then; a stopped peer may hold them for good. */
+#define CROWD_PATIENCE_NS (2 * VIA_SECOND)
 
 union control {
 	struct cmsghdr header;
@@ -52,12 +60,20 @@ static int bind_socket(int type, const char *name)
 	return error;
 }
 
+static int start_listening(struct via_shm *shm)
+{
+	shm->user = geteuid();
+	shm->listener = via_user_is_distinct(shm->user)
+				? bind_socket(SOCK_SEQPACKET, shm->hello.name)
+				: -EACCES;
+	return shm->listener < 0 ? shm->listener : 0;
+}
+
 int via_rendezvous_open(struct via_shm *shm)
 {
+	shm->listener = -1;
 	shm->wake_fd = bind_socket(SOCK_DGRAM, shm->hello.name);
-	shm->listener =
-		shm->wake_fd < 0 ? shm->wake_fd : bind_socket(SOCK_SEQPACKET, shm->hello.name);
-	return shm->listener < 0 ? shm->listener : 0;
+	return shm->wake_fd < 0 ? shm->wake_fd : start_listening(shm);
 }
 
 void via_rendezvous_close(struct via_shm *shm)
@@ -84,7 +100,7 @@ void via_rendezvous_wake(const struct via_shm_pair *pair)
 	via_fd_close(fd);
 }
 
-static int check_user(int fd, pid_t *pid)
+static int check_user(const struct via_shm *shm, int fd, pid_t *pid)
 {
 	struct ucred credentials;
 	socklen_t length = sizeof(credentials);
@@ -92,7 +108,7 @@ static int check_user(int fd, pid_t *pid)
 	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &credentials, &length))
 		return -errno;
 	*pid = credentials.pid;
-	return credentials.uid == geteuid() ? 0 : -EACCES;
+	return credentials.uid == shm->user && shm->user == geteuid() ? 0 : -EACCES;
 }
 
 static int send_message(int fd, const struct via_shm_hello *hello, int arena)
@@ -120,7 +136,8 @@ static int call(struct via_shm *shm, const char *name, const struct via_shm_hell
 
 	if (fd < 0)
 		return fd;
-	error = connect(fd, (struct sockaddr *)&address, length) ? -errno : check_user(fd, &pid);
+	error = connect(fd, (struct sockaddr *)&address, length) ? -errno
+								 : check_user(shm, fd, &pid);
 	/* Closing a second descriptor of our own arena would drop the lock that shows us alive. */
 	if (!error && hello)
 		error = send_message(fd, hello,
@@ -131,24 +148,46 @@ static int call(struct via_shm *shm, const char *name, const struct via_shm_hell
 	return error;
 }
 
+/* Whether a later hello may pass: the peer's backlog is full, or it tired of waiting for ours. */
+static bool may_pass_later(struct via_shm_pair *pair, int error)
+{
+	if (error != -ETOOMANYREFS)
+		return error == -EAGAIN || error == -EPIPE || error == -ECONNRESET;
+	if (!pair->crowded_ns)
+		pair->crowded_ns = via_now_ns();
+	return (pair->asked && !pair->in) || via_now_ns() - pair->crowded_ns < CROWD_PATIENCE_NS;
+}
+
 static int say_hello(struct via_shm_pair *pair)
 {
 	struct via_shm *shm = pair->shm;
 	struct via_shm_hello hello = shm->hello;
-	int error;
+	int error = -ENOMEM;
 
 	hello.kind = pair->in ? VIA_SHM_ANSWER : VIA_SHM_ASK;
 	hello.ring = pair->out_offset;
 	hello.answers = pair->in_offset;
 	hello.bell = pair->own_bell;
-	error = call(shm, pair->name, &hello);
-	pair->introduced |= !error;
+	if (via_proof_of_hello(shm, &hello, pair->name, &hello.proof))
+		error = call(shm, pair->name, &hello);
+	pair->asked |= !error;
 	shm->hellos_owed -= pair->hello_owed;
-	/* The peer's backlog is full, or this user has too many descriptors in flight. */
-	pair->hello_owed = error == -EAGAIN || error == -ETOOMANYREFS || error == -EPIPE ||
-			   (pair->in && error && error != -ECONNREFUSED && error != -EACCES);
+	pair->hello_owed = may_pass_later(pair, error);
 	shm->hellos_owed += pair->hello_owed;
 	return pair->hello_owed ? 0 : error;
+}
+
+/* Once both rings are mapped the peer may have written, and no hello is needed any more. */
+static void give_up(struct via_shm_pair *pair, const char *cause)
+{
+	if (!pair->in || via_pair_withdraw(pair))
+		via_pair_end(pair, ECONNREFUSED, cause);
+}
+
+static void end_if_failed(struct via_shm_pair *pair, int error)
+{
+	if (error && error != -EAGAIN)
+		give_up(pair, error == -ECONNREFUSED ? "it takes no calls" : "it cannot be called");
 }
 
 static void refuse(struct via_shm *shm, const struct via_shm_hello *ask)
@@ -171,7 +210,7 @@ int via_shm_connect(struct via_shm *shm, const char *name, void *peer, struct vi
 		*made = pair;
 		return -EISCONN;
 	}
-	error = call(shm, name, NULL);
+	error = shm->deaf_until_ns ? -EMFILE : call(shm, name, NULL);
 	if (!error || error == -EAGAIN)
 		error = via_pair_create(shm, name, made);
 	if (error)
@@ -183,25 +222,21 @@ int via_shm_connect(struct via_shm *shm, const char *name, void *peer, struct vi
 	return error;
 }
 
+/* Or may: under a limit of no descriptors at all, the poll itself fails. */
 static bool anyone_calls(const struct via_shm *shm)
 {
-	return poll(&(struct pollfd){ .fd = shm->listener, .events = POLLIN }, 1, 0) > 0;
-}
-
-/* A peer may have answered, sent and left, and its answer not yet have been heard. */
-static void end_if_failed(struct via_shm_pair *pair, int error)
-{
-	if (!pair->in && (error == -ECONNREFUSED || error == -EACCES) && !pair->shm->caller_count &&
-	    !anyone_calls(pair->shm))
-		via_pair_end(pair, ECONNREFUSED, "it went away without an answer");
+	return poll(&(struct pollfd){ .fd = shm->listener, .events = POLLIN }, 1, 0) != 0;
 }
 
 void via_rendezvous_probe(struct via_shm_pair *pair)
 {
 	unsigned probes = ++pair->probes;
 
-	end_if_failed(pair,
-		      probes & (probes - 1) ? call(pair->shm, pair->name, NULL) : say_hello(pair));
+	if (pair->out->receipt == VIA_RING_WITHDRAWN)
+		give_up(pair, "it cannot answer");
+	else
+		end_if_failed(pair, probes & (probes - 1) ? call(pair->shm, pair->name, NULL)
+							  : say_hello(pair));
 }
 
 /* The pair that a hello belongs to. If both sides asked at once, their two pairs become one. */
@@ -249,8 +284,7 @@ static void admit(struct via_shm *shm, const struct via_shm_hello *hello,
 		pair->peer = shm->callbacks->accept(shm->owner, hello->greeting,
 						    hello->greeting_size, pair);
 	if (pair && pair->peer) {
-		pair->answered = true;
-		say_hello(pair);
+		end_if_failed(pair, say_hello(pair));
 		return;
 	}
 	if (error != -ESTALE) {
@@ -266,17 +300,23 @@ static void complete(struct via_shm_pair *pair, const struct via_shm_hello *hell
 		     struct via_shm_sender *sender)
 {
 	int error = pair->in ? 0 : attach(pair, hello, sender);
+	bool asks = hello->kind == VIA_SHM_ASK;
 
-	if (error) {
-		if (error != -ESTALE)
-			via_pair_end(pair, -error, "its shared memory cannot be mapped");
-		return;
+	if (!error) {
+		if (!via_pair_settle(pair) && asks)
+			end_if_failed(pair, say_hello(pair));
+	} else if (error != -ESTALE || !asks) {
+		via_pair_end(pair, -error, "its shared memory cannot be mapped");
+		if (asks)
+			refuse(pair->shm, hello);
 	}
-	if (!pair->answered)
-		pair->shm->callbacks->answered(pair->peer, hello->greeting, hello->greeting_size);
-	pair->answered = true;
-	if (hello->kind == VIA_SHM_ASK)
-		say_hello(pair);
+}
+
+static bool has_our_key(const struct via_shm *shm, const struct via_shm_hello *hello)
+{
+	uint64_t proof;
+
+	return via_proof_of_hello(shm, hello, shm->hello.name, &proof) && proof == hello->proof;
 }
 
 void via_rendezvous_hello(struct via_shm *shm, const struct via_shm_hello *hello, size_t size,
@@ -286,25 +326,34 @@ void via_rendezvous_hello(struct via_shm *shm, const struct via_shm_hello *hello
 		     hello->magic == VIA_SHM_MAGIC && memchr(hello->name, 0, sizeof(hello->name));
 	bool sound = named && hello->version == VIA_SHM_VERSION && size == sizeof(*hello) &&
 		     hello->greeting_size <= VIA_GREETING_MAX;
+	bool proven = sound && has_our_key(shm, hello);
 	struct via_shm_pair *pair = NULL;
 
-	if (sound || (named && hello->kind != VIA_SHM_ASK))
+	if (proven || (named && hello->kind != VIA_SHM_ASK))
 		pair = find_pair(shm, hello);
 	if (!pair) {
-		if (sound && hello->kind == VIA_SHM_ASK)
+		if (proven && hello->kind == VIA_SHM_ASK)
 			admit(shm, hello, &sender);
 		else if (named && hello->kind == VIA_SHM_ASK)
 			refuse(shm, hello);
 	} else if (!sound) {
 		via_pair_end(pair, EPROTO,
 			     via_version_clash(shm->clash, hello->version, VIA_SHM_VERSION));
-	} else if (hello->kind == VIA_SHM_REFUSE) {
-		via_pair_end(pair, ECONNREFUSED, "it has no room for another peer");
+	} else if (hello->kind == VIA_SHM_REFUSE || !proven) {
+		give_up(pair, "it has another key, or no room for us");
 	} else if (!pair->ended) {
 		complete(pair, hello, &sender);
 	}
 	if (sender.fd >= 0)
 		close(sender.fd);
+}
+
+/* A new descriptor gets the lowest free number. */
+static bool is_among_the_last(int fd)
+{
+	struct rlimit limit;
+
+	return !getrlimit(RLIMIT_NOFILE, &limit) && (rlim_t)fd + DESCRIPTORS_LEFT >= limit.rlim_cur;
 }
 
 /* Returns false if the hello has not yet come; otherwise the connection is closed. */
@@ -328,8 +377,36 @@ static bool hear(struct via_shm *shm, int connection, pid_t pid)
 	if (message.msg_controllen >= CMSG_LEN(sizeof(int)) &&
 	    control.header.cmsg_type == SCM_RIGHTS)
 		memcpy(&fd, control.bytes + CMSG_LEN(0), sizeof(fd));
+	if (fd >= 0 && is_among_the_last(fd)) {
+		close(fd);
+		fd = -1;
+	}
 	via_rendezvous_hello(shm, &hello, size, (struct via_shm_sender){ fd, pid });
 	return true;
+}
+
+/* Callers find the name gone, and no answer can reach us, so both turn to another path. */
+static void go_deaf(struct via_shm *shm, uint64_t now_ns, int error)
+{
+	via_warn("cannot accept a local peer (%s); new ones will use the network", strerror(error));
+	shutdown(shm->listener, SHUT_RDWR);
+	shm->deaf_until_ns = now_ns + DEAFNESS_NS;
+	via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node)
+		if (!pair->in)
+			give_up(pair, "its answer cannot be taken");
+}
+
+static void listen_again(struct via_shm *shm, uint64_t now_ns)
+{
+	int spare = open_socket(SOCK_DGRAM);
+
+	shm->deaf_until_ns = now_ns + DEAFNESS_NS;
+	if (spare < 0)
+		return;
+	via_fd_close(spare);
+	via_fd_close(shm->listener);
+	if (!start_listening(shm))
+		shm->deaf_until_ns = 0;
 }
 
 static unsigned accept_callers(struct via_shm *shm, uint64_t now_ns)
@@ -337,18 +414,22 @@ static unsigned accept_callers(struct via_shm *shm, uint64_t now_ns)
 	unsigned count;
 	pid_t pid = 0;
 
-	for (count = 0; count < ACCEPT_BUDGET && shm->caller_count < VIA_SHM_CALLERS_MAX; count++) {
+	/* An accept with no caller costs more than a poll, and fails too without a descriptor. */
+	for (count = 0;
+	     count < ACCEPT_BUDGET && shm->caller_count < VIA_SHM_CALLERS_MAX && anyone_calls(shm);
+	     count++) {
 		int fd = via_fd_keep(
 			accept4(shm->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
 
 		if (fd == -EAGAIN)
 			break;
-		if (fd < 0) {
-			via_warn("cannot accept a local peer: %s", strerror(-fd));
-			shm->deaf_until_ns = now_ns + DEAFNESS_NS;
-			break;
+		/* Callers see the user that the listener was made by. */
+		if (fd < 0 || shm->user != geteuid()) {
+			via_fd_close(fd);
+			go_deaf(shm, now_ns, fd < 0 ? -fd : EACCES);
+			return count + 1;
 		}
-		if (check_user(fd, &pid))
+		if (check_user(shm, fd, &pid))
 			via_fd_close(fd);
 		else if (!hear(shm, fd, pid))
 			shm->callers[shm->caller_count++] =
@@ -372,9 +453,10 @@ unsigned via_rendezvous_serve(struct via_shm *shm, uint64_t now_ns)
 		*caller = shm->callers[--shm->caller_count];
 		count++;
 	}
-	/* A failing accept costs several times what a poll does. */
-	if (now_ns >= shm->deaf_until_ns && anyone_calls(shm))
+	if (!shm->deaf_until_ns)
 		count += accept_callers(shm, now_ns);
+	else if (now_ns >= shm->deaf_until_ns)
+		listen_again(shm, now_ns);
 	if (shm->hellos_owed) {
 		via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node)
 			if (pair->hello_owed)

@@ -17,7 +17,7 @@ struct via_shm_pair {
 	uint32_t room_place;
 	uint32_t *room_until; /* the block is in use until the reader has taken this many slots */
 
-	struct via_shm_ring *in; /* NULL until the peer has answered */
+	struct via_shm_ring *in; /* NULL until the peer's hello has come */
 	uint32_t read;
 	uint32_t partly_read; /* bytes of the next slot that were already delivered */
 	struct via_shm_porch *porch;
@@ -41,14 +41,17 @@ struct via_shm_pair {
 	struct via_shm *shm;
 	struct via_process *process;
 	uint64_t out_offset, in_offset, porch_offset;
+	uint64_t receipt;    /* the one that we expect */
+	uint64_t crowded_ns; /* since when too many descriptors are in flight for our hello */
 	uint32_t spare_until, read_at_sweep;
 	uint8_t block_count, own_bell, peer_bell;
 	bool polled, ended, dead, disconnected;
-	bool answered, hello_owed;
-	bool introduced; /* a hello has told the peer where our ring is */
+	bool answered; /* each side has mapped the other's ring */
+	bool hello_owed, asked;
 	unsigned probes;
 	struct via_list node, bell_node;
 	char name[VIA_SHM_NAME_MAX];
+	uint8_t greeting_size, greeting[VIA_GREETING_MAX];
 };
 
 bool via_shm_refresh_limit(struct via_shm_pair *pair);

@@ -21,7 +21,7 @@ struct via_shm_callbacks {
 	/* A peer makes first contact. Returns the `peer` to keep with the pair, or NULL to refuse.
 	 */
 	void *(*accept)(void *owner, const void *greeting, size_t size, struct via_shm_pair *pair);
-	/* A pair that we connected is writable. Precedes any data. */
+	/* A pair is writable. Until then no data has passed either way, so another path may do. */
 	void (*answered)(void *peer, const void *greeting, size_t size);
 	/*
 	 * The next bytes of a channel, valid during the call, in memory that the peer can write.
@@ -51,14 +51,17 @@ struct via_shm_config {
 	const void *greeting;
 	size_t greeting_size;
 	enum via_cma cma;
+	const struct via_key *key; /* that peers must have too, or NULL; outlives the via_shm */
 };
 
+/* -EACCES: other users cannot be told from ours. */
 int via_shm_open(const struct via_shm_config *config, struct via_shm **shm);
 void via_shm_close(struct via_shm *shm);
 
 /*
  * Returns 0 or a negative errno. -ECONNREFUSED: nobody has that name. -EACCES: another user has.
- * -EISCONN: *pair is the pair that already leads there.
+ * -EISCONN: *pair is the pair that already leads there. An answer is awaited for as long as
+ * the name is there, since a peer that cannot give one refuses, or gives its name up.
  */
 int via_shm_connect(struct via_shm *shm, const char *name, void *peer, struct via_shm_pair **pair);
 /* What was committed still reaches the peer, even if this process ends. */
@@ -78,6 +81,8 @@ int via_shm_arm(struct via_shm *shm, struct pollfd fds[VIA_SHM_FDS_MAX], uint64_
 
 /* How many commits the peer has not yet taken. */
 size_t via_shm_backlog(const struct via_shm_pair *pair);
+/* Whether any of those is more than a reply. */
+bool via_shm_requests_unread(const struct via_shm_pair *pair);
 
 /* As a reserve, a copy and a commit; from VIA_SHM_TIMED_MIN bytes on, it may find a faster way. */
 bool via_shm_write_whole(struct via_shm_pair *pair, enum via_channel channel,

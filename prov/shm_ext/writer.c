@@ -12,6 +12,17 @@ size_t via_shm_backlog(const struct via_shm_pair *pair)
 	return via_min(pair->written - taken(pair), VIA_SHM_SLOTS);
 }
 
+bool via_shm_requests_unread(const struct via_shm_pair *pair)
+{
+	for (uint32_t left = via_shm_backlog(pair); left; left--) {
+		uint64_t mark = pair->out->slots[(pair->written - left) % VIA_SHM_SLOTS].mark;
+
+		if ((mark >> 32) % (1 << VIA_SHM_WAY_SHIFT) != VIA_CHANNEL_REPLY)
+			return true;
+	}
+	return false;
+}
+
 /* A reader that claims to be ahead of us is treated as one that has taken nothing. */
 static bool has_taken(const struct via_shm_pair *pair, uint32_t until)
 {
@@ -20,7 +31,7 @@ static bool has_taken(const struct via_shm_pair *pair, uint32_t until)
 
 bool via_shm_refresh_limit(struct via_shm_pair *pair)
 {
-	if (pair->in && pair->introduced && !pair->ended)
+	if (pair->answered && !pair->ended)
 		pair->write_limit = pair->written + VIA_SHM_SLOTS - via_shm_backlog(pair);
 	return pair->write_limit != pair->written;
 }

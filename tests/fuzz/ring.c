@@ -68,9 +68,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 	if (!isolated)
 		isolate_network();
 	isolated = true;
-	if (via_shm_open(
-		    &(struct via_shm_config){ &callbacks, &input, "fuzz", NULL, 0, VIA_CMA_AUTO },
-		    &shm) ||
+	if (via_shm_open(&(struct via_shm_config){ &callbacks, &input, "fuzz", NULL, 0,
+						   VIA_CMA_AUTO, NULL },
+			 &shm) ||
 	    via_shm_connect(shm, "fuzz", &input, &pair))
 		abort();
 	while (!pair->in)

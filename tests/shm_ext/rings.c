@@ -1,9 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Many queues in one process: the pool's fallback, and what all-to-all traffic costs in memory. */
+/* Many queues in one process: first contact, the pool's fallback, and what peers cost in memory. */
 #include <criterion/criterion.h>
 #include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <unistd.h>
 #include <via/system.h>
 
 #include "isolate.h"
@@ -14,8 +17,9 @@ enum { QUEUES = 128 };
 static struct side {
 	struct via_shm *shm;
 	struct via_shm_pair *pairs[QUEUES];
-	size_t received, borrowed, ended;
+	size_t received, borrowed, ended, refused;
 } sides[QUEUES];
+static const struct via_key *keys[QUEUES];
 
 static void *accept_pair(void *owner, const void *greeting, size_t size, struct via_shm_pair *pair)
 {
@@ -38,8 +42,11 @@ static size_t deliver(void *peer, enum via_channel channel, const void *bytes, s
 
 static void ended(void *peer, int error, const char *cause)
 {
-	cr_assert_eq(error, ESHUTDOWN, "%s", cause);
-	((struct side *)peer)->ended++;
+	struct side *side = peer;
+
+	cr_assert(error == ESHUTDOWN || error == ECONNREFUSED, "%s", cause);
+	side->ended += error == ESHUTDOWN;
+	side->refused += error == ECONNREFUSED;
 }
 
 static char target[VIA_SHM_LOAN_MIN];
@@ -68,10 +75,11 @@ static void open_all(unsigned count, bool connected)
 		uint8_t greeting = i;
 
 		snprintf(name, sizeof(name), "q%u", i);
-		cr_assert_eq(via_shm_open(&(struct via_shm_config){ &callbacks, &sides[i], name,
-								    &greeting, 1, VIA_CMA_ON },
-					  &sides[i].shm),
-			     0);
+		cr_assert_eq(
+			via_shm_open(&(struct via_shm_config){ &callbacks, &sides[i], name,
+							       &greeting, 1, VIA_CMA_ON, keys[i] },
+				     &sides[i].shm),
+			0);
 		for (unsigned j = 0; connected && j < i; j++) {
 			snprintf(name, sizeof(name), "q%u", j);
 			cr_assert_eq(
@@ -81,6 +89,7 @@ static void open_all(unsigned count, bool connected)
 				via_shm_serve(sides[j].shm, via_now_ns());
 				via_shm_serve(sides[i].shm, via_now_ns());
 			}
+			via_shm_poll(sides[j].shm);
 		}
 	}
 }
@@ -141,52 +150,161 @@ Test(rings, the_spare_holds_one_piece_though_more_was_reserved)
 		via_shm_close(sides[i].shm);
 }
 
-Test(rings, a_peer_that_answers_writes_and_leaves_before_we_look_is_still_heard)
+static struct via_shm_pair *ask(unsigned from, unsigned to)
 {
-	open_all(2, false);
-	cr_assert_eq(via_shm_connect(sides[0].shm, "q1", &sides[0], &sides[0].pairs[1]), 0);
-	cr_assert_eq(via_shm_connect(sides[1].shm, "q0", &sides[1], &sides[1].pairs[0]), 0);
-	via_shm_serve(sides[1].shm, via_now_ns());
-	cr_assert(send_piece(sides[1].pairs[0], 1000));
-	via_shm_close(sides[1].shm);
-	via_shm_serve(sides[0].shm, via_now_ns());
-	via_shm_poll(sides[0].shm);
-	cr_assert(sides[0].received == 1000 && sides[0].ended == 1);
-	via_shm_close(sides[0].shm);
+	char name[16];
+
+	snprintf(name, sizeof(name), "q%u", to);
+	cr_assert_eq(via_shm_connect(sides[from].shm, name, &sides[from], &sides[from].pairs[to]),
+		     0);
+	return sides[from].pairs[to];
 }
 
-Test(rings, a_refused_probe_does_not_hide_an_answer_that_is_waiting)
+static void serve(unsigned side)
 {
-	open_all(2, false);
-	cr_assert_eq(via_shm_connect(sides[0].shm, "q1", &sides[0], &sides[0].pairs[1]), 0);
-	via_shm_serve(sides[1].shm, via_now_ns());
-	cr_assert(send_piece(sides[1].pairs[0], 1000));
-	via_shm_close(sides[1].shm);
-	via_rendezvous_probe(sides[0].pairs[1]);
-	via_shm_serve(sides[0].shm, via_now_ns());
-	via_shm_poll(sides[0].shm);
-	cr_assert(sides[0].received == 1000 && sides[0].ended == 1);
-	via_shm_close(sides[0].shm);
+	via_shm_serve(sides[side].shm, via_now_ns());
+	via_shm_poll(sides[side].shm);
 }
 
-Test(rings, nothing_is_written_until_the_peer_has_been_told_where)
+static void close_all(unsigned count)
 {
-	struct via_shm_hello ask;
+	while (count--)
+		via_shm_close(sides[count].shm);
+}
+
+/* As the pair's queue has sent it. */
+static struct via_shm_hello hello_of(const struct via_shm_pair *pair)
+{
+	struct via_shm_hello hello = pair->shm->hello;
+
+	hello.ring = pair->out_offset;
+	cr_assert(via_proof_of_hello(pair->shm, &hello, pair->name, &hello.proof));
+	return hello;
+}
+
+static void tell(unsigned side, const struct via_shm_hello *hello)
+{
+	via_rendezvous_hello(sides[side].shm, hello, sizeof(*hello),
+			     (struct via_shm_sender){ -1, 0 });
+}
+
+Test(rings, a_peer_that_asks_writes_and_leaves_before_we_look_is_still_heard)
+{
+	open_all(2, false);
+	ask(0, 1);
+	serve(1);
+	serve(0);
+	cr_assert(send_piece(sides[0].pairs[1], 1000));
+	via_shm_close(sides[0].shm);
+	serve(1);
+	cr_assert(sides[1].received == 1000 && sides[1].ended == 1);
+	via_shm_close(sides[1].shm);
+}
+
+Test(rings, nothing_is_written_until_the_peer_has_mapped_the_ring)
+{
+	open_all(2, false);
+	ask(0, 1);
+	ask(1, 0);
+	serve(1);
+	cr_assert_not(send_piece(sides[1].pairs[0], 8));
+	serve(0);
+	via_shm_poll(sides[1].shm);
+	cr_assert(send_piece(sides[1].pairs[0], 8) && send_piece(sides[0].pairs[1], 8));
+	close_all(2);
+}
+
+Test(rings, an_asker_learns_that_no_answer_can_be_sent)
+{
+	struct via_shm_hello hello;
 	struct rlimit limit;
 
 	open_all(2, false);
-	cr_assert_eq(via_shm_connect(sides[0].shm, "q1", &sides[0], &sides[0].pairs[1]), 0);
-	ask = sides[0].shm->hello;
-	ask.ring = sides[0].pairs[1]->out_offset;
+	hello = hello_of(ask(0, 1));
 	cr_assert_eq(getrlimit(RLIMIT_NOFILE, &limit), 0);
 	cr_assert_eq(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 0, limit.rlim_max }), 0);
-	via_rendezvous_hello(sides[1].shm, &ask, sizeof(ask), (struct via_shm_sender){ -1, 0 });
+	tell(1, &hello);
 	setrlimit(RLIMIT_NOFILE, &limit);
-	cr_assert_not(send_piece(sides[1].pairs[0], 8));
-	via_shm_serve(sides[1].shm, via_now_ns());
-	cr_assert(send_piece(sides[1].pairs[0], 8));
-	for (unsigned i = 0; i < 2; i++)
-		via_shm_close(sides[i].shm);
+	via_shm_disconnect(sides[1].pairs[0]);
+	serve(0);
+	cr_assert(sides[0].refused == 1 && sides[1].refused == 1 && !sides[1].shm->pair_count);
+	close_all(2);
+}
+
+Test(rings, a_hello_shows_the_key_only_to_its_addressee_and_unchanged)
+{
+	static const struct via_key key = { 3, "key" };
+	struct via_shm_hello hello;
+
+	keys[0] = keys[1] = keys[2] = &key;
+	open_all(3, false);
+	hello = hello_of(ask(0, 1));
+	tell(2, &hello);
+	hello.bell++;
+	tell(1, &hello);
+	cr_assert(!sides[1].shm->pair_count && !sides[2].shm->pair_count);
+	hello.bell--;
+	tell(1, &hello);
+	cr_assert_eq(sides[1].shm->pair_count, 1);
+	close_all(3);
+}
+
+Test(rings, a_replayed_hello_opens_nothing_without_the_key)
+{
+	static const struct via_key key = { 3, "key" };
+	struct via_shm_hello hello;
+	struct via_shm_pair *pair;
+
+	keys[0] = keys[1] = &key;
+	open_all(2, false);
+	hello = hello_of(ask(0, 1));
+	tell(1, &hello);
+	pair = sides[1].pairs[0];
+	/* The only receipt that there is to copy. */
+	pair->out->receipt = pair->in->receipt;
+	pair->in->slots[0].mark = 1 | UINT64_C(8) << 40;
+	via_shm_poll(sides[1].shm);
+	cr_assert(!send_piece(pair, 8) && !sides[1].received);
+	close_all(2);
+}
+
+Test(rings, pairs_that_a_peer_never_leaves_count_against_the_bound)
+{
+	open_all(3, false);
+	sides[0].shm->pair_count += VIA_SHM_PAIRS_MAX - 1;
+	ask(0, 1);
+	serve(1);
+	serve(0);
+	via_shm_disconnect(sides[0].pairs[1]);
+	via_shm_disconnect(ask(2, 0));
+	ask(2, 0);
+	serve(0);
+	serve(2);
+	cr_assert_eq(sides[2].refused, 1);
+	via_shm_disconnect(sides[1].pairs[0]);
+	via_shm_serve(sides[0].shm, via_now_ns() + VIA_SECOND);
+	cr_assert_eq(sides[0].shm->pair_count, VIA_SHM_PAIRS_MAX - 1);
+	close_all(3);
+}
+
+Test(rings, a_peer_that_scatters_its_objects_gets_a_bounded_number_of_mappings)
+{
+	static void *starts[30000];
+	int fd = memfd_create("peer", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	struct via_process *peer, *self;
+	size_t count = 0;
+
+	cr_assert(!ftruncate(fd, 1LL << 40) && !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK));
+	cr_assert(!via_process_meet(1, fd, &peer) && !via_process_self(&self));
+	while ((starts[count] = via_process_map(peer, count * 8 * VIA_MIB, 1)))
+		cr_assert_lt(++count, via_count_of(starts));
+	starts[count] = via_process_map(self, 0, 1);
+	cr_assert(count && starts[count]);
+	via_process_unmap(self, starts[count]);
+	for (size_t i = 0; i < count; i++)
+		via_process_unmap(peer, starts[i]);
+	via_process_release(peer);
+	via_process_release(self);
 }
 
 Test(rings, the_last_reader_gives_back_the_pool_of_a_closed_queue)

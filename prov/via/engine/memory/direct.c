@@ -52,6 +52,7 @@ static VIA_NOINLINE struct via_mapping *find_mapping(struct via_peer *peer, uint
 {
 	struct via_mapping *mapping = NULL;
 	uint64_t version;
+	unsigned kept = 0;
 
 	if (!peer->directory) {
 		if (peer->directory_place % VIA_CACHE_LINE == 0)
@@ -66,7 +67,8 @@ static VIA_NOINLINE struct via_mapping *find_mapping(struct via_peer *peer, uint
 	if (!version || (version == peer->directory_version && key == peer->unmapped_key))
 		return NULL;
 	for (struct via_mapping **link = &peer->mappings; *link && !mapping;) {
-		if (!is_current(*link)) {
+		/* Only a peer that reuses a generation has more than its directory holds. */
+		if (!is_current(*link) || ++kept > VIA_DIRECTORY_ENTRIES) {
 			drop(peer, link);
 		} else if ((*link)->segment.key == key) {
 			mapping = *link;

@@ -12,7 +12,6 @@
 #include "engine/record/inflow.h"
 
 #define HEARTBEAT_NS VIA_SECOND
-#define ANSWER_PATIENCE_NS (30 * VIA_SECOND)
 
 void via_peer_end(struct via_peer *peer, int error, const char *cause)
 {
@@ -100,8 +99,10 @@ void via_peer_destroy(struct via_peer *peer)
 	peer->ended = true;
 	via_peer_forget_aliases(peer);
 	via_direct_detach(peer);
-	if (peer->pair)
+	if (peer->pair) {
+		in_doubt = lost && via_shm_requests_unread(peer->pair);
 		via_shm_disconnect(peer->pair);
+	}
 	if (peer->context) {
 		in_doubt = lost && via_xtp_unacknowledged(peer->context, VIA_CHANNEL_REQUEST);
 		via_xtp_close(peer->context);
@@ -154,12 +155,6 @@ void via_peers_review(struct via_queue *queue)
 			poke(peer, timeout_ns);
 			if (peer->answered)
 				via_peer_log_path(peer);
-		} else if (peer->pair && !peer->answered &&
-			   queue->now_ns - peer->heard_ns >
-				   via_min(timeout_ns / 2, ANSWER_PATIENCE_NS)) {
-			/* It may have no descriptor to answer with, and the network needs none. */
-			peer->rerouting = true;
-			via_peer_make_busy(peer);
 		}
 	}
 	if (queue->connection)

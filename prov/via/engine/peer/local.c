@@ -18,10 +18,8 @@ static void *accept_peer(void *owner, const void *greeting, size_t size, struct 
 {
 	struct via_peer *peer = via_peer_admit(owner, greeting, size, NULL);
 
-	if (peer) {
+	if (peer)
 		peer->pair = pair;
-		via_peer_greeted(peer, greeting, size);
-	}
 	return peer;
 }
 
@@ -30,12 +28,15 @@ static void answered(void *peer, const void *greeting, size_t size)
 	via_peer_greeted(peer, greeting, size);
 }
 
-/* A peer that cannot share memory with us can still be reached as if it were on another host. */
+/*
+ * A peer that cannot share memory with us can still be reached as if it were on another host. If
+ * its key is the reason, the network says so.
+ */
 static void ended(void *pointer, int error, const char *cause)
 {
 	struct via_peer *peer = pointer;
 
-	if (peer->answered || error == EPROTO) {
+	if (peer->answered || error == EPROTO || error == ECONNRESET) {
 		via_outflow_collect(peer);
 		via_peer_end(peer, error, cause);
 		return;
@@ -56,9 +57,10 @@ int via_local_open(struct via_queue *queue)
 
 	via_address_set_port(&address, via_address_port(&queue->greeting.name));
 	return via_shm_open(
-		&(struct via_shm_config){
-			&callbacks, queue, name_for(name, &address, queue->greeting.queue),
-			&queue->greeting, sizeof(queue->greeting), queue->domain->settings.cma },
+		&(struct via_shm_config){ &callbacks, queue,
+					  name_for(name, &address, queue->greeting.queue),
+					  &queue->greeting, sizeof(queue->greeting),
+					  queue->domain->settings.cma, &queue->key },
 		&queue->shm);
 }
 

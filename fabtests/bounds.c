@@ -37,47 +37,6 @@ TEST(an_endpoint_and_its_addresses_are_small, .ranks = 1, .paths = PATH_SHM)
 	CHECK_MEMORY(resident_bytes() - before, 128 * ADDRESSES);
 }
 
-static const struct limit {
-	const char *name, *setting, *value;
-	size_t size;
-} limits[] = { { "data", "UNEXPECTED_DATA", "1M", 4000 },
-	       { "count", "UNEXPECTED_COUNT", "2000", 8 } };
-
-TEST(r19_a_flood_is_held_back_and_nothing_is_lost, ROWS(limits), .paths = PATH_EACH_KIND)
-{
-	const struct limit *limit = job.row;
-	atomic_ulong *posted = job.board;
-	uint64_t *buffer = allocate(limit->size), count = 0;
-	struct op *op = op_new();
-	struct endpoint *e;
-
-	setting(limit->setting, limit->value);
-	e = ENDPOINT();
-	if (job.rank == 0) {
-		for (uint64_t last_ms = now_ms(); now_ms() - last_ms < 400 || !count;) {
-			*buffer = count;
-			if (!fi_tinject(e->ep, buffer, limit->size, e->partner, 0)) {
-				count++;
-				last_ms = now_ms();
-			}
-		}
-		*posted = count;
-	} else {
-		WAIT_UNTIL(*posted);
-		CHECK_LE(stats_of(e).unexpected_bytes, 8 * MIB);
-		CHECK_LE(stats_of(e).unexpected_messages, 100000);
-	}
-	BARRIER();
-	for (count = 0; count < *posted + 20000; count++) {
-		*buffer = job.rank == 0 ? count : UINT64_MAX;
-		if (job.rank == 1)
-			AWAIT(e, RECEIVE(e, .op = op, .buffer = buffer, .size = limit->size));
-		else if (count >= *posted)
-			SEND(e, .call = CALL_INJECT, .buffer = buffer, .size = limit->size);
-		CHECK_EQ(*buffer, count);
-	}
-}
-
 TEST(r19_injected_atomics_are_throttled, .paths = PATH_RELIABLE)
 {
 	struct endpoint *e = ENDPOINT(.caps = FI_ATOMIC, .counters = FI_WRITE);

@@ -104,6 +104,36 @@ TEST(a_connection_carries_everything_and_ends_on_both_sides)
 	CHECK_EQ(fi_send(e->ep, NULL, 0, NULL, 0, NULL), -FI_ENOTCONN);
 }
 
+/* The listener answers no request, and each client has gone when the next one asks. */
+TEST(a_listener_keeps_a_bounded_number_of_requests, .paths = PATH_RELIABLE)
+{
+	struct fi_eq_err_entry error = { 0 };
+	union event event;
+	struct side side;
+
+	setting("MAX_PEERS", job.rank ? "2" : NULL);
+	side = listen_on_rank_1();
+	for (unsigned i = 0; i < 2; i++) {
+		if (job.rank == 0)
+			ask(side);
+		else
+			fi_freeinfo(await_request(side));
+		BARRIER();
+		if (job.rank == 0)
+			close_early(side.e, &side.e->ep->fid);
+	}
+	/* Until the listener has seen those two leave, it may refuse for want of peers. */
+	for (bool refused = job.rank; !refused; close_early(side.e, &side.e->ep->fid)) {
+		ask(side);
+		CHECK_EQ(fi_eq_sread(side.eq, &(uint32_t){ 0 }, &event, sizeof(event), -1, 0),
+			 -FI_EAVAIL);
+		CHECK_EQ(fi_eq_readerr(side.eq, &error, 0), sizeof(error));
+		CHECK_EQ(error.err, FI_ECONNREFUSED);
+		refused = strstr(error.err_data, "refused the operation");
+		error = (struct fi_eq_err_entry){ 0 };
+	}
+}
+
 /* Otherwise the other side's next request could come before this connection's event. */
 TEST(accepting_connects_at_once_and_ends_if_the_caller_has_gone, .paths = PATH_RELIABLE)
 {

@@ -47,7 +47,7 @@ static void set_up(void)
 /* A head that is mostly well formed, so that the handlers are reached. */
 static void deliver_record(struct via_peer *peer, struct input *input)
 {
-	static const uint8_t arguments[] = { 1, 3, 3, 3, 3, 2, 1, 1, 0, 2, 1, 1, 0, 0, 0, 0 };
+	static const uint8_t arguments[] = { 1, 3, 3, 3, 3, 2, 1, 1, 0, 2, 1, 3, 0, 0, 0, 0 };
 	unsigned type = take(input, 1) % 16, flags = take(input, 1), body = take(input, 1),
 		 cut = take(input, 1);
 	size_t count = 1 + arguments[type] + !!(flags & VIA_RECORD_HAS_DATA) +

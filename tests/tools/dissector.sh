@@ -26,7 +26,7 @@ for link in raw udp; do
 	on host2 "$via" perf --listen 2>/dev/null &
 	"$via" perf --operations send --sizes 8 --time 20ms 10.99.0.2 >/dev/null
 	wait
-	[ "$(dissect 'via.type == 0x80 && via.version == 1')" -ge 1 ]
+	[ "$(dissect 'via.type == 0x80 && via.version == 2')" -ge 1 ]
 	[ "$(dissect 'via.type == 0x56 && via.channel == 1 && via.length == 24 && via.largest')" -ge 100 ]
 	[ "$(dissect '!via || _ws.lua.error || (via.opaque && via.type != 0xff)')" = 0 ]
 done

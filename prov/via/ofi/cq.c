@@ -113,6 +113,8 @@ int ofi_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
 		cq_close(&cq->fid.fid);
 		return error ? error : -FI_ENOMEM;
 	}
+	cq->core.limit = via_max(via_max(cq->core.limit, attr->size),
+				 cq->domain->core.settings.unexpected_count);
 	if (attr->format == FI_CQ_FORMAT_UNSPEC)
 		attr->format = FI_CQ_FORMAT_CONTEXT;
 	*opened = &cq->fid;

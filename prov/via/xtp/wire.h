@@ -5,7 +5,7 @@
 
 #include <via/channel.h>
 
-enum { XTP_VERSION = 1, XTP_CRC_SIZE = 4, XTP_TAG_SIZE = 16, XTP_KEY_MAX = (1 << 24) - 1 };
+enum { XTP_VERSION = 2, XTP_CRC_SIZE = 4, XTP_TAG_SIZE = 16, XTP_KEY_MAX = (1 << 24) - 1 };
 enum { XTP_LATE_FRAMES_MAX = 16384 };
 
 /* A frame's first byte. 0xff belongs to the links. */

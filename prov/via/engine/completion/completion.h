@@ -8,6 +8,8 @@
 /* Requests are linked into it, so it cannot overrun. */
 struct via_cq {
 	struct via_requests entries;
+	size_t length,
+		limit; /* at the limit, entries that no post of ours asked for have to wait */
 	size_t error_count;
 	unsigned reads;
 	size_t entry_size;
@@ -62,7 +64,13 @@ VIA_INLINE void via_count(struct via_strand *strand, struct via_counter *counter
 VIA_INLINE void via_cq_push(struct via_cq *cq, struct via_request *request)
 {
 	via_requests_push(&cq->entries, request);
+	cq->length++;
 	via_wait_signal(&cq->wait);
+}
+
+static inline bool via_cq_full(const struct via_cq *cq)
+{
+	return cq && cq->length >= cq->limit;
 }
 
 VIA_INLINE struct via_counter *via_outlet_counter(const struct via_outlet *outlet, uint64_t kind)

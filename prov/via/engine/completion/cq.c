@@ -68,7 +68,7 @@ int via_cq_init(struct via_cq *cq, struct via_strand *strand, size_t entry_size,
 {
 	int error;
 
-	*cq = (struct via_cq){ .entry_size = entry_size };
+	*cq = (struct via_cq){ .limit = VIA_QUEUE_SIZE_DEFAULT, .entry_size = entry_size };
 	error = via_wait_init(&cq->wait, kind, set, strand, cq_ready);
 	cq->wait.interruptible = true;
 	return error;
@@ -109,6 +109,7 @@ VIA_INLINE ssize_t take(struct via_strand *strand, struct via_cq *cq, char *buff
 		request = next;
 	}
 	cq->entries.first = request;
+	cq->length -= taken;
 	return taken;
 }
 
@@ -180,6 +181,7 @@ static struct via_request *take_error(struct via_cq *cq)
 	if (cq->entries.last == request)
 		cq->entries.last = before;
 	cq->error_count--;
+	cq->length--;
 	return request;
 }
 

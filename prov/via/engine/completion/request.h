@@ -42,6 +42,7 @@ struct via_request {
 		struct via_match match; /* a posted receive */
 		struct {		/* a record to send */
 			uint64_t words[VIA_RECORD_WORDS_MAX];
+			bool claimed;	   /* an offer that is not to be made again */
 			bool begun;	   /* its head is written, */
 			size_t written;	   /* and this much of its body */
 			uint64_t position; /* of its end in the channel, if it is lent */

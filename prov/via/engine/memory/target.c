@@ -28,6 +28,12 @@ static bool is_last_part(const struct via_inflow *in)
 	return !(via_head_flags(in->words[0]) & VIA_RECORD_PARTIAL);
 }
 
+static bool awaits_cq(const struct via_peer *peer, const struct via_inflow *in)
+{
+	return via_unlikely(via_head_flags(in->words[0]) & VIA_RECORD_HAS_DATA) &&
+	       via_cq_full(peer->queue->rx.cq);
+}
+
 static int report_data(struct via_peer *peer, const uint64_t *words, uint64_t kind, size_t length)
 {
 	struct via_queue *queue = peer->queue;
@@ -131,6 +137,8 @@ static bool may_write(struct via_peer *peer, const struct via_inflow *in)
 
 bool via_write_begin(struct via_peer *peer, struct via_inflow *in)
 {
+	if (awaits_cq(peer, in))
+		return false;
 	translate_write(peer, in, 0);
 	in->gathering = via_head_body(in->words[0]) <= INDIVISIBLE_MAX || is_checked(in);
 	/* A thread that spins on a flag must find the writes before it complete. */
@@ -236,7 +244,7 @@ bool via_atomic_begin(struct via_peer *peer, struct via_inflow *in)
 	    via_head_body(in->words[0]) != operands * word.length)
 		via_violation(peer, "it sent a malformed atomic operation");
 	in->gathering = true;
-	return true;
+	return !awaits_cq(peer, in);
 }
 
 /* The parts of a region may lie anywhere, so no element may reach from one into the next. */

@@ -6,6 +6,9 @@
 
 #include "engine/record/inflow.h"
 
+/* Accepted offers of one multi-receive whose data is yet to come: more than any window holds. */
+enum { LANDING_MAX = 1 << 20 };
+
 static void set_error_detail(struct via_request *request, const struct via_sender *sender)
 {
 	via_request_set_error(request, FI_EADDRNOTAVAIL, NULL);
@@ -137,7 +140,7 @@ static int land(struct via_strand *strand, struct via_request *request, const ui
 static void accept_offer(struct via_peer *peer, struct via_request *request, const uint64_t *words)
 {
 	const uint64_t accept[VIA_RECORD_WORDS_MAX] = { via_head(VIA_RECORD_ACCEPT, 0, 3, 0),
-							words[3],
+							via_offer_number(words[3]),
 							via_min(words[2], request->vector.length) };
 
 	request->written = accept[2];
@@ -178,6 +181,30 @@ VIA_INLINE struct via_request *find_receive(struct via_queue *queue, struct via_
 	return match ? via_container_of(match, struct via_request, match) : NULL;
 }
 
+/* One multi-receive can bring any number of completions, so its messages wait for room. */
+static VIA_NOINLINE bool is_swamped(const struct via_queue *queue, const struct via_request *buffer)
+{
+	const struct via_cq *cq =
+		queue->rx.cq || !buffer->outlet ? queue->rx.cq : buffer->outlet->cq;
+
+	return via_cq_full(cq) || buffer->parts >= LANDING_MAX;
+}
+
+VIA_INLINE struct via_request *take_arrival(struct via_queue *queue, struct via_request *receive,
+					    struct via_sender *sender, const uint64_t *words)
+{
+	return via_unlikely(receive->flags & FI_MULTI_RECV) && is_swamped(queue, receive)
+		       ? NULL
+		       : take(queue, receive, sender, words);
+}
+
+VIA_INLINE void charge(struct via_peer *peer, size_t length)
+{
+	peer->grant.until_review -= VIA_MESSAGE_COST + length;
+	if (via_unlikely(peer->grant.until_review < 0))
+		via_grant_review(peer);
+}
+
 VIA_INLINE bool arrive_whole(struct via_queue *queue, struct via_sender *sender,
 			     const uint64_t *words, const uint8_t *body)
 {
@@ -191,7 +218,7 @@ VIA_INLINE bool arrive_whole(struct via_queue *queue, struct via_sender *sender,
 			via_copy(message->body, body, length);
 		return message || queue->datagrams;
 	}
-	request = take(queue, request, sender, words);
+	request = take_arrival(queue, request, sender, words);
 	if (via_unlikely(!request))
 		return false;
 	via_vector_scatter(&request->vector, 0, body, length);
@@ -225,17 +252,20 @@ size_t via_short_messages_arrived(struct via_peer *peer, const uint8_t *bytes, s
 		words[2] = via_load64(bytes + at + 8 * count - 8);
 		if (!arrive_whole(peer->queue, peer->sender, words, bytes + at + 8 * count))
 			break;
+		charge(peer, size);
 		at += 8 * count + size;
 	}
 	return at;
 }
 
-bool via_message_begin(struct via_peer *peer, struct via_inflow *in)
+static bool begin(struct via_peer *peer, struct via_inflow *in)
 {
 	struct via_queue *queue = peer->queue;
 	struct via_request *request = find_receive(queue, peer->sender, in->words);
 	bool offer = via_head_type(in->words[0]) == VIA_RECORD_OFFER;
 
+	if (offer && via_grant_skips(peer, in->words, request ? &request->match : NULL))
+		return true;
 	if (!request) {
 		struct via_unexpected *message =
 			via_unexpected_keep(queue, peer->sender, in->words);
@@ -246,12 +276,20 @@ bool via_message_begin(struct via_peer *peer, struct via_inflow *in)
 		}
 		return message || queue->datagrams;
 	}
-	request = take(queue, request, peer->sender, in->words);
+	request = take_arrival(queue, request, peer->sender, in->words);
 	if (request && offer)
 		accept_offer(peer, request, in->words);
 	else
 		in->request = request;
 	return request;
+}
+
+bool via_message_begin(struct via_peer *peer, struct via_inflow *in)
+{
+	if (!begin(peer, in))
+		return false;
+	charge(peer, via_head_body(in->words[0]));
+	return true;
 }
 
 struct iovec via_message_place(struct via_peer *peer, struct via_inflow *in, size_t offset)

@@ -15,13 +15,11 @@ void via_arrival_describe(struct via_queue *queue, struct via_request *request,
 			  struct via_sender *sender, const uint64_t *words);
 /* Gives a request the message, which is on no list any more. */
 void via_arrival_consume(struct via_unexpected *message, struct via_request *request);
-/* Lists a message, with room for its body. NULL at the bounds, or without memory. */
+/* Lists a message, with room for its body. NULL if it cannot be kept. */
 struct via_unexpected *via_unexpected_keep(struct via_queue *queue, struct via_sender *sender,
 					   const uint64_t *words);
 /* Takes a message off its list. */
 void via_unexpected_unlink(struct via_unexpected *message);
-/* Tells senders that were held back that there is room again. */
-void via_inbox_relent(struct via_strand *strand, struct via_inbox *inbox);
 
 VIA_INLINE struct via_matcher *via_matcher_for(struct via_inbox *inbox, uint64_t head)
 {

@@ -33,11 +33,11 @@ struct via_inbox {
 	size_t data, count;	   /* of unexpected messages */
 	size_t strangers;	   /* those of them with no known source */
 	bool sources_stale;
-	enum via_throttle throttling; /* the most that any sender has been told */
+	uint32_t stamp; /* the latest that flow control gave to receives */
 	size_t min_multi_receive;
 	const struct via_settings *settings;
 	struct via_outlet own_outlet; /* of a shared one */
-	struct via_list claimed;
+	struct via_list claimed, scouts;
 	struct via_matcher matchers[VIA_SPACES];
 };
 

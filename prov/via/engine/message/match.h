@@ -17,7 +17,8 @@ enum { VIA_MATCH_VIEWS = 4, VIA_MATCH_CLASSES = 8 };
 struct via_match {
 	struct via_list node;
 	uint64_t tag, ignore, source;
-	uint8_t filed; /* a bit for each index that it is in */
+	uint32_t filed; /* a bit for each index that it is in */
+	uint32_t stamp; /* for flow control; 0 at first */
 	uint64_t serial;
 	struct via_list buckets[VIA_MATCH_VIEWS]; /* a receive uses only the first */
 };
@@ -52,7 +53,7 @@ VIA_INLINE bool via_matches(const struct via_match *receive, uint64_t tag, uint6
 
 VIA_INLINE void via_match_append(struct via_match_list *list, struct via_match *entry)
 {
-	entry->filed = 0;
+	entry->filed = entry->stamp = 0;
 	via_list_append(&list->entries, &entry->node);
 }
 

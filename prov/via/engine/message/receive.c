@@ -21,6 +21,7 @@ void via_inbox_init(struct via_inbox *inbox, struct via_strand *home,
 				     .min_multi_receive = MIN_MULTI_RECEIVE_DEFAULT,
 				     .settings = settings };
 	via_list_init(&inbox->claimed);
+	via_list_init(&inbox->scouts);
 	for (unsigned space = 0; space < VIA_SPACES; space++)
 		via_matcher_init(&inbox->matchers[space]);
 }
@@ -48,6 +49,7 @@ void via_inbox_drop_messages(struct via_inbox *inbox, const struct via_queue *qu
 void via_inbox_clear(struct via_inbox *inbox)
 {
 	via_inbox_drop_messages(inbox, NULL);
+	via_scouts_clear(inbox);
 	for (unsigned space = 0; space < VIA_SPACES; space++)
 		via_matcher_clear(&inbox->matchers[space]);
 }
@@ -190,6 +192,9 @@ static VIA_NOINLINE ssize_t peek_or_claim(struct via_strand *strand, struct via_
 			via_progress(strand);
 			message = message_of(via_match_unexpected(matcher, &request->match));
 		}
+		if (!message)
+			message = via_scout_peek(strand, inbox, matcher - inbox->matchers,
+						 &request->match, flags & (FI_CLAIM | FI_DISCARD));
 	} else if (!(message = find_claimed(inbox, request->entry.op_context))) {
 		via_request_free(strand, request);
 		return -FI_EINVAL;

@@ -39,24 +39,11 @@ static int admit(struct via_peer *peer, const struct via_message *message)
 		return -FI_EMSGSIZE;
 	if (is_unreliable(peer))
 		return 0;
-	if (via_unlikely(peer->throttle) && !(message->flags & VIA_INSISTENT) &&
-	    (peer->throttle == VIA_THROTTLE_STOP ||
-	     (message->flags & FI_INJECT && peer->copied_offers >= VIA_BACKLOG_MAX)))
+	if (via_unlikely(peer->credit.flow != VIA_FLOW_EAGER) &&
+	    (message->flags & (FI_INJECT | VIA_INSISTENT)) == FI_INJECT &&
+	    peer->copied_offers >= peer->credit.allowance)
 		return -FI_EAGAIN;
 	return via_outflow_admit(peer, message->flags);
-}
-
-static void make_offer(struct via_peer *peer, struct via_request *request,
-		       const struct via_message *message)
-{
-	uint64_t *words = request->words;
-
-	words[0] = via_head(VIA_RECORD_OFFER, message->space, 4, 0);
-	words[2] = message->vector.length;
-	words[3] = peer->next_offer++;
-	if (message->flags & FI_REMOTE_CQ_DATA)
-		via_record_extend(words, VIA_RECORD_HAS_DATA, message->data);
-	peer->copied_offers += !!(message->flags & FI_INJECT);
 }
 
 ssize_t via_send_inside(struct via_queue *queue, const struct via_message *message)
@@ -90,13 +77,8 @@ ssize_t via_send_inside(struct via_queue *queue, const struct via_message *messa
 	if (via_unlikely(is_unreliable(peer)))
 		return send_datagram(peer, request);
 
-	if (via_unlikely(length > VIA_EAGER_MAX || flags & FI_MATCH_COMPLETE ||
-			 (peer->throttle && length))) {
-		if (flags & FI_INJECT && !via_request_copy_body(request)) {
-			via_request_destroy(request);
-			return -FI_ENOMEM;
-		}
-		make_offer(peer, request, message);
+	if (via_unlikely(length > VIA_EAGER_MAX || flags & FI_MATCH_COMPLETE)) {
+		via_offer_make(request);
 	} else {
 		if (via_unlikely(queue->verify))
 			via_record_extend(request->words, VIA_RECORD_CHECKED,
@@ -124,6 +106,7 @@ void via_accept_end(struct via_peer *peer, struct via_inflow *in, const uint8_t 
 		return;
 	}
 	via_table_remove(&peer->offers, in->words[1]);
+	peer->queue->offer_count--;
 	confirm = request->flags & VIA_CONFIRMED_LEVELS || (!peer->pair && size > VIA_COPIED_MAX);
 	request->words[0] = via_head(VIA_RECORD_DATA, confirm ? VIA_RECORD_CONFIRM : 0, 1, size);
 	if (peer->queue->verify)
@@ -141,13 +124,6 @@ void via_finish_end(struct via_peer *peer, struct via_inflow *in, const uint8_t 
 		via_violation(peer, "it confirmed data that was not sent");
 		return;
 	}
-	peer->copied_offers -= !!(request->flags & FI_INJECT);
+	peer->copied_offers -= via_copy_cost(request);
 	via_answered(peer, VIA_CHANNEL_DATA, request, in->words[1]);
-}
-
-void via_throttle_end(struct via_peer *peer, struct via_inflow *in, const uint8_t *gathered)
-{
-	(void)gathered;
-	peer->throttle = via_min(in->words[1], VIA_THROTTLE_STOP);
-	via_peer_update(peer);
 }

@@ -51,9 +51,10 @@ VIA_INLINE bool via_send_at_once(struct via_queue *queue, const struct via_buffe
 		return false;
 	strand = via_enter(queue->home);
 	peer = via_port_of(&queue->ports, buffer->address & queue->address_mask);
-	sent = via_likely(peer && peer->clear && !peer->long_reads) &&
+	sent = via_likely(peer && peer->clear && peer->credit.left > 0 && !peer->long_reads) &&
 	       via_write_short(peer, buffer);
 	if (via_likely(sent)) {
+		peer->credit.left -= VIA_MESSAGE_COST + buffer->size;
 		via_count(strand, queue->tx.messages);
 		via_posted(peer, buffer->flags);
 	}

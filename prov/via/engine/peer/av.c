@@ -2,7 +2,7 @@
 /* Changes to an address vector, and what they mean for the queues that use it. */
 #include "engine/peer/av.h"
 
-#include "engine/peer/queue.h"
+#include "engine/peer/peer.h"
 
 void via_av_init(struct via_av *av, struct via_domain *domain, unsigned context_bits)
 {
@@ -50,6 +50,10 @@ static void vacate(struct via_av *av, uint64_t index)
 	av->entries[index].users = 0;
 	av->first_free = via_min(av->first_free, index);
 	via_list_for_each(queue, &av->queues, struct via_queue, av_node) {
+		struct via_peer *peer = via_port_of(&queue->ports, index);
+
+		if (peer && via_peer_is_stateless(peer))
+			via_peer_destroy(peer);
 		via_port_set(&queue->ports, index, NULL);
 		queue->inbox->sources_stale = true;
 	}

@@ -129,6 +129,8 @@ int via_connection_connect(struct via_connection *connection, const union via_ad
 
 static void forget(struct via_invitation *invitation)
 {
+	if (invitation->listener)
+		invitation->listener->invitation_count--;
 	via_list_remove(&invitation->node);
 	free(invitation);
 }
@@ -142,6 +144,7 @@ void via_connection_take(struct via_connection *connection, struct via_invitatio
 	connection->far_name = invitation->name;
 	connection->far_address = invitation->address;
 	via_list_remove(&invitation->node);
+	invitation->listener->invitation_count--;
 	invitation->listener = NULL;
 	connection->taken = invitation;
 	via_leave_control(strand);
@@ -278,7 +281,8 @@ static struct fi_info *describe(const struct via_connection *listener,
 static bool invite(struct via_connection *listener, const struct via_peer *peer, uint64_t token,
 		   const void *data, size_t size)
 {
-	struct via_invitation *invitation = malloc(sizeof(*invitation));
+	bool has_room = listener->invitation_count < listener->queue->domain->settings.max_peers;
+	struct via_invitation *invitation = has_room ? malloc(sizeof(*invitation)) : NULL;
 	struct fi_eq_cm_entry entry = { .fid = listener->fid };
 
 	if (!invitation)
@@ -289,6 +293,7 @@ static bool invite(struct via_connection *listener, const struct via_peer *peer,
 					       .address = peer->sender->reached,
 					       .token = token };
 	via_list_append(&listener->invitations, &invitation->node);
+	listener->invitation_count++;
 	entry.info = describe(listener, invitation);
 	if (entry.info && !via_eq_post_request(listener->eq, &entry, data, size))
 		return true;
@@ -313,7 +318,7 @@ void via_connect_end(struct via_peer *peer, struct via_inflow *in, const uint8_t
 	int error = 0;
 
 	if (in->words[1] == STEP_REQUEST && connection && connection->state == VIA_LISTENING)
-		error = invite(connection, peer, in->words[2], gathered, size) ? 0 : ENOMEM;
+		error = invite(connection, peer, in->words[2], gathered, size) ? 0 : ECONNREFUSED;
 	else if (in->words[1] == STEP_ACCEPT && awaited && !take_partner(connection, peer))
 		announce(connection, VIA_CONNECTED, gathered, size);
 	else if (in->words[1] == STEP_REJECT && awaited)

@@ -29,6 +29,7 @@ struct via_connection {
 	struct via_request *confirmation; /* the parent of our CONNECT records */
 	const struct fi_info *info;	  /* a listener's */
 	struct via_list invitations;
+	size_t invitation_count;
 	struct via_invitation *taken;
 };
 

@@ -7,6 +7,7 @@
 
 #include "engine/collective/collective.h"
 #include "engine/memory/access.h"
+#include "engine/message/send.h"
 #include "engine/peer/connection.h"
 #include "engine/peer/report.h"
 #include "engine/record/inflow.h"
@@ -31,7 +32,7 @@ bool via_peer_has_pending(const struct via_peer *peer)
 		if (peer->backlog[channel].first || peer->in[channel].left)
 			return true;
 	return peer->awaiting.first || peer->offers.count || peer->finishing.first ||
-	       peer->accepted.first || peer->throttle;
+	       peer->accepted.first || peer->credit.flow != VIA_FLOW_EAGER;
 }
 
 static size_t fail_all(struct via_strand *strand, struct via_requests *list, int error,
@@ -58,6 +59,18 @@ static void report_loss(struct via_queue *queue, int error, const char *cause)
 	via_fail(queue->strand, request, error, cause);
 }
 
+/* A peer that closes discards its unexpected messages, and so too the injects that we kept for it.
+ */
+static void end_offer(struct via_peer *peer, struct via_request *offer, int error,
+		      const char *cause)
+{
+	if (peer->error == ESHUTDOWN &&
+	    (offer->flags & (FI_INJECT | VIA_CONFIRMED_LEVELS)) == FI_INJECT)
+		via_complete(peer->queue->strand, offer);
+	else
+		via_fail(peer->queue->strand, offer, error, cause);
+}
+
 static void fail_pending(struct via_peer *peer, int error, const char *cause, bool in_doubt)
 {
 	struct via_strand *strand = peer->queue->strand;
@@ -68,7 +81,8 @@ static void fail_pending(struct via_peer *peer, int error, const char *cause, bo
 	failed += fail_all(strand, &peer->backlog[VIA_CHANNEL_DATA], error, cause);
 	for (size_t i = 0; i < peer->offers.capacity; i++)
 		if (peer->offers.entries[i].value)
-			via_fail(strand, peer->offers.entries[i].value, error, cause);
+			end_offer(peer, peer->offers.entries[i].value, error, cause);
+	peer->queue->offer_count -= peer->offers.count;
 	via_table_clear(&peer->offers);
 	failed += fail_all(strand, &peer->backlog[VIA_CHANNEL_REQUEST], error, cause);
 	fail_all(strand, &peer->backlog[VIA_CHANNEL_REPLY], error, NULL);
@@ -98,6 +112,7 @@ void via_peer_destroy(struct via_peer *peer)
 	queue->totals.peers_lost += lost;
 	peer->ended = true;
 	via_peer_forget_aliases(peer);
+	via_grant_clear(peer);
 	via_direct_detach(peer);
 	if (peer->pair) {
 		in_doubt = lost && via_shm_requests_unread(peer->pair);

@@ -37,13 +37,26 @@ void via_peer_forget_aliases(struct via_peer *peer)
 	via_fifo_clear(&peer->nodes);
 }
 
+static bool make_room(struct via_queue *queue)
+{
+	if (!queue->datagrams)
+		return false;
+	via_list_for_each(peer, &queue->peers, struct via_peer, node) {
+		if (via_peer_is_stateless(peer)) {
+			via_peer_destroy(peer);
+			return true;
+		}
+	}
+	return false;
+}
+
 struct via_peer *via_peer_create(struct via_queue *queue, const union via_address *address,
 				 unsigned number)
 {
 	struct via_sender *sender;
 	struct via_peer *peer;
 
-	if (queue->peer_count >= queue->domain->settings.max_peers) {
+	if (queue->peer_count >= queue->domain->settings.max_peers && !make_room(queue)) {
 		via_warn("this endpoint has %zu peers; raise FI_VIA_MAX_PEERS", queue->peer_count);
 		return NULL;
 	}
@@ -65,6 +78,8 @@ struct via_peer *via_peer_create(struct via_queue *queue, const union via_addres
 	peer->number = number;
 	peer->lane = VIA_LANE_NORMAL;
 	peer->heard_ns = peer->poked_ns = queue->now_ns = via_now_ns();
+	via_credit_init(&peer->credit);
+	via_grant_init(&peer->grant);
 	via_list_init(&peer->busy_node);
 	via_list_append(&queue->peers, &peer->node);
 	queue->peer_count++;

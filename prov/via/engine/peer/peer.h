@@ -5,6 +5,7 @@
 
 #include <via/fifo.h>
 
+#include "engine/message/flow.h"
 #include "engine/peer/queue.h"
 #include "engine/progress/helper.h"
 #include "link/link.h"
@@ -46,14 +47,14 @@ struct via_peer {
 	struct via_sender *sender;
 	bool clear; /* a request may be written at once */
 	bool answered, ended;
-	bool rerouting;	   /* shared memory has failed before any use */
-	bool suspect;	   /* of a connected queue, and not its partner */
-	bool vital;	   /* its death matters even while nothing is pending */
-	uint8_t throttle;  /* what it asks of us */
-	uint8_t throttled; /* what we ask of it */
+	bool rerouting; /* shared memory has failed before any use */
+	bool suspect;	/* of a connected queue, and not its partner */
+	bool vital;	/* its death matters even while nothing is pending */
 	uint32_t burst_poll, burst_length;
 	uint32_t dones_owed;
 	uint64_t bytes_sent, bytes_received;
+	struct via_credit credit;
+	struct via_grant grant;
 	struct via_list busy_node;
 
 	struct via_requests backlog[VIA_CHANNEL_COUNT];
@@ -62,7 +63,8 @@ struct via_peer {
 	size_t awaiting_count, long_reads;
 	struct via_table offers; /* ours, by number, until they are accepted */
 	uint64_t next_offer;
-	size_t copied_offers, offers_taken;
+	size_t copied_offers; /* in bytes */
+	size_t offers_taken;
 	struct via_requests finishing; /* our data, until it is confirmed */
 	struct via_requests accepted;  /* receives that wait for its data */
 	struct via_inflow in[VIA_CHANNEL_COUNT];
@@ -107,6 +109,11 @@ int via_peer_resolve(struct via_queue *queue, uint64_t address, struct via_peer 
 void via_peer_end(struct via_peer *peer, int error, const char *cause);
 /* Not from inside a path's callback. */
 void via_peer_destroy(struct via_peer *peer);
+/* A peer that has only had our datagrams holds nothing but a route, and may go at any time. */
+static inline bool via_peer_is_stateless(const struct via_peer *peer)
+{
+	return peer->route && !peer->context;
+}
 /* Says farewell first. */
 void via_peer_part(struct via_peer *peer);
 /* Moves our sending to the twin, once that can reorder nothing. Returns whether that is settled. */
@@ -132,7 +139,8 @@ VIA_INLINE void via_peer_make_busy(struct via_peer *peer)
 
 static inline void via_peer_update(struct via_peer *peer)
 {
-	peer->clear = peer->answered && !peer->ended && !peer->throttle &&
+	peer->clear = peer->answered && !peer->ended && peer->credit.flow == VIA_FLOW_EAGER &&
+		      peer->credit.next_listed == peer->next_offer &&
 		      !peer->backlog[VIA_CHANNEL_REQUEST].first;
 }
 

@@ -135,6 +135,7 @@ int via_queue_open(const struct via_queue_config *config, struct via_queue **ope
 	via_list_init(&queue->busy);
 	via_list_init(&queue->strand_node);
 	via_list_init(&queue->peers);
+	via_list_init(&queue->held_back);
 	via_list_init(&queue->av_node);
 	via_list_init(&queue->collectives);
 	via_inbox_init(&queue->own_inbox, queue->home, &domain->settings);
@@ -247,6 +248,8 @@ void via_queue_close(struct via_queue *queue)
 	strand = via_enter_control(queue->home);
 	/* What still arrives must not take the receives of a shared inbox. */
 	via_inbox_drop_messages(queue->inbox, queue);
+	via_list_for_each(peer, &queue->held_back, struct via_peer, grant.node)
+		via_scouts_forget(peer, VIA_ANY_OFFER);
 	queue->inbox = &queue->own_inbox;
 	if (queue->strand)
 		strand = via_queue_drain(queue, strand);

@@ -41,6 +41,10 @@ struct via_queue {
 	struct via_counter *remote_reads, *remote_writes;
 	struct via_domain *domain;
 	struct via_list peers, av_node;
+	struct via_list held_back; /* peers that flow control does not let send freely */
+	uint64_t held_back_ns;	   /* when to look at them next */
+	size_t promised;	   /* credit that peers may hold beyond the least */
+	size_t offer_count;	   /* of ours, that no receive has accepted */
 	struct via_table by_alias;
 	size_t peer_count, unanswered_count;
 	struct via_connection *connection;

@@ -21,6 +21,8 @@ enum {
 
 #define SERVE_NS (200 * VIA_MICROSECOND)
 #define SERVE_EAGERLY_NS (4 * VIA_MICROSECOND)
+/* About as long as the application needs to take a window of messages. */
+#define HELD_BACK_NS (500 * VIA_MICROSECOND)
 #define REVIEW_NS (250 * VIA_MILLISECOND)
 #define REFUSAL_GRACE_NS (2 * VIA_MILLISECOND)
 #define BACKOFF_MIN_NS (20 * VIA_MICROSECOND)
@@ -51,6 +53,10 @@ static VIA_NOINLINE unsigned poll_by_the_clock(struct via_queue *queue, bool tho
 		queue->serve_ns = queue->now_ns + (queue->unanswered_count && !queue->datagrams
 							   ? SERVE_EAGERLY_NS
 							   : SERVE_NS);
+	}
+	if (!via_list_empty(&queue->held_back) && queue->now_ns >= queue->held_back_ns) {
+		queue->held_back_ns = queue->now_ns + HELD_BACK_NS;
+		via_grants_review(queue);
 	}
 	if (queue->now_ns >= queue->review_ns) {
 		queue->review_ns = via_next_multiple(queue->now_ns, REVIEW_NS);
@@ -160,6 +166,8 @@ static bool arm_queue(struct via_queue *queue, struct via_watchlist *watchlist, 
 	via_watchlist_limit(watchlist, via_xtp_deadline(queue->xtp));
 	if (queue->peer_count || queue->connection)
 		via_watchlist_limit(watchlist, queue->review_ns);
+	if (!via_list_empty(&queue->held_back))
+		via_watchlist_limit(watchlist, now_ns + BACKOFF_MAX_NS);
 	/* No descriptor tells that a ring has room again. */
 	via_list_for_each(peer, &queue->busy, struct via_peer, busy_node)
 		if ((peer->pair && peer->answered) || peer->refused_ns || peer->ended)

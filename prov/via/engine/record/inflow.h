@@ -42,7 +42,9 @@ bool via_message_arrived(struct via_queue *queue, struct via_sender *sender, con
 size_t via_short_messages_arrived(struct via_peer *peer, const uint8_t *bytes, size_t length);
 
 /* send.c */
-via_end_step via_accept_end, via_finish_end, via_throttle_end;
+via_end_step via_accept_end, via_finish_end;
+/* credit.c */
+via_end_step via_credit_end;
 
 /* answer.c */
 via_begin_step via_result_begin;

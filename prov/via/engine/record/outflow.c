@@ -21,24 +21,38 @@ VIA_INLINE bool must_wait(const struct via_peer *peer, const struct via_request 
 
 VIA_INLINE void request_written(struct via_peer *peer, struct via_request *request)
 {
-	if (via_head_flags(request->words[0]) & VIA_RECORD_CONFIRM) {
+	uint64_t head = request->words[0];
+
+	if (via_head_type(head) == VIA_RECORD_SEND)
+		peer->credit.left -= VIA_MESSAGE_COST + via_head_body(head);
+	if (via_head_flags(head) & VIA_RECORD_CONFIRM) {
 		via_requests_push(&peer->awaiting, request);
 		peer->awaiting_count++;
 		peer->long_reads += via_is_long_read(request);
-	} else if (via_head_type(request->words[0]) != VIA_RECORD_OFFER) {
+	} else if (via_head_type(head) == VIA_RECORD_OFFER) {
+		via_offer_add(peer, request);
+	} else {
 		via_complete(peer->queue->strand, request);
-	} else if (!via_table_put(&peer->offers, request->words[3], request)) {
-		via_fail(peer->queue->strand, request, FI_ENOMEM,
-			 "there is no memory for an offer");
-		via_peer_end(peer, ENOMEM, "there is no memory for an offer");
 	}
 }
 
+/* A message waits for credit only while that is on its way. Otherwise it becomes an offer. */
 static bool write_next(struct via_peer *peer, enum via_channel channel, struct via_request *request)
 {
-	if (channel == VIA_CHANNEL_REQUEST && !request->begun && must_wait(peer, request))
+	unsigned type = via_head_type(request->words[0]);
+
+	if (channel != VIA_CHANNEL_REQUEST || request->begun)
+		return via_write_more(peer, channel, request);
+	if (must_wait(peer, request) || !via_offers_list(peer))
 		return false;
-	return via_write_more(peer, channel, request);
+	if (type == VIA_RECORD_SEND && peer->credit.flow != VIA_FLOW_EAGER) {
+		via_offer_make(request);
+		return true;
+	}
+	if (type <= VIA_RECORD_OFFER && peer->credit.flow == VIA_FLOW_EAGER &&
+	    peer->credit.left <= 0)
+		return false;
+	return type == VIA_RECORD_OFFER || via_write_more(peer, channel, request);
 }
 
 static bool pump_channel(struct via_peer *peer, enum via_channel channel)
@@ -54,8 +68,7 @@ static bool pump_channel(struct via_peer *peer, enum via_channel channel)
 		} else if (via_head_flags(request->words[0]) & VIA_RECORD_CONFIRM) {
 			via_requests_push(&peer->finishing, request);
 		} else {
-			peer->copied_offers -=
-				channel == VIA_CHANNEL_DATA && request->flags & FI_INJECT;
+			peer->copied_offers -= via_copy_cost(request);
 			via_complete(peer->queue->strand, request);
 		}
 	}
@@ -77,7 +90,11 @@ void via_outflow_enqueue(struct via_peer *peer, enum via_channel channel,
 
 void via_outflow_request(struct via_peer *peer, struct via_request *request)
 {
+	unsigned type = via_head_type(request->words[0]);
+
 	if (via_likely(peer->clear && via_head_body(request->words[0]) <= VIA_WHOLE_MAX &&
+		       (type > VIA_RECORD_OFFER ||
+			(type == VIA_RECORD_SEND && peer->credit.left > 0)) &&
 		       !must_wait(peer, request)) &&
 	    via_write_whole(peer, VIA_CHANNEL_REQUEST, request->words, &request->vector)) {
 		request_written(peer, request);
@@ -100,6 +117,8 @@ bool via_outflow_pump(struct via_peer *peer)
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
 		if (peer->backlog[channel].first)
 			empty &= pump_channel(peer, channel);
+	if (via_unlikely(peer->credit.next_listed != peer->next_offer))
+		empty &= via_offers_list(peer);
 	via_peer_update(peer);
 	return empty && !peer->ended;
 }

@@ -40,6 +40,12 @@ static inline bool via_is_long_read(const struct via_request *request)
 	       request->words[3] > VIA_WHOLE_MAX;
 }
 
+/* What an offer takes of the allowance for copies. */
+static inline size_t via_copy_cost(const struct via_request *request)
+{
+	return request->flags & FI_INJECT ? sizeof(*request) + request->vector.length : 0;
+}
+
 void via_outflow_end_post(struct via_peer *peer, uint64_t flags);
 
 /* Follows the application's post: sends its frames, or lets them gather in a burst. */

@@ -11,7 +11,7 @@
 enum via_record_type {
 	/* On the request channel. */
 	VIA_RECORD_SEND,    /* tag */
-	VIA_RECORD_OFFER,   /* tag, size, number */
+	VIA_RECORD_OFFER,   /* tag, size, via_offer_word */
 	VIA_RECORD_WRITE,   /* key, offset, size of the whole operation */
 	VIA_RECORD_READ,    /* key, offset, size */
 	VIA_RECORD_ATOMIC,  /* key, offset, via_atomic_word */
@@ -20,9 +20,9 @@ enum via_record_type {
 	VIA_RECORD_DONE, /* count */
 	VIA_RECORD_FAIL, /* errno */
 	VIA_RECORD_RESULT,
-	VIA_RECORD_ACCEPT,   /* number of the offer, size wanted */
-	VIA_RECORD_FINISH,   /* errno; answers confirmed data, in its order */
-	VIA_RECORD_THROTTLE, /* via_throttle */
+	VIA_RECORD_ACCEPT, /* number of the offer, size wanted */
+	VIA_RECORD_FINISH, /* errno; answers confirmed data, in its order */
+	VIA_RECORD_CREDIT, /* via_credit_word, the offer to rewind to, the offer that is claimed */
 	/* On the data channel, in the order of the accepts. */
 	VIA_RECORD_DATA,
 	VIA_RECORD_TYPES
@@ -35,7 +35,7 @@ enum {
 	VIA_RECORD_HAS_DATA = 1 << 2, /* a word of remote CQ data follows the arguments */
 	VIA_RECORD_CHECKED = 1 << 3,  /* and then one with the CRC of the source buffer */
 	VIA_RECORD_CONFIRM = 1 << 4,
-	VIA_RECORD_PARTIAL = 1 << 5, /* more of the same operation follows */
+	VIA_RECORD_PARTIAL = 1 << 5, /* more of the same operation follows, or more offers */
 	VIA_RECORD_MULTICAST = 1 << 6,
 };
 
@@ -45,7 +45,29 @@ enum { VIA_RECORD_WORDS_MAX = 6 };
 #define VIA_EAGER_MAX (64 * VIA_KIB)
 #define VIA_COPIED_MAX (16 * VIA_KIB)
 
-enum via_throttle { VIA_THROTTLE_NONE, VIA_THROTTLE_OFFERS_ONLY, VIA_THROTTLE_STOP };
+enum { VIA_CREDIT_REWIND = 1 << 0, VIA_CREDIT_CLAIM = 1 << 1, VIA_CREDIT_WAITING = 1 << 2 };
+
+struct via_credit_word {
+	uint32_t amount;
+	uint16_t pass;
+	uint8_t flow, flags;
+};
+
+/* An offer's number has 48 bits, and the pass in which it is made lies above them. */
+VIA_INLINE uint64_t via_offer_number(uint64_t word)
+{
+	return word & UINT64_MAX >> 16;
+}
+
+VIA_INLINE uint16_t via_offer_pass(uint64_t word)
+{
+	return word >> 48;
+}
+
+VIA_INLINE uint64_t via_offer_word(uint64_t number, uint16_t pass)
+{
+	return via_offer_number(number) | (uint64_t)pass << 48;
+}
 
 /* `words` includes the head. */
 VIA_INLINE uint64_t via_head(enum via_record_type type, unsigned flags, size_t words, size_t body)

@@ -1,11 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The extension: the symmetric heap, handles and paging. */
+#include <fcntl.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 
 #include "harness/observe.h"
 
-TEST(r29_offsets_are_equal_though_addresses_differ, .ranks = 3, .placement = "001",
+TEST(offsets_are_equal_though_addresses_differ, .ranks = 3, .placement = "001",
      .paths = PATH_AUTO | PATH_LOSSY)
 {
 	struct endpoint *e = ENDPOINT(.caps = FI_RMA, .mr_mode = FI_MR_VIRT_ADDR);
@@ -46,6 +49,180 @@ TEST(r29_offsets_are_equal_though_addresses_differ, .ranks = 3, .placement = "00
 	CHECK_OK(via->heap_destroy(heap));
 	CHECK_EQ(via->heap_create(e->ep, e->peers, 3, (1 + job.rank) * MIB, &heap), -FI_EINVAL);
 	CHECK(!bystander->done);
+}
+
+enum heap_call {
+	BARRIER_CALL,
+	ALLOC_CALL,
+	SHORT_GATHER,
+	LONG_GATHER,
+	FREE_CALL,
+	DESTROY_CALL,
+	CALLS
+};
+
+static int call_heap(struct fi_via_ops *via, struct fi_via_heap *heap, enum heap_call call,
+		     void **block)
+{
+	static char mine[2 * EAGER_SIZE], all[RANKS_MAX * sizeof(mine)];
+
+	switch (call) {
+	case BARRIER_CALL:
+		return via->heap_barrier(heap);
+	case ALLOC_CALL:
+		return via->heap_alloc(heap, 64, 0, block);
+	case FREE_CALL:
+		return via->heap_free(heap, *block);
+	case DESTROY_CALL:
+		return via->heap_destroy(heap);
+	default:
+		return via->heap_allgather(heap, mine, call == LONG_GATHER ? sizeof(mine) : 8, all);
+	}
+}
+
+TEST(unequal_calls_are_refused_everywhere_and_change_nothing, .ranks = 5, .paths = PATH_EACH_KIND)
+{
+	struct endpoint *e = ENDPOINT(.caps = FI_RMA);
+	struct fi_via_ops *via = extension(e);
+	struct fi_via_heap *heap;
+	void *first, *second;
+
+	CHECK_OK(via->heap_create(e->ep, e->peers, job.ranks, MIB, &heap));
+	CHECK_OK(via->heap_alloc(heap, 64, 0, &first));
+	for (unsigned i = 0; i < CALLS * CALLS; i++) {
+		unsigned odd = i / CALLS, usual = i % CALLS;
+		void *block = first;
+
+		note("call %u against %u", odd, usual);
+		if (odd != usual)
+			CHECK_EQ(call_heap(via, heap, job.rank == i % job.ranks ? odd : usual,
+					   &block),
+				 -FI_EINVAL);
+	}
+	CHECK_OK(via->heap_alloc(heap, 64, 0, &second));
+	CHECK(second == (char *)first + 64);
+	CHECK_OK(via->heap_destroy(heap));
+}
+
+/* In each round one more rank dies, and the survivors stay, so that nobody is freed by an exit. */
+TEST(every_survivor_gets_out_of_a_heap_whose_member_dies, .ranks = 7, .paths = PATH_EACH_KIND,
+     .seconds = 120)
+{
+	struct endpoint *e = ENDPOINT(.caps = FI_RMA);
+	struct fi_via_ops *via = extension(e);
+	atomic_uint *calls = job.board;
+
+	for (unsigned victim = job.ranks - 1; victim >= 2; victim--) {
+		struct fi_via_heap *heap;
+		void *block = NULL;
+
+		/* Rank 0 is no member, and ends the victim wherever it is. */
+		if (job.rank == 0) {
+			IDLE_UNTIL(calls[victim] >= 5 + victim);
+			rank_kill(victim);
+		} else {
+			CHECK_OK(via->heap_create(e->ep, e->peers + 1, victim, MIB, &heap));
+			for (unsigned i = 0; !call_heap(via, heap, i % DESTROY_CALL, &block); i++)
+				calls[victim] += job.rank == victim;
+			CHECK(via->heap_barrier(heap) < 0);
+			CHECK(via->heap_destroy(heap) < 0);
+		}
+		BARRIER();
+	}
+}
+
+/* Returns whether the next rank's heap could be mapped. */
+static bool use_a_heap(struct endpoint *e, size_t size)
+{
+	struct fi_via_ops *via = extension(e);
+	struct fi_via_heap *heap;
+	struct fi_via_npa npa;
+	char *block, *last;
+	void *direct;
+
+	CHECK_OK(via->heap_create(e->ep, e->peers, 2, size, &heap));
+	CHECK_OK(via->heap_alloc(heap, size, 0, (void **)&block));
+	last = block + size - 8;
+	CHECK(!*block && !*last);
+	*block = 1;
+	CHECK_OK(via->heap_barrier(heap));
+	CHECK_OK(via->heap_pointer(heap, last, !job.rank, &direct));
+	CHECK_OK(via->heap_translate(heap, last, !job.rank, &npa));
+	AWAIT(e,
+	      WRITE(e, .address = npa.addr, .key = npa.key, .buffer = patterned(8, 1), .size = 8));
+	CHECK_OK(via->heap_barrier(heap));
+	CHECK_PATTERN(last, 8, 1);
+	CHECK_OK(via->heap_destroy(heap));
+	return direct;
+}
+
+TEST(a_file_size_limit_stops_no_heap_or_segment, .paths = PATH_RELIABLE)
+{
+	struct endpoint *e;
+	struct fid_mr *mr;
+	void *memory;
+
+	CHECK_OK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){ 256 * MIB, 256 * MIB }));
+	e = ENDPOINT(.caps = FI_RMA);
+	for (size_t i = 0; i < 20; i++)
+		CHECK_EQ(use_a_heap(e, (1 + i % 3) * 64 * MIB), job.path == PATH_SHM);
+	CHECK(!use_a_heap(e, 512 * MIB));
+	for (size_t i = 0; i < 100; i++) {
+		CHECK_OK(extension(e)->segment_create(e->domain, 4 * MIB, &memory, &mr));
+		CHECK_EQ((*(char *)memory)++, 0);
+		CHECK_OK(fi_close(&mr->fid));
+	}
+	e = ENDPOINT();
+	pass_round(e, 8, 0);
+	CHECK_EQ(stats_of(e).local_peers, job.path == PATH_SHM);
+}
+
+static void *create_and_close_segments(void *endpoint)
+{
+	struct endpoint *e = endpoint;
+	struct fid_mr *mr;
+	void *memory;
+
+	while (!*(atomic_bool *)job.board) {
+		CHECK_OK(extension(e)->segment_create(e->domain, 4096, &memory, &mr));
+		CHECK_OK(fi_close(&mr->fid));
+	}
+	return NULL;
+}
+
+/* Allocates nothing, since it runs in the child of a threaded process. */
+static bool shares_with_parent(void)
+{
+	static char maps[1 << 20];
+	int file = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
+	char *end = maps, *rest = maps;
+
+	for (ssize_t got; (got = read(file, end, maps + sizeof(maps) - 1 - end)) > 0;)
+		end += got;
+	for (const char *line; (line = strsep(&rest, "\n"));)
+		if (strstr(line, " rw-s ") && strstr(line, "memfd:via"))
+			return true;
+	return end == maps;
+}
+
+TEST(a_child_forked_while_a_thread_makes_segments_shares_none, .ranks = 1, .paths = PATH_SHM,
+     .seconds = 120)
+{
+	struct endpoint *e = DOMAIN(.caps = FI_RMA, .threading = FI_THREAD_SAFE);
+	pthread_t thread;
+	int status = 0;
+
+	CHECK_OK(pthread_create(&thread, NULL, create_and_close_segments, e));
+	for (unsigned i = 0; i < rounds(200, 20000) && !status; i++) {
+		pid_t child = fork();
+
+		if (!child)
+			_exit(shares_with_parent());
+		CHECK_EQ(waitpid(child, &status, 0), child);
+	}
+	*(atomic_bool *)job.board = true;
+	CHECK_OK(pthread_join(thread, NULL));
+	CHECK_EQ(status, 0);
 }
 
 TEST(a_handle_leads_to_its_segment_and_to_nothing_else, .paths = PATH_EACH_KIND)

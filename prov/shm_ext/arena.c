@@ -18,6 +18,8 @@
 #define WINDOW_SIZE (8 * VIA_MIB)
 /* Peers choose where their objects lie, and get no more than a quarter of those. */
 #define PEER_WINDOWS_MAX 16384
+/* Regions can do without the arena, so they leave this part to queues: 256 MiB of a 4 GiB limit. */
+#define QUEUES_SHARE 16
 
 struct window {
 	struct via_list node;
@@ -26,9 +28,16 @@ struct window {
 	size_t size, users;
 };
 
+struct range {
+	struct via_list node;
+	uint64_t offset, end;
+};
+
 struct via_process {
 	struct via_list node, windows;
-	uint64_t token, size, carved;
+	struct via_list recycled; /* ranges of our own arena */
+	uint64_t token, size;
+	uint64_t carved, top; /* what lies between was never used */
 	size_t users;
 	int fd;
 };
@@ -68,10 +77,14 @@ static void watch_forks(void)
 	pthread_atfork(acquire, release, enter_child);
 }
 
-void via_arena_on_fork(void (*hook)(void))
+void via_arena_hold_forks(void (*hook)(void))
 {
 	acquire();
 	fork_hook = hook;
+}
+
+void via_arena_allow_forks(void)
+{
 	release();
 }
 
@@ -81,8 +94,11 @@ static struct via_process *add_process(uint64_t token, int fd, uint64_t size)
 
 	if (!process)
 		return NULL;
-	*process = (struct via_process){ .token = token, .size = size, .carved = 1, .fd = fd };
+	*process = (struct via_process){
+		.token = token, .size = size, .carved = 1, .top = size, .fd = fd
+	};
 	via_list_init(&process->windows);
+	via_list_init(&process->recycled);
 	via_list_append(&processes, &process->node);
 	return process;
 }
@@ -168,6 +184,8 @@ void via_process_release(struct via_process *process)
 		if (process == own)
 			own = NULL;
 		via_list_remove(&process->node);
+		via_list_for_each(range, &process->recycled, struct range, node)
+			free(range);
 		close(process->fd);
 		free(process);
 	}
@@ -276,27 +294,97 @@ void via_process_unmap(struct via_process *process, void *start)
 	release();
 }
 
-uint64_t via_arena_carve(struct via_process *self, size_t size)
+static uint64_t whole_pages(uint64_t size)
 {
-	uint64_t page = sysconf(_SC_PAGESIZE), offset;
+	return via_round_up(size, sysconf(_SC_PAGESIZE));
+}
 
-	if (size > self->size)
+/* Takes `size` bytes between *from and `end`, in as few windows as can be. Returns 0 if it cannot.
+ */
+static uint64_t cut(uint64_t *from, uint64_t end, size_t size)
+{
+	uint64_t offset = whole_pages(*from);
+
+	if (size > end)
 		return 0;
-	size = via_round_up(size, page);
-	acquire();
-	offset = via_round_up(self->carved, page);
+	size = whole_pages(size);
 	if (offset % WINDOW_SIZE + size > WINDOW_SIZE)
 		offset = via_round_up(offset, WINDOW_SIZE);
-	if (offset + size <= self->size)
-		self->carved = offset + size;
-	else
-		offset = 0;
+	if (offset + size > end)
+		return 0;
+	*from = offset + size;
+	return offset;
+}
+
+uint64_t via_arena_carve(struct via_process *self, size_t size)
+{
+	uint64_t offset;
+
+	acquire();
+	offset = cut(&self->carved, self->top, size);
 	release();
 	return offset;
 }
 
-void via_arena_punch(struct via_process *process, uint64_t offset, size_t size)
+/* In a small arena regions keep apart from queues, so that recycled ones can join. */
+static uint64_t cut_from_top(struct via_process *self, size_t size)
 {
-	fallocate(process->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset,
-		  via_round_up(size, sysconf(_SC_PAGESIZE)));
+	uint64_t least = via_max(self->carved, self->size / QUEUES_SHARE), top = self->top;
+
+	size = size > WINDOW_SIZE ? via_round_up(size, WINDOW_SIZE) : whole_pages(size);
+	if (size > top % WINDOW_SIZE)
+		top -= top % WINDOW_SIZE;
+	if (top < least || size > top - least)
+		return 0;
+	self->top = top - size;
+	return self->top;
+}
+
+uint64_t via_arena_carve_region(struct via_process *self, size_t size)
+{
+	uint64_t offset = 0;
+
+	if (self->size == ARENA_SIZE)
+		return via_arena_carve(self, size);
+	acquire();
+	via_list_for_each(range, &self->recycled, struct range, node) {
+		offset = cut(&range->offset, range->end, size);
+		if (range->offset == range->end) {
+			via_list_remove(&range->node);
+			free(range);
+		}
+		if (offset)
+			break;
+	}
+	/* A range whose pages cannot be dropped would not read as zeroes. */
+	if (!offset || !via_arena_punch(self, offset, size))
+		offset = cut_from_top(self, size);
+	release();
+	return offset;
+}
+
+void via_arena_recycle(struct via_process *self, uint64_t offset, size_t size)
+{
+	struct range *range = self->size < ARENA_SIZE ? malloc(sizeof(*range)) : NULL;
+
+	if (!range)
+		return;
+	*range = (struct range){ .offset = offset, .end = offset + whole_pages(size) };
+	acquire();
+	via_list_for_each(other, &self->recycled, struct range, node) {
+		if (other->end == range->offset || other->offset == range->end) {
+			range->offset = via_min(range->offset, other->offset);
+			range->end = via_max(range->end, other->end);
+			via_list_remove(&other->node);
+			free(other);
+		}
+	}
+	via_list_append(&self->recycled, &range->node);
+	release();
+}
+
+bool via_arena_punch(struct via_process *process, uint64_t offset, size_t size)
+{
+	return !fallocate(process->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset,
+			  whole_pages(size));
 }

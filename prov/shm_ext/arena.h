@@ -29,8 +29,17 @@ void via_process_unmap(struct via_process *process, void *start);
 
 /* A range of our own arena that was never used before, or 0 if there is none left. */
 uint64_t via_arena_carve(struct via_process *self, size_t size);
-/* Gives a range's pages back to the system; it then reads as zeroes. */
-void via_arena_punch(struct via_process *process, uint64_t offset, size_t size);
+/* The same for memory of the application's, which may also be a recycled range. */
+uint64_t via_arena_carve_region(struct via_process *self, size_t size);
+/* Nobody will touch the range again. It is used again only if RLIMIT_FSIZE keeps the arena small.
+ */
+void via_arena_recycle(struct via_process *self, uint64_t offset, size_t size);
+/* Gives a range's pages back to the system; it then reads as zeroes. False if that is refused. */
+bool via_arena_punch(struct via_process *process, uint64_t offset, size_t size);
 
-/* Has `hook` run in a forked child, while the descriptor of the parent's arena is still open. */
-void via_arena_on_fork(void (*hook)(void));
+/*
+ * Between these two no thread forks, and of the calls above only via_process_fd may be made. `hook`
+ * runs in each later child, while the descriptor of the parent's arena is still open.
+ */
+void via_arena_hold_forks(void (*hook)(void));
+void via_arena_allow_forks(void);

@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -21,11 +20,11 @@
 
 struct via_mappable {
 	struct via_list node;
-	struct via_process *self;
+	struct via_process *self; /* NULL: private memory */
 	char *start;
 	size_t size;
 	uint64_t offset;
-	bool adopted;
+	bool adopted, vacated;
 };
 
 struct mapping {
@@ -35,7 +34,7 @@ struct mapping {
 	bool named;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Changes together with the mappings, while forks are held, so that a child finds them all. */
 static struct via_list mappables = { &mappables, &mappables };
 
 /* Whether one entry of /proc/self/maps covers the whole range. */
@@ -90,37 +89,57 @@ static void make_private_in_child(void)
 		if (!mappable->adopted || still_mapped(mappable))
 			map_fixed(mappable, MAP_PRIVATE);
 	via_list_init(&mappables);
-	pthread_mutex_init(&lock, NULL);
 }
 
-/* Puts a fresh part of the arena in place of the range. */
-static int cover(void *start, size_t size, bool adopted, struct via_mappable **made)
+/* Puts a part of the arena in place of the range. */
+static int cover(struct via_mappable *mappable)
 {
-	struct via_mappable *mappable = malloc(sizeof(*mappable));
 	struct via_process *self;
-	int error = mappable ? via_process_self(&self) : -ENOMEM;
+	int error = via_process_self(&self);
 
-	if (error) {
-		free(mappable);
+	if (error)
 		return error;
-	}
-	*mappable = (struct via_mappable){ .self = self,
-					   .start = start,
-					   .size = size,
-					   .offset = via_arena_carve(self, size),
-					   .adopted = adopted };
-	via_arena_on_fork(make_private_in_child);
-	error = mappable->offset ? map_fixed(mappable, MAP_SHARED) : -ENOMEM;
+	mappable->self = self;
+	mappable->offset = via_arena_carve_region(self, mappable->size);
+	via_arena_hold_forks(make_private_in_child);
+	error = mappable->offset ? map_fixed(mappable, MAP_SHARED) : -EFBIG;
+	if (!error)
+		via_list_append(&mappables, &mappable->node);
+	via_arena_allow_forks();
 	if (error) {
 		via_process_release(self);
-		free(mappable);
-		return error;
+		mappable->self = NULL;
+		mappable->offset = 0;
 	}
-	pthread_mutex_lock(&lock);
-	via_list_append(&mappables, &mappable->node);
-	pthread_mutex_unlock(&lock);
-	*made = mappable;
-	return 0;
+	return error;
+}
+
+static int cover_privately(const struct via_mappable *mappable, int cause)
+{
+	via_info("peers cannot map the %zu bytes at %p: %s", mappable->size, mappable->start,
+		 cause == -EFBIG ? "RLIMIT_FSIZE leaves no room" : strerror(-cause));
+	return mmap(mappable->start, mappable->size, PROT_READ | PROT_WRITE,
+		    MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0) == MAP_FAILED
+		       ? -errno
+		       : 0;
+}
+
+static int create(void *start, size_t size, bool adopted, struct via_mappable **made)
+{
+	struct via_mappable *mappable = malloc(sizeof(*mappable));
+	int error;
+
+	if (!mappable)
+		return -ENOMEM;
+	*mappable = (struct via_mappable){ .start = start, .size = size, .adopted = adopted };
+	error = cover(mappable);
+	if (error && !adopted)
+		error = cover_privately(mappable, error);
+	if (error)
+		free(mappable);
+	else
+		*made = mappable;
+	return error;
 }
 
 int via_mappable_allocate(size_t size, struct via_mappable **mappable)
@@ -134,7 +153,7 @@ int via_mappable_allocate(size_t size, struct via_mappable **mappable)
 	start = via_map_aligned(size, PROT_NONE);
 	if (!start)
 		return -errno;
-	error = cover(start, size, false, mappable);
+	error = create(start, size, false, mappable);
 	if (error)
 		munmap(start, size);
 	return error;
@@ -177,7 +196,7 @@ int via_mappable_adopt(void *start, size_t size, struct via_mappable **mappable)
 	else if (!untouched(start, size, page))
 		fault = "some of its pages are in use";
 	if (!fault)
-		return cover(start, size, true, mappable);
+		return create(start, size, true, mappable);
 	via_info("the region at %p is not adopted: %s", start, fault);
 	return -EINVAL;
 }
@@ -210,17 +229,36 @@ static bool restore(const struct via_mappable *mappable)
 	return false;
 }
 
+static void uncover(struct via_mappable *mappable)
+{
+	bool unmapped;
+
+	via_arena_hold_forks(make_private_in_child);
+	via_list_remove(&mappable->node);
+	if (mappable->adopted)
+		unmapped = !still_mapped(mappable) || restore(mappable);
+	else
+		unmapped = !munmap(mappable->start, mappable->size);
+	via_arena_allow_forks();
+	if (unmapped)
+		via_arena_punch(mappable->self, mappable->offset, mappable->size);
+	if (unmapped && mappable->vacated)
+		via_arena_recycle(mappable->self, mappable->offset, mappable->size);
+	via_process_release(mappable->self);
+}
+
 void via_mappable_release(struct via_mappable *mappable)
 {
-	pthread_mutex_lock(&lock);
-	via_list_remove(&mappable->node);
-	pthread_mutex_unlock(&lock);
-	if (!mappable->adopted)
+	if (mappable->self)
+		uncover(mappable);
+	else
 		munmap(mappable->start, mappable->size);
-	if (!mappable->adopted || !still_mapped(mappable) || restore(mappable))
-		via_arena_punch(mappable->self, mappable->offset, mappable->size);
-	via_process_release(mappable->self);
 	free(mappable);
+}
+
+void via_mappable_vacated(struct via_mappable *mappable)
+{
+	mappable->vacated = true;
 }
 
 void *via_mappable_start(const struct via_mappable *mappable)

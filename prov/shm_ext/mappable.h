@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Memory that local peers can map. It is carved out of this process's arena, and named by its
- * offset there, which is never 0 and never used again. All calls are thread-safe, and those that
- * return int give 0 or a negative errno.
+ * offset there, which is not used again unless it was vacated. All calls are thread-safe, and those
+ * that return int give 0 or a negative errno.
  */
 #pragma once
 
@@ -10,7 +10,10 @@
 
 struct via_mappable;
 
-/* Zeroed pages, paged on demand, and aligned for huge pages if large enough to hold one. */
+/*
+ * Zeroed pages, paged on demand, and aligned for huge pages if large enough to hold one. If the
+ * arena has no room they are private, and their offset is 0.
+ */
 int via_mappable_allocate(size_t size, struct via_mappable **mappable);
 
 /*
@@ -25,6 +28,8 @@ int via_mappable_adopt(void *start, size_t size, struct via_mappable **mappable)
  * Peers that still have it mapped read zeroes, and their late stores reach nobody.
  */
 void via_mappable_release(struct via_mappable *mappable);
+/* Before the release: every peer that knew of the memory has said that it is done with it. */
+void via_mappable_vacated(struct via_mappable *mappable);
 
 void *via_mappable_start(const struct via_mappable *mappable);
 uint64_t via_mappable_offset(const struct via_mappable *mappable);

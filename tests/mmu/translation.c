@@ -79,3 +79,34 @@ Test(symmetric, blocks_never_overlap_and_gaps_join_again)
 	cr_assert_eq(via_symmetric_allocate(&heap, sizeof(memory), 1, &offset), 0);
 	via_symmetric_clear(&heap);
 }
+
+/* Each of these blocks leaves a gap that no later one fits. */
+Test(symmetric, the_work_of_an_allocation_does_not_grow_with_the_blocks)
+{
+	enum { BLOCKS = 20000 };
+
+	for (size_t alignment = 16; alignment <= 4096; alignment *= 16) {
+		struct via_symmetric heap;
+		uint64_t offset;
+
+		cr_assert_eq(via_symmetric_init(&heap, NULL, 1024 * VIA_MIB, 1), 0);
+		for (unsigned i = 0; i < BLOCKS; i++)
+			cr_assert_eq(via_symmetric_allocate(&heap, 24, alignment, &offset), 0);
+		cr_assert_leq(heap.gaps_tried, 2 * BLOCKS);
+		via_symmetric_clear(&heap);
+	}
+}
+
+Test(symmetric, the_only_gap_that_fits_is_found)
+{
+	static const size_t sizes[] = { 100, 1, 70, 1 };
+	struct via_symmetric heap;
+	uint64_t offset;
+
+	cr_assert_eq(via_symmetric_init(&heap, NULL, 172, 1), 0);
+	for (size_t i = 0; i < via_count_of(sizes); i++)
+		cr_assert_eq(via_symmetric_allocate(&heap, sizes[i], 1, &offset), 0);
+	cr_assert(!via_symmetric_free(&heap, 0) && !via_symmetric_free(&heap, 101));
+	cr_assert(!via_symmetric_allocate(&heap, 100, 1, &offset) && offset == 0);
+	via_symmetric_clear(&heap);
+}

@@ -17,8 +17,12 @@ struct via_symmetric_member {
 struct via_symmetric {
 	char *memory;
 	size_t size;
-	struct via_list gaps;	 /* by offset */
-	struct via_table blocks; /* by offset */
+	struct via_list extents; /* by offset */
+	struct via_list bins[64];
+	struct via_table blocks;      /* by offset */
+	struct via_extent *spares[2]; /* for the gaps before and after a new block */
+	size_t spare_count;
+	uint64_t gaps_tried; /* the work of all searches, for tests */
 	size_t member_count;
 	struct via_symmetric_member *members;
 };
@@ -27,6 +31,8 @@ struct via_symmetric {
 int via_symmetric_init(struct via_symmetric *heap, void *memory, size_t size, size_t member_count);
 void via_symmetric_clear(struct via_symmetric *heap);
 
+/* Returns 0 or -ENOMEM. After 0, the next allocation depends on the heap alone. */
+int via_symmetric_prepare(struct via_symmetric *heap);
 /* The alignment is a power of two. Both return 0 or a negative errno. */
 int via_symmetric_allocate(struct via_symmetric *heap, size_t size, size_t alignment,
 			   uint64_t *offset);

@@ -3,6 +3,7 @@
 #include "engine/memory/heap.h"
 #include "engine/peer/report.h"
 #include "ofi/endpoint.h"
+#include "shm_ext/mappable.h"
 
 struct fi_via_heap {
 	struct via_heap core;
@@ -60,6 +61,9 @@ static int heap_destroy(struct fi_via_heap *heap)
 {
 	int error = via_heap_destroy(&heap->core);
 
+	/* An importer is no member, and may keep its pointer. */
+	if (!error && !heap->mr->core.exported)
+		via_mappable_vacated(heap->mr->core.mappable);
 	if (error != -FI_EINVAL)
 		release(heap);
 	return error;
@@ -77,15 +81,12 @@ static int heap_free(struct fi_via_heap *heap, void *pointer)
 
 static int heap_allgather(struct fi_via_heap *heap, const void *mine, size_t size, void *all)
 {
-	return via_collective_run(
-		heap->core.group,
-		(struct via_collective_call){
-			.kind = FI_ALLGATHER, .input = mine, .output = all, .length = size });
+	return via_heap_allgather(&heap->core, mine, size, all);
 }
 
 static int heap_barrier(struct fi_via_heap *heap)
 {
-	return heap_allgather(heap, NULL, 0, NULL);
+	return via_heap_barrier(&heap->core);
 }
 
 static struct fi_via_npa show(const struct via_npa *npa)

@@ -155,7 +155,7 @@ static void advance(struct via_strand *strand, struct via_task *task)
 	for (; steps->count && !collective->abandoned; via_fifo_pop(steps)) {
 		const struct via_step *step = via_fifo_at(steps, struct via_step, 0);
 
-		if (step->kind == VIA_STEP_WAIT && collective->request.parts)
+		if (step->kind == VIA_STEP_WAIT && collective->request.parts && !call->withdraws)
 			break;
 		if (step->kind == VIA_STEP_COPY)
 			memmove(step->to, step->from, step->length);
@@ -184,7 +184,7 @@ int via_collective_start(struct via_group *group, const struct via_collective_ca
 		.request = { .entry = { .op_context = call->context,
 					.flags = FI_COLLECTIVE | FI_SEND },
 			     .flags = call->flags & FI_COMPLETION,
-			     .outlet = call->ended ? NULL : &queue->tx,
+			     .outlet = call->ended || call->withdraws ? NULL : &queue->tx,
 			     .part_ended = message_ended },
 		.task.run = advance,
 		.queue = queue,
@@ -203,6 +203,8 @@ int via_collective_start(struct via_group *group, const struct via_collective_ca
 		via_fifo_at(steps, struct via_step, i)->node =
 			group->members[via_fifo_at(steps, struct via_step, i)->rank];
 	via_list_init(&collective->task.node);
+	if (call->withdraws)
+		via_request_set_error(&collective->request, FI_ECANCELED, NULL);
 	strand = via_enter(queue->home);
 	collective->tag = via_hash(group->id + group->sequence++);
 	via_list_append(&queue->collectives, &collective->node);
@@ -218,6 +220,12 @@ int via_collective_run(struct via_group *group, struct via_collective_call call)
 	call.context = &blocking;
 	call.ended = via_blocking_end;
 	return via_blocking_await(&blocking, via_collective_start(group, &call));
+}
+
+void via_collective_withdraw(struct via_group *group)
+{
+	via_collective_start(
+		group, &(struct via_collective_call){ .kind = FI_BARRIER, .withdraws = true });
 }
 
 void via_collectives_peer_ended(struct via_queue *queue, uint64_t source, int error,

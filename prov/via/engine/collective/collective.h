@@ -18,7 +18,10 @@ struct via_group {
 int via_group_create(struct via_queue *queue, const uint64_t *members, size_t count,
 		     struct via_group **group);
 
-/* For the four that move a block to or from each member, `length` is that of one block. */
+/*
+ * For the four that move a block to or from each member, `length` is that of one block. A barrier
+ * with a length also reduces, by an operation that may meet an operand twice, as FI_MAX may.
+ */
 struct via_collective_call {
 	enum fi_collective_op kind;
 	unsigned datatype, op;
@@ -30,11 +33,17 @@ struct via_collective_call {
 	void *context;
 	/* If set, it is called inside the strand in place of a completion. */
 	void (*ended)(void *context, int error);
+	bool withdraws; /* see via_collective_withdraw */
 };
 
 int via_collective_start(struct via_group *group, const struct via_collective_call *call);
 /* Starts it and waits for its end. */
 int via_collective_run(struct via_group *group, struct via_collective_call call);
+/*
+ * Makes the group's next barrier or allgather fail at the other members, without waiting for them.
+ * The group may be freed at once.
+ */
+void via_collective_withdraw(struct via_group *group);
 
 void via_collectives_peer_ended(struct via_queue *queue, uint64_t source, int error,
 				const char *cause);

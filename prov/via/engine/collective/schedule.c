@@ -75,12 +75,16 @@ static size_t subtree_bytes(const struct plan *plan, size_t relative)
 	return via_min(span_of(plan, relative), plan->size - relative) * plan->block;
 }
 
-static void barrier(const struct plan *plan)
+/* Its messages go between the same members as an allgather's, which withdrawing relies on. */
+static void barrier(const struct plan *plan, char *sum, char *other)
 {
 	for (size_t distance = 1; distance < plan->size; distance *= 2) {
-		receive_from(plan, plan->rank + plan->size - distance, NULL, 0);
-		send_to(plan, plan->rank + distance, NULL, 0);
+		receive_from(plan, plan->rank + distance, other, plan->block);
+		send_to(plan, plan->rank + plan->size - distance, sum, plan->block);
 		await(plan);
+		if (plan->block)
+			add(plan,
+			    (struct via_step){ VIA_STEP_REDUCE, 0, plan->block, other, sum, 0 });
 	}
 }
 
@@ -209,6 +213,8 @@ static size_t scratch_size(const struct plan *plan, const struct via_collective_
 		return 2 * all;
 	case FI_ALLTOALL:
 		return plan->block > SHORT_BLOCK_MAX ? 0 : 3 * all;
+	case FI_BARRIER:
+		return plan->block;
 	default:
 		return 0;
 	}
@@ -260,7 +266,8 @@ static void build(const struct plan *plan, const struct via_collective_call *cal
 			rotate(plan, call->output, scratch, plan->size - call->root);
 		break;
 	default:
-		barrier(plan);
+		copy(plan, call->output, call->input, block);
+		barrier(plan, call->output, scratch);
 	}
 }
 
@@ -273,7 +280,7 @@ void via_schedule_build(struct via_schedule *schedule, const struct via_collecti
 	if (!schedule->scratch)
 		schedule->out_of_memory = true;
 	else if (!call->length)
-		barrier(&plan);
+		barrier(&plan, NULL, NULL);
 	else
 		build(&plan, call, schedule->scratch);
 	await(&plan);

@@ -1,25 +1,52 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Each change to the heap is made locally, then compared across the group, and undone on a clash.
+/*
+ * Every call begins with the same exchange, in which the members compare their requests. So unequal
+ * calls meet and are refused, before anything has changed.
  */
 #include "engine/memory/heap.h"
 
 #include <rdma/fi_errno.h>
 #include <via/log.h>
 
-enum call { CREATE, ALLOCATE, FREE, DESTROY };
+enum call { CREATE, ALLOCATE, FREE, DESTROY, BARRIER, ALLGATHER };
+
+/*
+ * An exchange in which a member dies may still succeed at some of the others, who will wait for us
+ * in the next. We make that one fail, so that after it nobody waits.
+ */
+static int exchange(struct via_heap *heap, struct via_collective_call call)
+{
+	int error;
+
+	if (heap->failure)
+		return heap->failure;
+	error = via_collective_run(heap->group, call);
+	if (error) {
+		/* -FI_EINVAL would tell the caller that nothing has changed. */
+		heap->failure = error == -FI_EINVAL ? -FI_EIO : error;
+		via_collective_withdraw(heap->group);
+	}
+	return heap->failure;
+}
+
+static int gather(struct via_heap *heap, const void *mine, size_t size, void *all)
+{
+	return exchange(
+		heap, (struct via_collective_call){
+			      .kind = FI_ALLGATHER, .input = mine, .output = all, .length = size });
+}
 
 /* The largest of each word and of its complement, over all members, shows whether they are equal.
  */
 static int agree(struct via_heap *heap, enum call call, uint64_t first, uint64_t second, int error)
 {
 	uint64_t words[] = { call, ~(uint64_t)call, first, ~first, second, ~second, -error };
-	int failure = via_collective_run(heap->group,
-					 (struct via_collective_call){ .kind = FI_ALLREDUCE,
-								       .datatype = FI_UINT64,
-								       .op = FI_MAX,
-								       .input = words,
-								       .output = words,
-								       .length = sizeof(words) });
+	int failure = exchange(heap, (struct via_collective_call){ .kind = FI_BARRIER,
+								   .datatype = FI_UINT64,
+								   .op = FI_MAX,
+								   .input = words,
+								   .output = words,
+								   .length = sizeof(words) });
 
 	if (failure)
 		return failure;
@@ -56,11 +83,7 @@ int via_heap_create(struct via_heap *heap, struct via_queue *queue, const uint64
 	if (!error && region) {
 		own = (struct via_symmetric_member){ 0, region->segment.key,
 						     region->segment.start };
-		error = via_collective_run(
-			heap->group, (struct via_collective_call){ .kind = FI_ALLGATHER,
-								   .input = &own,
-								   .output = heap->layout.members,
-								   .length = sizeof(own) });
+		error = gather(heap, &own, sizeof(own), heap->layout.members);
 	}
 	for (size_t i = 0; !error && i < count; i++)
 		heap->layout.members[i].node = members[i];
@@ -81,18 +104,19 @@ int via_heap_destroy(struct via_heap *heap)
 int via_heap_allocate(struct via_heap *heap, size_t size, size_t alignment, void **pointer)
 {
 	uint64_t offset;
-	int local, error;
+	int error;
 
 	if (!alignment)
 		alignment = _Alignof(max_align_t);
 	/* The offset is what is aligned, so the heap's start must be too. */
-	local = alignment > 4096 && (heap->layout.size < 2 * VIA_MIB || alignment > 2 * VIA_MIB)
-			? -FI_EINVAL
-			: via_symmetric_allocate(&heap->layout, size, alignment, &offset);
-	error = agree(heap, ALLOCATE, size, alignment, local);
-	if (!local && error)
-		via_symmetric_free(&heap->layout, offset);
-	*pointer = local || error ? NULL : heap->layout.memory + offset;
+	if (alignment > 4096 && (heap->layout.size < 2 * VIA_MIB || alignment > 2 * VIA_MIB))
+		error = -FI_EINVAL;
+	else
+		error = via_symmetric_prepare(&heap->layout);
+	error = agree(heap, ALLOCATE, size, alignment, error);
+	if (!error)
+		error = via_symmetric_allocate(&heap->layout, size, alignment, &offset);
+	*pointer = error ? NULL : heap->layout.memory + offset;
 	return error;
 }
 
@@ -104,6 +128,19 @@ int via_heap_free(struct via_heap *heap, void *pointer)
 	int error = agree(heap, FREE, known ? offset : UINT64_MAX, 0, known ? 0 : -FI_EINVAL);
 
 	return error ? error : via_symmetric_free(&heap->layout, offset);
+}
+
+int via_heap_barrier(struct via_heap *heap)
+{
+	return agree(heap, BARRIER, 0, 0, 0);
+}
+
+int via_heap_allgather(struct via_heap *heap, const void *mine, size_t size, void *all)
+{
+	bool sound = !size || (mine && all && size <= VIA_MESSAGE_MAX);
+	int error = agree(heap, ALLGATHER, size, 0, sound ? 0 : -FI_EINVAL);
+
+	return error || !size ? error : gather(heap, mine, size, all);
 }
 
 int via_heap_pointer(struct via_heap *heap, const void *pointer, size_t member, void **direct)

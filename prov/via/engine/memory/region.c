@@ -17,7 +17,8 @@ static int enter(struct via_region *region, struct via_domain *domain, bool fres
 	if (fresh_key)
 		segment->key = via_segment_fresh_key(&domain->segments, domain->key_salt);
 	error = via_segment_add(&domain->segments, segment);
-	if (!error && region->mappable && domain->directory)
+	if (!error && region->mappable && via_mappable_offset(region->mappable) &&
+	    domain->directory)
 		region->entry = via_directory_publish(domain->directory, segment,
 						      via_mappable_offset(region->mappable));
 	return error;

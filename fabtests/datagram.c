@@ -34,9 +34,9 @@ TEST(lost_datagrams_are_not_sent_again, .paths = PATH_LOSSY)
 			sleep_ms(1);
 	}
 	BARRIER();
-	attend_ms(100);
 	if (job.rank == 1) {
-		CHECK_LE(1, stats_of(e).unexpected_messages);
+		WAIT_UNTIL(stats_of(e).unexpected_messages);
+		attend_ms(100);
 		CHECK_LE(stats_of(e).unexpected_messages, SENT_COUNT - 1);
 	}
 }

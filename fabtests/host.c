@@ -188,27 +188,59 @@ TEST(shared_memory_is_not_given_to_another_user, .paths = PATH_SHM)
 	CHECK_OK(seteuid(getuid()));
 }
 
-TEST(r22_eight_ranks_on_one_core_take_turns, .ranks = 8, .paths = PATH_RELIABLE, .seconds = 90)
+static _Thread_local unsigned yields;
+static bool others_seem_to_run;
+
+/* Takes the place of the C library's, in the provider too. */
+__attribute__((visibility("default"))) int sched_yield(void)
+{
+	yields++;
+	return others_seem_to_run ? usleep(100) : (int)syscall(SYS_sched_yield);
+}
+
+static const struct poller {
+	const char *name;
+	bool counter;
+} pollers[] = { { "queue", false }, { "counter", true } };
+
+/* A poller that kept the core would spin through its whole time slice in each wait. */
+TEST(a_poller_gives_way_at_once_on_a_shared_core, ROWS(pollers), .ranks = 1,
+     .paths = PATH_SHM | PATH_UDP)
+{
+	/* via looks for company every 2,048 idle polls, and needs two looks to be sure. */
+	enum { POLLS_TO_NOTICE = 3 * 2048, YIELDS = 200, POLLS_PER_YIELD_MAX = 4 };
+	struct endpoint *e = ENDPOINT(.counters = FI_RECV);
+	struct fi_cq_tagged_entry entry;
+
+	others_seem_to_run = true;
+	yields = 0;
+	for (unsigned polls = 0; yields < YIELDS; polls++) {
+		CHECK_LE(polls, POLLS_TO_NOTICE + YIELDS * POLLS_PER_YIELD_MAX);
+		if (((const struct poller *)job.row)->counter)
+			CHECK_EQ(fi_cntr_read(e->counters[RECEIVED]), 0);
+		else
+			CHECK_EQ(fi_cq_read(e->cq, &entry, 1), -FI_EAGAIN);
+	}
+}
+
+TEST(eight_ranks_on_one_core_take_turns, .ranks = 8, .paths = PATH_RELIABLE, .seconds = 90)
 {
 	struct endpoint *e = ENDPOINT();
-	struct rusage before, after;
+	atomic_uint *all_yields = job.board;
 	struct op *op = op_new();
 	cpu_set_t cores;
 
 	CPU_ZERO(&cores);
 	CPU_SET(broadcast(0, sched_getcpu()), &cores);
 	CHECK_OK(sched_setaffinity(0, sizeof(cores), &cores));
-	CHECK_OK(getrusage(RUSAGE_THREAD, &before));
-	for (unsigned i = 0; i < 3 * 1000; i++) {
+	for (unsigned i = 0; i < 3 * 100; i++) {
 		SEND(e, .call = CALL_INJECT, .peer = &e->peers[job.rank ^ 1 << i % 3], .tag = i);
 		RECEIVE(e, .op = op, .tag = i);
-		while (!op->done)
+		/* Only via yields in this loop. */
+		for (yields = 0; !op->done;)
 			progress(e);
+		*all_yields += yields;
 	}
-	CHECK_OK(getrusage(RUSAGE_THREAD, &after));
-	/* Spinning through a scheduler slice in each of 1,000 barriers would take several seconds.
-	 */
-	CHECK_LE((after.ru_utime.tv_sec - before.ru_utime.tv_sec) * 1000 +
-			 (after.ru_utime.tv_usec - before.ru_utime.tv_usec) / 1000,
-		 500);
+	BARRIER();
+	CHECK_LE(1, *all_yields);
 }

@@ -1,8 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Real sleeping: every wait object wakes for everything, and costs next to nothing. */
+#include <glob.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
+#include <sys/resource.h>
 
 #include "harness/observe.h"
 
@@ -62,23 +65,58 @@ TEST(r23_no_wake_up_is_missed, ROWS(ways), .ranks = 3, .placement = "001",
 	CHECK_EQ(stats_of(e).local_peers, job.rank < 2);
 }
 
-TEST(r23_a_sleeper_leaves_the_core_alone, ROWS(ways), .paths = PATH_RELIABLE)
+static bool all_threads_sleep(pid_t process)
 {
+	char pattern[64], line[512];
+	bool asleep = true;
+	glob_t threads;
+
+	snprintf(pattern, sizeof(pattern), "/proc/%d/task/*/stat", process);
+	CHECK_OK(glob(pattern, 0, NULL, &threads));
+	for (size_t i = 0; i < threads.gl_pathc; i++) {
+		FILE *file = fopen(threads.gl_pathv[i], "re");
+
+		asleep &= file && fgets(line, sizeof(line), file) && strstr(line, ") S ");
+		if (file)
+			fclose(file);
+	}
+	globfree(&threads);
+	return asleep;
+}
+
+static long times_slept(void)
+{
+	struct rusage usage;
+
+	CHECK_OK(getrusage(RUSAGE_SELF, &usage));
+	return usage.ru_nvcsw;
+}
+
+/* One that spun would never be seen asleep, and one that polled would wake too often. */
+TEST(a_sleeper_leaves_the_core_alone, ROWS(ways), .paths = PATH_RELIABLE)
+{
+	/* via's timers are 25 ms or longer once it has settled. A slow machine only wakes less
+	 * often. */
+	enum { LOOKS = 50, WAKES_TO_SETTLE = 100, MS_PER_WAKE_MIN = 5 };
 	struct endpoint *e = ENDPOINT(.wait = ((const struct way *)job.row)->wait,
 				      .unattended = true, .progress = FI_PROGRESS_AUTO);
-	uint64_t before_ms;
+	pid_t sleeper = (pid_t)broadcast(1, getpid());
+	uint64_t start_ms;
+	long before, wakes;
 
 	pass_round(e, 8, 0);
 	if (job.rank == 0) {
-		sleep_ms(1000);
+		for (unsigned seen = 0; seen < LOOKS; sleep_ms(20))
+			seen += all_threads_sleep(sleeper);
 		AWAIT(e, SEND(e));
 		return;
 	}
 	RECEIVE(e);
-	before_ms = cpu_time_ms();
+	start_ms = now_ms();
+	before = times_slept();
 	sleep_for_entry(e);
-	/* A sleeper that spun or polled would be far above this, on any machine. */
-	CHECK_LE(cpu_time_ms() - before_ms, 50);
+	wakes = times_slept() - before;
+	CHECK_LE(wakes, WAKES_TO_SETTLE + (now_ms() - start_ms) / MS_PER_WAKE_MIN);
 }
 
 TEST(timeouts_and_signals_end_a_wait, .ranks = 1, .paths = PATH_SHM)

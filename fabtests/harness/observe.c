@@ -11,7 +11,6 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
-#include <time.h>
 
 struct fi_via_ops *extension(struct endpoint *e)
 {
@@ -64,14 +63,6 @@ size_t mapping_count(void)
 		count += !!strstr(line, "memfd:");
 	fclose(file);
 	return count;
-}
-
-uint64_t cpu_time_ms(void)
-{
-	struct timespec used;
-
-	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
-	return used.tv_sec * 1000 + used.tv_nsec / 1000000;
 }
 
 void *fresh_mapping(size_t size)

@@ -12,7 +12,6 @@ struct fi_via_stats stats_of(struct endpoint *e);
 size_t resident_bytes(void);
 size_t open_descriptors(void);
 size_t mapping_count(void);
-uint64_t cpu_time_ms(void);
 /* Private, anonymous and untouched, as an OpenSHMEM heap is. */
 void *fresh_mapping(size_t size);
 

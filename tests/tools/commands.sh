@@ -58,9 +58,9 @@ via perf --providers 'via,tcp;ofi_rxm' --operations send,put --sizes 1K --time 5
 wait $!
 [ "$(grep -c ' 1K ' out)" = 4 ]
 
-via perf --operations put --sizes 8 --time 10 >/dev/null 2>&1 &
-for _ in {1..100}; do
-	via stat --json $! >out 2>/dev/null && grep -q '"peer"' out && break
+via perf --operations put --sizes 8 --time 600 >/dev/null 2>&1 &
+until via stat --json $! >out 2>/dev/null && grep -q '"peer"' out; do
+	kill -0 $!
 	sleep 0.1
 done
 holds 'any(.processes[0].records[]; .record == "peer" and .path == "shm")'

@@ -19,12 +19,13 @@ for link in raw udp; do
 	export FI_VIA_LINK=$link
 	rm -f log
 	timeout 60 dumpcap -i wire -c 300 -f 'udp or ether proto 0x88b5' -w - >capture 2>log &
-	for _ in {1..200}; do
-		grep -qs '^File' log && break
+	until grep -qs '^File' log; do
+		kill -0 $!
 		sleep 0.05
 	done
 	on host2 "$via" perf --listen 2>/dev/null &
-	"$via" perf --operations send --sizes 8 --time 20ms 10.99.0.2 >/dev/null
+	# However slow the machine, each round has five round trips.
+	"$via" perf --operations send --sizes 8 --time 1ms --rounds 31 10.99.0.2 >/dev/null
 	wait
 	[ "$(dissect 'via.type == 0x80 && via.version == 2')" -ge 1 ]
 	[ "$(dissect 'via.type == 0x56 && via.channel == 1 && via.length == 24 && via.largest')" -ge 100 ]

@@ -221,9 +221,8 @@ static int run_cases(const struct options *options)
 		;
 	passed = tally->outcomes[PASSED];
 	skipped = tally->outcomes[SKIPPED];
-	if (skipped)
-		printf("%zu skipped\n", skipped);
-	printf("%zu passed, %zu failed\n", passed, case_count - passed - skipped);
+	printf("%zu passed, %zu failed, %zu skipped\n", passed, case_count - passed - skipped,
+	       skipped);
 	return passed + skipped == case_count ? 0 : 1;
 }
 

@@ -47,6 +47,7 @@ summarized() {
 
 	within 900 "$@" >output 2>&1 || status=$?
 	cat output
+	sed -n 's/^skip \(.*\) ([0-9]* ms)$/\1/p' output | tests_skipped
 	[ $status = 0 ] || { echo "Again, without the passes:" && grep -v '^ok ' output; return 1; }
 	note "$(tail -n 1 output)"
 }
@@ -54,7 +55,9 @@ summarized() {
 unit_tests() {
 	need_hosts
 	use_tree "$1" tests/unit
-	summarized "$1/tests/unit" --color=never --jobs "$cores"
+	summarized "$1/tests/unit" --color=never --jobs "$cores" --tap=unit.tap
+	# Criterion's tally leaves out tests that are skipped or disabled.
+	sed -n 's/^ok - \([^ ]*\).*# SKIP.*/\1/p' unit.tap | tests_skipped
 }
 
 # api_tests TREE [ARGUMENT...]

@@ -17,7 +17,7 @@ struct fi_provider via_provider = {
 	.version = FI_VERSION(0, 1),
 	.getinfo = via_getinfo,
 	.fabric = via_fabric_open,
-	.cleanup = via_helper_stop_all,
+	.cleanup = via_helper_exit,
 };
 
 FI_EXT_INI

@@ -224,6 +224,22 @@ bool via_xtp_lend(struct via_xtp_context *context, enum via_channel channel, con
 	return true;
 }
 
+/* A record's head comes before its body, so no loan is at offset 0. */
+void via_xtp_withhold_loans(struct via_xtp_context *context)
+{
+	for (struct xtp_outflow *out = context->out; out < context->out + VIA_CHANNEL_COUNT; out++)
+		for (struct xtp_segment *next = out->first; next && !out->withheld;
+		     next = next->next)
+			if (next->kind == XTP_SEGMENT_LENT)
+				out->withheld = next->offset;
+}
+
+bool via_xtp_withheld(const struct via_xtp_context *context, enum via_channel channel)
+{
+	return context->out[channel].withheld &&
+	       context->out[channel].taken >= context->out[channel].withheld;
+}
+
 uint64_t via_xtp_position(const struct via_xtp_context *context, enum via_channel channel)
 {
 	return context->out[channel].end;

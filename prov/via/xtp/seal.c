@@ -2,8 +2,11 @@
 /* Key derivation, encryption and the keyed hash. */
 #include "xtp/seal.h"
 
+#include <openssl/crypto.h>
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
+
+#include "xtp/xtp.h"
 
 enum purpose { FOR_CIPHER = 1, FOR_PROOF };
 
@@ -14,6 +17,11 @@ static bool derive(const struct via_key *key, enum purpose purpose, uint64_t non
 
 	return HMAC(EVP_sha256(), key->bytes, (int)key->size, (const uint8_t *)words, sizeof(words),
 		    derived, NULL);
+}
+
+void via_xtp_start_ciphers(void)
+{
+	OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CONFIG, NULL);
 }
 
 bool xtp_seal_init(struct xtp_seal *seal, const struct via_key *key, uint64_t sender_nonce,

@@ -84,9 +84,11 @@ const uint8_t *xtp_outflow_bytes(struct xtp_outflow *out, uint64_t offset, size_
 
 struct xtp_span xtp_outflow_next(struct xtp_outflow *out)
 {
+	uint64_t limit = via_unlikely(out->withheld) ? out->withheld : out->end;
+
 	for (; via_unlikely(out->lost.count); via_fifo_pop(&out->lost)) {
 		struct xtp_span *span = via_fifo_at(&out->lost, struct xtp_span, 0);
-		uint64_t end = span->offset + span->length;
+		uint64_t end = via_min(span->offset + span->length, limit);
 
 		span->offset = via_max(span->offset, out->taken);
 		if (end > span->offset) {
@@ -94,8 +96,8 @@ struct xtp_span xtp_outflow_next(struct xtp_outflow *out)
 			return *span;
 		}
 	}
-	return (struct xtp_span){ out->sent,
-				  via_min(out->end, out->taken + XTP_STREAM_WINDOW) - out->sent };
+	limit = via_min(limit, out->taken + XTP_STREAM_WINDOW);
+	return (struct xtp_span){ out->sent, limit > out->sent ? limit - out->sent : 0 };
 }
 
 bool xtp_outflow_advance(struct xtp_outflow *out, size_t length)

@@ -34,6 +34,7 @@ struct xtp_outflow {
 	struct xtp_segment *first, *last;
 	struct xtp_segment *cursor; /* where the latest lookup ended; may be NULL */
 	uint64_t taken, sent, end;
+	uint64_t withheld;    /* if not 0, nothing from this offset on is sent */
 	struct via_fifo lost; /* spans */
 };
 

@@ -69,6 +69,9 @@ struct via_xtp_statistics {
 struct via_xtp *via_xtp_create(const struct via_xtp_config *config);
 void via_xtp_destroy(struct via_xtp *xtp);
 
+/* Ciphers start by themselves too. They end in an exit handler, which this registers now. */
+void via_xtp_start_ciphers(void);
+
 /* Data may follow at once. `frame_size` is the largest frame that our side of the route takes. */
 struct via_xtp_context *via_xtp_open(struct via_xtp *xtp, void *peer, uint32_t queue,
 				     size_t frame_size, uint64_t now_ns);
@@ -89,6 +92,10 @@ void via_xtp_commit(struct via_xtp_context *context, enum via_channel channel, s
  */
 bool via_xtp_lend(struct via_xtp_context *context, enum via_channel channel, const void *bytes,
 		  size_t length);
+/* What was lent may be gone: each channel stops before its first loan, for good. */
+void via_xtp_withhold_loans(struct via_xtp_context *context);
+/* Whether the peer has acknowledged all up to such a stop. */
+bool via_xtp_withheld(const struct via_xtp_context *context, enum via_channel channel);
 /* How many bytes were ever appended to the channel. */
 uint64_t via_xtp_position(const struct via_xtp_context *context, enum via_channel channel);
 /*

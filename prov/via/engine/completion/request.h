@@ -114,6 +114,12 @@ VIA_INLINE void via_request_free(struct via_strand *strand, struct via_request *
 	strand->spare_count++;
 }
 
+/* Whether a record's body lies in its caller's buffer. */
+static inline bool via_request_borrows(const struct via_request *request)
+{
+	return !request->copy && via_head_body(request->words[0]);
+}
+
 /* Makes the request independent of its caller's buffer. */
 bool via_request_copy_body(struct via_request *request);
 /* The first error stands. `cause` may be NULL. */

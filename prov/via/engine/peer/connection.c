@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The three steps of a connection, and its end. */
 #include "engine/peer/connection.h"
+#include "engine/peer/drain.h"
 
 #include <rdma/fi_errno.h>
 #include <via/library.h>
@@ -201,7 +202,7 @@ int via_connection_shut_down(struct via_connection *connection)
 	int error = connection->state < VIA_CONNECTING ? -FI_ENOTCONN : 0;
 
 	if (connection->partner)
-		strand = via_queue_drain(connection->queue, strand);
+		strand = via_queue_drain(connection->queue, strand, NULL);
 	if (connection->partner)
 		via_peer_part(connection->partner);
 	via_leave_control(strand);

@@ -9,6 +9,7 @@
 #include "engine/memory/access.h"
 #include "engine/message/send.h"
 #include "engine/peer/connection.h"
+#include "engine/peer/drain.h"
 #include "engine/peer/report.h"
 #include "engine/record/inflow.h"
 
@@ -46,17 +47,18 @@ static size_t fail_all(struct via_strand *strand, struct via_requests *list, int
 }
 
 /* Sends that have completed may have gone down with the peer, and that must not pass in silence. */
-static void report_loss(struct via_queue *queue, int error, const char *cause)
+void via_report_loss(struct via_strand *strand, struct via_outlet *outlet, int error,
+		     const char *cause)
 {
-	struct via_request *request = via_request_new(queue->strand);
+	struct via_request *request = via_request_new(strand);
 
 	if (!request)
 		return;
 	request->entry = (struct fi_cq_tagged_entry){ .flags = FI_SEND };
 	request->flags = VIA_OWN_COUNTER;
 	request->counter = 0;
-	request->outlet = &queue->tx;
-	via_fail(queue->strand, request, error, cause);
+	request->outlet = outlet;
+	via_fail(strand, request, error, cause);
 }
 
 /* A peer that closes discards its unexpected messages, and so too the injects that we kept for it.
@@ -89,7 +91,7 @@ static void fail_pending(struct via_peer *peer, int error, const char *cause, bo
 	via_inflow_abandon(peer, error, cause);
 	fail_all(strand, &peer->accepted, error, cause);
 	if (in_doubt && !failed && !peer->queue->datagrams)
-		report_loss(peer->queue, error, cause);
+		via_report_loss(strand, &peer->queue->tx, error, cause);
 }
 
 void via_peer_destroy(struct via_peer *peer)
@@ -108,6 +110,8 @@ void via_peer_destroy(struct via_peer *peer)
 		 peer->send_error ? strerror(peer->send_error) : "");
 	if (lost || (peer->error && via_peer_has_pending(peer)))
 		via_warn("%s", cause);
+	if (lost && !peer->parting && !queue->datagrams && via_peer_lacks_data(peer))
+		queue->loss_error = error;
 	via_stats_add(&queue->totals, peer);
 	queue->totals.peers_lost += lost;
 	peer->ended = true;

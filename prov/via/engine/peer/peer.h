@@ -88,6 +88,7 @@ struct via_peer {
 	struct via_fifo aliases, nodes; /* the keys under which the queue's two tables hold it */
 	struct via_list node;
 	uint64_t heard_ns, poked_ns, refused_ns, bytes_reviewed;
+	bool parting, told_parting; /* it will take no more messages; we have said the same */
 	int error, send_error;
 	const char *cause;
 	const char *logged_path;
@@ -114,6 +115,9 @@ static inline bool via_peer_is_stateless(const struct via_peer *peer)
 {
 	return peer->route && !peer->context;
 }
+/* An error entry with no context, for sends that had completed. */
+void via_report_loss(struct via_strand *strand, struct via_outlet *outlet, int error,
+		     const char *cause);
 /* Says farewell first. */
 void via_peer_part(struct via_peer *peer);
 /* Moves our sending to the twin, once that can reorder nothing. Returns whether that is settled. */

@@ -5,6 +5,7 @@
 
 #include "engine/collective/collective.h"
 #include "engine/completion/trigger.h"
+#include "engine/peer/drain.h"
 #include "engine/peer/report.h"
 #include "engine/progress/progress.h"
 #include "engine/record/inflow.h"
@@ -132,6 +133,8 @@ int via_queue_open(const struct via_queue_config *config, struct via_queue **ope
 							   : -1,
 		.key = config->key ? *config->key : domain->settings.job_key,
 	};
+	if (queue->key.size)
+		via_helper_exit_before_ciphers();
 	via_list_init(&queue->busy);
 	via_list_init(&queue->strand_node);
 	via_list_init(&queue->peers);
@@ -202,20 +205,31 @@ void via_queue_set_av(struct via_queue *queue, struct via_av *av)
 
 void via_queue_stop_sending(struct via_queue *queue)
 {
+	struct via_cq *cq = queue->tx.cq;
 	struct via_strand *strand;
 
 	via_triggers_drop(queue->domain, queue);
 	strand = via_enter_control(queue->home);
 	queue->tx = (struct via_outlet){ 0 };
 	if (queue->strand) {
-		strand = via_queue_drain(queue, strand);
+		strand = via_queue_drain(queue, strand, cq);
 		via_list_for_each(peer, &queue->peers, struct via_peer, node)
-			if (peer->awaiting.first || peer->offers.count || peer->finishing.first ||
-			    peer->backlog[VIA_CHANNEL_REQUEST].first ||
-			    peer->backlog[VIA_CHANNEL_DATA].first)
+			if (via_peer_must_part(peer))
 				via_peer_part(peer);
 	}
 	via_leave_control(strand);
+}
+
+void via_queue_forsake_receives(struct via_queue *queue, struct via_strand *strand,
+				struct via_inbox *inbox)
+{
+	queue->rx = (struct via_outlet){ 0 };
+	queue->remote_reads = queue->remote_writes = NULL;
+	if (queue->shm)
+		via_shm_recall_loans(queue->shm, NULL);
+	via_list_for_each(peer, &queue->peers, struct via_peer, node)
+		via_inflow_disown(peer);
+	via_inbox_drop_receives(strand, inbox);
 }
 
 void via_queue_stop_receiving(struct via_queue *queue)
@@ -224,18 +238,13 @@ void via_queue_stop_receiving(struct via_queue *queue)
 
 	via_triggers_drop(queue->domain, &queue->own_inbox);
 	strand = via_enter_control(queue->home);
-	queue->rx = (struct via_outlet){ 0 };
-	queue->remote_reads = queue->remote_writes = NULL;
-	if (queue->shm)
-		via_shm_recall_loans(queue->shm, NULL);
-	via_list_for_each(peer, &queue->peers, struct via_peer, node)
-		via_inflow_disown(peer);
-	via_inbox_drop_receives(strand, &queue->own_inbox);
+	via_queue_forsake_receives(queue, strand, &queue->own_inbox);
 	via_leave_control(strand);
 }
 
 void via_queue_close(struct via_queue *queue)
 {
+	struct via_cq *cq = queue->tx.cq;
 	struct via_strand *strand;
 
 	via_triggers_drop(queue->domain, queue);
@@ -252,7 +261,7 @@ void via_queue_close(struct via_queue *queue)
 		via_scouts_forget(peer, VIA_ANY_OFFER);
 	queue->inbox = &queue->own_inbox;
 	if (queue->strand)
-		strand = via_queue_drain(queue, strand);
+		strand = via_queue_drain(queue, strand, cq);
 	via_list_for_each(peer, &queue->peers, struct via_peer, node)
 		via_peer_part(peer);
 	via_list_remove(&queue->strand_node);

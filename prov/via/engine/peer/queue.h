@@ -29,7 +29,7 @@ struct via_queue {
 	uint32_t polls, countdown;
 	size_t remote_count, arrived_bytes;
 	bool emit_due; /* xtp may have frames to send */
-	bool polling, closing;
+	bool polling, closing, exiting;
 	bool verify, datagrams, source_errors;
 	bool orders_after_reads, orders_after_sends;
 	struct via_list busy; /* peers that the next poll has to look at */
@@ -52,6 +52,7 @@ struct via_queue {
 	struct via_greeting greeting;
 	union via_address bound;
 	int dscp;
+	int loss_error; /* why a peer that lacked data was last lost */
 	struct via_key key;
 	struct via_table join_counts; /* of collective groups, by the hash of their members */
 	struct via_list collectives;
@@ -80,6 +81,9 @@ void via_queue_set_class(struct via_queue *queue, uint32_t traffic_class);
 /* Each silently drops what is pending in one direction, after sending what was injected. */
 void via_queue_stop_sending(struct via_queue *queue);
 void via_queue_stop_receiving(struct via_queue *queue);
+/* Inside the strand: nothing more is written to receive buffers, or reported. */
+void via_queue_forsake_receives(struct via_queue *queue, struct via_strand *strand,
+				struct via_inbox *inbox);
 void via_queue_close(struct via_queue *queue);
 
 void via_remote_emit(struct via_queue *queue);
@@ -99,9 +103,6 @@ VIA_INLINE uint64_t via_source_of(const struct via_queue *queue, struct via_send
 		via_sender_look_up(sender, queue->av);
 	return sender->source;
 }
-
-/* drain.c: waits, inside the strand, until peers have what was sent, or their time is up. */
-struct via_strand *via_queue_drain(struct via_queue *queue, struct via_strand *strand);
 
 /* local.c and remote.c: the two paths, as the engine uses them. */
 int via_local_open(struct via_queue *queue);

@@ -13,6 +13,7 @@
 #include <via/log.h>
 #include <via/system.h>
 
+#include "engine/peer/drain.h"
 #include "engine/peer/report.h"
 #include "engine/progress/progress.h"
 
@@ -25,6 +26,8 @@
 #define STACK_SIZE (2 * VIA_MIB)
 
 enum { POLLS_PER_VISIT = 16, DOUBLINGS_MAX = 2 };
+/* A second or more: a helper that can run at all has had a turn by then. */
+enum { STUCK_NAPS = 1000 };
 
 static struct helper {
 	pthread_mutex_t life; /* guards `users`, and the thread's start and end */
@@ -33,6 +36,8 @@ static struct helper {
 	atomic_uint pausers;
 	size_t users;
 	bool stopping;
+	atomic_bool exiting;
+	atomic_uint exit_steps;
 	_Atomic int timer_fd;
 	pthread_t thread;
 	struct via_list strands, services;
@@ -49,17 +54,22 @@ static struct helper {
 static pthread_mutex_t alarm_mutex = PTHREAD_MUTEX_INITIALIZER;
 static uint64_t alarm_ns = VIA_NEVER;
 
-static void set_alarm(uint64_t delay_ns)
+static void set_alarm_locked(uint64_t delay_ns)
 {
 	uint64_t when_ns = via_now_ns() + delay_ns;
 
-	pthread_mutex_lock(&alarm_mutex);
 	if (when_ns < alarm_ns && helper.timer_fd >= 0) {
 		alarm_ns = when_ns;
 		timerfd_settime(helper.timer_fd, 0,
 				&(struct itimerspec){ .it_value.tv_nsec = via_max(delay_ns, 1) },
 				NULL);
 	}
+}
+
+static void set_alarm(uint64_t delay_ns)
+{
+	pthread_mutex_lock(&alarm_mutex);
+	set_alarm_locked(delay_ns);
 	pthread_mutex_unlock(&alarm_mutex);
 }
 
@@ -255,6 +265,11 @@ static void *run(void *unused)
 			pthread_cond_wait(&helper.resumed, &helper.mutex);
 			continue;
 		}
+		if (helper.exiting) {
+			via_strands_exit(&helper.strands, &helper.exit_steps);
+			helper.exiting = false;
+			continue;
+		}
 		via_watchlist_reset(watchlist, now_ns + TICK_NS);
 		via_watchlist_add(watchlist, helper.timer_fd);
 		via_list_for_each(service, &helper.services, struct via_service, node)
@@ -263,7 +278,7 @@ static void *run(void *unused)
 		via_list_for_each(strand, &helper.strands, struct via_strand, helper_node)
 			visit(strand, watchlist, now_ns);
 		/* An alarm that was just cleared may have been a pauser's. */
-		if (!helper.pausers)
+		if (!helper.pausers && !helper.exiting)
 			sleep_and_serve(watchlist);
 	}
 	via_watchlist_clear(&helper.watchlists[0]);
@@ -385,18 +400,36 @@ void via_helper_release(void)
 	pthread_mutex_unlock(&helper.life);
 }
 
-void via_helper_stop_all(void)
+/*
+ * A signal handler may have called exit() while this thread held any lock, even malloc's. So it
+ * waits for none and leaves the work to the helper, which may get stuck in its place.
+ */
+void via_helper_exit(void)
 {
-	pthread_mutex_lock(&helper.life);
-	if (helper.users) {
-		stop();
-		via_list_for_each(strand, &helper.strands, struct via_strand, helper_node) {
-			if (via_strand_claim(strand)) {
-				via_strand_take_leave(strand);
-				via_strand_unclaim(strand);
-			}
-		}
+	helper.exiting = helper.timer_fd >= 0;
+	if (helper.exiting && !pthread_mutex_trylock(&alarm_mutex)) {
+		set_alarm_locked(0);
+		pthread_mutex_unlock(&alarm_mutex);
 	}
-	helper.users = 0;
-	pthread_mutex_unlock(&helper.life);
+	for (unsigned naps = 0, seen = 0;
+	     helper.exiting && helper.timer_fd >= 0 && naps < STUCK_NAPS; naps++) {
+		nanosleep(&(struct timespec){ 0, VIA_MILLISECOND }, NULL);
+		if (helper.exit_steps != seen)
+			naps = 0;
+		seen = helper.exit_steps;
+	}
+	helper.exiting = false;
+}
+
+static void register_exit_handler(void)
+{
+	via_xtp_start_ciphers();
+	atexit(via_helper_exit);
+}
+
+void via_helper_exit_before_ciphers(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, register_exit_handler);
 }

@@ -55,5 +55,7 @@ void via_helper_add_service(struct via_service *service);
 /* The strands that have queues, for the helper itself or while it is paused. */
 struct via_list *via_helper_strands(void);
 
-/* Runs just before the library is unloaded, whatever the application has left open. */
-void via_helper_stop_all(void);
+/* Runs as libfabric ends, and takes leave for what is still open. Safe in a signal handler. */
+void via_helper_exit(void);
+/* OpenSSL ends before libfabric does, so a process that uses a key must take leave earlier. */
+void via_helper_exit_before_ciphers(void);

@@ -9,8 +9,6 @@
 unsigned via_strand_poll(struct via_strand *strand, bool thorough);
 /* Adds what a sleeper must watch. Returns false if there is work already. */
 bool via_strand_arm(struct via_strand *strand, struct via_watchlist *watchlist);
-/* The process is ending with endpoints open. */
-void via_strand_take_leave(struct via_strand *strand);
 void via_run_tasks(struct via_strand *strand);
 /* Leaves, and lets others have the core. */
 void via_leave_and_yield(struct via_strand *strand);

@@ -27,6 +27,7 @@ static const struct handler {
 	[VIA_RECORD_ACCEPT] = { VIA_CHANNEL_REPLY, 2, 0, NULL, NULL, via_accept_end },
 	[VIA_RECORD_FINISH] = { VIA_CHANNEL_REPLY, 1, 0, NULL, NULL, via_finish_end },
 	[VIA_RECORD_CREDIT] = { VIA_CHANNEL_REPLY, 3, 0, NULL, NULL, via_credit_end },
+	[VIA_RECORD_PARTING] = { VIA_CHANNEL_REPLY, 1, 0, NULL, NULL, via_parting_end },
 	[VIA_RECORD_DATA] = { VIA_CHANNEL_DATA, 0, VIA_MESSAGE_MAX, via_data_begin,
 			      via_message_place, via_data_end },
 };

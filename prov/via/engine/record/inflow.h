@@ -46,6 +46,9 @@ via_end_step via_accept_end, via_finish_end;
 /* credit.c */
 via_end_step via_credit_end;
 
+/* drain.c */
+via_end_step via_parting_end;
+
 /* answer.c */
 via_begin_step via_result_begin;
 via_place_step via_result_place;

@@ -25,6 +25,8 @@ enum via_record_type {
 	VIA_RECORD_CREDIT, /* via_credit_word, the offer to rewind to, the offer that is claimed */
 	/* On the data channel, in the order of the accepts. */
 	VIA_RECORD_DATA,
+	/* On the reply channel: the sender is closing, and will receive no more messages. */
+	VIA_RECORD_PARTING, /* 0 */
 	VIA_RECORD_TYPES
 };
 

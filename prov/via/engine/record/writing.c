@@ -148,6 +148,8 @@ static bool write_from_segment(struct via_peer *peer, struct via_request *reply)
 
 bool via_write_more(struct via_peer *peer, enum via_channel channel, struct via_request *request)
 {
+	if (via_unlikely(peer->queue->exiting) && via_request_borrows(request))
+		return false;
 	return via_head_words(request->words[0]) ? write_record(peer, channel, request)
 						 : write_from_segment(peer, request);
 }

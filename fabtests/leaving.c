@@ -1,0 +1,265 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What becomes of sends that succeeded, when their endpoint closes or their process exits. */
+#include <signal.h>
+#include <sys/mman.h>
+
+#include "harness/observe.h"
+
+enum { MESSAGES = 200, FILLER_TAG = 1000 };
+
+static void inject_all(struct endpoint *e)
+{
+	for (unsigned i = 0; i < MESSAGES; i++)
+		SEND(e, .call = CALL_INJECT, .buffer = patterned(INJECT_SIZE, i),
+		     .size = INJECT_SIZE, .tag = i);
+}
+
+static void receive_all(struct endpoint *e)
+{
+	for (unsigned i = 0; i < MESSAGES; i++)
+		receive_pattern(e, INJECT_SIZE, i);
+}
+
+/* Takes each rank over its limit on unexpected data, so further injects wait at their sender. */
+static void fill_partner(struct endpoint *e, struct fid_ep *rx)
+{
+	for (unsigned i = 0; i < 2; i++)
+		SEND(e, .call = CALL_INJECT, .buffer = allocate(INJECT_SIZE), .size = INJECT_SIZE,
+		     .tag = FILLER_TAG);
+	/* Its answer follows the word to hold back. */
+	RECEIVE(e, .ep = rx, .tag = FILLER_TAG + 1);
+	AWAIT(e, SEND(e, .tag = FILLER_TAG + 1, .flags = FI_DELIVERY_COMPLETE | FI_COMPLETION));
+	BARRIER();
+}
+
+static struct endpoint *full_endpoint(void)
+{
+	struct endpoint *e;
+
+	setting("UNEXPECTED_DATA", "4K");
+	e = ENDPOINT(.caps = FI_RMA);
+	fill_partner(e, e->ep);
+	return e;
+}
+
+TEST(closing_waits_for_a_receiver_that_takes_longer_than_the_timeout, .paths = PATH_RELIABLE)
+{
+	struct endpoint *e;
+
+	setting("PEER_TIMEOUT", "2");
+	e = full_endpoint();
+	if (job.rank == 0) {
+		inject_all(e);
+		endpoint_close(e);
+	} else {
+		attend_ms(5000);
+		receive_all(e);
+	}
+}
+
+TEST(closing_ends_when_both_sides_hold_messages_for_each_other, .paths = PATH_EACH_KIND)
+{
+	struct endpoint *e = full_endpoint();
+
+	inject_all(e);
+	BARRIER();
+	endpoint_close(e);
+}
+
+TEST(closing_ends_when_the_receiver_closes, .paths = PATH_RELIABLE)
+{
+	struct endpoint *e = full_endpoint();
+
+	if (job.rank == 0)
+		inject_all(e);
+	BARRIER();
+	attend_ms(100 * job.rank);
+	endpoint_close(e);
+}
+
+TEST(closing_reports_what_a_dead_receiver_never_got, .paths = PATH_RELIABLE)
+{
+	struct endpoint *e = full_endpoint();
+
+	if (job.rank == 1)
+		IDLE_UNTIL(false);
+	inject_all(e);
+	rank_kill(1);
+	close_early(e, &e->ep->fid);
+	CHECK(AWAIT_EVENT(e)->error);
+}
+
+TEST(closing_does_not_wait_for_operations_that_never_completed, .paths = PATH_RELIABLE)
+{
+	struct endpoint *e = ENDPOINT(.caps = FI_FENCE);
+
+	if (job.rank == 0) {
+		SEND(e, .buffer = allocate(MIB), .size = MIB);
+		SEND(e, .flags = FI_FENCE | FI_COMPLETION);
+		endpoint_close(e);
+	}
+	BARRIER();
+}
+
+TEST(a_transmit_context_closes_before_its_injects_are_received, .paths = PATH_RELIABLE)
+{
+	struct endpoint *e;
+	struct fid_ep *tx, *rx;
+
+	setting("UNEXPECTED_DATA", "4K");
+	e = DOMAIN();
+	CHECK_OK(fi_scalable_ep(e->domain, e->info, &e->ep, NULL));
+	own(e, &e->ep->fid);
+	CHECK_OK(fi_scalable_ep_bind(e->ep, &e->av->fid, 0));
+	CHECK_OK(fi_enable(e->ep));
+	e->name = name_of(&e->ep->fid);
+	endpoint_introduce(e);
+	CHECK_OK(fi_tx_context(e->ep, 0, NULL, &tx, NULL));
+	CHECK_OK(fi_rx_context(e->ep, 0, NULL, &rx, NULL));
+	own(e, &tx->fid);
+	own(e, &rx->fid);
+	endpoint_bind(e, tx, FI_TRANSMIT);
+	endpoint_bind(e, rx, FI_RECV);
+	e->ep = tx;
+	fill_partner(e, rx);
+	inject_all(e);
+	close_early(e, &tx->fid);
+	e->ep = rx;
+	receive_all(e);
+}
+
+static const struct key {
+	const char *name, *value;
+} keys[] = { { "plain", NULL }, { "under_a_job_key", "secret" } };
+
+TEST(exit_delivers_what_was_injected, ROWS(keys))
+{
+	struct endpoint *e;
+
+	setting("JOB_KEY", ((const struct key *)job.row)->value);
+	e = ENDPOINT();
+	if (job.rank == 0) {
+		inject_all(e);
+		exit(0);
+	}
+	receive_all(e);
+}
+
+TEST(exit_delivers_sends_that_completed, .paths = PATH_EACH_KIND)
+{
+	struct endpoint *e = ENDPOINT();
+
+	pass_round(e, 8, 0);
+	if (job.rank == 0) {
+		for (unsigned i = 0; i < MESSAGES; i++)
+			send_pattern(e, INJECT_SIZE, i);
+		exit(0);
+	}
+	receive_all(e);
+}
+
+TEST(exit_delivers_what_waits_at_the_sender, .paths = PATH_EACH_KIND)
+{
+	struct endpoint *e = full_endpoint();
+
+	if (job.rank == 0)
+		inject_all(e);
+	BARRIER();
+	if (job.rank == 0)
+		exit(0);
+	attend_ms(100);
+	receive_all(e);
+}
+
+TEST(exit_ends_though_nobody_receives, .paths = PATH_SHM, .seconds = 90)
+{
+	struct endpoint *e = full_endpoint();
+
+	if (job.rank == 0) {
+		inject_all(e);
+		exit(0);
+	}
+	BARRIER();
+	AWAIT_ERROR(
+		e,
+		RECEIVE(e, .buffer = blank(INJECT_SIZE), .size = INJECT_SIZE, .tag = MESSAGES - 1),
+		FI_ECONNRESET);
+}
+
+TEST(exit_touches_no_buffer_of_the_application, .paths = PATH_RELIABLE)
+{
+	struct endpoint *e = full_endpoint();
+	char *memory = fresh_mapping(MIB);
+
+	region_open(e, allocate(1), 1, 0);
+	BARRIER();
+	if (job.rank == 0) {
+		SEND(e, .buffer = memory, .size = MIB, .tag = MESSAGES);
+		RECEIVE(e, .buffer = memory, .size = MIB, .tag = MESSAGES);
+		inject_all(e);
+		CHECK_OK(munmap(memory, MIB));
+		exit(0);
+	}
+	/* Its region is refused once it is exiting, and the injects then keep it there. */
+	WAIT_UNTIL(FINISH(e, READ(e, .buffer = memory, .size = 1)) == FI_EACCES);
+	SEND(e, .buffer = memory, .size = 8, .tag = MESSAGES);
+	for (unsigned i = 0; i < MESSAGES - 1; i++)
+		receive_pattern(e, INJECT_SIZE, i);
+	AWAIT_ERROR(e, RECEIVE(e, .buffer = memory, .size = MIB, .tag = MESSAGES), FI_ECONNRESET);
+}
+
+TEST(exit_sends_no_more_of_a_write_whose_buffer_is_gone, .ranks = 3, .paths = PATH_AUTO)
+{
+	struct endpoint *e = ENDPOINT(.caps = FI_RMA);
+	char *memory = fresh_mapping(8 * MIB);
+
+	region_open(e, allocate(8 * MIB), 8 * MIB, 0);
+	pass_round(e, 8, 0);
+	BARRIER();
+	if (job.rank == 0) {
+		rank_stop(1);
+		SEND(e, .call = CALL_INJECT, .buffer = patterned(8, 1), .size = 8, .tag = 1);
+		WRITE(e, .buffer = memory, .size = 8 * MIB);
+		CHECK_OK(munmap(memory, 8 * MIB));
+		exit(0);
+	}
+	if (job.rank == 1) {
+		receive_pattern(e, 8, 1);
+		return;
+	}
+	WAIT_UNTIL(FINISH(e, READ(e, .buffer = memory, .size = 1)) == FI_EACCES);
+	rank_continue(1);
+}
+
+static void exit_at_once(int number)
+{
+	(void)number;
+	exit(0); /* NOLINT: unsafe, and what many programs do */
+}
+
+static void work_until_interrupted(void *argument)
+{
+	struct endpoint *e =
+		LONE_ENDPOINT(.wait = FI_WAIT_FD, .caps = FI_RMA,
+			      .threading = *(unsigned *)argument % 2 ? FI_THREAD_SAFE
+								     : FI_THREAD_DOMAIN);
+	struct fid *cq = &e->cq->fid;
+
+	e->partner = address_insert(e, &e->name);
+	pass_round(e, 8, 0);
+	signal(SIGALRM, exit_at_once);
+	ualarm(1000 + 100 * *(unsigned *)argument, 0);
+	/* The first takes the alarm's lock and a strand's, and the second pauses the helper. */
+	for (;;) {
+		fi_trywait(e->fabric, &cq, 1);
+		if (*(unsigned *)argument % 4 >= 2)
+			fi_enable(e->ep);
+	}
+}
+
+TEST(a_signal_handler_may_exit_from_inside_any_call, .ranks = 1, .paths = PATH_SHM | PATH_UDP,
+     .seconds = 120)
+{
+	for (unsigned i = 0; i < rounds(8, 200); i++)
+		child_join(child_start(work_until_interrupted, &i));
+}

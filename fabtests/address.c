@@ -124,22 +124,25 @@ TEST(a_named_vector_outlives_its_creator, ROWS(leavings), .ranks = 3, .paths = P
 	bool killed = ((const struct leaving *)job.row)->killed;
 	struct sockaddr_in address = address_at(0x0a4d0101, job.rank + 1);
 	struct endpoint *e = DOMAIN(.caps = FI_SHARED_AV);
-	struct fid_av *av = NULL;
+	struct fid_av *av;
 	fi_addr_t index;
+	atomic_uint *turn = job.board;
 
-	for (unsigned rank = 0; rank < 3; rank++) {
-		if (job.rank == rank) {
-			CHECK_OK(open_named(e, 0, &av));
-			CHECK_EQ(fi_av_insert(av, &address, 1, &index, 0, NULL), 1);
-			CHECK_EQ(index, rank);
-		}
-		BARRIER();
-		if (rank == 1 && job.rank == 0 && !killed)
-			CHECK_OK(fi_close(&av->fid));
-		if (rank == 1 && job.rank == 1 && killed)
-			rank_kill(0);
-		BARRIER();
+	IDLE_UNTIL(*turn == (job.rank == 2 ? 3 : job.rank));
+	CHECK_OK(open_named(e, 0, &av));
+	CHECK_EQ(fi_av_insert(av, &address, 1, &index, 0, NULL), 1);
+	CHECK_EQ(index, job.rank);
+	if (job.rank == 1 && killed) {
+		rank_kill(0);
+		++*turn;
 	}
+	++*turn;
+	if (job.rank == 0) {
+		IDLE_UNTIL(*turn == 2 && !killed);
+		CHECK_OK(fi_close(&av->fid));
+		++*turn;
+	}
+	BARRIER();
 	if (job.rank)
 		CHECK_OK(fi_close(&av->fid));
 	BARRIER();

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 
 #include "harness/observe.h"
 
@@ -129,6 +130,37 @@ TEST(the_last_ones_are_left_to_the_program, .ranks = 8, .paths = PATH_SHM)
 		WAIT_UNTIL((held[held_count] = open("/dev/null", O_RDONLY | O_CLOEXEC)) >= 0 &&
 			   ++held_count);
 	let_go();
+}
+
+/* The kernel lets a user have no more descriptors in flight than a process may have open. */
+TEST(a_side_that_may_pass_no_descriptor_uses_the_network, .paths = PATH_SHM)
+{
+	enum { EACH = 200 };
+	union {
+		struct cmsghdr header;
+		char bytes[CMSG_SPACE(sizeof(int[EACH]))];
+	} control = { .bytes = { 0 } };
+	struct msghdr message = { .msg_control = &control, .msg_controllen = sizeof(control) };
+	struct endpoint *e = ENDPOINT();
+	int ends[2];
+
+	control.header = (struct cmsghdr){ CMSG_LEN(sizeof(int[EACH])), SOL_SOCKET, SCM_RIGHTS };
+	CHECK_OK(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends));
+	if (job.rank == 1) {
+		for (unsigned i = 0; i < EACH; i++)
+			memcpy(control.bytes + CMSG_LEN(i * sizeof(int)), &ends[0], sizeof(int));
+		for (unsigned sent = 0; sent <= LIMIT; sent += EACH)
+			if (sendmsg(ends[0], &message, 0))
+				break;
+		hold_all_but(PLENTY);
+		drop_privileges();
+	}
+	BARRIER();
+	pass_round(e, 100, 1);
+	CHECK_EQ(stats_of(e).local_peers, 0);
+	let_go();
+	close(ends[0]);
+	close(ends[1]);
 }
 
 TEST(shared_memory_returns_when_the_shortage_is_over, .paths = PATH_SHM)

@@ -132,6 +132,18 @@ TEST(the_last_ones_are_left_to_the_program, .ranks = 8, .paths = PATH_SHM)
 	let_go();
 }
 
+TEST(an_endpoint_that_opens_with_few_left_does_without_shared_memory, .paths = PATH_SHM)
+{
+	struct endpoint *e = DOMAIN();
+
+	if (job.rank == 1)
+		hold_all_but(15);
+	endpoint_enable(e);
+	let_go();
+	pass_round(endpoint_introduce(e), 100, 1);
+	CHECK_EQ(stats_of(e).local_peers, 0);
+}
+
 /* The kernel lets a user have no more descriptors in flight than a process may have open. */
 TEST(a_side_that_may_pass_no_descriptor_uses_the_network, .paths = PATH_SHM)
 {

@@ -17,7 +17,7 @@
 #include "shm_ext/queue.h"
 
 enum { ACCEPT_BUDGET = 32 };
-/* Arenas leave the last descriptors to the program, which unlike us cannot do without them. */
+/* The last descriptors are left to the program, which has no network to turn to. */
 enum { DESCRIPTORS_LEFT = 16 };
 
 #define CALLER_PATIENCE_NS VIA_SECOND
@@ -60,6 +60,14 @@ static int bind_socket(int type, const char *name)
 	return error;
 }
 
+/* A new descriptor gets the lowest free number. */
+static bool is_among_the_last(int fd)
+{
+	struct rlimit limit;
+
+	return !getrlimit(RLIMIT_NOFILE, &limit) && (rlim_t)fd + DESCRIPTORS_LEFT >= limit.rlim_cur;
+}
+
 static int start_listening(struct via_shm *shm)
 {
 	shm->user = geteuid();
@@ -73,7 +81,9 @@ int via_rendezvous_open(struct via_shm *shm)
 {
 	shm->listener = -1;
 	shm->wake_fd = bind_socket(SOCK_DGRAM, shm->hello.name);
-	return shm->wake_fd < 0 ? shm->wake_fd : start_listening(shm);
+	if (shm->wake_fd < 0)
+		return shm->wake_fd;
+	return is_among_the_last(shm->wake_fd) ? -EMFILE : start_listening(shm);
 }
 
 void via_rendezvous_close(struct via_shm *shm)
@@ -346,14 +356,6 @@ void via_rendezvous_hello(struct via_shm *shm, const struct via_shm_hello *hello
 	}
 	if (sender.fd >= 0)
 		close(sender.fd);
-}
-
-/* A new descriptor gets the lowest free number. */
-static bool is_among_the_last(int fd)
-{
-	struct rlimit limit;
-
-	return !getrlimit(RLIMIT_NOFILE, &limit) && (rlim_t)fd + DESCRIPTORS_LEFT >= limit.rlim_cur;
 }
 
 /* Returns false if the hello has not yet come; otherwise the connection is closed. */

@@ -153,9 +153,12 @@ TEST(a_side_that_may_pass_no_descriptor_uses_the_network, .paths = PATH_SHM)
 		char bytes[CMSG_SPACE(sizeof(int[EACH]))];
 	} control = { .bytes = { 0 } };
 	struct msghdr message = { .msg_control = &control, .msg_controllen = sizeof(control) };
-	struct endpoint *e = ENDPOINT();
+	struct endpoint *e;
 	int ends[2];
 
+	/* Before the helper thread starts, which would keep them. */
+	drop_privileges();
+	e = ENDPOINT();
 	control.header = (struct cmsghdr){ CMSG_LEN(sizeof(int[EACH])), SOL_SOCKET, SCM_RIGHTS };
 	CHECK_OK(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends));
 	if (job.rank == 1) {
@@ -165,7 +168,6 @@ TEST(a_side_that_may_pass_no_descriptor_uses_the_network, .paths = PATH_SHM)
 			if (sendmsg(ends[0], &message, 0))
 				break;
 		hold_all_but(PLENTY);
-		drop_privileges();
 	}
 	BARRIER();
 	pass_round(e, 100, 1);

@@ -58,7 +58,7 @@ via perf --providers 'via,tcp;ofi_rxm' --operations send,put --sizes 1K --time 5
 wait $!
 [ "$(grep -c ' 1K ' out)" = 4 ]
 
-via perf --operations put --sizes 8 --time 600 >/dev/null 2>&1 &
+via perf --operations put --sizes 1M --time 10 --rounds 31 >/dev/null 2>&1 &
 until via stat --json $! >out 2>/dev/null && grep -q '"peer"' out; do
 	kill -0 $!
 	sleep 0.1

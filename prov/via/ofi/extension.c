@@ -3,7 +3,6 @@
 #include "engine/memory/heap.h"
 #include "engine/peer/report.h"
 #include "ofi/endpoint.h"
-#include "shm_ext/mappable.h"
 
 struct fi_via_heap {
 	struct via_heap core;
@@ -61,9 +60,6 @@ static int heap_destroy(struct fi_via_heap *heap)
 {
 	int error = via_heap_destroy(&heap->core);
 
-	/* An importer is no member, and may keep its pointer. */
-	if (!error && !heap->mr->core.exported)
-		via_mappable_vacated(heap->mr->core.mappable);
 	if (error != -FI_EINVAL)
 		release(heap);
 	return error;

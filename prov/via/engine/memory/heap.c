@@ -8,6 +8,8 @@
 #include <rdma/fi_errno.h>
 #include <via/log.h>
 
+#include "shm_ext/mappable.h"
+
 enum call { CREATE, ALLOCATE, FREE, DESTROY, BARRIER, ALLGATHER };
 
 /*
@@ -76,6 +78,7 @@ int via_heap_create(struct via_heap *heap, struct via_queue *queue, const uint64
 		return error;
 	error = via_symmetric_init(
 		&heap->layout, region ? region->segment.memory.iov[0].iov_base : NULL, size, count);
+	heap->region = region;
 	heap->views = calloc(count, sizeof(*heap->views));
 	if (!region || !heap->views)
 		error = size ? -FI_ENOMEM : -FI_EINVAL;
@@ -96,6 +99,9 @@ int via_heap_destroy(struct via_heap *heap)
 {
 	int error = agree(heap, DESTROY, 0, 0, 0);
 
+	/* An importer is no member, and may keep its pointer. */
+	if (!error && !heap->region->exported)
+		via_mappable_vacated(heap->region->mappable);
 	if (error != -FI_EINVAL)
 		clear(heap);
 	return error;

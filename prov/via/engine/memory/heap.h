@@ -9,6 +9,7 @@
 
 struct via_heap {
 	struct via_symmetric layout;
+	const struct via_region *region;
 	struct via_group *group;
 	struct via_view *views; /* by member, each opened when it is first asked for */
 	int failure;		/* of an exchange; every later collective call gives it at once */

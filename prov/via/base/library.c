@@ -51,5 +51,5 @@ struct fi_info *via_library_copy_info(const struct fi_info *info)
 	if (!failed)
 		return copy;
 	fi_freeinfo(copy);
-	return NULL;
+	return NULL; /* NOLINT(clang-analyzer-unix.Malloc): fi_freeinfo frees it */
 }

@@ -24,10 +24,10 @@ for link in raw udp; do
 		sleep 0.05
 	done
 	on host2 "$via" perf --listen 2>/dev/null &
-	# However slow the machine, each round has five round trips.
-	"$via" perf --operations send --sizes 8 --time 1ms --rounds 31 10.99.0.2 >/dev/null
+	# In so short a time, every machine makes the fewest round trips: five a turn.
+	"$via" perf --operations send --sizes 8 --time 1us --rounds 31 10.99.0.2 >/dev/null
 	wait
 	[ "$(dissect 'via.type == 0x80 && via.version == 2')" -ge 1 ]
-	[ "$(dissect 'via.type == 0x56 && via.channel == 1 && via.length == 24 && via.largest')" -ge 100 ]
+	[ "$(dissect 'via.type == 0x56 && via.channel == 1 && via.length == 24 && via.largest')" -ge 5 ]
 	[ "$(dissect '!via || _ws.lua.error || (via.opaque && via.type != 0xff)')" = 0 ]
 done

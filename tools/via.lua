@@ -123,7 +123,7 @@ end
 
 -- via has no fixed port, so a conversation is known by its first, long header.
 via:register_heuristic("udp", function(b, info, tree)
-	if b:len() < 64 or b(0, 1):uint() == 0x56 or not types[b(0, 1):uint()] or b(1, 1):uint() ~= 1 or
+	if b:len() < 64 or b(0, 1):uint() == 0x56 or not types[b(0, 1):uint()] or b(1, 1):uint() ~= 2 or
 		b(30, 2):uint() ~= 0 then
 		return false
 	end

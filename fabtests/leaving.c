@@ -1,7 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What becomes of sends that succeeded, when their endpoint closes or their process exits. */
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <signal.h>
+#include <stddef.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 
 #include "harness/observe.h"
 
@@ -237,29 +242,43 @@ static void exit_at_once(int number)
 	exit(0); /* NOLINT: unsafe, and what many programs do */
 }
 
-static void work_until_interrupted(void *argument)
+/* The calling thread gets SIGSYS in place of setting a timer, which via does under its locks. */
+static void trap_timers(void)
 {
-	struct endpoint *e =
-		LONE_ENDPOINT(.wait = FI_WAIT_FD, .caps = FI_RMA,
-			      .threading = *(unsigned *)argument % 2 ? FI_THREAD_SAFE
-								     : FI_THREAD_DOMAIN);
-	struct fid *cq = &e->cq->fid;
+	struct sock_filter code[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_timerfd_settime, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRAP),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+	struct sock_fprog program = { COUNT(code), code };
 
-	e->partner = address_insert(e, &e->name);
-	pass_round(e, 8, 0);
-	signal(SIGALRM, exit_at_once);
-	ualarm(1000 + 100 * *(unsigned *)argument, 0);
-	/* The first takes the alarm's lock and a strand's, and the second pauses the helper. */
-	for (;;) {
-		fi_trywait(e->fabric, &cq, 1);
-		if (*(unsigned *)argument % 4 >= 2)
-			fi_enable(e->ep);
-	}
+	CHECK_OK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+	if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program))
+		skip("there are no seccomp filters");
 }
 
-TEST(a_signal_handler_may_exit_from_inside_any_call, .ranks = 1, .paths = PATH_SHM | PATH_UDP,
-     .seconds = 120)
+static const struct interruption {
+	const char *name;
+	enum fi_threading threading;
+	bool control;
+} interruptions[] = { { "data_call", FI_THREAD_DOMAIN, false },
+		      { "locked_data_call", FI_THREAD_SAFE, false },
+		      { "control_call", FI_THREAD_DOMAIN, true } };
+
+TEST(a_signal_handler_may_exit_from_inside_a_call, ROWS(interruptions), .ranks = 1,
+     .paths = PATH_SHM | PATH_UDP)
 {
-	for (unsigned i = 0; i < rounds(8, 200); i++)
-		child_join(child_start(work_until_interrupted, &i));
+	const struct interruption *row = job.row;
+	struct endpoint *e = ENDPOINT(.wait = FI_WAIT_FD, .threading = row->threading);
+	struct fid *cq = &e->cq->fid;
+
+	pass_round(e, 8, 0);
+	signal(SIGSYS, exit_at_once);
+	trap_timers();
+	for (;; sleep_ms(1))
+		if (row->control)
+			fi_enable(e->ep);
+		else
+			fi_trywait(e->fabric, &cq, 1);
 }

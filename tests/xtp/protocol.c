@@ -36,9 +36,17 @@ static bool disturb(struct simulator *s)
 	return choice == 0;
 }
 
-static void try_seed(uint64_t seed)
+/* From 100 Mbit/s to 1.6 Gbit/s, in steps of two: a sender twice as fast loses every other frame.
+ */
+static uint64_t some_rate(struct simulator *s)
 {
-	struct simulator s = { .seed = seed, .outboxes = seed % 3 };
+	return UINT64_C(12500000) << simulator_random(s) % 5;
+}
+
+/* Long flows need a calm start, to open their windows far enough to overrun a queue. */
+static void try_seed(uint64_t seed, bool long_flows)
+{
+	struct simulator s = { .seed = seed, .first_seed = seed, .outboxes = seed % 3 };
 	bool restarted = false;
 
 	s.weather = (struct weather){ perhaps(&s, 2000),
@@ -49,14 +57,23 @@ static void try_seed(uint64_t seed)
 				      1 + perhaps(&s, 5000000),
 				      .bytes_per_second = 125000000 * (uint64_t)perhaps(&s, 3),
 				      .queue_bytes = 16 * VIA_KIB + perhaps(&s, 200000),
-				      .refusal = perhaps(&s, 500) };
+				      .refusal = perhaps(&s, 500),
+				      .alternation = perhaps(&s, long_flows ? 20 : 1000) };
+	if (long_flows) {
+		s.weather.loss = s.weather.corruption = s.weather.delaying = 0;
+		s.receive_budget = 200 * VIA_KIB + perhaps(&s, 4 * VIA_MIB);
+	}
 	s.answer_goal = perhaps(&s, 20000);
 	simulator_start(&s, 3, seed % 8 ? NULL : "a job key");
-	for (unsigned i = 0; i < 5; i++) {
+	for (unsigned i = 0; i < 3 && (long_flows || seed % 2); i++) {
+		s.nodes[i].port_rate = some_rate(&s);
+		s.nodes[i].uplink_rate = some_rate(&s);
+	}
+	for (unsigned i = 0; i < (long_flows ? 2 : 5); i++) {
 		unsigned from = simulator_random(&s) % 3;
 
 		simulator_open(&s, from, (from + 1 + simulator_random(&s) % 2) % 3,
-			       1 + perhaps(&s, 60000));
+			       long_flows ? VIA_MIB : 1 + perhaps(&s, 60000));
 		simulator_run(&s, perhaps(&s, 2000000));
 		restarted |= disturb(&s);
 	}
@@ -71,13 +88,51 @@ static void try_seed(uint64_t seed)
 	simulator_stop(&s);
 }
 
-Test(protocol, delivers_exactly_once_in_any_weather)
+static void try_seeds(bool long_flows)
 {
 	uint64_t first = from_environment("SIMULATOR_FIRST_SEED", 1);
+	/* A seed with long flows costs as much as twenty without. */
+	uint64_t count = from_environment("SIMULATOR_SEEDS", 2000) / (long_flows ? 20 : 1);
 
-	for (uint64_t seed = first; seed < first + from_environment("SIMULATOR_SEEDS", 2000);
-	     seed++)
-		try_seed(seed);
+	for (uint64_t seed = first; seed < first + via_max(count, 1); seed++)
+		try_seed(seed, long_flows);
+}
+
+Test(protocol, delivers_exactly_once_in_any_weather)
+{
+	try_seeds(false);
+}
+
+Test(protocol, long_flows_keep_moving_between_ports_of_any_rates)
+{
+	try_seeds(true);
+}
+
+Test(protocol, more_holes_than_a_status_can_name_are_all_filled)
+{
+	struct simulator s = { .weather = { NEARBY, .bytes_per_second = 12500000,
+					    .queue_bytes = 256 * VIA_KIB },
+			       .receive_budget = 4 * VIA_MIB };
+	struct flow *flow;
+
+	simulator_start(&s, 2, NULL);
+	s.nodes[0].uplink_rate = 2 * s.weather.bytes_per_second;
+	flow = simulator_open(&s, 0, 1, 8 * VIA_MIB);
+	/* The port needs 2.1 s for this. */
+	cr_assert(simulator_settle(&s, 2500 * VIA_MILLISECOND) && flow_complete(flow));
+	simulator_stop(&s);
+}
+
+Test(protocol, a_lone_frame_gets_through_a_port_that_drops_every_other)
+{
+	struct simulator s = { .weather = { NEARBY } };
+	struct flow *flow;
+
+	simulator_start(&s, 2, NULL);
+	s.nodes[1].alternating = UINT64_C(1) << 40;
+	flow = simulator_open(&s, 0, 1, 10);
+	cr_assert(simulator_settle(&s, LONG_ENOUGH) && flow_complete(flow));
+	simulator_stop(&s);
 }
 
 Test(protocol, the_first_message_waits_for_nothing_and_later_ones_have_short_headers)

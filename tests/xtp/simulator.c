@@ -8,11 +8,14 @@
 enum { FRAME_SIZE = 1472, WIRE_OVERHEAD = 42, PERIOD = 65521, LENT_MAX = 100000 };
 
 #define PEER_TIMEOUT_NS (20 * VIA_SECOND)
+/* Forty probes at their slowest, and half the timeout: an error must not pass for progress. */
+#define STANDSTILL_MAX_NS (10 * VIA_SECOND)
 #define EPOCH_NS (UINT64_C(1700000000) * VIA_SECOND)
 
 struct packet {
 	uint64_t due_ns, serial;
 	unsigned from, to;
+	bool on_uplink;
 	size_t length;
 	const uint8_t *in_outbox; /* where it is read again on arrival, as by a kernel */
 	uint8_t bytes[];
@@ -74,23 +77,36 @@ static struct packet *pop(struct simulator *s)
 	return first;
 }
 
+static uint64_t time_on_wire(const struct packet *packet, uint64_t rate)
+{
+	return rate ? (packet->length + WIRE_OVERHEAD) * VIA_SECOND / rate : 0;
+}
+
+static bool is_lost(struct simulator *s, struct node *to)
+{
+	if (!to->alternating && chance(s, s->weather.alternation))
+		to->alternating = UINT64_C(2) << simulator_random(s) % 20;
+	return to->alternating ? --to->alternating % 2 : chance(s, s->weather.loss);
+}
+
+/* The switch: each port drops what its queue has no room for. */
 static void carry(struct simulator *s, struct packet *packet)
 {
 	const struct weather *weather = &s->weather;
-	uint64_t *free_ns = &s->nodes[packet->to].port_free_ns,
-		 start_ns = via_max(*free_ns, s->now_ns);
-	uint64_t rate = weather->bytes_per_second;
+	struct node *to = &s->nodes[packet->to];
+	uint64_t start_ns = via_max(to->port_free_ns, s->now_ns);
+	uint64_t rate = to->port_rate ? to->port_rate : weather->bytes_per_second;
 
-	packet->serial = s->frames++;
+	packet->on_uplink = false;
 	if (!s->first_packet)
 		s->first_packet = copy_of(packet);
-	if (chance(s, weather->loss) || (weather->mtu && packet->length > weather->mtu) ||
+	if (is_lost(s, to) || (weather->mtu && packet->length > weather->mtu) ||
 	    (rate && (start_ns - s->now_ns) * rate / VIA_SECOND > weather->queue_bytes)) {
 		free(packet);
 		return;
 	}
-	*free_ns = start_ns + (rate ? (packet->length + WIRE_OVERHEAD) * VIA_SECOND / rate : 0);
-	packet->due_ns = *free_ns + weather->delay_ns;
+	to->port_free_ns = start_ns + time_on_wire(packet, rate);
+	packet->due_ns = to->port_free_ns + weather->delay_ns;
 	if (chance(s, weather->duplication)) {
 		struct packet *twin = copy_of(packet);
 
@@ -103,6 +119,22 @@ static void carry(struct simulator *s, struct packet *packet)
 		packet->bytes[simulator_random(s) % packet->length] ^= 1 << simulator_random(s) % 8;
 		packet->in_outbox = NULL;
 	}
+	push(s, packet);
+}
+
+static void depart(struct node *node, struct packet *packet)
+{
+	struct simulator *s = node->simulator;
+
+	packet->serial = s->frames++;
+	if (!node->uplink_rate) {
+		carry(s, packet);
+		return;
+	}
+	node->uplink_free_ns =
+		via_max(node->uplink_free_ns, s->now_ns) + time_on_wire(packet, node->uplink_rate);
+	packet->due_ns = node->uplink_free_ns;
+	packet->on_uplink = true;
 	push(s, packet);
 }
 
@@ -134,7 +166,7 @@ static void transmit(struct node *node, unsigned to, const struct via_batch *bat
 			packet->in_outbox = memcpy(slot, packet->bytes, packet->length);
 			slot += packet->length;
 		}
-		carry(node->simulator, packet);
+		depart(node, packet);
 	}
 }
 
@@ -381,6 +413,10 @@ static void arrive(struct simulator *s, struct packet *packet)
 	struct via_origin origin = { .address.ipv4 = {
 					     AF_INET, htons(packet->from + 1), { 0 }, { 0 } } };
 
+	if (packet->on_uplink) {
+		carry(s, packet);
+		return;
+	}
 	if (node->paused_until_ns > s->now_ns) {
 		packet->due_ns = node->paused_until_ns;
 		push(s, packet);
@@ -440,21 +476,45 @@ bool flow_complete(const struct flow *flow)
 	return true;
 }
 
-static bool settled(struct simulator *s)
+static void check_progress(struct flow *flow, uint64_t since_ns)
 {
-	for (struct node *node = s->nodes; node < s->nodes + s->node_count; node++)
-		via_list_for_each(flow, &node->flows, struct flow, node_link)
-			if (!flow->error && (!xtp_all_acknowledged(flow->context) ||
-					     flow->written[VIA_CHANNEL_DATA] < flow->goal))
-				return false;
-	return true;
+	struct simulator *s = flow->node->simulator;
+	uint64_t acknowledged = 0;
+
+	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
+		acknowledged += flow->context->out[channel].taken;
+	if (acknowledged != flow->acknowledged)
+		flow->moved_ns = s->now_ns;
+	flow->acknowledged = acknowledged;
+	since_ns =
+		via_max(via_max(since_ns, flow->moved_ns),
+			via_max(flow->node->paused_until_ns, s->nodes[flow->to].paused_until_ns));
+	if (s->now_ns > since_ns + STANDSTILL_MAX_NS)
+		cr_assert_fail("seed %llu: a flow stands still after %llu bytes",
+			       (unsigned long long)s->first_seed, (unsigned long long)acknowledged);
+}
+
+static bool settled(struct simulator *s, uint64_t since_ns)
+{
+	bool all = true;
+
+	for (struct node *node = s->nodes; node < s->nodes + s->node_count; node++) {
+		via_list_for_each(flow, &node->flows, struct flow, node_link) {
+			if (flow->error || (xtp_all_acknowledged(flow->context) &&
+					    flow->written[VIA_CHANNEL_DATA] >= flow->goal))
+				continue;
+			check_progress(flow, since_ns);
+			all = false;
+		}
+	}
+	return all;
 }
 
 bool simulator_settle(struct simulator *s, uint64_t limit_ns)
 {
 	for (uint64_t start_ns = s->now_ns; s->now_ns - start_ns < limit_ns;) {
 		simulator_run(s, VIA_MILLISECOND + (s->now_ns - start_ns) / 100);
-		if (settled(s))
+		if (settled(s, start_ns))
 			return true;
 	}
 	return false;

@@ -13,8 +13,10 @@ struct weather {
 	uint64_t jitter_ns;				  /* for the frames that are delayed */
 	uint64_t bytes_per_second; /* of the port of each node; 0: no limit */
 	size_t queue_bytes;
-	size_t mtu;	  /* longer frames vanish; 0: none do */
-	unsigned refusal; /* deliveries per 10,000 of which the receiver takes only half */
+	size_t mtu;	      /* longer frames vanish; 0: none do */
+	unsigned refusal;     /* deliveries per 10,000 of which the receiver takes only half */
+	unsigned alternation; /* frames per 10,000 that start a run in which every other one is lost
+			       */
 };
 
 /* One end of a context. Both ends send. */
@@ -24,6 +26,7 @@ struct flow {
 	struct via_xtp_context *context;
 	unsigned to, life_at_other;
 	uint64_t id, goal, written[VIA_CHANNEL_COUNT], received[VIA_CHANNEL_COUNT];
+	uint64_t acknowledged, moved_ns;
 	int error;
 	const char *cause;
 	bool opener;
@@ -35,14 +38,17 @@ struct node {
 	struct via_xtp *xtp;
 	struct via_key key;
 	uint8_t *outbox;
-	uint64_t greeting, paused_until_ns, port_free_ns;
+	uint64_t greeting, paused_until_ns, port_free_ns, uplink_free_ns;
+	uint64_t port_rate;   /* bytes a second towards it, in place of the weather's */
+	uint64_t uplink_rate; /* bytes a second from it, behind a queue without limit; 0: any */
+	uint64_t alternating; /* frames that are left of a run at its port */
 	unsigned index, life;
 	struct via_list flows;
 };
 
 struct simulator {
 	struct weather weather;
-	uint64_t seed, now_ns, timer_ns, answer_goal;
+	uint64_t seed, first_seed, now_ns, timer_ns, answer_goal;
 	size_t receive_budget, most_memory;
 	bool outboxes;
 	uint64_t frames, frames_from_outboxes, frames_overwritten;
@@ -63,7 +69,9 @@ void simulator_restart(struct simulator *simulator, unsigned node);
 struct flow *simulator_open(struct simulator *simulator, unsigned from, unsigned to, uint64_t goal);
 void simulator_replay_first_packet(struct simulator *simulator);
 void simulator_run(struct simulator *simulator, uint64_t duration_ns);
-/* Runs until every flow has been delivered and acknowledged, or has ended; false after the limit.
+/*
+ * Runs until every flow has been delivered and acknowledged, or has ended; false after the limit.
+ * Fails the test if a flow between running nodes has nothing acknowledged for long.
  */
 bool simulator_settle(struct simulator *simulator, uint64_t limit_ns);
 bool flow_complete(const struct flow *flow);

@@ -45,8 +45,11 @@ void xtp_congestion_sample(struct xtp_congestion *congestion, uint64_t round_tri
 {
 	uint64_t smoothed = congestion->smoothed_ns;
 
-	if (congestion->least_ns == VIA_NEVER)
+	/* The first sample, or the first that was not held up by a stopped peer. */
+	if (round_trip_ns < congestion->least_ns / 4) {
 		smoothed = round_trip_ns;
+		congestion->variation_ns = 0;
+	}
 	congestion->least_ns = via_min(congestion->least_ns, round_trip_ns);
 	congestion->round_least_ns = via_min(congestion->round_least_ns, round_trip_ns);
 	congestion->latest_ns = round_trip_ns;

@@ -245,6 +245,8 @@ static void receive_known(struct via_xtp *xtp, struct via_xtp_context *context,
 					  : !unseal(xtp, &context->opener, contact))
 		return;
 	context->state = XTP_OPEN_BOTH;
+	/* Both ends have spoken, so this is a probe after a silence, and its answer is precious. */
+	context->twice_due |= context->opener_heard_us && contact->header.unanswered;
 	context->opener_heard_us = true;
 	if (contact->header.unanswered && contact->header.number > context->largest)
 		xtp->config.callbacks->troubled(context->peer, "our answers do not reach it");

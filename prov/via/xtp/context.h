@@ -36,6 +36,7 @@ struct via_xtp_context {
 	bool accepted, opener_heard_us;
 	bool half_open; /* the opener has not shown that it receives at its address */
 	bool ask_due, status_due, echo_due, status_stale, farewell_due;
+	bool twice_due; /* the next frame is sent twice */
 	bool troubled, draining, stalled, redirected;
 	uint8_t our_lane, their_lane;
 	uint8_t abandoned; /* a bit for each channel that ended with bytes unacknowledged */
@@ -51,7 +52,8 @@ struct via_xtp_context {
 	uint64_t next_number;
 	uint32_t unasked_bytes, unasked_frames, frames_since_turn;
 	uint64_t status_number; /* of the frame that brought the latest status */
-	uint8_t peer_duplicates, blackouts;
+	size_t unreported;	/* in flight, and beyond the ranges that this status had room for */
+	uint8_t peer_duplicates, blackouts, fruitless;
 	uint16_t blackout_length; /* frames this long have been lost `blackouts` times in a row */
 	struct xtp_congestion congestion;
 

@@ -57,11 +57,24 @@ static bool window_open(const struct via_xtp_context *context)
 	return congestion->in_flight < xtp_congestion_limit(congestion);
 }
 
+/*
+ * Unreported data has left the network, and no status can name it before the holes ahead of it are
+ * filled. So it holds back only new data.
+ */
+static bool may_repair(const struct via_xtp_context *context, struct xtp_outflow *out)
+{
+	const struct xtp_congestion *congestion = &context->congestion;
+
+	return !context->half_open && xtp_outflow_next(out).length && out->lost.count &&
+	       congestion->in_flight < xtp_congestion_limit(congestion) + context->unreported;
+}
+
 static bool has_data(struct via_xtp_context *context)
 {
-	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
-		if (context->out[channel].first && xtp_outflow_next(&context->out[channel]).length)
-			return window_open(context);
+	for (struct xtp_outflow *out = context->out; out < context->out + VIA_CHANNEL_COUNT; out++)
+		if (out->first && xtp_outflow_next(out).length &&
+		    (window_open(context) || may_repair(context, out)))
+			return true;
 	return false;
 }
 
@@ -103,6 +116,7 @@ static void add_data(struct builder *builder)
 {
 	struct via_xtp_context *context = builder->context;
 	bool reverse = ++context->frames_since_turn % TURN_FRAMES == 0;
+	bool open = window_open(context);
 	struct xtp_flight *flights[PIECES_PER_FRAME];
 	size_t count = 0, charged = 0, rest;
 
@@ -112,6 +126,7 @@ static void add_data(struct builder *builder)
 		enum via_channel channel = reverse ? VIA_CHANNEL_COUNT - 1 - i : i;
 
 		while (context->out[channel].first && count < PIECES_PER_FRAME &&
+		       (open || may_repair(context, &context->out[channel])) &&
 		       (flights[count] = add_piece(builder, channel)))
 			charged += flights[count++]->charge;
 	}
@@ -226,6 +241,17 @@ static void add_frame(struct builder *builder, bool with_data)
 	context->frames_sent++;
 }
 
+/* The copy has the same number, as if the network had made it. */
+static void repeat_only_frame(struct via_batch *batch)
+{
+	unsigned iov_count = batch->frames[0].iov_count;
+
+	memcpy(batch->iov + iov_count, batch->iov, iov_count * sizeof(*batch->iov));
+	batch->frames[1] = batch->frames[0];
+	batch->frames[1].first_iov = iov_count;
+	batch->frame_count = 2;
+}
+
 static bool batch_has_room(const struct builder *builder)
 {
 	const struct via_batch *batch = builder->batch;
@@ -259,11 +285,15 @@ static void fill_batch(struct via_xtp_context *context, struct via_batch *batch)
 		add_frame(&builder, data);
 		/* Without memory to note a flight, data waits for the timer. */
 		data = context->flights.count > flight_count && has_data(context);
-	} while (data && batch_has_room(&builder));
+	} while (data && !context->twice_due && batch_has_room(&builder));
 	/* Should a long header reach the wrong peer, it would pass for a first contact. */
 	if ((batch->frame_count - 1) * context->frame_size >= WORTH_A_SLOT &&
 	    headers_are_short(context))
 		batch->slot = xtp_slot_take(context);
+	if (via_unlikely(context->twice_due)) {
+		context->twice_due = false;
+		repeat_only_frame(batch);
+	}
 	if (data || context->ask_due)
 		xtp_make_ready(context);
 	if (was_idle && !context->probes)

@@ -10,6 +10,8 @@
 enum {
 	REORDER_FRAMES = 80,
 	BLACKOUTS_MAX = 5, /* losses in a row of only large frames, before frames shrink */
+	/* Rounds in a row with only losses. At 2% loss, one lone frame in 125,000 has three. */
+	FRUITLESS_MAX = 3,
 	GRANT_FRAMES_MIN = 2,
 	GRANT_MAX = 1536 * 1024, /* more would only wait, and outgrow the caches and the outbox */
 	WARY_BUDGET_MIN = 80 * 1024,
@@ -94,8 +96,11 @@ size_t xtp_write_status(struct via_xtp_context *context, uint8_t *to, size_t roo
 
 enum fate { ARRIVED, MISSING, UNREPORTED };
 
-static enum fate look_up(const struct report *report, const struct xtp_flight *flight)
+static enum fate look_up(const struct report *report, const struct xtp_flight *flight,
+			 uint64_t taken)
 {
+	if (flight->offset + flight->length <= taken)
+		return ARRIVED;
 	for (unsigned i = 0; i < report->range_count; i++) {
 		const struct range *range = &report->ranges[i];
 
@@ -107,6 +112,10 @@ static enum fate look_up(const struct report *report, const struct xtp_flight *f
 			       ? ARRIVED
 			       : MISSING;
 	}
+	/* Another channel may fill every status: this one still moves, and flights do not pile up.
+	 */
+	if (flight->offset <= taken || report->largest - flight->number > XTP_LATE_FRAMES_MAX)
+		return MISSING;
 	return report->truncated ? UNREPORTED : MISSING;
 }
 
@@ -165,17 +174,17 @@ static bool judge_flights(struct via_xtp_context *context, const struct report *
 	size_t longest_lost = 0, longest_arrived = 0;
 	bool doubtful = false;
 
+	context->unreported = 0;
 	for (uint32_t i = 0; i < context->flights.count; i++) {
 		struct xtp_flight *flight = via_fifo_at(&context->flights, struct xtp_flight, i);
 		size_t charge = flight->charge;
-		enum fate fate = ARRIVED;
+		enum fate fate;
 
 		if (flight->number > report->largest)
 			break;
 		if (!charge)
 			continue;
-		if (flight->offset + flight->length > context->out[flight->channel].taken)
-			fate = look_up(report, flight);
+		fate = look_up(report, flight, context->out[flight->channel].taken);
 		if (fate == ARRIVED) {
 			feedback->arrived += charge;
 			longest_arrived = via_max(longest_arrived, flight->frame_length);
@@ -189,6 +198,7 @@ static bool judge_flights(struct via_xtp_context *context, const struct report *
 			if (flight->frame_length <= context->frame_size)
 				longest_lost = via_max(longest_lost, flight->frame_length);
 		} else {
+			context->unreported += fate == UNREPORTED ? charge : 0;
 			doubtful = true;
 		}
 	}
@@ -200,6 +210,17 @@ static bool judge_flights(struct via_xtp_context *context, const struct report *
 	if (longest_lost > via_max(longest_arrived, VIA_XTP_FRAME_MIN))
 		count_blackout(context, longest_lost);
 	return doubtful;
+}
+
+/* Where every other frame is lost, data and probes can take turns so that only probes arrive. */
+static void count_fruitless(struct via_xtp_context *context, const struct xtp_feedback *feedback)
+{
+	if (feedback->arrived) {
+		context->fruitless = 0;
+	} else if (feedback->lost && ++context->fruitless == FRUITLESS_MAX) {
+		context->fruitless = 0;
+		context->twice_due = true;
+	}
 }
 
 static bool decode(struct via_xtp_context *context, const struct xtp_status *status,
@@ -261,6 +282,7 @@ void xtp_read_status(struct via_xtp_context *context, const struct xtp_status *s
 	congestion->grant =
 		via_max(status->grant * XTP_GRANT_UNIT, GRANT_FRAMES_MIN * context->frame_size);
 	doubtful = judge_flights(context, &report, &feedback);
+	count_fruitless(context, &feedback);
 	xtp_congestion_update(congestion, &feedback, now_ns);
 	if (via_unlikely(context->frame_size < context->frame_ceiling &&
 			 now_ns > context->raise_ns))

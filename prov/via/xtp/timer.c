@@ -35,7 +35,9 @@ static bool has_lost_data(const struct via_xtp_context *context)
 static uint64_t wait_ns(const struct via_xtp_context *context)
 {
 	uint64_t timeout_ns = context->xtp->config.peer_timeout_ns;
-	uint64_t patience_ns = xtp_congestion_patience(&context->congestion);
+	/* A peer that was stopped at first contact leaves a round trip of many seconds. */
+	uint64_t patience_ns =
+		via_min(xtp_congestion_patience(&context->congestion), BACKOFF_MAX_NS);
 
 	if (context->flights.count || context->probes || context->state != XTP_OPEN_BOTH) {
 		/* The first few probes come at an even pace, as a lost one is the likelier cause.
@@ -55,6 +57,9 @@ void xtp_reschedule(struct via_xtp_context *context)
 {
 	uint64_t wait = wait_ns(context);
 
+	/* Probes of several contexts that keep in step can lose the same race every time. */
+	if (context->probes > XTP_QUIET_PROBES)
+		wait -= via_hash(context->nonce + context->next_number) % (wait / 2 + 1);
 	if (context->stalled)
 		wait = via_min(wait, VIA_MILLISECOND);
 	if (wait != VIA_NEVER) {
@@ -87,6 +92,7 @@ static void probe(struct via_xtp_context *context)
 		context->troubled = true;
 		xtp->config.callbacks->troubled(context->peer, "probes go unanswered");
 	}
+	context->twice_due |= context->probes > XTP_QUIET_PROBES;
 	context->ask_due = true;
 	xtp_make_ready(context);
 }

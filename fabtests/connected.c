@@ -204,6 +204,31 @@ TEST(a_request_that_is_not_accepted_is_refused, ROWS(refusals), .paths = PATH_RE
 	}
 }
 
+TEST(a_stopped_caller_has_its_full_time_to_be_accepted, .paths = PATH_AUTO)
+{
+	struct fi_info *info = NULL;
+	struct side side;
+	union event event;
+
+	setting("PEER_TIMEOUT", "3");
+	side = listen_on_rank_1();
+	if (job.rank == 0) {
+		ask(side);
+		eq_await(side.eq, FI_CONNECTED, &event, sizeof(event));
+		return;
+	}
+	info = await_request(side);
+	open_active(side, info);
+	fi_freeinfo(info);
+	close_early(side.e, &side.listener->fid);
+	sleep_ms(100);
+	rank_stop(0);
+	sleep_ms(3500);
+	rank_continue(0);
+	sleep_ms(100);
+	CHECK_OK(fi_accept(side.e->ep, NULL, 0));
+}
+
 TEST(the_death_of_an_idle_partner_is_a_shutdown, .paths = PATH_RELIABLE)
 {
 	struct side side = connect_ranks();

@@ -116,6 +116,40 @@ TEST(r12_the_path_mtu_is_found, ROWS(narrowings), .paths = PATH_UDP | PATH_RAW |
 	CHECK_EQ(log_count("large frames do not arrive") > 0, row->later_hop < 9000);
 }
 
+TEST(a_sender_faster_than_the_port_of_its_peer_gets_through,
+     .paths = PATH_UDP | PATH_RAW | PATH_AUTO, .own_network = true)
+{
+	struct endpoint *e;
+
+	if (job.rank == 0) {
+		host_run(0, "ip link set eth0 gso_max_segs 1;"
+			    "tc qdisc add dev eth0 root tbf rate 200mbit burst 4kb limit 16mb");
+		host_run(SWITCH,
+			 "tc qdisc add dev port1 root tbf rate 100mbit burst 4kb limit 256kb");
+	}
+	BARRIER();
+	e = ENDPOINT();
+	if (job.rank == 0)
+		send_pattern(e, 8 * MIB, 1);
+	else
+		receive_pattern(e, 8 * MIB, 1);
+}
+
+TEST(messages_pass_a_switch_that_drops_every_other_frame, .paths = PATH_UDP | PATH_RAW | PATH_AUTO,
+     .own_network = true)
+{
+	struct endpoint *e;
+
+	host_run(job.host, "ip link set eth0 gso_max_segs 1");
+	e = ENDPOINT();
+	pass_round(e, 8, 0);
+	if (job.rank == 0)
+		switch_drop(0, "ether type != arp numgen inc mod 2 == 0");
+	BARRIER();
+	for (size_t size = 1; size <= 64 * KIB; size *= 4)
+		pass_round(e, size, size);
+}
+
 TEST(r13_all_traffic_stays_in_the_port_range, .paths = PATH_UDP, .own_network = true)
 {
 	struct endpoint *e;

@@ -15,6 +15,9 @@ struct via_key {
 	uint8_t bytes[VIA_KEY_MAX];
 };
 
+/* 73 years: never reached, and yet safe to add to a time or to double. */
+#define VIA_TIMEOUT_OFF (VIA_NEVER / 8)
+
 struct via_settings {
 	enum via_link_kind link;
 	char iface[VIA_SETTING_TEXT_MAX]; /* names, subnets and ^exclusions; empty: choose */
@@ -22,8 +25,8 @@ struct via_settings {
 	bool offload;			  /* GSO and GRO */
 	bool shm, adopt, verify, stats;
 	enum via_cma cma;
-	uint64_t peer_timeout_ns;
-	int helper_cpu; /* -1: wherever the process may run */
+	uint64_t peer_timeout_ns; /* may be VIA_TIMEOUT_OFF */
+	int helper_cpu;		  /* -1: wherever the process may run */
 	size_t unexpected_data, unexpected_count, max_peers, max_half_open;
 	struct via_key job_key;
 };

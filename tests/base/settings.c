@@ -29,6 +29,8 @@ Test(settings, take_what_people_type)
 		  settings.unexpected_data == 1536 * VIA_MIB);
 	cr_assert(!load_with("FI_VIA_PEER_TIMEOUT", "250ms") &&
 		  settings.peer_timeout_ns == 250 * VIA_MILLISECOND);
+	cr_assert(!load_with("FI_VIA_PEER_TIMEOUT", " Off") &&
+		  settings.peer_timeout_ns == VIA_TIMEOUT_OFF);
 	cr_assert(!load_with("FI_VIA_PORT_RANGE", "5000 - 5007") && settings.port_last == 5007);
 }
 

@@ -155,9 +155,11 @@ static const char *parse_timeout(const char *text, struct via_settings *settings
 	uint64_t *timeout_ns = field;
 
 	(void)settings;
-	if (!via_parse_duration(text, timeout_ns) || *timeout_ns < VIA_MILLISECOND ||
-	    *timeout_ns > 3600 * VIA_SECOND * 10000)
-		return "use a time from 1ms to 10000h, such as 60, 0.5 or 10min";
+	if (!strcasecmp(text, "off"))
+		*timeout_ns = VIA_TIMEOUT_OFF;
+	else if (!via_parse_duration(text, timeout_ns) || *timeout_ns < VIA_MILLISECOND ||
+		 *timeout_ns > 3600 * VIA_SECOND * 10000)
+		return "use a time from 1ms to 10000h, such as 60, 0.5 or 10min, or off";
 	return NULL;
 }
 
@@ -223,7 +225,7 @@ static const struct row rows[] = {
 	    "Check every message and write from source buffer to destination buffer"),
 	ROW("STATS", "off", parse_switch, stats, "Print an endpoint's counters when it closes"),
 	ROW("PEER_TIMEOUT", "60", parse_timeout, peer_timeout_ns,
-	    "Seconds of silence after which operations on a peer fail"),
+	    "Seconds of silence after which operations on a peer fail, or off"),
 	ROW("HELPER_CPU", "any", parse_cpu, helper_cpu, "The CPU that runs the progress thread"),
 	ROW("UNEXPECTED_DATA", "256M", parse_amount, unexpected_data,
 	    "Bytes of messages that may wait for a receive before senders are held back"),

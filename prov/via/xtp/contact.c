@@ -184,6 +184,9 @@ static void receive_first(struct via_xtp *xtp, struct contact *contact)
 			reply(xtp, contact, XTP_REDIRECT, port, 0);
 		else
 			refuse(xtp, contact, XTP_REFUSE_QUEUE);
+	} else if (xtp->ghosts >= XTP_GHOSTS_MAX) {
+		/* Forgetting one early could deliver its data twice. The opener asks again. */
+		return;
 	} else if (!proven && (xtp_keyed(xtp) || xtp->half_open >= xtp->config.max_half_open ||
 			       !is_fresh(xtp, contact, header->opened_ns))) {
 		reply(xtp, contact, XTP_COOKIE, 0,
@@ -205,13 +208,16 @@ static void receive_open(struct via_xtp *xtp, struct contact *contact)
 {
 	struct via_xtp_context *context = via_table_get(&xtp->accepted, contact->header.from_nonce);
 
-	if (!context)
+	if (!context) {
 		receive_first(xtp, contact);
-	else if (context->state >= XTP_ENDED)
+	} else if (context->state >= XTP_ENDED) {
+		/* A ghost outlives the repeats, also of an opener that has no timeout. */
+		context->probes = 0;
 		refuse(xtp, contact, XTP_REFUSE_UNKNOWN);
-	else if (unseal(xtp, &context->opener, contact))
+	} else if (unseal(xtp, &context->opener, contact)) {
 		xtp_receive_chunks(context, contact->header.number, contact->body,
 				   contact->body_size);
+	}
 }
 
 static bool take_answer(struct via_xtp_context *context, struct contact *contact)

@@ -71,7 +71,7 @@ struct via_xtp_context *xtp_context_create(struct via_xtp *xtp)
 	context->next_number = 1;
 	context->our_lane = context->their_lane = VIA_LANE_NORMAL;
 	context->frame_size = context->frame_ceiling = VIA_FRAME_MAX;
-	context->deadline_ns = VIA_NEVER;
+	context->deadline_ns = context->closed_ns = VIA_NEVER;
 	via_list_init(&context->ready_node);
 	via_list_init(&context->timed_node);
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
@@ -97,7 +97,7 @@ static void empty(struct via_xtp_context *context)
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++) {
 		context->abandoned |= via_xtp_unacknowledged(context, channel) << channel;
 		xtp_outflow_clear(&context->out[channel], &context->xtp->pool);
-		xtp_inflow_clear(&context->in[channel]);
+		xtp_inflow_clear(&context->in[channel], &context->xtp->held);
 	}
 	via_fifo_clear(&context->flights);
 	xtp_slots_release(context);
@@ -111,6 +111,7 @@ void xtp_context_destroy(struct via_xtp_context *context)
 	struct via_xtp *xtp = context->xtp;
 
 	empty(context);
+	xtp->ghosts -= context->state == XTP_GHOST && !context->half_open;
 	xtp_context_proven(context);
 	if (context->accepted) {
 		via_table_remove(&xtp->accepted, context->peer_nonce);
@@ -170,7 +171,9 @@ void via_xtp_close(struct via_xtp_context *context)
 	}
 	empty(context);
 	context->state = XTP_GHOST;
-	xtp_schedule(context, xtp->now_ns + 2 * xtp->config.peer_timeout_ns);
+	context->probes = 0;
+	xtp->ghosts += !context->half_open;
+	xtp_schedule_ghost(context);
 }
 
 void via_xtp_set_frame_size(struct via_xtp_context *context, size_t frame_size)

@@ -11,6 +11,8 @@
 #include "xtp/xtp.h"
 
 enum { XTP_TOMBSTONES = 256, XTP_SCRATCH_SIZE = VIA_BATCH_BYTES + 1024 };
+/* About 64 MiB of them. A first contact then waits until one has expired. */
+enum { XTP_GHOSTS_MAX = 65536 };
 enum { XTP_QUIET_PROBES = 3 }; /* later ones are long, so that a restarted peer can refuse them */
 
 /* One piece of data in one frame, from when it is sent until it is known to be taken or lost. */
@@ -62,8 +64,10 @@ struct via_xtp_context {
 	uint32_t echo, epoch;
 	uint8_t duplicates;
 
-	uint64_t deadline_ns, silent_since_ns, raise_ns, detour_ns;
-	unsigned probes;
+	uint64_t deadline_ns, probed_ns, raise_ns, detour_ns;
+	uint64_t silent_ns; /* how long we have run since the first unanswered probe */
+	uint64_t closed_ns; /* silent_ns when the port was first reported closed; else VIA_NEVER */
+	unsigned probes;    /* of a ghost: the steps of its life that have passed */
 	uint64_t frames_sent, frames_received, frames_resent;
 };
 
@@ -80,7 +84,8 @@ struct via_xtp {
 	uint32_t key_count, key_capacity;
 	struct via_fifo free_keys;
 	struct via_table accepted; /* by the opener's nonce */
-	size_t half_open;
+	size_t half_open, ghosts;  /* a half-open ghost counts only as half open */
+	size_t held;		   /* the memory of all fragments */
 	uint64_t nonce_count, strays;
 	/* When a context with a nonce of this hash was last forgotten, or else our birth. */
 	uint64_t tombstones_ns[XTP_TOMBSTONES];
@@ -143,5 +148,6 @@ void xtp_resend_all(struct via_xtp_context *context);
 
 /* timer.c */
 void xtp_schedule(struct via_xtp_context *context, uint64_t deadline_ns);
+void xtp_schedule_ghost(struct via_xtp_context *context);
 /* Sets the timer from what the context is waiting for. */
 void xtp_reschedule(struct via_xtp_context *context);

@@ -296,7 +296,9 @@ static void fill_batch(struct via_xtp_context *context, struct via_batch *batch)
 	}
 	if (data || context->ask_due)
 		xtp_make_ready(context);
-	if (was_idle && !context->probes)
+	/* A mere answer leaves a running timer alone, or a peer that keeps asking would stop it. */
+	if (was_idle && !context->probes &&
+	    (context->flights.count || context->deadline_ns == VIA_NEVER))
 		xtp_reschedule(context);
 }
 

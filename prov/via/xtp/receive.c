@@ -39,7 +39,7 @@ static void offer_held(struct via_xtp_context *context, enum via_channel channel
 		if (fragment->offset > in->taken ||
 		    !offer(context, channel, fragment->offset, fragment->bytes, fragment->length))
 			break;
-		xtp_inflow_drop(in, fragment);
+		xtp_inflow_drop(in, &context->xtp->held, fragment);
 	}
 }
 
@@ -80,6 +80,12 @@ static void count_sender(struct via_xtp_context *context)
 	xtp->senders++;
 }
 
+/* Senders at forged addresses must leave room for real ones. */
+static size_t held_max(const struct via_xtp_context *context)
+{
+	return context->half_open ? XTP_HELD_MAX / 4 : XTP_HELD_MAX;
+}
+
 static size_t read_data(struct via_xtp_context *context, uint64_t number, const uint8_t *chunk,
 			size_t left)
 {
@@ -103,7 +109,8 @@ static size_t read_data(struct via_xtp_context *context, uint64_t number, const 
 		   offer(context, data.channel, offset, bytes, data.length)) {
 		if (via_unlikely(in->memory))
 			gap_filled(context, number, data.channel);
-	} else if (!xtp_inflow_hold(in, offset, bytes, data.length)) {
+	} else if (!xtp_inflow_hold(in, &context->xtp->held, held_max(context), offset, bytes,
+				    data.length)) {
 		context->duplicates++;
 	}
 	return sizeof(data) + data.length;

@@ -127,11 +127,9 @@ static void settle(struct via_xtp_context *context, struct xtp_flight *flight)
 
 static bool mark_lost(struct via_xtp_context *context, struct xtp_flight *flight)
 {
-	struct via_fifo *lost = &context->out[flight->channel].lost;
-
-	if (!via_fifo_prepare(lost, struct xtp_span, 1))
+	if (!xtp_outflow_lose(&context->out[flight->channel],
+			      (struct xtp_span){ flight->offset, flight->length }))
 		return false;
-	*via_fifo_push(lost, struct xtp_span) = (struct xtp_span){ flight->offset, flight->length };
 	settle(context, flight);
 	return true;
 }
@@ -289,6 +287,8 @@ void xtp_read_status(struct via_xtp_context *context, const struct xtp_status *s
 		context->frame_size = context->frame_ceiling;
 
 	context->probes = 0;
+	context->silent_ns = 0;
+	context->closed_ns = VIA_NEVER;
 	context->troubled = false;
 	xtp_reschedule(context);
 	if (doubtful)

@@ -82,6 +82,22 @@ const uint8_t *xtp_outflow_bytes(struct xtp_outflow *out, uint64_t offset, size_
 	return segment->bytes + (offset - segment->offset);
 }
 
+/* The oldest goes first, since a receiver that has no room to hold data can take no other. */
+bool xtp_outflow_lose(struct xtp_outflow *out, struct xtp_span span)
+{
+	struct via_fifo *lost = &out->lost;
+	uint32_t at = lost->count;
+
+	if (!via_fifo_prepare(lost, struct xtp_span, 1))
+		return false;
+	for (lost->count++; at && via_fifo_at(lost, struct xtp_span, at - 1)->offset > span.offset;
+	     at--)
+		*via_fifo_at(lost, struct xtp_span, at) =
+			*via_fifo_at(lost, struct xtp_span, at - 1);
+	*via_fifo_at(lost, struct xtp_span, at) = span;
+	return true;
+}
+
 struct xtp_span xtp_outflow_next(struct xtp_outflow *out)
 {
 	uint64_t limit = via_unlikely(out->withheld) ? out->withheld : out->end;
@@ -159,7 +175,8 @@ static struct xtp_fragment *fragment_at(struct via_list *node)
 	return via_container_of(node, struct xtp_fragment, node);
 }
 
-bool xtp_inflow_hold(struct xtp_inflow *in, uint64_t offset, const uint8_t *bytes, size_t length)
+bool xtp_inflow_hold(struct xtp_inflow *in, size_t *total, size_t most, uint64_t offset,
+		     const uint8_t *bytes, size_t length)
 {
 	struct via_list *before = in->held.prev;
 	struct xtp_fragment *fragment;
@@ -169,7 +186,8 @@ bool xtp_inflow_hold(struct xtp_inflow *in, uint64_t offset, const uint8_t *byte
 	if (before != &in->held &&
 	    fragment_at(before)->offset + fragment_at(before)->length >= offset + length)
 		return false;
-	if (offset + length > in->taken + XTP_STREAM_WINDOW || in->memory > XTP_STREAM_WINDOW)
+	if (offset + length > in->taken + XTP_STREAM_WINDOW || in->memory > XTP_STREAM_WINDOW ||
+	    *total + sizeof(*fragment) + length > most)
 		return true;
 	fragment = malloc(sizeof(*fragment) + length);
 	if (!fragment)
@@ -179,18 +197,20 @@ bool xtp_inflow_hold(struct xtp_inflow *in, uint64_t offset, const uint8_t *byte
 	memcpy(fragment->bytes, bytes, length);
 	via_list_append(before->next, &fragment->node);
 	in->memory += sizeof(*fragment) + length;
+	*total += sizeof(*fragment) + length;
 	return true;
 }
 
-void xtp_inflow_drop(struct xtp_inflow *in, struct xtp_fragment *fragment)
+void xtp_inflow_drop(struct xtp_inflow *in, size_t *total, struct xtp_fragment *fragment)
 {
 	in->memory -= sizeof(*fragment) + fragment->length;
+	*total -= sizeof(*fragment) + fragment->length;
 	via_list_remove(&fragment->node);
 	free(fragment);
 }
 
-void xtp_inflow_clear(struct xtp_inflow *in)
+void xtp_inflow_clear(struct xtp_inflow *in, size_t *total)
 {
 	via_list_for_each(fragment, &in->held, struct xtp_fragment, node)
-		xtp_inflow_drop(in, fragment);
+		xtp_inflow_drop(in, total, fragment);
 }

@@ -8,6 +8,9 @@
 /* How far a sender may run ahead of what the receiver has taken. */
 #define XTP_STREAM_WINDOW (16 * VIA_MIB)
 
+/* What all contexts of a queue may hold together: eight channels that each wait for one frame. */
+#define XTP_HELD_MAX (8 * XTP_STREAM_WINDOW)
+
 enum xtp_segment_kind { XTP_SEGMENT_LENT, XTP_SEGMENT_SMALL, XTP_SEGMENT_LARGE, XTP_SEGMENT_KINDS };
 
 struct xtp_segment {
@@ -35,7 +38,7 @@ struct xtp_outflow {
 	struct xtp_segment *cursor; /* where the latest lookup ended; may be NULL */
 	uint64_t taken, sent, end;
 	uint64_t withheld;    /* if not 0, nothing from this offset on is sent */
-	struct via_fifo lost; /* spans */
+	struct via_fifo lost; /* spans, by offset */
 };
 
 void *xtp_outflow_reserve(struct xtp_outflow *out, struct xtp_segment_pool *pool, size_t length);
@@ -44,6 +47,8 @@ bool xtp_outflow_lend(struct xtp_outflow *out, struct xtp_segment_pool *pool, co
 		      size_t length);
 /* The bytes at an offset between `taken` and `end`; lowers *length to those that are contiguous. */
 const uint8_t *xtp_outflow_bytes(struct xtp_outflow *out, uint64_t offset, size_t *length);
+/* Notes that a span must be sent again. False without memory. */
+bool xtp_outflow_lose(struct xtp_outflow *out, struct xtp_span span);
 /* What should be sent next, lost data first. Its length is 0 if there is nothing. */
 struct xtp_span xtp_outflow_next(struct xtp_outflow *out);
 /* The first `length` bytes of that have been sent. Returns whether they had been sent before. */
@@ -65,7 +70,11 @@ struct xtp_inflow {
 	size_t memory;
 };
 
-/* Returns false for a duplicate. Data for which there is no room is left to be sent again. */
-bool xtp_inflow_hold(struct xtp_inflow *in, uint64_t offset, const uint8_t *bytes, size_t length);
-void xtp_inflow_drop(struct xtp_inflow *in, struct xtp_fragment *fragment);
-void xtp_inflow_clear(struct xtp_inflow *in);
+/*
+ * `total` is the memory of all inflows, and stays within `most`. Returns false for a duplicate.
+ * Data for which there is no room is left to be sent again.
+ */
+bool xtp_inflow_hold(struct xtp_inflow *in, size_t *total, size_t most, uint64_t offset,
+		     const uint8_t *bytes, size_t length);
+void xtp_inflow_drop(struct xtp_inflow *in, size_t *total, struct xtp_fragment *fragment);
+void xtp_inflow_clear(struct xtp_inflow *in, size_t *total);

@@ -109,6 +109,11 @@ bool via_xtp_drain(struct via_xtp_context *context);
 size_t via_xtp_unsent(const struct via_xtp_context *context);
 /* Asks an idle peer whether it is still there. Silence ends the context, as ever. */
 void via_xtp_poke(struct via_xtp_context *context, uint64_t now_ns);
+/*
+ * The network reports the peer's port closed. That soon ends a context that has had no answer, and
+ * another only if the reports go on for a second in which the peer answers no probe.
+ */
+void via_xtp_port_closed(struct via_xtp_context *context, uint64_t now_ns);
 /* Whether the channel has bytes that the peer has not acknowledged, or had when the context ended.
  */
 bool via_xtp_unacknowledged(const struct via_xtp_context *context, enum via_channel channel);

@@ -250,7 +250,7 @@ void via_connection_peer_ended(struct via_queue *queue, struct via_peer *peer, i
 	via_port_set(&queue->ports, 0, NULL);
 	/* A listener may close as soon as it has passed our request on. */
 	if (connection->state == VIA_CONNECTING && peer->error == ESHUTDOWN)
-		connection->deadline_ns = via_now_ns() + queue->domain->settings.peer_timeout_ns;
+		connection->deadline_ns = queue->awake_ns + queue->domain->settings.peer_timeout_ns;
 	else if (connection->state == VIA_CONNECTING)
 		fail(connection, error, true, cause, strlen(cause) + 1);
 	else if (connection->state == VIA_CONNECTED)
@@ -262,7 +262,7 @@ void via_connection_review(struct via_queue *queue)
 	static const char cause[] = "the listener has closed, and nothing accepted the connection";
 	struct via_connection *connection = queue->connection;
 
-	if (connection->state == VIA_CONNECTING && queue->now_ns > connection->deadline_ns)
+	if (connection->state == VIA_CONNECTING && queue->awake_ns > connection->deadline_ns)
 		fail(connection, FI_ETIMEDOUT, true, cause, sizeof(cause));
 }
 

@@ -25,7 +25,7 @@ struct via_connection {
 	struct fid *fid;
 	struct via_peer *partner; /* while connecting, the listener */
 	union via_address far_name, far_address;
-	uint64_t token, deadline_ns;
+	uint64_t token, deadline_ns;	  /* by the queue's awake_ns */
 	struct via_request *confirmation; /* the parent of our CONNECT records */
 	const struct fi_info *info;	  /* a listener's */
 	struct via_list invitations;

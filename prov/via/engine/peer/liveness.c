@@ -14,6 +14,8 @@
 #include "engine/record/inflow.h"
 
 #define HEARTBEAT_NS VIA_SECOND
+/* Without a timeout, a probe still finds a port that has closed. */
+#define IDLE_HEARTBEAT_NS (60 * VIA_SECOND)
 
 void via_peer_end(struct via_peer *peer, int error, const char *cause)
 {
@@ -153,7 +155,8 @@ static void poke(struct via_peer *peer, uint64_t timeout_ns)
 	struct via_queue *queue = peer->queue;
 	bool awaited =
 		peer->vital || via_peer_has_pending(peer) || !via_list_empty(&queue->collectives);
-	uint64_t interval_ns = awaited ? via_min(HEARTBEAT_NS, timeout_ns / 4) : timeout_ns;
+	uint64_t interval_ns = awaited ? via_min(HEARTBEAT_NS, timeout_ns / 4)
+				       : via_min(IDLE_HEARTBEAT_NS, timeout_ns);
 
 	if (queue->now_ns - via_max(peer->heard_ns, peer->poked_ns) < interval_ns)
 		return;

@@ -87,7 +87,7 @@ struct via_peer {
 	uint64_t incarnation;
 	struct via_fifo aliases, nodes; /* the keys under which the queue's two tables hold it */
 	struct via_list node;
-	uint64_t heard_ns, poked_ns, refused_ns, bytes_reviewed;
+	uint64_t heard_ns, poked_ns, bytes_reviewed;
 	bool parting, told_parting; /* it will take no more messages; we have said the same */
 	int error, send_error;
 	const char *cause;

@@ -38,6 +38,7 @@ struct via_queue {
 	struct via_link *link;
 	struct via_xtp *xtp;
 	uint64_t now_ns, serve_ns, review_ns;
+	uint64_t awake_ns; /* a clock for timeouts, which stands still while we do not run */
 	struct via_counter *remote_reads, *remote_writes;
 	struct via_domain *domain;
 	struct via_list peers, av_node;

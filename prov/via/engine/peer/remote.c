@@ -108,10 +108,9 @@ static void note_error(struct via_peer *peer, int error)
 		return;
 	}
 	peer->send_error = error;
-	/* Its last frames may still be waiting for us, so the end comes a little later. */
-	if (error == ECONNREFUSED && !peer->refused_ns) {
-		peer->refused_ns = peer->queue->now_ns;
-		via_peer_make_busy(peer);
+	if (error == ECONNREFUSED) {
+		via_xtp_port_closed(peer->context, peer->queue->now_ns);
+		peer->queue->emit_due = true;
 	}
 }
 

@@ -24,7 +24,6 @@ enum {
 /* About as long as the application needs to take a window of messages. */
 #define HELD_BACK_NS (500 * VIA_MICROSECOND)
 #define REVIEW_NS (250 * VIA_MILLISECOND)
-#define REFUSAL_GRACE_NS (2 * VIA_MILLISECOND)
 #define BACKOFF_MIN_NS (20 * VIA_MICROSECOND)
 #define BACKOFF_MAX_NS (4 * VIA_MILLISECOND)
 #define SOMEONE_RAN_NS (2 * VIA_MICROSECOND)
@@ -60,6 +59,7 @@ static VIA_NOINLINE unsigned poll_by_the_clock(struct via_queue *queue, bool tho
 	}
 	if (queue->now_ns >= queue->review_ns) {
 		queue->review_ns = via_next_multiple(queue->now_ns, REVIEW_NS);
+		queue->awake_ns += REVIEW_NS;
 		via_peers_review(queue);
 	}
 	return events;
@@ -83,16 +83,11 @@ static unsigned serve_peer(struct via_peer *peer)
 
 	if (via_unlikely(peer->rerouting))
 		reroute(peer);
-	if (via_unlikely(peer->refused_ns) &&
-	    peer->queue->now_ns > peer->refused_ns + REFUSAL_GRACE_NS)
-		via_peer_end(peer, peer->answered ? ECONNRESET : ECONNREFUSED,
-			     peer->answered ? "its port has closed; its process has probably ended"
-					    : "nothing listens there");
 	if (via_unlikely(peer->ended)) {
 		via_peer_destroy(peer);
 		return 1;
 	}
-	if (via_outflow_pump(peer) && !peer->refused_ns && (!peer->twin || via_peer_yield(peer)))
+	if (via_outflow_pump(peer) && (!peer->twin || via_peer_yield(peer)))
 		via_list_remove(&peer->busy_node);
 	return peer->bytes_sent != sent;
 }
@@ -170,7 +165,7 @@ static bool arm_queue(struct via_queue *queue, struct via_watchlist *watchlist, 
 		via_watchlist_limit(watchlist, now_ns + BACKOFF_MAX_NS);
 	/* No descriptor tells that a ring has room again. */
 	via_list_for_each(peer, &queue->busy, struct via_peer, busy_node)
-		if ((peer->pair && peer->answered) || peer->refused_ns || peer->ended)
+		if ((peer->pair && peer->answered) || peer->ended)
 			via_watchlist_limit(watchlist, now_ns + queue->strand->backoff_ns);
 	return true;
 }

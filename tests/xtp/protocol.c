@@ -123,6 +123,12 @@ Test(protocol, more_holes_than_a_status_can_name_are_all_filled)
 	simulator_stop(&s);
 }
 
+Test(protocol, the_oldest_data_gets_through_while_newer_data_takes_every_good_turn)
+{
+	/* This seed loses one piece in each round, for as long as there is newer data. */
+	try_seed(2598, true);
+}
+
 Test(protocol, a_lone_frame_gets_through_a_port_that_drops_every_other)
 {
 	struct simulator s = { .weather = { NEARBY } };

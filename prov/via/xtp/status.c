@@ -10,7 +10,7 @@
 enum {
 	REORDER_FRAMES = 80,
 	BLACKOUTS_MAX = 5, /* losses in a row of only large frames, before frames shrink */
-	/* Rounds in a row with only losses. At 2% loss, one lone frame in 125,000 has three. */
+	/* Losses in a row of the oldest data. At 2% loss, one frame in 125,000 has three. */
 	FRUITLESS_MAX = 3,
 	GRANT_FRAMES_MIN = 2,
 	GRANT_MAX = 1536 * 1024, /* more would only wait, and outgrow the caches and the outbox */
@@ -165,6 +165,16 @@ static void count_blackout(struct via_xtp_context *context, size_t lost_length)
 	context->xtp->config.callbacks->troubled(context->peer, "large frames do not arrive");
 }
 
+/* Where every other frame is lost, the one that all others wait for can fall in step with that. */
+static void count_fruitless(struct via_xtp_context *context, const struct xtp_flight *lost)
+{
+	if (lost->offset > context->out[lost->channel].taken ||
+	    ++context->fruitless < FRUITLESS_MAX)
+		return;
+	context->fruitless = 0;
+	context->twice_due = true;
+}
+
 /* Returns whether some data is missing that may yet have been only overtaken. */
 static bool judge_flights(struct via_xtp_context *context, const struct report *report,
 			  struct xtp_feedback *feedback)
@@ -191,6 +201,7 @@ static bool judge_flights(struct via_xtp_context *context, const struct report *
 			   (report->largest - flight->number > REORDER_FRAMES ||
 			    flight->sent_ns + context->congestion.reorder_ns < report->echoed_ns) &&
 			   mark_lost(context, flight)) {
+			count_fruitless(context, flight);
 			feedback->lost += charge;
 			feedback->last_lost_number = flight->number;
 			if (flight->frame_length <= context->frame_size)
@@ -208,17 +219,6 @@ static bool judge_flights(struct via_xtp_context *context, const struct report *
 	if (longest_lost > via_max(longest_arrived, VIA_XTP_FRAME_MIN))
 		count_blackout(context, longest_lost);
 	return doubtful;
-}
-
-/* Where every other frame is lost, data and probes can take turns so that only probes arrive. */
-static void count_fruitless(struct via_xtp_context *context, const struct xtp_feedback *feedback)
-{
-	if (feedback->arrived) {
-		context->fruitless = 0;
-	} else if (feedback->lost && ++context->fruitless == FRUITLESS_MAX) {
-		context->fruitless = 0;
-		context->twice_due = true;
-	}
 }
 
 static bool decode(struct via_xtp_context *context, const struct xtp_status *status,
@@ -242,8 +242,10 @@ static bool decode(struct via_xtp_context *context, const struct xtp_status *sta
 
 		if (taken > out->sent)
 			return false;
-		if (taken > out->taken)
+		if (taken > out->taken) {
 			xtp_outflow_release(out, &context->xtp->pool, taken);
+			context->fruitless = 0;
+		}
 	}
 	for (unsigned i = 0; i < report->range_count; i++) {
 		struct xtp_range range;
@@ -280,7 +282,6 @@ void xtp_read_status(struct via_xtp_context *context, const struct xtp_status *s
 	congestion->grant =
 		via_max(status->grant * XTP_GRANT_UNIT, GRANT_FRAMES_MIN * context->frame_size);
 	doubtful = judge_flights(context, &report, &feedback);
-	count_fruitless(context, &feedback);
 	xtp_congestion_update(congestion, &feedback, now_ns);
 	if (via_unlikely(context->frame_size < context->frame_ceiling &&
 			 now_ns > context->raise_ns))

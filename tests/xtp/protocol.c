@@ -2,6 +2,7 @@
 /* The protocol in the simulator. SIMULATOR_SEEDS and SIMULATOR_FIRST_SEED choose a longer run. */
 #include <criterion/criterion.h>
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "xtp/simulator.h"
@@ -295,7 +296,12 @@ Test(protocol, r14_another_version_is_refused_by_name)
 					       &(struct via_origin){ .link = 0 } },
 			s.now_ns);
 	cr_assert_eq(flow->error, EPROTO);
-	cr_assert(strstr(flow->cause, "version 2") && strstr(flow->cause, "version 1"));
+	for (int version = XTP_VERSION; version <= XTP_VERSION + 1; version++) {
+		char name[32];
+
+		snprintf(name, sizeof(name), "version %d", version);
+		cr_assert(strstr(flow->cause, name));
+	}
 	simulator_stop(&s);
 }
 

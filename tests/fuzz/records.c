@@ -2,11 +2,11 @@
 /* The engine, with a peer that sends any records while the application posts any operations. */
 #include <rdma/fi_tagged.h>
 
-#include "engine/memory/access.h"
-#include "engine/message/send.h"
-#include "engine/record/inflow.h"
+#include "endpoint/rx.h"
 #include "fuzz/input.h"
 #include "isolate.h"
+#include "ops/access.h"
+#include "ops/send.h"
 
 enum { MEMORY_SIZE = 80000 };
 

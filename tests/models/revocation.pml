@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * engine/memory/direct.c: a store through a mapping that is reported as done is in the memory that the owner
+ * ops/direct.c: a store through a mapping that is reported as done is in the memory that the owner
  * keeps when it closes an adopted region.
  */
 bool published = true, shared, kept, buffered, reported, closed;

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * engine/progress/strand.c: of a data call, a control call and the helper, only one is inside a biased
+ * core/strand.c: of a data call, a control call and the helper, only one is inside a biased
  * strand. The data call's store of `inside` may wait in its store buffer, until another's barrier.
  */
 bool inside, claimed, locked, buffered, buffer;

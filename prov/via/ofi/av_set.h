@@ -5,8 +5,8 @@
 #include <rdma/fi_cm.h>
 #include <rdma/fi_collective.h>
 
-#include "engine/collective/collective.h"
 #include "ofi/object.h"
+#include "ops/collective.h"
 
 struct ofi_av_set {
 	struct fid_av_set fid;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* fi_cntr(3). */
-#include "engine/completion/trigger.h"
 #include "ofi/object.h"
+#include "ops/trigger.h"
 
 static struct via_counter *core_of(struct fid_cntr *counter)
 {

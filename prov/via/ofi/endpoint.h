@@ -12,9 +12,9 @@
 #include <rdma/fi_tagged.h>
 #include <rdma/fi_trigger.h>
 
-#include "engine/completion/trigger.h"
-#include "engine/peer/connection.h"
 #include "ofi/object.h"
+#include "ops/connection.h"
+#include "ops/trigger.h"
 
 struct ofi_direction {
 	uint64_t op_flags; /* for calls that take none */

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* rdma/fi_ext_via.h. */
-#include "engine/memory/heap.h"
-#include "engine/peer/report.h"
 #include "ofi/endpoint.h"
+#include "ops/heap.h"
+#include "ops/report.h"
 
 struct fi_via_heap {
 	struct via_heap core;

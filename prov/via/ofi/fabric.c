@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The fabric. */
-#include "engine/peer/connection.h"
 #include "ofi/object.h"
 #include "ofi/provider.h"
+#include "ops/connection.h"
 
 static int fabric_close(struct fid *fid)
 {

@@ -11,7 +11,7 @@
 #include <unistd.h>
 #include <via/topology.h>
 
-#include "engine/limits.h"
+#include "core/limits.h"
 
 #define MESSAGE_CAPS (FI_MSG | FI_TAGGED)
 #define MEMORY_CAPS (FI_RMA | FI_ATOMIC)

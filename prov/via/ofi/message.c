@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* fi_msg(3) and fi_tagged(3), which differ only in their match space. */
-#include "engine/message/receive.h"
-#include "engine/message/send.h"
 #include "ofi/endpoint.h"
+#include "ops/receive.h"
+#include "ops/send.h"
 
 static VIA_NOINLINE ssize_t defer(struct ofi_endpoint *endpoint, enum via_trigger_kind kind,
 				  const struct via_message *message)

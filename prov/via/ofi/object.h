@@ -7,9 +7,9 @@
 #include <via/fifo.h>
 #include <via/system.h>
 
-#include "engine/completion/completion.h"
-#include "engine/completion/events.h"
-#include "engine/peer/av.h"
+#include "core/completion.h"
+#include "core/eq.h"
+#include "endpoint/av.h"
 
 /* Entry points take the arguments that libfabric gives them, needed or not. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"

@@ -10,7 +10,7 @@
 #include <via/log.h>
 #include <via/settings.h>
 
-#include "engine/progress/helper.h"
+#include "core/helper.h"
 
 struct fi_provider via_provider = {
 	.name = "via",

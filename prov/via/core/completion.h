@@ -1,0 +1,105 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Completion queues and counters, and the one way in which a request ends. */
+#pragma once
+
+#include "core/request.h"
+#include "core/wait.h"
+
+/* Requests are linked into it, so it cannot overrun. */
+struct via_cq {
+	struct via_requests entries;
+	size_t length,
+		limit; /* at the limit, entries that no post of ours asked for have to wait */
+	size_t error_count;
+	unsigned reads;
+	size_t entry_size;
+	struct via_wait wait;
+	atomic_bool signalled; /* for one waiter, even one that is yet to come, */
+	atomic_uint signals;   /* and for all that are waiting */
+	void *lent_detail;     /* until the next fi_cq_readerr */
+};
+
+struct via_counter {
+	uint64_t value, errors;
+	struct via_list triggers; /* by threshold */
+	struct via_wait wait;
+	uint64_t value_seen, errors_seen; /* by the application, for wait and poll sets */
+	uint64_t value_read, errors_reported;
+	struct via_task firing;
+	uint64_t number; /* in its domain's work_counters, or 0 */
+};
+
+int via_cq_init(struct via_cq *cq, struct via_strand *strand, size_t entry_size,
+		enum fi_wait_obj kind, struct via_wait *set);
+void via_cq_clear(struct via_cq *cq);
+/* These are fi_cq(3)'s calls. `sources` may be NULL. */
+ssize_t via_cq_read(struct via_cq *cq, void *buffer, size_t count, fi_addr_t *sources);
+ssize_t via_cq_sread(struct via_cq *cq, void *buffer, size_t count, fi_addr_t *sources,
+		     int timeout_ms);
+ssize_t via_cq_read_error(struct via_cq *cq, struct fi_cq_err_entry *entry, bool has_size);
+void via_cq_signal(struct via_cq *cq);
+
+int via_counter_init(struct via_counter *counter, struct via_strand *strand, enum fi_wait_obj kind,
+		     struct via_wait *set);
+void via_counter_clear(struct via_counter *counter);
+uint64_t via_counter_read(struct via_counter *counter, bool errors);
+int via_counter_change(struct via_counter *counter, bool errors, bool add, uint64_t value);
+int via_counter_wait(struct via_counter *counter, uint64_t threshold, int timeout_ms);
+
+VIA_INLINE void via_counter_changed(struct via_strand *strand, struct via_counter *counter)
+{
+	via_wait_signal(&counter->wait);
+	if (via_unlikely(!via_list_empty(&counter->triggers)))
+		via_task_defer(strand, &counter->firing);
+}
+
+VIA_INLINE void via_count(struct via_strand *strand, struct via_counter *counter)
+{
+	if (counter) {
+		counter->value++;
+		via_counter_changed(strand, counter);
+	}
+}
+
+VIA_INLINE void via_cq_push(struct via_cq *cq, struct via_request *request)
+{
+	via_requests_push(&cq->entries, request);
+	cq->length++;
+	via_wait_signal(&cq->wait);
+}
+
+static inline bool via_cq_full(const struct via_cq *cq)
+{
+	return cq && cq->length >= cq->limit;
+}
+
+VIA_INLINE struct via_counter *via_outlet_counter(const struct via_outlet *outlet, uint64_t kind)
+{
+	return kind & (FI_SEND | FI_RECV) ? outlet->messages
+	       : kind & FI_READ		  ? outlet->reads
+					  : outlet->writes;
+}
+
+/* For a request that has failed, is a part or a reply, or has a counter of its own. */
+void via_complete_slowly(struct via_strand *strand, struct via_request *request);
+
+VIA_INLINE void via_complete(struct via_strand *strand, struct via_request *request)
+{
+	struct via_outlet *outlet = request->outlet;
+
+	if (via_unlikely(request->error || request->parent || !outlet ||
+			 request->flags & VIA_OWN_COUNTER)) {
+		via_complete_slowly(strand, request);
+		return;
+	}
+	via_count(strand, via_outlet_counter(outlet, request->entry.flags));
+	if (request->flags & FI_COMPLETION && outlet->cq)
+		via_cq_push(outlet->cq, request);
+	else
+		via_request_free(strand, request);
+}
+
+void via_fail(struct via_strand *strand, struct via_request *request, int error, const char *cause);
+/* The hook of a parent that ends with its last part, and takes the first error of any. */
+void via_gather_part(struct via_strand *strand, struct via_request *parent,
+		     struct via_request *part);

@@ -1,0 +1,435 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The helper's loop. It holds its mutex even while it sleeps, and lets go only when asked to. */
+#include "core/helper.h"
+
+#include <errno.h>
+#include <link.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+#include <via/log.h>
+#include <via/system.h>
+
+#include "endpoint/progress.h"
+#include "ops/drain.h"
+#include "ops/report.h"
+
+#define TICK_NS (10 * VIA_MILLISECOND)
+#define AUTOMATIC_TICK_NS VIA_MILLISECOND
+#define FOLLOW_UP_NS (180 * VIA_MICROSECOND)
+#define REST_MAX_NS (250 * VIA_MILLISECOND)
+#define SLICE_NS (100 * VIA_MICROSECOND)
+/* What glibc gives a thread where the stack has no limit. */
+#define STACK_SIZE (2 * VIA_MIB)
+
+enum { POLLS_PER_VISIT = 16, DOUBLINGS_MAX = 2 };
+/* A second or more: a helper that can run at all has had a turn by then. */
+enum { STUCK_NAPS = 1000 };
+
+static struct helper {
+	pthread_mutex_t life; /* guards `users`, and the thread's start and end */
+	pthread_mutex_t mutex;
+	pthread_cond_t resumed;
+	atomic_uint pausers;
+	size_t users;
+	bool stopping;
+	atomic_bool exiting;
+	atomic_uint exit_steps;
+	_Atomic int timer_fd;
+	pthread_t thread;
+	struct via_list strands, services;
+	uint64_t round;
+	struct via_watchlist watchlists[2]; /* of this round, and of the one before */
+} helper = { .life = PTHREAD_MUTEX_INITIALIZER,
+	     .mutex = PTHREAD_MUTEX_INITIALIZER,
+	     .resumed = PTHREAD_COND_INITIALIZER,
+	     .timer_fd = -1,
+	     .strands = { &helper.strands, &helper.strands },
+	     .services = { &helper.services, &helper.services } };
+
+/* The earliest alarm that is set, so that a later one does not replace it. */
+static pthread_mutex_t alarm_mutex = PTHREAD_MUTEX_INITIALIZER;
+static uint64_t alarm_ns = VIA_NEVER;
+
+static void set_alarm_locked(uint64_t delay_ns)
+{
+	uint64_t when_ns = via_now_ns() + delay_ns;
+
+	if (when_ns < alarm_ns && helper.timer_fd >= 0) {
+		alarm_ns = when_ns;
+		timerfd_settime(helper.timer_fd, 0,
+				&(struct itimerspec){ .it_value.tv_nsec = via_max(delay_ns, 1) },
+				NULL);
+	}
+}
+
+static void set_alarm(uint64_t delay_ns)
+{
+	pthread_mutex_lock(&alarm_mutex);
+	set_alarm_locked(delay_ns);
+	pthread_mutex_unlock(&alarm_mutex);
+}
+
+static void clear_alarm(void)
+{
+	uint64_t expirations;
+
+	pthread_mutex_lock(&alarm_mutex);
+	if (read(helper.timer_fd, &expirations, sizeof(expirations)) > 0)
+		alarm_ns = VIA_NEVER;
+	pthread_mutex_unlock(&alarm_mutex);
+}
+
+void via_helper_pause(void)
+{
+	helper.pausers++;
+	set_alarm(0);
+	pthread_mutex_lock(&helper.mutex);
+}
+
+void via_helper_resume(void)
+{
+	if (!--helper.pausers)
+		pthread_cond_signal(&helper.resumed);
+	pthread_mutex_unlock(&helper.mutex);
+}
+
+void via_helper_attend(struct via_strand *strand)
+{
+	if (via_list_empty(&strand->helper_node))
+		via_list_append(&helper.strands, &strand->helper_node);
+	strand->attended = true;
+}
+
+void via_helper_forget(struct via_strand *strand)
+{
+	if (!strand->attended)
+		return;
+	via_helper_pause();
+	via_list_remove(&strand->helper_node);
+	via_helper_resume();
+}
+
+void via_helper_add_service(struct via_service *service)
+{
+	via_list_append(&helper.services, &service->node);
+}
+
+struct via_list *via_helper_strands(void)
+{
+	return &helper.strands;
+}
+
+void via_helper_hand_over(struct via_strand *strand)
+{
+	strand->polls_at_handover = strand->polls;
+	if (!via_list_empty(&strand->queues))
+		set_alarm(0);
+}
+
+/* Each look takes the core from the application, so one that follows up by itself gets fewer. */
+static uint64_t follow_up_ns(const struct via_strand *strand)
+{
+	return FOLLOW_UP_NS << strand->needless_reminders;
+}
+
+void via_helper_remind(struct via_strand *strand)
+{
+	strand->unflushed_ns = via_now_ns();
+	if (strand->reminded)
+		return;
+	strand->reminded = true;
+	set_alarm(follow_up_ns(strand));
+}
+
+/* A visit costs several system calls, and a process may have hundreds of idle strands. */
+static bool rests(struct via_strand *strand, struct via_watchlist *watchlist, uint64_t now_ns)
+{
+	struct via_rest *rest = &strand->rest;
+	size_t first_fd = watchlist->count;
+
+	if (!strand->undisturbed || rest->round + 1 != helper.round || now_ns >= rest->until_ns ||
+	    !via_watchlist_repeat(watchlist, &helper.watchlists[rest->round % 2], rest->first_fd,
+				  rest->fd_count))
+		return false;
+	rest->round++;
+	rest->first_fd = first_fd;
+	via_watchlist_limit(watchlist, rest->until_ns);
+	return true;
+}
+
+static bool put_to_rest(struct via_strand *strand, struct via_watchlist *watchlist, uint64_t now_ns)
+{
+	uint64_t others_ns = watchlist->deadline_ns;
+	size_t first_fd = watchlist->count;
+
+	watchlist->deadline_ns = via_next_multiple(now_ns, REST_MAX_NS);
+	strand->undisturbed = via_strand_arm(strand, watchlist);
+	strand->rest = (struct via_rest){ helper.round, watchlist->deadline_ns, first_fd,
+					  watchlist->count - first_fd };
+	via_watchlist_limit(watchlist, others_ns);
+	return strand->undisturbed;
+}
+
+static void take_over(struct via_strand *strand, struct via_watchlist *watchlist, uint64_t now_ns)
+{
+	unsigned polls = 0;
+
+	if (rests(strand, watchlist, now_ns))
+		return;
+	if (!via_strand_claim(strand)) {
+		via_watchlist_limit(watchlist, now_ns + FOLLOW_UP_NS);
+		return;
+	}
+	while (polls < POLLS_PER_VISIT && via_strand_poll(strand, true))
+		polls++;
+	if (polls == POLLS_PER_VISIT)
+		via_watchlist_limit(watchlist, 0);
+	else if (!put_to_rest(strand, watchlist, now_ns))
+		via_watchlist_limit(watchlist, polls ? 0 : now_ns + FOLLOW_UP_NS / 4);
+	via_strand_unclaim(strand);
+}
+
+static void visit(struct via_strand *strand, struct via_watchlist *watchlist, uint64_t now_ns)
+{
+	uint32_t polls = strand->polls;
+	bool polled = polls != strand->polls_seen && polls != strand->polls_at_handover;
+	bool reminded = atomic_exchange(&strand->reminded, false);
+	uint64_t unflushed_ns = strand->unflushed_ns;
+	bool overdue = unflushed_ns && now_ns >= unflushed_ns + FOLLOW_UP_NS;
+
+	strand->polls_seen = polls;
+	strand->needless_reminders =
+		reminded && !overdue ? via_min(strand->needless_reminders + 1, DOUBLINGS_MAX) : 0;
+	if (overdue || (!polled && !unflushed_ns && !strand->sleepers)) {
+		take_over(strand, watchlist, now_ns);
+		return;
+	}
+	if (polled)
+		strand->due = true;
+	if (polled && strand->automatic)
+		via_watchlist_limit(watchlist, now_ns + AUTOMATIC_TICK_NS);
+	if (unflushed_ns) {
+		strand->reminded = true;
+		via_watchlist_limit(watchlist, unflushed_ns + follow_up_ns(strand));
+	}
+}
+
+/* A short slice lets the thread in at once beside a rank that spins on the same core. */
+static void ask_for_promptness(void)
+{
+	struct {
+		uint32_t size, policy;
+		uint64_t flags;
+		int32_t nice;
+		uint32_t priority;
+		uint64_t runtime, deadline, period;
+	} attributes = { 0 };
+
+	prctl(PR_SET_NAME, "via-helper");
+	prctl(PR_SET_TIMERSLACK, 10 * VIA_MICROSECOND);
+	if (syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) ||
+	    attributes.policy != SCHED_OTHER)
+		return;
+	attributes.runtime = SLICE_NS;
+	syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
+static void sleep_and_serve(struct via_watchlist *watchlist)
+{
+	size_t at = 1;
+
+	via_watchlist_sleep(watchlist);
+	if (watchlist->fds[0].revents)
+		clear_alarm();
+	via_list_for_each(service, &helper.services, struct via_service, node)
+		if (at < watchlist->count && watchlist->fds[at++].revents)
+			via_service_accept(service);
+}
+
+static void *run(void *unused)
+{
+	ask_for_promptness();
+	pthread_mutex_lock(&helper.mutex);
+	via_watchlist_init(&helper.watchlists[0]);
+	via_watchlist_init(&helper.watchlists[1]);
+	while (!helper.stopping) {
+		struct via_watchlist *watchlist = &helper.watchlists[++helper.round % 2];
+		uint64_t now_ns = via_now_ns();
+
+		/* This round has no list, so every strand is looked at afresh in the next. */
+		if (helper.pausers) {
+			pthread_cond_wait(&helper.resumed, &helper.mutex);
+			continue;
+		}
+		if (helper.exiting) {
+			via_strands_exit(&helper.strands, &helper.exit_steps);
+			helper.exiting = false;
+			continue;
+		}
+		via_watchlist_reset(watchlist, now_ns + TICK_NS);
+		via_watchlist_add(watchlist, helper.timer_fd);
+		via_list_for_each(service, &helper.services, struct via_service, node)
+			via_watchlist_add(watchlist,
+					  now_ns < service->deaf_until_ns ? -1 : service->fd);
+		via_list_for_each(strand, &helper.strands, struct via_strand, helper_node)
+			visit(strand, watchlist, now_ns);
+		/* An alarm that was just cleared may have been a pauser's. */
+		if (!helper.pausers && !helper.exiting)
+			sleep_and_serve(watchlist);
+	}
+	via_watchlist_clear(&helper.watchlists[0]);
+	via_watchlist_clear(&helper.watchlists[1]);
+	pthread_mutex_unlock(&helper.mutex);
+	return unused;
+}
+
+static void enter_child(void)
+{
+	helper = (struct helper){ .life = PTHREAD_MUTEX_INITIALIZER,
+				  .mutex = PTHREAD_MUTEX_INITIALIZER,
+				  .resumed = PTHREAD_COND_INITIALIZER,
+				  .timer_fd = -1 };
+	via_list_init(&helper.strands);
+	via_list_init(&helper.services);
+	pthread_mutex_init(&alarm_mutex, NULL);
+	alarm_ns = VIA_NEVER;
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, enter_child);
+}
+
+static void close_timer(void)
+{
+	pthread_mutex_lock(&alarm_mutex);
+	via_fd_close(helper.timer_fd);
+	helper.timer_fd = -1;
+	alarm_ns = VIA_NEVER;
+	pthread_mutex_unlock(&alarm_mutex);
+}
+
+static int add_thread_local_size(struct dl_phdr_info *object, size_t unused, void *total)
+{
+	(void)unused;
+	for (unsigned i = 0; i < object->dlpi_phnum; i++)
+		if (object->dlpi_phdr[i].p_type == PT_TLS)
+			*(size_t *)total +=
+				object->dlpi_phdr[i].p_memsz + object->dlpi_phdr[i].p_align;
+	return 0;
+}
+
+/* The C library takes the program's thread-local data out of a thread's stack, and it may be huge.
+ */
+static int create_thread(void)
+{
+	size_t stack_size = STACK_SIZE;
+	pthread_attr_t attributes;
+	int error = pthread_attr_init(&attributes);
+
+	if (error)
+		return error;
+	dl_iterate_phdr(add_thread_local_size, &stack_size);
+	error = pthread_attr_setstacksize(&attributes, stack_size);
+	if (!error)
+		error = pthread_create(&helper.thread, &attributes, run, NULL);
+	pthread_attr_destroy(&attributes);
+	return error;
+}
+
+static int start(int cpu)
+{
+	int fd = via_fd_keep(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)), error;
+	sigset_t all, saved;
+	cpu_set_t cpus;
+
+	if (fd < 0)
+		return fd;
+	helper.timer_fd = fd;
+	helper.stopping = false;
+	/* The application's signals are none of this thread's business. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &saved);
+	error = create_thread();
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	if (error) {
+		via_warn("the helper thread cannot start: %s", strerror(error));
+		close_timer();
+		return -error;
+	}
+	CPU_ZERO(&cpus);
+	CPU_SET(cpu, &cpus);
+	if (cpu >= 0 && pthread_setaffinity_np(helper.thread, sizeof(cpus), &cpus))
+		via_warn("FI_VIA_HELPER_CPU=%d is not a CPU that this process may use", cpu);
+	via_report_open();
+	return 0;
+}
+
+static void stop(void)
+{
+	via_report_close();
+	via_helper_pause();
+	helper.stopping = true;
+	via_helper_resume();
+	pthread_join(helper.thread, NULL);
+	close_timer();
+}
+
+int via_helper_hold(int cpu)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	int error;
+
+	pthread_once(&once, watch_forks);
+	pthread_mutex_lock(&helper.life);
+	error = helper.users ? 0 : start(cpu);
+	helper.users += !error;
+	pthread_mutex_unlock(&helper.life);
+	return error;
+}
+
+void via_helper_release(void)
+{
+	pthread_mutex_lock(&helper.life);
+	if (helper.users && !--helper.users)
+		stop();
+	pthread_mutex_unlock(&helper.life);
+}
+
+/*
+ * A signal handler may have called exit() while this thread held any lock, even malloc's. So it
+ * waits for none and leaves the work to the helper, which may get stuck in its place.
+ */
+void via_helper_exit(void)
+{
+	helper.exiting = helper.timer_fd >= 0;
+	if (helper.exiting && !pthread_mutex_trylock(&alarm_mutex)) {
+		set_alarm_locked(0);
+		pthread_mutex_unlock(&alarm_mutex);
+	}
+	for (unsigned naps = 0, seen = 0;
+	     helper.exiting && helper.timer_fd >= 0 && naps < STUCK_NAPS; naps++) {
+		nanosleep(&(struct timespec){ 0, VIA_MILLISECOND }, NULL);
+		if (helper.exit_steps != seen)
+			naps = 0;
+		seen = helper.exit_steps;
+	}
+	helper.exiting = false;
+}
+
+static void register_exit_handler(void)
+{
+	via_xtp_start_ciphers();
+	atexit(via_helper_exit);
+}
+
+void via_helper_exit_before_ciphers(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, register_exit_handler);
+}

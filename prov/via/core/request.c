@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A request's rarer possessions: a copy of its body, and the cause of its failure. */
+#include "core/request.h"
+
+VIA_NOINLINE void via_request_destroy(struct via_request *request)
+{
+	if (request->error)
+		free(request->detail);
+	free(request->copy);
+	free(request);
+}
+
+bool via_request_copy_body(struct via_request *request)
+{
+	size_t length = request->vector.length;
+
+	if (!length || request->copy)
+		return true;
+	request->copy = malloc(length);
+	if (!request->copy)
+		return false;
+	via_vector_gather(&request->vector, 0, request->copy, length);
+	via_vector_one(&request->vector, request->copy, length);
+	return true;
+}
+
+void via_request_set_error(struct via_request *request, int error, const char *cause)
+{
+	if (request->error)
+		return;
+	request->error = error;
+	request->overflow = 0;
+	request->detail = cause ? strdup(cause) : NULL;
+	request->detail_size = request->detail ? strlen(cause) + 1 : 0;
+}

@@ -1,0 +1,126 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A request is an operation from its post until the application has read its completion. */
+#pragma once
+
+#include <rdma/fi_eq.h>
+#include <stdlib.h>
+
+#include "core/limits.h"
+#include "core/match.h"
+#include "core/record.h"
+#include "core/strand.h"
+
+struct via_counter;
+struct via_cq;
+
+/* The completions of one direction of an endpoint. Any of these may be NULL. */
+struct via_outlet {
+	struct via_cq *cq;
+	struct via_counter *messages, *reads, *writes;
+	bool selective;
+};
+
+/* The engine's own bits among an operation's flags, in the range that is left to providers. */
+#define VIA_OWN_COUNTER (UINT64_C(1) << 60) /* deferred work: not the endpoint's counter */
+#define VIA_INSISTENT (UINT64_C(1) << 61)   /* nobody is there to retry after -FI_EAGAIN */
+#define VIA_LENT (UINT64_C(1) << 62)	    /* the path reads the body in place */
+#define VIA_PROBE (UINT64_C(1) << 63)	    /* a read that the target does not count */
+#define VIA_OWN_FLAGS (UINT64_C(15) << 60)
+
+struct via_request {
+	struct via_request *next;
+	struct fi_cq_tagged_entry entry;
+	fi_addr_t source;
+	uint64_t flags;		    /* with FI_COMPLETION, success too gets an entry */
+	struct via_outlet *outlet;  /* NULL: a reply, of which nobody hears */
+	struct via_request *parent; /* hears of its end, in place of the outlet */
+	void *copy;		    /* freed with the request */
+	int error;		    /* positive */
+	struct via_vector vector;
+
+	union {
+		struct via_match match; /* a posted receive */
+		struct {		/* a record to send */
+			uint64_t words[VIA_RECORD_WORDS_MAX];
+			bool claimed;	   /* an offer that is not to be made again */
+			bool begun;	   /* its head is written, */
+			size_t written;	   /* and this much of its body */
+			uint64_t position; /* of its end in the channel, if it is lent */
+			struct via_vector result;
+			size_t returned;
+		};
+	};
+
+	uint64_t counter; /* with VIA_OWN_COUNTER: its number, or 0 for none */
+	/* For a parent. The hook takes the part over, and ends the parent after the last. */
+	size_t parts;
+	void (*part_ended)(struct via_strand *strand, struct via_request *parent,
+			   struct via_request *part);
+	/* With an error. The detail is text, or for FI_EADDRNOTAVAIL an address. */
+	size_t overflow;
+	void *detail;
+	size_t detail_size;
+};
+
+struct via_requests {
+	struct via_request *first, *last;
+};
+
+VIA_INLINE void via_requests_push(struct via_requests *list, struct via_request *request)
+{
+	request->next = NULL;
+	*(list->first ? &list->last->next : &list->first) = request;
+	list->last = request;
+}
+
+VIA_INLINE struct via_request *via_requests_pop(struct via_requests *list)
+{
+	struct via_request *request = list->first;
+
+	if (request)
+		list->first = request->next;
+	return request;
+}
+
+enum { VIA_SPARE_REQUESTS_MAX = 4096 };
+
+/* Only `parent`, `copy` and `error` are set. Returns NULL without memory. */
+VIA_INLINE struct via_request *via_request_new(struct via_strand *strand)
+{
+	struct via_request *request = strand->spare_requests;
+
+	if (via_likely(request)) {
+		strand->spare_requests = request->next;
+		strand->spare_count--;
+	} else if ((request = malloc(sizeof(*request)))) {
+		request->parent = NULL;
+		request->copy = NULL;
+		request->error = 0;
+	}
+	return request;
+}
+
+void via_request_destroy(struct via_request *request);
+
+VIA_INLINE void via_request_free(struct via_strand *strand, struct via_request *request)
+{
+	if (via_unlikely(((uintptr_t)request->parent | (uintptr_t)request->copy | request->error) ||
+			 strand->spare_count >= VIA_SPARE_REQUESTS_MAX)) {
+		via_request_destroy(request);
+		return;
+	}
+	request->next = strand->spare_requests;
+	strand->spare_requests = request;
+	strand->spare_count++;
+}
+
+/* Whether a record's body lies in its caller's buffer. */
+static inline bool via_request_borrows(const struct via_request *request)
+{
+	return !request->copy && via_head_body(request->words[0]);
+}
+
+/* Makes the request independent of its caller's buffer. */
+bool via_request_copy_body(struct via_request *request);
+/* The first error stands. `cause` may be NULL. */
+void via_request_set_error(struct via_request *request, int error, const char *cause);

@@ -1,0 +1,148 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A strand's slow paths. tests/models/takeover.pml checks the hand-over of a biased one. */
+#include "core/strand.h"
+
+#include <stdlib.h>
+#include <via/system.h>
+
+#include "core/helper.h"
+#include "endpoint/ep.h"
+
+/* The kernel's usual timer slack: a shorter nap would last as long. */
+#define NAP_NS (50 * VIA_MICROSECOND)
+
+VIA_NOINLINE struct via_strand *via_strand_lock(struct via_strand *strand)
+{
+	for (;;) {
+		struct via_strand *heir;
+
+		pthread_mutex_lock(&strand->mutex);
+		atomic_store_explicit(&strand->undisturbed, false, memory_order_relaxed);
+		heir = strand->merged_into;
+		if (!heir)
+			return strand;
+		pthread_mutex_unlock(&strand->mutex);
+		strand = heir;
+	}
+}
+
+VIA_NOINLINE void via_strand_reclaim(struct via_strand *strand)
+{
+	atomic_store(&strand->inside, false);
+	pthread_mutex_lock(&strand->mutex);
+	atomic_store(&strand->inside, true);
+	atomic_store(&strand->claimed, false);
+	atomic_store_explicit(&strand->undisturbed, false, memory_order_relaxed);
+	pthread_mutex_unlock(&strand->mutex);
+}
+
+/* The mutex is held. On success no data call is inside, and the next will take the mutex. */
+static bool displace(struct via_strand *strand, uint64_t patience_ns)
+{
+	if (!strand->biased || atomic_load(&strand->claimed))
+		return true;
+	atomic_store(&strand->claimed, true);
+	/* Without the barrier, time does the same: no store stays unseen for so long. */
+	if (!via_barrier())
+		for (struct timespec left = { 0, VIA_MILLISECOND }; nanosleep(&left, &left);)
+			continue;
+	for (uint64_t napped_ns = 0; atomic_load(&strand->inside); napped_ns += NAP_NS) {
+		if (napped_ns >= patience_ns) {
+			atomic_store(&strand->claimed, false);
+			return false;
+		}
+		nanosleep(&(struct timespec){ 0, NAP_NS }, NULL);
+	}
+	return true;
+}
+
+struct via_strand *via_enter_control(struct via_strand *strand)
+{
+	strand = via_strand_lock(strand);
+	displace(strand, VIA_NEVER);
+	return strand;
+}
+
+bool via_strand_seize(struct via_strand *strand, uint64_t patience_ns)
+{
+	uint64_t until_ns = via_clock_ns(CLOCK_REALTIME) + patience_ns;
+
+	if (pthread_mutex_timedlock(&strand->mutex, &(struct timespec){ until_ns / VIA_SECOND,
+									until_ns % VIA_SECOND }))
+		return false;
+	if (displace(strand, patience_ns))
+		return true;
+	pthread_mutex_unlock(&strand->mutex);
+	return false;
+}
+
+/* A claim stands until the application's next call, so a run of them needs only one barrier. */
+bool via_strand_claim(struct via_strand *strand)
+{
+	if (pthread_mutex_trylock(&strand->mutex))
+		return false;
+	if ((atomic_load(&strand->claimed) || !atomic_load(&strand->inside)) && displace(strand, 0))
+		return true;
+	pthread_mutex_unlock(&strand->mutex);
+	return false;
+}
+
+void via_strand_unclaim(struct via_strand *strand)
+{
+	pthread_mutex_unlock(&strand->mutex);
+}
+
+struct via_strand *via_strand_create(struct via_domain *domain, bool biased, bool automatic)
+{
+	struct via_strand *strand = aligned_alloc(_Alignof(struct via_strand), sizeof(*strand));
+
+	if (!strand)
+		return NULL;
+	*strand = (struct via_strand){ .biased = biased && via_barrier_available(),
+				       .automatic = automatic,
+				       .domain = domain,
+				       .users = 1,
+				       .mutex = PTHREAD_MUTEX_INITIALIZER };
+	via_list_init(&strand->queues);
+	via_list_init(&strand->tasks);
+	via_list_init(&strand->domain_node);
+	via_list_init(&strand->helper_node);
+	return strand;
+}
+
+struct via_strand *via_strand_hold(struct via_strand *strand)
+{
+	strand->users++;
+	return strand;
+}
+
+void via_strand_release(struct via_strand *strand)
+{
+	while (strand && !--strand->users) {
+		struct via_strand *heir = strand->merged_into;
+
+		via_helper_forget(strand);
+		via_list_remove(&strand->domain_node);
+		for (struct via_request *spare = strand->spare_requests, *next; spare;
+		     spare = next) {
+			next = spare->next;
+			free(spare);
+		}
+		free(strand);
+		strand = heir;
+	}
+}
+
+/* Both are locked, and the helper is paused. */
+void via_strand_merge(struct via_strand *into, struct via_strand *from)
+{
+	via_list_for_each(queue, &from->queues, struct via_queue, strand_node)
+		queue->strand = into;
+	via_list_splice(&into->queues, &from->queues);
+	via_list_splice(&into->tasks, &from->tasks);
+	if (from->attended)
+		via_helper_attend(into);
+	via_list_remove(&from->helper_node);
+	from->attended = false;
+	from->merged_into = via_strand_hold(into);
+}

@@ -1,0 +1,133 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Changes to an address vector, and what they mean for the queues that use it. */
+#include "endpoint/av.h"
+
+#include "endpoint/peer.h"
+
+void via_av_init(struct via_av *av, struct via_domain *domain, unsigned context_bits)
+{
+	*av = (struct via_av){ .domain = domain, .generation = 1, .context_bits = context_bits };
+	via_list_init(&av->queues);
+}
+
+void via_av_clear(struct via_av *av)
+{
+	if (av->file)
+		via_av_file_close(av);
+	via_table_clear(&av->indexes);
+	free(av->entries);
+}
+
+void via_av_begin(struct via_av *av)
+{
+	via_domain_lock(av->domain);
+	av->generation++;
+	if (av->file)
+		via_av_file_lock(av);
+}
+
+void via_av_end(struct via_av *av)
+{
+	if (av->file)
+		via_av_file_unlock(av);
+	via_list_for_each(queue, &av->queues, struct via_queue, av_node)
+		via_inbox_revisit(queue->inbox);
+	via_domain_unlock(av->domain);
+}
+
+bool via_av_refresh(struct via_av *av)
+{
+	if (!via_av_file_changed(av))
+		return false;
+	via_av_begin(av);
+	via_av_end(av);
+	return true;
+}
+
+static void vacate(struct via_av *av, uint64_t index)
+{
+	via_table_remove(&av->indexes, via_address_key(&av->entries[index].address));
+	av->entries[index].users = 0;
+	av->first_free = via_min(av->first_free, index);
+	via_list_for_each(queue, &av->queues, struct via_queue, av_node) {
+		struct via_peer *peer = via_port_of(&queue->ports, index);
+
+		if (peer && via_peer_is_stateless(peer))
+			via_peer_destroy(peer);
+		via_port_set(&queue->ports, index, NULL);
+		queue->inbox->sources_stale = true;
+	}
+}
+
+int via_av_place(struct via_av *av, uint64_t index, const struct via_av_entry *entry)
+{
+	uint64_t key = via_address_key(&entry->address);
+
+	if (index >= av->capacity) {
+		size_t capacity = via_max(av->capacity + av->capacity / 2, index + 16);
+		void *entries = realloc(av->entries, capacity * sizeof(*av->entries));
+
+		if (!entries)
+			return -ENOMEM;
+		av->entries = entries;
+		av->capacity = capacity;
+	}
+	while (av->count <= index)
+		av->entries[av->count++].users = 0;
+	if (av->entries[index].users &&
+	    (!entry->users || via_address_key(&av->entries[index].address) != key))
+		vacate(av, index);
+	if (entry->users && !via_table_put(&av->indexes, key, (void *)(uintptr_t)(index + 1)))
+		return -ENOMEM;
+	av->entries[index] = *entry;
+	return 0;
+}
+
+int via_av_insert(struct via_av *av, const union via_address *address, uint64_t *index)
+{
+	int error = 0;
+
+	*index = via_av_find(av, address);
+	if (*index != VIA_NO_SOURCE) {
+		av->entries[*index].users++;
+	} else {
+		/* Other processes may go on using their copy of a named vector's old entry. */
+		if (av->file)
+			av->first_free = av->count;
+		while (via_av_address(av, av->first_free))
+			av->first_free++;
+		*index = av->first_free;
+		error = via_av_place(av, *index, &(struct via_av_entry){ *address, 1 });
+	}
+	if (!error && av->file && (error = via_av_file_store(av, *index)))
+		vacate(av, *index);
+	return error;
+}
+
+int via_av_remove(struct via_av *av, uint64_t index)
+{
+	if (!via_av_address(av, index))
+		return -EINVAL;
+	if (!--av->entries[index].users)
+		vacate(av, index);
+	return av->file ? via_av_file_store(av, index) : 0;
+}
+
+void via_sender_look_up(struct via_sender *sender, const struct via_av *av)
+{
+	union via_address aliases[] = { sender->reached, sender->name,
+					via_address_loopback(&sender->name),
+					via_address_wildcard(&sender->name) };
+	size_t count = !av ? 0 : sender->local ? via_count_of(aliases) : 2;
+
+	sender->source = VIA_NO_SOURCE;
+	sender->generation = av ? av->generation : 0;
+	for (size_t i = 0; i < count && sender->source == VIA_NO_SOURCE; i++)
+		sender->source = via_av_find(av, &aliases[i]);
+}
+
+void via_sender_release(struct via_sender *sender)
+{
+	if (!--sender->users)
+		free(sender);
+}

@@ -1,0 +1,90 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * An address vector is only a list of names: peers hang on queues, and outlive or precede their
+ * entries. It is read inside any strand of its domain, and changed with all of them locked.
+ */
+#pragma once
+
+#include <via/address.h>
+#include <via/table.h>
+
+#include "core/match.h"
+#include "endpoint/domain.h"
+
+struct via_av_file;
+struct via_peer;
+
+struct via_av_entry {
+	union via_address address;
+	uint32_t users; /* insertions; 0: free */
+};
+
+struct via_av {
+	struct via_domain *domain;
+	struct via_av_entry *entries;
+	size_t count, capacity;
+	size_t first_free;	  /* nothing below it is free */
+	struct via_table indexes; /* address key to index + 1 */
+	uint64_t generation;
+	unsigned context_bits;
+	struct via_list queues;
+	struct via_av_file *file; /* of a named one */
+};
+
+void via_av_init(struct via_av *av, struct via_domain *domain, unsigned context_bits);
+void via_av_clear(struct via_av *av);
+
+/* Insertions and removals come between these. An address inserted twice keeps its index. */
+void via_av_begin(struct via_av *av);
+void via_av_end(struct via_av *av);
+/* Takes over what other processes have done to a named one. Not inside a strand. */
+bool via_av_refresh(struct via_av *av);
+int via_av_insert(struct via_av *av, const union via_address *address, uint64_t *index);
+int via_av_remove(struct via_av *av, uint64_t index);
+/* Makes an entry equal to that of another process. */
+int via_av_place(struct via_av *av, uint64_t index, const struct via_av_entry *entry);
+
+static inline uint64_t via_av_index(const struct via_av *av, uint64_t address)
+{
+	return address & UINT64_MAX >> av->context_bits;
+}
+
+static inline uint64_t via_av_context(const struct via_av *av, uint64_t address)
+{
+	return av->context_bits ? address >> (64 - av->context_bits) : 0;
+}
+
+static inline const union via_address *via_av_address(const struct via_av *av, uint64_t index)
+{
+	return index < av->count && av->entries[index].users ? &av->entries[index].address : NULL;
+}
+
+/* VIA_NO_SOURCE if it is not there. */
+static inline uint64_t via_av_find(const struct via_av *av, const union via_address *address)
+{
+	return (uint64_t)(uintptr_t)via_table_get(&av->indexes, via_address_key(address)) - 1;
+}
+
+/* Who sent a message. It outlives its peer for as long as messages wait. */
+struct via_sender {
+	uint64_t source, generation; /* the vector's, when `source` was looked up */
+	struct via_peer *peer;	     /* NULL once that has ended */
+	size_t users;
+	bool local;
+	union via_address reached; /* the address that leads to it */
+	union via_address name;	   /* the one that it gives itself */
+};
+
+/* `av` may be NULL. */
+void via_sender_look_up(struct via_sender *sender, const struct via_av *av);
+void via_sender_release(struct via_sender *sender);
+
+/* av_file.c: a named vector lives in a memfd, which the processes that hold it pass on. */
+int via_av_file_open(struct via_av *av, const char *name, size_t count, bool must_exist,
+		     void **map);
+void via_av_file_close(struct via_av *av);
+/* Between these, other processes make no change. The first takes over those they have made. */
+void via_av_file_lock(struct via_av *av);
+void via_av_file_unlock(struct via_av *av);
+int via_av_file_store(struct via_av *av, uint64_t index);
+bool via_av_file_changed(const struct via_av *av);

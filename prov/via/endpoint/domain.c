@@ -1,0 +1,135 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A domain's strands. */
+#include "endpoint/domain.h"
+
+#include <via/log.h>
+#include <via/system.h>
+
+#include "core/helper.h"
+#include "shm_ext/mappable.h"
+
+int via_domain_init(struct via_domain *domain, bool serialised, bool automatic)
+{
+	char reason[VIA_REASON_MAX];
+	int error;
+
+	*domain = (struct via_domain){ .automatic = automatic, .mutex = PTHREAD_MUTEX_INITIALIZER };
+	via_list_init(&domain->tallied);
+	via_list_init(&domain->strands);
+	via_list_init(&domain->triggers);
+	error = via_settings_load(&domain->settings, reason);
+	if (error) {
+		via_warn("%s", reason);
+		return error;
+	}
+	error = via_random(&domain->key_salt, sizeof(domain->key_salt));
+	if (error)
+		return error;
+	if (serialised) {
+		domain->only_strand = via_strand_create(domain, true, automatic);
+		if (!domain->only_strand)
+			return -ENOMEM;
+		via_list_append(&domain->strands, &domain->only_strand->domain_node);
+	}
+	if (domain->settings.shm &&
+	    !via_mappable_allocate(sizeof(*domain->directory), &domain->directory_memory))
+		domain->directory = via_mappable_start(domain->directory_memory);
+	return 0;
+}
+
+void via_domain_clear(struct via_domain *domain)
+{
+	via_strand_release(domain->only_strand);
+	via_table_clear(&domain->work_counters);
+	if (domain->directory)
+		via_mappable_release(domain->directory_memory);
+	explicit_bzero(&domain->settings.job_key, sizeof(domain->settings.job_key));
+}
+
+struct via_strand *via_domain_strand(struct via_domain *domain)
+{
+	struct via_strand *strand;
+
+	pthread_mutex_lock(&domain->mutex);
+	if (domain->only_strand)
+		strand = via_strand_hold(domain->only_strand);
+	else if ((strand = via_strand_create(domain, false, domain->automatic)))
+		via_list_append(&domain->strands, &strand->domain_node);
+	pthread_mutex_unlock(&domain->mutex);
+	return strand;
+}
+
+void via_domain_drop_strand(struct via_domain *domain, struct via_strand *strand)
+{
+	pthread_mutex_lock(&domain->mutex);
+	via_strand_release(strand);
+	pthread_mutex_unlock(&domain->mutex);
+}
+
+static struct via_strand *root_of(struct via_strand *strand)
+{
+	while (strand->merged_into)
+		strand = strand->merged_into;
+	return strand;
+}
+
+/* Strands are always locked in the order of the domain's list, on which the older come first. */
+static void join(struct via_domain *domain, struct via_strand *a, struct via_strand *b)
+{
+	struct via_strand *older = a, *younger;
+
+	if (a == b)
+		return;
+	via_list_for_each(strand, &domain->strands, struct via_strand, domain_node) {
+		if (strand == a || strand == b) {
+			older = strand == a ? a : b;
+			break;
+		}
+	}
+	younger = older == a ? b : a;
+	via_helper_pause();
+	pthread_mutex_lock(&older->mutex);
+	pthread_mutex_lock(&younger->mutex);
+	via_strand_merge(older, younger);
+	via_list_remove(&younger->domain_node);
+	pthread_mutex_unlock(&younger->mutex);
+	pthread_mutex_unlock(&older->mutex);
+	via_helper_resume();
+}
+
+void via_domain_join_strands(struct via_domain *domain, struct via_strand *a, struct via_strand *b)
+{
+	pthread_mutex_lock(&domain->mutex);
+	join(domain, root_of(a), root_of(b));
+	pthread_mutex_unlock(&domain->mutex);
+}
+
+int via_domain_unite(struct via_domain *domain)
+{
+	int error = 0;
+
+	pthread_mutex_lock(&domain->mutex);
+	via_list_for_each(strand, &domain->strands, struct via_strand, domain_node) {
+		if (!domain->only_strand)
+			domain->only_strand = via_strand_hold(strand);
+		join(domain, domain->only_strand, strand);
+	}
+	if (!domain->only_strand)
+		error = -EINVAL;
+	pthread_mutex_unlock(&domain->mutex);
+	return error;
+}
+
+void via_domain_lock(struct via_domain *domain)
+{
+	pthread_mutex_lock(&domain->mutex);
+	via_list_for_each(strand, &domain->strands, struct via_strand, domain_node)
+		via_enter_control(strand);
+}
+
+void via_domain_unlock(struct via_domain *domain)
+{
+	via_list_for_each(strand, &domain->strands, struct via_strand, domain_node)
+		via_leave_control(strand);
+	pthread_mutex_unlock(&domain->mutex);
+}

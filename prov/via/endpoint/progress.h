@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Progress: one look at everything in a strand, and the preparation for sleeping in its place. */
+#pragma once
+
+#include "core/watchlist.h"
+#include "endpoint/domain.h"
+
+/* Returns the number of events. If `thorough`, nothing is left for a later poll to look at. */
+unsigned via_strand_poll(struct via_strand *strand, bool thorough);
+/* Adds what a sleeper must watch. Returns false if there is work already. */
+bool via_strand_arm(struct via_strand *strand, struct via_watchlist *watchlist);
+void via_run_tasks(struct via_strand *strand);
+/* Leaves, and lets others have the core. */
+void via_leave_and_yield(struct via_strand *strand);
+
+VIA_INLINE unsigned via_fold_tallies(struct via_strand *strand)
+{
+	return via_list_empty(&strand->domain->tallied) ? 0 : via_regions_fold(strand);
+}
+
+/* The application's poll, which also tells the helper to keep away. */
+VIA_INLINE void via_progress(struct via_strand *strand)
+{
+	bool due = atomic_load_explicit(&strand->due, memory_order_relaxed);
+
+	if (via_unlikely(due))
+		atomic_store_explicit(&strand->due, false, memory_order_relaxed);
+	atomic_store_explicit(&strand->polls,
+			      atomic_load_explicit(&strand->polls, memory_order_relaxed) + 1,
+			      memory_order_relaxed);
+	strand->idle_polls = via_strand_poll(strand, due) ? 0 : strand->idle_polls + 1;
+}
+
+VIA_INLINE void via_leave_after_progress(struct via_strand *strand)
+{
+	if (via_unlikely(strand->idle_polls > strand->yield_after))
+		via_leave_and_yield(strand);
+	else
+		via_leave(strand);
+}
+
+/* A caller that is told to retry may do nothing else. */
+VIA_INLINE ssize_t via_leave_post(struct via_strand *strand, ssize_t result)
+{
+	if (via_unlikely(result == -EAGAIN)) {
+		via_progress(strand);
+		via_leave_after_progress(strand);
+		return result;
+	}
+	if (via_unlikely(!via_list_empty(&strand->tasks)))
+		via_run_tasks(strand);
+	via_leave(strand);
+	return result;
+}

@@ -1,0 +1,257 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Runs schedules. A member that meets an error still takes all its steps, and its messages carry
+ * the error on, so that no other member waits for ever.
+ */
+#include "ops/collective.h"
+
+#include "ops/atomic_kernels.h"
+#include "ops/blocking.h"
+#include "ops/send.h"
+
+struct collective {
+	struct via_request request; /* the parent of its messages; freed as any request is */
+	struct via_task task;
+	struct via_list node;
+	struct via_queue *queue;
+	struct via_collective_call call;
+	struct via_schedule schedule;
+	uint64_t tag;
+	size_t rank;
+	bool abandoned;
+};
+
+static bool is_us(const struct via_queue *queue, const union via_address *address)
+{
+	const union via_address *name = &queue->greeting.name;
+
+	return via_address_port(address) == via_address_port(name) &&
+	       (via_address_same_host(address, name) || via_address_is_loopback(address) ||
+		via_address_is_wildcard(address));
+}
+
+static int identify(struct via_group *group)
+{
+	struct via_queue *queue = group->queue;
+	uintptr_t joins;
+
+	for (size_t i = 0; i < group->size; i++) {
+		const union via_address *address =
+			queue->av ? via_av_address(queue->av, group->members[i]) : NULL;
+
+		if (!address)
+			return -FI_EINVAL;
+		if (is_us(queue, address))
+			group->rank = i;
+		group->id = via_hash(group->id + via_address_key(address));
+	}
+	if (group->rank == group->size)
+		return -FI_EINVAL;
+	/* Groups of the same members differ by the order in which they were made. */
+	joins = (uintptr_t)via_table_get(&queue->join_counts, group->id) + 1;
+	if (!via_table_put(&queue->join_counts, group->id, (void *)joins))
+		return -FI_ENOMEM;
+	group->id = via_hash(group->id + joins);
+	return 0;
+}
+
+int via_group_create(struct via_queue *queue, const uint64_t *members, size_t count,
+		     struct via_group **created)
+{
+	struct via_group *group = malloc(sizeof(*group) + count * sizeof(*members));
+	struct via_strand *strand;
+	int error;
+
+	if (!group)
+		return -FI_ENOMEM;
+	*group = (struct via_group){ .queue = queue, .rank = count, .size = count };
+	via_copy(group->members, members, count * sizeof(*members));
+	strand = via_enter_control(queue->home);
+	error = queue->strand ? identify(group) : -FI_EOPBADSTATE;
+	via_leave_control(strand);
+	if (error)
+		free(group);
+	else
+		*created = group;
+	return error;
+}
+
+static void message_ended(struct via_strand *strand, struct via_request *parent,
+			  struct via_request *part)
+{
+	struct collective *collective = via_container_of(parent, struct collective, request);
+
+	if (part->error)
+		via_request_set_error(parent, part->error, part->detail);
+	else if (part->entry.flags & FI_RECV && part->entry.data)
+		via_request_set_error(parent, FI_EREMOTEIO,
+				      "the collective failed at another member");
+	else if (part->entry.len != part->vector.length)
+		via_request_set_error(parent, FI_EINVAL, "the members gave different sizes");
+	via_request_free(strand, part);
+	if (!--parent->parts)
+		via_task_defer(strand, &collective->task);
+}
+
+/* It names the receiver too, since several members may share an inbox. */
+static uint64_t tag_of(const struct collective *collective, uint64_t sender, uint64_t receiver)
+{
+	return collective->tag + (receiver << 32) + sender;
+}
+
+static void post(struct via_strand *strand, struct collective *collective,
+		 const struct via_step *step)
+{
+	struct via_request *parent = &collective->request;
+	struct via_queue *queue = collective->queue;
+	bool sends = step->kind == VIA_STEP_SEND;
+	struct via_message message = {
+		.address = sends ? step->node : VIA_NO_SOURCE,
+		.tag = sends ? tag_of(collective, collective->rank, step->rank)
+			     : tag_of(collective, step->rank, collective->rank),
+		.data = sends ? (uint64_t)parent->error : step->node,
+		.flags = VIA_OWN_COUNTER | VIA_INSISTENT | (sends ? FI_REMOTE_CQ_DATA : 0),
+		.space = VIA_SPACE_INTERNAL,
+		.context = queue,
+		.parent = parent,
+	};
+	size_t pending = parent->parts++;
+	struct via_peer *peer;
+	ssize_t error;
+
+	via_vector_one(&message.vector, sends ? step->from : step->to, step->length);
+	error = sends ? via_send_inside(queue, &message)
+		      : via_receive_inside(strand, queue->inbox, &message);
+	if (error) {
+		parent->parts--;
+		via_request_set_error(parent, -error,
+				      "a message of the collective could not be posted");
+	} else if (!sends && parent->parts > pending &&
+		   (error = via_peer_for(queue, step->node, &peer))) {
+		/* Only contact with the sender can show that it has died. */
+		via_inbox_withdraw(strand, queue->inbox, queue, step->node, -error, NULL);
+	}
+}
+
+static void finish(struct via_strand *strand, struct collective *collective)
+{
+	struct via_request *request = &collective->request;
+
+	via_list_remove(&collective->node);
+	via_list_remove(&collective->task.node);
+	via_fifo_clear(&collective->schedule.steps);
+	free(collective->schedule.scratch);
+	if (collective->call.ended)
+		collective->call.ended(collective->call.context, request->error);
+	via_complete(strand, request);
+}
+
+static void advance(struct via_strand *strand, struct via_task *task)
+{
+	struct collective *collective = via_container_of(task, struct collective, task);
+	const struct via_collective_call *call = &collective->call;
+	struct via_fifo *steps = &collective->schedule.steps;
+
+	for (; steps->count && !collective->abandoned; via_fifo_pop(steps)) {
+		const struct via_step *step = via_fifo_at(steps, struct via_step, 0);
+
+		if (step->kind == VIA_STEP_WAIT && collective->request.parts && !call->withdraws)
+			break;
+		if (step->kind == VIA_STEP_COPY)
+			memmove(step->to, step->from, step->length);
+		else if (step->kind == VIA_STEP_REDUCE)
+			via_reduce(call->datatype, call->op, step->to, step->from,
+				   via_atomic_count(call->datatype, step->length));
+		else if (step->kind != VIA_STEP_WAIT)
+			post(strand, collective, step);
+	}
+	if (!collective->abandoned)
+		via_queue_flush(collective->queue);
+	if (!collective->request.parts)
+		finish(strand, collective);
+}
+
+int via_collective_start(struct via_group *group, const struct via_collective_call *call)
+{
+	struct collective *collective = malloc(sizeof(*collective));
+	struct via_queue *queue = group->queue;
+	struct via_strand *strand;
+	struct via_fifo *steps;
+
+	if (!collective)
+		return -FI_ENOMEM;
+	*collective = (struct collective){
+		.request = { .entry = { .op_context = call->context,
+					.flags = FI_COLLECTIVE | FI_SEND },
+			     .flags = call->flags & FI_COMPLETION,
+			     .outlet = call->ended || call->withdraws ? NULL : &queue->tx,
+			     .part_ended = message_ended },
+		.task.run = advance,
+		.queue = queue,
+		.call = *call,
+		.rank = group->rank,
+	};
+	steps = &collective->schedule.steps;
+	via_schedule_build(&collective->schedule, call, group->rank, group->size);
+	if (collective->schedule.out_of_memory) {
+		via_fifo_clear(steps);
+		free(collective->schedule.scratch);
+		free(collective);
+		return -FI_ENOMEM;
+	}
+	for (uint32_t i = 0; i < steps->count; i++)
+		via_fifo_at(steps, struct via_step, i)->node =
+			group->members[via_fifo_at(steps, struct via_step, i)->rank];
+	via_list_init(&collective->task.node);
+	if (call->withdraws)
+		via_request_set_error(&collective->request, FI_ECANCELED, NULL);
+	strand = via_enter(queue->home);
+	collective->tag = via_hash(group->id + group->sequence++);
+	via_list_append(&queue->collectives, &collective->node);
+	via_task_defer(strand, &collective->task);
+	return via_leave_post(strand, 0);
+}
+
+int via_collective_run(struct via_group *group, struct via_collective_call call)
+{
+	struct via_blocking blocking;
+
+	via_blocking_init(&blocking, group->queue);
+	call.context = &blocking;
+	call.ended = via_blocking_end;
+	return via_blocking_await(&blocking, via_collective_start(group, &call));
+}
+
+void via_collective_withdraw(struct via_group *group)
+{
+	via_collective_start(
+		group, &(struct via_collective_call){ .kind = FI_BARRIER, .withdraws = true });
+}
+
+void via_collectives_peer_ended(struct via_queue *queue, uint64_t source, int error,
+				const char *cause)
+{
+	if (!via_list_empty(&queue->collectives) && source != VIA_NO_SOURCE)
+		via_inbox_withdraw(queue->strand, queue->inbox, queue, source, error, cause);
+}
+
+void via_collectives_mute(struct via_queue *queue, const void *context)
+{
+	struct via_strand *strand = via_enter_control(queue->home);
+
+	via_list_for_each(collective, &queue->collectives, struct collective, node)
+		if (collective->call.context == context)
+			collective->call.ended = NULL;
+	via_leave_control(strand);
+}
+
+void via_collectives_abandon(struct via_queue *queue)
+{
+	via_list_for_each(collective, &queue->collectives, struct collective, node) {
+		collective->abandoned = true;
+		collective->request.outlet = NULL;
+		collective->call.ended = NULL;
+		via_list_remove(&collective->node);
+	}
+	via_inbox_withdraw(queue->strand, queue->inbox, queue, VIA_NO_SOURCE, FI_ECANCELED, NULL);
+}

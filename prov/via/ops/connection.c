@@ -1,0 +1,330 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The three steps of a connection, and its end. */
+#include "ops/connection.h"
+#include "ops/drain.h"
+
+#include <rdma/fi_errno.h>
+#include <via/library.h>
+#include <via/system.h>
+
+#include "endpoint/progress.h"
+#include "endpoint/rx.h"
+
+enum step { STEP_REQUEST, STEP_ACCEPT, STEP_REJECT };
+
+static void announce(struct via_connection *connection, enum via_connection_state state,
+		     const void *data, size_t size)
+{
+	struct fi_eq_cm_entry entry = { .fid = connection->fid };
+
+	connection->state = state;
+	if (connection->eq)
+		via_eq_post(connection->eq, state == VIA_CONNECTED ? FI_CONNECTED : FI_SHUTDOWN,
+			    &entry, sizeof(entry), data, size);
+}
+
+static void fail(struct via_connection *connection, int error, bool is_text, const void *data,
+		 size_t size)
+{
+	connection->state = VIA_DISCONNECTED;
+	if (connection->eq)
+		via_eq_post_error(connection->eq,
+				  &(struct fi_eq_err_entry){ .fid = connection->fid,
+							     .context = connection->fid->context,
+							     .err = error,
+							     .prov_errno = is_text ? error : 0,
+							     .err_data = (void *)data,
+							     .err_data_size = size });
+}
+
+static void step_confirmed(struct via_strand *strand, struct via_request *parent,
+			   struct via_request *step)
+{
+	struct via_connection *connection = parent->entry.op_context;
+
+	if (step->error && connection->state == VIA_CONNECTING)
+		fail(connection, step->error == FI_EREMOTEIO ? FI_ECONNREFUSED : step->error,
+		     step->detail, step->detail, step->detail_size);
+	else if (step->error && connection->accepted && connection->partner)
+		via_peer_end(connection->partner, ECONNREFUSED,
+			     "it no longer wants the connection");
+	via_request_free(strand, step);
+}
+
+int via_connection_init(struct via_connection *connection, struct via_queue *queue, struct fid *fid)
+{
+	*connection =
+		(struct via_connection){ .queue = queue,
+					 .fid = fid,
+					 .deadline_ns = VIA_NEVER,
+					 .confirmation = calloc(1, sizeof(struct via_request)) };
+	via_list_init(&connection->invitations);
+	if (!connection->confirmation)
+		return -FI_ENOMEM;
+	connection->confirmation->entry.op_context = connection;
+	connection->confirmation->part_ended = step_confirmed;
+	queue->connection = connection;
+	queue->address_mask = 0;
+	return via_random(&connection->token, sizeof(connection->token));
+}
+
+static int send_step(struct via_connection *connection, const union via_address *address,
+		     enum step step, uint64_t token, const void *data, size_t size,
+		     struct via_peer **peer)
+{
+	struct via_queue *queue = connection->queue;
+	int error = via_peer_at(queue, address, 0, peer);
+	struct via_request *request = error ? NULL : via_request_new(queue->strand);
+
+	if (!request)
+		return error ? error : -FI_ENOMEM;
+	via_vector_one(&request->vector, data, data ? via_min(size, VIA_CM_DATA_MAX) : 0);
+	request->words[0] =
+		via_head(VIA_RECORD_CONNECT, VIA_RECORD_CONFIRM, 3, request->vector.length);
+	request->words[1] = step;
+	request->words[2] = token;
+	request->entry.flags = 0;
+	request->flags = FI_INJECT;
+	request->outlet = NULL;
+	request->parent = step == STEP_REJECT ? NULL : connection->confirmation;
+	via_outflow_request(*peer, request);
+	via_queue_flush(queue);
+	via_helper_hand_over(queue->strand);
+	return 0;
+}
+
+static int take_partner(struct via_connection *connection, struct via_peer *peer)
+{
+	if (connection->partner)
+		connection->partner->vital = false;
+	connection->partner = peer;
+	peer->vital = true;
+	peer->suspect = false;
+	return via_port_set(&connection->queue->ports, 0, peer) ? 0 : -FI_ENOMEM;
+}
+
+int via_connection_listen(struct via_connection *connection, const struct fi_info *info)
+{
+	connection->info = info;
+	connection->state = VIA_LISTENING;
+	return via_queue_enable(connection->queue);
+}
+
+int via_connection_connect(struct via_connection *connection, const union via_address *address,
+			   const void *data, size_t size)
+{
+	struct via_strand *strand = via_enter_control(connection->queue->home);
+	int error = -FI_EOPBADSTATE;
+
+	if (connection->state == VIA_UNCONNECTED)
+		error = send_step(connection, address, STEP_REQUEST, connection->token, data, size,
+				  &connection->partner);
+	if (!error) {
+		connection->state = VIA_CONNECTING;
+		connection->far_name = *address;
+		connection->partner->vital = true;
+	}
+	via_leave_control(strand);
+	return error;
+}
+
+static void forget(struct via_invitation *invitation)
+{
+	if (invitation->listener)
+		invitation->listener->invitation_count--;
+	via_list_remove(&invitation->node);
+	free(invitation);
+}
+
+void via_connection_take(struct via_connection *connection, struct via_invitation *invitation)
+{
+	struct via_strand *strand = via_enter_control(invitation->listener->queue->home);
+
+	connection->state = VIA_INVITED;
+	connection->token = invitation->token;
+	connection->far_name = invitation->name;
+	connection->far_address = invitation->address;
+	via_list_remove(&invitation->node);
+	invitation->listener->invitation_count--;
+	invitation->listener = NULL;
+	connection->taken = invitation;
+	via_leave_control(strand);
+}
+
+int via_connection_accept(struct via_connection *connection, const void *data, size_t size)
+{
+	struct via_strand *strand = via_enter_control(connection->queue->home);
+	int error = -FI_EOPBADSTATE;
+	struct via_peer *peer;
+
+	if (connection->state == VIA_INVITED)
+		error = via_peer_at(connection->queue, &connection->far_address, 0, &peer);
+	if (!error)
+		error = take_partner(connection, peer);
+	/* First, so that the event precedes all that the other side does on hearing of it. */
+	if (!error) {
+		connection->accepted = true;
+		announce(connection, VIA_CONNECTED, NULL, 0);
+		if (send_step(connection, &connection->far_address, STEP_ACCEPT, connection->token,
+			      data, size, &peer))
+			via_peer_end(connection->partner, ENOMEM,
+				     "there is no memory to accept it");
+	}
+	via_leave_control(strand);
+	return error;
+}
+
+static int reject(struct via_invitation *invitation, const void *data, size_t size)
+{
+	struct via_peer *peer;
+
+	return send_step(invitation->listener, &invitation->address, STEP_REJECT, invitation->token,
+			 data, size, &peer);
+}
+
+int via_connection_reject(struct via_invitation *invitation, const void *data, size_t size)
+{
+	struct via_strand *strand;
+	int error;
+
+	if (!invitation->listener)
+		return -FI_EOPBADSTATE;
+	strand = via_enter_control(invitation->listener->queue->home);
+	error = reject(invitation, data, size);
+	forget(invitation);
+	via_leave_control(strand);
+	return error;
+}
+
+int via_connection_shut_down(struct via_connection *connection)
+{
+	struct via_strand *strand = via_enter_control(connection->queue->home);
+	int error = connection->state < VIA_CONNECTING ? -FI_ENOTCONN : 0;
+
+	if (connection->partner)
+		strand = via_queue_drain(connection->queue, strand, NULL);
+	if (connection->partner)
+		via_peer_part(connection->partner);
+	via_leave_control(strand);
+	return error;
+}
+
+void via_connection_close(struct via_connection *connection)
+{
+	bool invited = connection->state == VIA_INVITED && !via_queue_enable(connection->queue);
+	struct via_strand *strand = via_enter_control(connection->queue->home);
+	struct via_peer *peer;
+
+	connection->eq = NULL;
+	connection->state = VIA_DISCONNECTED;
+	if (invited)
+		send_step(connection, &connection->far_address, STEP_REJECT, connection->token,
+			  NULL, 0, &peer);
+	via_list_for_each(invitation, &connection->invitations, struct via_invitation, node) {
+		reject(invitation, NULL, 0);
+		invitation->listener = NULL;
+	}
+	via_leave_control(strand);
+}
+
+void via_invitations_free(struct via_list *invitations)
+{
+	via_list_for_each(invitation, invitations, struct via_invitation, node)
+		forget(invitation);
+}
+
+void via_connection_clear(struct via_connection *connection)
+{
+	free(connection->confirmation);
+	free(connection->taken);
+}
+
+void via_connection_peer_ended(struct via_queue *queue, struct via_peer *peer, int error,
+			       const char *cause)
+{
+	struct via_connection *connection = queue->connection;
+
+	if (peer != connection->partner)
+		return;
+	connection->partner = NULL;
+	via_port_set(&queue->ports, 0, NULL);
+	/* A listener may close as soon as it has passed our request on. */
+	if (connection->state == VIA_CONNECTING && peer->error == ESHUTDOWN)
+		connection->deadline_ns = queue->awake_ns + queue->domain->settings.peer_timeout_ns;
+	else if (connection->state == VIA_CONNECTING)
+		fail(connection, error, true, cause, strlen(cause) + 1);
+	else if (connection->state == VIA_CONNECTED)
+		announce(connection, VIA_DISCONNECTED, NULL, 0);
+}
+
+void via_connection_review(struct via_queue *queue)
+{
+	static const char cause[] = "the listener has closed, and nothing accepted the connection";
+	struct via_connection *connection = queue->connection;
+
+	if (connection->state == VIA_CONNECTING && queue->awake_ns > connection->deadline_ns)
+		fail(connection, FI_ETIMEDOUT, true, cause, sizeof(cause));
+}
+
+static struct fi_info *describe(const struct via_connection *listener,
+				struct via_invitation *invitation)
+{
+	struct fi_info draft = *listener->info;
+
+	draft.src_addr = &listener->queue->greeting.name;
+	draft.dest_addr = &invitation->name;
+	draft.src_addrlen = via_address_size(draft.src_addr);
+	draft.dest_addrlen = via_address_size(draft.dest_addr);
+	draft.handle = &invitation->fid;
+	return via_library_copy_info(&draft);
+}
+
+static bool invite(struct via_connection *listener, const struct via_peer *peer, uint64_t token,
+		   const void *data, size_t size)
+{
+	bool has_room = listener->invitation_count < listener->queue->domain->settings.max_peers;
+	struct via_invitation *invitation = has_room ? malloc(sizeof(*invitation)) : NULL;
+	struct fi_eq_cm_entry entry = { .fid = listener->fid };
+
+	if (!invitation)
+		return false;
+	*invitation = (struct via_invitation){ .fid.fclass = FI_CLASS_CONNREQ,
+					       .listener = listener,
+					       .name = peer->sender->name,
+					       .address = peer->sender->reached,
+					       .token = token };
+	via_list_append(&listener->invitations, &invitation->node);
+	listener->invitation_count++;
+	entry.info = describe(listener, invitation);
+	if (entry.info && !via_eq_post_request(listener->eq, &entry, data, size))
+		return true;
+	fi_freeinfo(entry.info);
+	forget(invitation);
+	return false;
+}
+
+bool via_connect_begin(struct via_peer *peer, struct via_inflow *in)
+{
+	(void)peer;
+	in->gathering = true;
+	return true;
+}
+
+void via_connect_end(struct via_peer *peer, struct via_inflow *in, const uint8_t *gathered)
+{
+	struct via_connection *connection = peer->queue->connection;
+	bool awaited = connection && connection->state == VIA_CONNECTING &&
+		       connection->token == in->words[2];
+	size_t size = via_head_body(in->words[0]);
+	int error = 0;
+
+	if (in->words[1] == STEP_REQUEST && connection && connection->state == VIA_LISTENING)
+		error = invite(connection, peer, in->words[2], gathered, size) ? 0 : ECONNREFUSED;
+	else if (in->words[1] == STEP_ACCEPT && awaited && !take_partner(connection, peer))
+		announce(connection, VIA_CONNECTED, gathered, size);
+	else if (in->words[1] == STEP_REJECT && awaited)
+		fail(connection, FI_ECONNREFUSED, false, gathered, size);
+	else
+		error = ECONNREFUSED;
+	via_reply_outcome(peer, error);
+}

@@ -1,0 +1,154 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Leaving in good order: what was injected is delivered first, and peers are then told. The wait
+ * has no deadline of its own, since liveness ends the dead. Two that wait for each other to receive
+ * would never end, so each says that it is parting, and is then owed no data.
+ */
+#include "ops/drain.h"
+
+#include <via/system.h>
+
+#include "endpoint/progress.h"
+#include "endpoint/rx.h"
+
+/* A peer that misses only our answers is not worth the whole timeout: it may be gone already. */
+#define COURTESY_NS (2 * VIA_SECOND)
+/* Most waits are one round trip, and end before a nap would, or the word that we are parting. */
+#define SPIN_NS (200 * VIA_MICROSECOND)
+#define ANNOUNCE_NS (10 * VIA_MILLISECOND)
+#define NAP_MAX_NS VIA_MILLISECOND
+/* A round that took longer was interrupted. */
+#define ROUND_MAX_NS (20 * NAP_MAX_NS)
+
+static bool is_injected(const struct via_request *request)
+{
+	return request->flags & FI_INJECT;
+}
+
+/* It uses the caller's buffer, or its context. */
+static bool is_unfinished(const struct via_request *request)
+{
+	return (request->flags & (FI_INJECT | FI_COMPLETION)) != FI_INJECT;
+}
+
+static bool holds(const struct via_requests *list,
+		  bool (*wanted)(const struct via_request *request))
+{
+	for (const struct via_request *request = list->first; request; request = request->next)
+		if (wanted(request))
+			return true;
+	return false;
+}
+
+static bool is_under_way(const struct via_peer *peer, enum via_channel channel)
+{
+	return peer->context && via_xtp_unacknowledged(peer->context, channel);
+}
+
+bool via_peer_lacks_data(const struct via_peer *peer)
+{
+	return peer->copied_offers || holds(&peer->backlog[VIA_CHANNEL_REQUEST], is_injected) ||
+	       is_under_way(peer, VIA_CHANNEL_REQUEST) || is_under_way(peer, VIA_CHANNEL_DATA);
+}
+
+bool via_peer_must_part(const struct via_peer *peer)
+{
+	for (size_t i = 0; peer->offers.count && i < peer->offers.capacity; i++) {
+		const struct via_request *offer = peer->offers.entries[i].value;
+
+		if (offer && is_unfinished(offer))
+			return true;
+	}
+	return peer->told_parting || peer->awaiting.first || peer->finishing.first ||
+	       holds(&peer->backlog[VIA_CHANNEL_REQUEST], is_unfinished) ||
+	       holds(&peer->backlog[VIA_CHANNEL_DATA], is_unfinished);
+}
+
+static void announce(struct via_peer *peer)
+{
+	if (peer->told_parting || !peer->answered || !(peer->pair || peer->context))
+		return;
+	peer->told_parting = true;
+	via_reply_word(peer, VIA_RECORD_PARTING, 0);
+}
+
+void via_parting_end(struct via_peer *peer, struct via_inflow *in, const uint8_t *gathered)
+{
+	(void)in;
+	(void)gathered;
+	peer->parting = true;
+}
+
+enum via_debt via_drain_look(const struct via_drain *drain, struct via_peer *peer)
+{
+	bool settled;
+
+	if (peer->ended)
+		return VIA_DEBT_NONE;
+	if (drain->data_owed_ns > ANNOUNCE_NS)
+		announce(peer);
+	settled = !peer->context || via_xtp_drain(peer->context);
+	peer->queue->emit_due |= !settled;
+	if (!peer->parting && via_peer_lacks_data(peer))
+		return VIA_DEBT_DATA;
+	return !settled || peer->dones_owed || peer->backlog[VIA_CHANNEL_REPLY].first ||
+			       peer->backlog[VIA_CHANNEL_REQUEST].first
+		       ? VIA_DEBT_COURTESY
+		       : VIA_DEBT_NONE;
+}
+
+bool via_drain_continues(struct via_drain *drain, enum via_debt debt)
+{
+	uint64_t now_ns = via_now_ns();
+
+	if (drain->looked_ns)
+		drain->waited_ns += via_min(now_ns - drain->looked_ns, ROUND_MAX_NS);
+	drain->looked_ns = now_ns;
+	if (debt == VIA_DEBT_DATA)
+		drain->data_owed_ns = drain->waited_ns;
+	return debt != VIA_DEBT_NONE && drain->waited_ns - drain->data_owed_ns < COURTESY_NS;
+}
+
+/* The peer may be a thread of this process, or share our core. */
+void via_drain_nap(const struct via_drain *drain)
+{
+	if (drain->waited_ns > SPIN_NS)
+		nanosleep(&(struct timespec){ 0, via_min(drain->waited_ns / 8, NAP_MAX_NS) }, NULL);
+}
+
+struct via_strand *via_queue_drain(struct via_queue *queue, struct via_strand *strand,
+				   struct via_cq *cq)
+{
+	struct via_drain drain = { 0 };
+
+	queue->loss_error = 0;
+	for (;;) {
+		enum via_debt debt = VIA_DEBT_NONE;
+		unsigned events;
+
+		via_list_for_each(peer, &queue->peers, struct via_peer, node)
+			if (queue->closing || queue->connection || via_peer_must_part(peer))
+				debt = via_max(debt, via_drain_look(&drain, peer));
+		if (!via_drain_continues(&drain, debt))
+			break;
+		strand->polls++;
+		events = via_strand_poll(strand, true);
+		via_leave_control(strand);
+		if (!events)
+			via_drain_nap(&drain);
+		strand = via_enter_control(queue->home);
+	}
+	if (queue->loss_error && cq)
+		via_report_loss(strand, &(struct via_outlet){ .cq = cq }, queue->loss_error,
+				"a peer was lost during fi_close, before it had all that was sent");
+	return strand;
+}
+
+void via_peer_part(struct via_peer *peer)
+{
+	if (peer->context && !peer->ended) {
+		via_xtp_farewell(peer->context);
+		via_remote_emit(peer->queue);
+	}
+	via_peer_destroy(peer);
+}

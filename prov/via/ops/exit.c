@@ -1,0 +1,158 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The process ends with endpoints open. Sends that succeeded are still delivered, from via's own
+ * copies. The application's memory may be gone, so none of it is read or written: a channel stops
+ * at the first body that lies there, since what follows may not overtake it.
+ */
+#include <via/log.h>
+
+#include "endpoint/progress.h"
+#include "endpoint/rx.h"
+#include "ops/collective.h"
+#include "ops/drain.h"
+#include "ops/trigger.h"
+
+/* Calls take microseconds. One that takes this long was interrupted by the handler that exits. */
+#define CALL_MAX_NS (100 * VIA_MILLISECOND)
+/* Launchers kill a job only once a rank has ended, so a rank that aborts must not wait for good. */
+#define STANDSTILL_MAX_NS (10 * VIA_SECOND)
+
+static void forsake_results(struct via_requests *list)
+{
+	for (struct via_request *request = list->first; request; request = request->next)
+		request->result.count = 0;
+}
+
+static void forsake_queue(struct via_queue *queue)
+{
+	queue->closing = queue->exiting = true;
+	queue->tx = (struct via_outlet){ 0 };
+	via_collectives_abandon(queue);
+	via_queue_forsake_receives(queue, queue->strand, queue->inbox);
+	via_list_for_each(peer, &queue->peers, struct via_peer, node) {
+		forsake_results(&peer->awaiting);
+		forsake_results(&peer->backlog[VIA_CHANNEL_REQUEST]);
+		if (peer->context)
+			via_xtp_withhold_loans(peer->context);
+	}
+}
+
+/* Nobody changes the table while one strand is held, and a domain with triggers has only one. */
+static void forsake_domain(struct via_domain *domain)
+{
+	const struct via_table *segments = &domain->segments.by_key;
+
+	for (size_t i = 0; i < segments->capacity; i++)
+		if (segments->entries[i].value)
+			((struct via_segment *)segments->entries[i].value)->rights = 0;
+	domain->segments.generation++;
+	via_list_for_each(trigger, &domain->triggers, struct via_trigger, domain_node)
+		via_list_remove(&trigger->node);
+}
+
+/* Whether a channel has come to the application's memory, and neither has more to deliver. */
+static bool has_stopped(const struct via_peer *peer)
+{
+	bool stopped = false;
+
+	for (unsigned channel = VIA_CHANNEL_REQUEST; channel <= VIA_CHANNEL_DATA; channel++) {
+		const struct via_request *next = peer->backlog[channel].first;
+
+		if (peer->context && via_xtp_withheld(peer->context, channel))
+			stopped = true;
+		else if ((peer->context && via_xtp_unacknowledged(peer->context, channel)) ||
+			 (next && !via_request_borrows(next)))
+			return false;
+		else
+			stopped |= !!next;
+	}
+	return stopped;
+}
+
+/* A measure that falls as a peer takes what it is owed. */
+static size_t work_left(const struct via_peer *peer)
+{
+	return peer->backlog_count[VIA_CHANNEL_REQUEST] * (VIA_MESSAGE_COST + 2 * VIA_WHOLE_MAX) +
+	       peer->copied_offers + (peer->context ? via_xtp_unsent(peer->context) : 0);
+}
+
+static enum via_debt look(struct via_strand *strand, const struct via_drain *drain, size_t *left)
+{
+	enum via_debt debt = VIA_DEBT_NONE;
+
+	via_list_for_each(queue, &strand->queues, struct via_queue, strand_node) {
+		via_list_for_each(peer, &queue->peers, struct via_peer, node) {
+			if (has_stopped(peer))
+				continue;
+			debt = via_max(debt, via_drain_look(drain, peer));
+			*left += work_left(peer);
+		}
+	}
+	return debt;
+}
+
+/* All together, since they may be one another's peers. */
+static void deliver(struct via_list *strands, atomic_uint *steps)
+{
+	struct via_drain drain = { 0 };
+	size_t least_left = SIZE_MAX;
+
+	for (uint64_t moved_ns = 0; drain.waited_ns - moved_ns < STANDSTILL_MAX_NS; ++*steps) {
+		enum via_debt debt = VIA_DEBT_NONE;
+		size_t events = 0, left = 0;
+
+		via_list_for_each(strand, strands, struct via_strand, helper_node)
+			debt = via_max(debt, look(strand, &drain, &left));
+		if (!via_drain_continues(&drain, debt))
+			return;
+		if (left < least_left) {
+			least_left = left;
+			moved_ns = drain.waited_ns;
+		}
+		via_list_for_each(strand, strands, struct via_strand, helper_node)
+			events += via_strand_poll(strand, true);
+		if (!events)
+			via_drain_nap(&drain);
+	}
+}
+
+static void part(struct via_peer *peer)
+{
+	char text[VIA_ADDRESS_TEXT_MAX];
+
+	if (!peer->ended && !peer->parting && via_peer_lacks_data(peer))
+		via_warn("exiting before peer %s has all that was sent; call fi_close first",
+			 via_address_format(&peer->sender->reached, text));
+	via_peer_part(peer);
+}
+
+/* Strands are held throughout, so that threads that are still running add nothing. */
+void via_strands_exit(struct via_list *strands, atomic_uint *steps)
+{
+	struct via_list held;
+
+	via_list_init(&held);
+	via_list_for_each(strand, strands, struct via_strand, helper_node) {
+		if (!via_strand_seize(strand, CALL_MAX_NS)) {
+			via_warn("exiting from inside a call; sends that completed may be lost");
+			continue;
+		}
+		++*steps;
+		via_list_remove(&strand->helper_node);
+		via_list_append(&held, &strand->helper_node);
+		forsake_domain(strand->domain);
+		via_list_for_each(queue, &strand->queues, struct via_queue, strand_node)
+			forsake_queue(queue);
+	}
+	deliver(&held, steps);
+	via_list_for_each(strand, &held, struct via_strand, helper_node) {
+		via_list_for_each(queue, &strand->queues, struct via_queue, strand_node) {
+			via_list_for_each(peer, &queue->peers, struct via_peer, node) {
+				part(peer);
+				++*steps;
+			}
+		}
+		via_list_remove(&strand->helper_node);
+		via_strand_unclaim(strand);
+	}
+}

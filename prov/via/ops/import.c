@@ -1,0 +1,83 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Export and import of segments. */
+#include "ops/import.h"
+
+#include <rdma/fi_errno.h>
+
+#include "ops/access.h"
+#include "ops/blocking.h"
+
+static void probe_ended(struct via_strand *strand, struct via_request *parent,
+			struct via_request *probe)
+{
+	via_blocking_end(parent->entry.op_context, probe->error);
+	via_request_free(strand, probe);
+}
+
+int via_segment_reach(struct via_queue *queue, const struct via_npa *npa, size_t size,
+		      struct via_view *view)
+{
+	struct via_blocking blocking;
+	struct via_request parent = { .entry.op_context = &blocking, .part_ended = probe_ended };
+	/* No bytes, at the very end: this passes the R-MMU exactly if the whole range would. */
+	struct via_access probe = { .kind = FI_RMA | FI_READ,
+				    .address = npa->node,
+				    .flags = VIA_OWN_COUNTER | VIA_INSISTENT | VIA_PROBE,
+				    .parent = &parent,
+				    .target_count = 1,
+				    .targets = { { npa->offset + size, 0, npa->key } },
+				    .result.count = 1 };
+	struct via_strand *strand;
+	struct via_peer *peer;
+	int error;
+
+	view->start = NULL;
+	via_blocking_init(&blocking, queue);
+	error = via_blocking_await(&blocking, via_access(queue, &probe));
+	if (error)
+		return error;
+	strand = via_enter(queue->home);
+	if (!via_peer_for(queue, npa->node, &peer))
+		via_direct_view(peer, npa, size, view);
+	via_leave(strand);
+	return 0;
+}
+
+int via_export(struct via_queue *queue, struct via_region *region, uint8_t handle[VIA_HANDLE_SIZE])
+{
+	int error = region->domain == queue->domain ? via_region_export(region) : -FI_EINVAL;
+
+	if (!error)
+		via_handle_encode(&(struct via_handle){ queue->greeting.name,
+							region->exported->segment.key, 0,
+							region->segment.memory.length },
+				  handle);
+	return error;
+}
+
+int via_import_open(struct via_queue *queue, const uint8_t bytes[VIA_HANDLE_SIZE],
+		    struct via_import *import)
+{
+	struct via_handle handle;
+	int error = queue->av ? via_handle_decode(bytes, &handle) : -FI_ENOAV;
+
+	if (error)
+		return error;
+	*import = (struct via_import){
+		queue->av, { 0, handle.key, handle.start }, handle.size, { 0 }
+	};
+	via_av_begin(queue->av);
+	error = via_av_insert(queue->av, &handle.owner, &import->npa.node);
+	via_av_end(queue->av);
+	if (!error && (error = via_segment_reach(queue, &import->npa, import->size, &import->view)))
+		via_import_close(import);
+	return error;
+}
+
+void via_import_close(struct via_import *import)
+{
+	via_view_close(&import->view);
+	via_av_begin(import->av);
+	via_av_remove(import->av, import->npa.node);
+	via_av_end(import->av);
+}

@@ -1,0 +1,312 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The application's side of an inbox: receives, peeks, claims and cancellation. */
+#include "ops/receive.h"
+
+#include <rdma/fi_errno.h>
+
+#include "ops/arrival.h"
+
+enum { MIN_MULTI_RECEIVE_DEFAULT = 64 };
+
+static struct via_unexpected *message_of(struct via_match *match)
+{
+	return match ? via_container_of(match, struct via_unexpected, match) : NULL;
+}
+
+void via_inbox_init(struct via_inbox *inbox, struct via_strand *home,
+		    const struct via_settings *settings)
+{
+	*inbox = (struct via_inbox){ .home = home,
+				     .outlet = &inbox->own_outlet,
+				     .min_multi_receive = MIN_MULTI_RECEIVE_DEFAULT,
+				     .settings = settings };
+	via_list_init(&inbox->claimed);
+	via_list_init(&inbox->scouts);
+	for (unsigned space = 0; space < VIA_SPACES; space++)
+		via_matcher_init(&inbox->matchers[space]);
+}
+
+static void drop_from(struct via_list *list, const struct via_queue *queue)
+{
+	via_list_for_each(message, list, struct via_unexpected, match.node) {
+		if (queue && message->queue != queue)
+			continue;
+		via_unexpected_unlink(message);
+		if (message->arriving)
+			message->orphaned = true;
+		else
+			via_unexpected_free(message);
+	}
+}
+
+void via_inbox_drop_messages(struct via_inbox *inbox, const struct via_queue *queue)
+{
+	drop_from(&inbox->claimed, queue);
+	for (unsigned space = 0; space < VIA_SPACES; space++)
+		drop_from(&inbox->matchers[space].unexpected.entries, queue);
+}
+
+void via_inbox_clear(struct via_inbox *inbox)
+{
+	via_inbox_drop_messages(inbox, NULL);
+	via_scouts_clear(inbox);
+	for (unsigned space = 0; space < VIA_SPACES; space++)
+		via_matcher_clear(&inbox->matchers[space]);
+}
+
+/* A multi-receive with messages still landing in it ends after the last of them. */
+static void withdraw(struct via_strand *strand, struct via_matcher *matcher,
+		     struct via_request *receive)
+{
+	via_match_remove(matcher, &matcher->posted, &receive->match);
+	receive->entry.flags |= receive->flags & FI_MULTI_RECV;
+	receive->entry.len = receive->entry.data = 0;
+	receive->entry.tag = receive->match.tag;
+	via_request_set_error(receive, FI_ECANCELED, NULL);
+	if (!(receive->flags & FI_MULTI_RECV) || !receive->parts)
+		via_complete(strand, receive);
+}
+
+void via_inbox_drop_receives(struct via_strand *strand, struct via_inbox *inbox)
+{
+	for (struct via_matcher *matcher = inbox->matchers; matcher < inbox->matchers + VIA_SPACES;
+	     matcher++) {
+		via_list_for_each(receive, &matcher->posted.entries, struct via_request,
+				  match.node) {
+			receive->outlet = NULL;
+			withdraw(strand, matcher, receive);
+		}
+	}
+}
+
+void via_inbox_withdraw(struct via_strand *strand, struct via_inbox *inbox,
+			const struct via_queue *queue, uint64_t node, int error, const char *cause)
+{
+	struct via_matcher *matcher = &inbox->matchers[VIA_SPACE_INTERNAL];
+
+	via_list_for_each(receive, &matcher->posted.entries, struct via_request, match.node) {
+		if (receive->entry.op_context == queue &&
+		    (node == VIA_NO_SOURCE || node == receive->source)) {
+			via_request_set_error(receive, error, cause);
+			withdraw(strand, matcher, receive);
+		}
+	}
+}
+
+struct via_outlet *via_inbox_outlet(struct via_strand *strand, struct via_inbox *inbox)
+{
+	via_list_for_each(queue, &strand->queues, struct via_queue, strand_node)
+		if (!inbox->outlet->cq && queue->inbox == inbox && queue->rx.cq)
+			return &queue->rx;
+	return inbox->outlet;
+}
+
+static bool cancel_in(struct via_strand *strand, struct via_inbox *inbox, enum via_space space,
+		      void *context)
+{
+	struct via_matcher *matcher = &inbox->matchers[space];
+
+	via_list_for_each(receive, &matcher->posted.entries, struct via_request, match.node) {
+		if (receive->entry.op_context == context) {
+			receive->outlet = via_inbox_outlet(strand, inbox);
+			withdraw(strand, matcher, receive);
+			return true;
+		}
+	}
+	return false;
+}
+
+void via_cancel(struct via_inbox *inbox, void *context)
+{
+	struct via_strand *strand = via_enter(inbox->home);
+
+	if (!cancel_in(strand, inbox, VIA_SPACE_TAGGED, context))
+		cancel_in(strand, inbox, VIA_SPACE_MESSAGE, context);
+	via_leave_post(strand, 0);
+}
+
+/* Returns false without memory. */
+static bool pair_up(struct via_request *receive, struct via_unexpected *message)
+{
+	struct via_request *request =
+		via_arrival_take(message->queue, receive, message->sender, message->words);
+
+	if (!request)
+		return false;
+	via_unexpected_unlink(message);
+	via_arrival_consume(message, request);
+	return true;
+}
+
+/* The receive is on its list, and stays there if it has room left. */
+static VIA_NOINLINE void take_waiting(struct via_matcher *matcher, struct via_request *receive)
+{
+	struct via_unexpected *message;
+
+	if (!(receive->flags & FI_MULTI_RECV)) {
+		message = message_of(via_match_unexpected(matcher, &receive->match));
+		if (message)
+			pair_up(receive, message);
+		return;
+	}
+	/* A buffer that fills is no longer the last receive, and may by then have been freed. */
+	while (matcher->posted.entries.prev == &receive->match.node &&
+	       (message = message_of(via_match_unexpected(matcher, &receive->match))) &&
+	       pair_up(receive, message))
+		continue;
+}
+
+static struct via_unexpected *find_claimed(struct via_inbox *inbox, void *context)
+{
+	via_list_for_each(message, &inbox->claimed, struct via_unexpected, match.node)
+		if (message->claimer == context)
+			return message;
+	return NULL;
+}
+
+/* The message goes to a receive of no bytes that nobody hears of, which also frees its sender. */
+static bool discard(struct via_strand *strand, struct via_unexpected *message)
+{
+	struct via_request *sink = via_request_new(strand);
+
+	if (!sink)
+		return false;
+	sink->outlet = NULL;
+	sink->flags = 0;
+	via_vector_one(&sink->vector, NULL, 0);
+	via_unexpected_unlink(message);
+	via_arrival_consume(message, sink);
+	return true;
+}
+
+static VIA_NOINLINE ssize_t peek_or_claim(struct via_strand *strand, struct via_inbox *inbox,
+					  struct via_matcher *matcher, struct via_request *request)
+{
+	uint64_t flags = request->flags;
+	struct via_unexpected *message;
+
+	if (flags & FI_PEEK) {
+		message = message_of(via_match_unexpected(matcher, &request->match));
+		/* A trigger fires inside progress, which must not be entered again. */
+		if (!message && !(flags & VIA_INSISTENT)) {
+			via_progress(strand);
+			message = message_of(via_match_unexpected(matcher, &request->match));
+		}
+		if (!message)
+			message = via_scout_peek(strand, inbox, matcher - inbox->matchers,
+						 &request->match, flags & (FI_CLAIM | FI_DISCARD));
+	} else if (!(message = find_claimed(inbox, request->entry.op_context))) {
+		via_request_free(strand, request);
+		return -FI_EINVAL;
+	}
+	if (flags & (FI_PEEK | FI_DISCARD)) {
+		via_vector_one(&request->vector, NULL, SIZE_MAX);
+		if (flags & FI_PEEK && !(flags & VIA_OWN_COUNTER)) {
+			request->flags |= VIA_OWN_COUNTER | FI_COMPLETION;
+			request->counter = 0;
+		}
+	}
+	if (!message) {
+		request->entry.len = request->entry.data = 0;
+		request->entry.tag = request->match.tag;
+		request->outlet = via_inbox_outlet(strand, inbox);
+		via_fail(strand, request, FI_ENOMSG, NULL);
+		return 0;
+	}
+	via_arrival_describe(message->queue, request, message->sender, message->words);
+	if (flags & FI_DISCARD) {
+		if (!discard(strand, message)) {
+			via_request_free(strand, request);
+			return -FI_ENOMEM;
+		}
+	} else if (flags & FI_CLAIM) {
+		via_unexpected_unlink(message);
+		if (!(flags & FI_PEEK)) {
+			via_arrival_consume(message, request);
+			return 0;
+		}
+		message->claimer = request->entry.op_context;
+		via_list_append(&inbox->claimed, &message->match.node);
+	}
+	via_complete(strand, request);
+	return 0;
+}
+
+ssize_t via_receive_inside(struct via_strand *strand, struct via_inbox *inbox,
+			   const struct via_message *message)
+{
+	struct via_matcher *matcher = &inbox->matchers[message->space];
+	struct via_request *request = via_request_new(strand);
+
+	if (via_unlikely(!request))
+		return -FI_ENOMEM;
+	via_receive_prepare(request, inbox,
+			    &(struct via_buffer){ .address = message->address,
+						  .tag = message->tag,
+						  .ignore = message->ignore,
+						  .flags = message->flags,
+						  .space = message->space,
+						  .context = message->context });
+	via_vector_assign(&request->vector, &message->vector);
+	if (via_unlikely(message->flags & VIA_UNUSUAL_RECEIVES)) {
+		request->parts = 0;
+		if (message->flags & VIA_OWN_COUNTER) {
+			request->counter = message->counter;
+			request->parent = message->parent;
+			request->source = message->data;
+		}
+		if (message->flags & (FI_PEEK | FI_CLAIM))
+			return peek_or_claim(strand, inbox, matcher, request);
+	}
+	via_match_append(&matcher->posted, &request->match);
+	if (!via_list_empty(&matcher->unexpected.entries))
+		take_waiting(matcher, request);
+	return 0;
+}
+
+ssize_t via_receive(struct via_inbox *inbox, const struct via_message *message)
+{
+	struct via_strand *strand = via_enter(inbox->home);
+
+	return via_leave_post(strand, via_receive_inside(strand, inbox, message));
+}
+
+static bool update_sources(struct via_inbox *inbox, struct via_match_list *list)
+{
+	bool changed = false;
+
+	via_list_for_each(message, &list->entries, struct via_unexpected, match.node) {
+		uint64_t source = via_source_of(message->queue, message->sender);
+
+		if (source == message->match.source)
+			continue;
+		if (!changed)
+			via_match_forget_indexes(list);
+		changed = true;
+		inbox->strangers +=
+			(source == VIA_NO_SOURCE) - (message->match.source == VIA_NO_SOURCE);
+		message->match.source = source;
+	}
+	return changed;
+}
+
+void via_inbox_revisit(struct via_inbox *inbox)
+{
+	if (!inbox->strangers && !inbox->sources_stale)
+		return;
+	inbox->sources_stale = false;
+	for (struct via_matcher *matcher = inbox->matchers; matcher < inbox->matchers + VIA_SPACES;
+	     matcher++) {
+		if (!update_sources(inbox, &matcher->unexpected))
+			continue;
+		via_list_for_each(message, &matcher->unexpected.entries, struct via_unexpected,
+				  match.node) {
+			struct via_match *match = via_match_posted(matcher, message->match.tag,
+								   message->match.source);
+
+			if (match)
+				pair_up(via_container_of(match, struct via_request, match),
+					message);
+		}
+	}
+}

@@ -1,0 +1,252 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Reports are lines of tab-separated fields: a kind, then name=value pairs. They are put together
+ * only when asked for, so the fast paths pay for nothing but two byte counts.
+ */
+#include "ops/report.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <unistd.h>
+#include <via/system.h>
+
+#include "endpoint/peer.h"
+
+enum { CLAIM_ATTEMPTS = 2000, LISTED_MAX = 16 };
+
+static struct via_service service = { .fd = -1 };
+
+static size_t length_of(const struct via_requests *list)
+{
+	size_t count = 0;
+
+	for (const struct via_request *request = list->first; request; request = request->next)
+		count++;
+	return count;
+}
+
+static size_t pending_with(const struct via_peer *peer)
+{
+	return peer->backlog_count[VIA_CHANNEL_REQUEST] + peer->backlog_count[VIA_CHANNEL_DATA] +
+	       peer->awaiting_count + peer->offers.count + length_of(&peer->finishing) +
+	       length_of(&peer->accepted);
+}
+
+void via_stats_add(struct fi_via_stats *stats, const struct via_peer *peer)
+{
+	struct via_xtp_statistics xtp = { 0 };
+
+	if (peer->context)
+		via_xtp_statistics(peer->context, &xtp);
+	stats->bytes_sent += peer->bytes_sent;
+	stats->bytes_received += peer->bytes_received;
+	stats->frames_sent += xtp.frames_sent;
+	stats->frames_received += xtp.frames_received;
+	stats->frames_resent += xtp.frames_resent;
+	stats->direct_accesses += peer->direct_accesses;
+}
+
+void via_stats_read(struct via_queue *queue, struct fi_via_stats *stats)
+{
+	*stats = queue->totals;
+	via_list_for_each(peer, &queue->peers, struct via_peer, node) {
+		via_stats_add(stats, peer);
+		*(peer->pair ? &stats->local_peers : &stats->remote_peers) += 1;
+		stats->pending_operations += pending_with(peer);
+	}
+	for (unsigned space = 0; space < VIA_SPACES; space++)
+		via_list_for_each(match, &queue->inbox->matchers[space].posted.entries,
+				  struct via_match, node)
+			stats->posted_receives++;
+	stats->unexpected_messages = queue->inbox->count;
+	stats->unexpected_bytes = queue->inbox->data;
+	stats->frames_rejected = queue->xtp ? via_xtp_strays(queue->xtp) : 0;
+}
+
+#define FIELD(out, source, name) fprintf(out, "\t" #name "=%" PRIu64, (uint64_t)(source)->name)
+
+static void write_endpoint(FILE *out, struct via_queue *queue)
+{
+	char text[VIA_ADDRESS_TEXT_MAX];
+	struct fi_via_stats stats;
+
+	via_stats_read(queue, &stats);
+	fprintf(out, "endpoint\taddress=%s\tcontext=%u",
+		via_address_format(&queue->greeting.name, text), queue->greeting.queue);
+	FIELD(out, &stats, local_peers);
+	FIELD(out, &stats, remote_peers);
+	FIELD(out, &stats, peers_lost);
+	FIELD(out, &stats, bytes_sent);
+	FIELD(out, &stats, bytes_received);
+	FIELD(out, &stats, bytes_copied_once);
+	FIELD(out, &stats, frames_sent);
+	FIELD(out, &stats, frames_received);
+	FIELD(out, &stats, frames_resent);
+	FIELD(out, &stats, frames_rejected);
+	FIELD(out, &stats, direct_accesses);
+	FIELD(out, &stats, posted_receives);
+	FIELD(out, &stats, unexpected_messages);
+	FIELD(out, &stats, unexpected_bytes);
+	FIELD(out, &stats, pending_operations);
+	fputc('\n', out);
+}
+
+void via_report_print(struct via_queue *queue)
+{
+	char line[1024] = "";
+	FILE *out = fmemopen(line, sizeof(line) - 1, "w");
+
+	if (!out)
+		return;
+	write_endpoint(out, queue);
+	fclose(out);
+	/* In one write, since all ranks of a job share the stream. */
+	fprintf(stderr, "via: %s", line);
+}
+
+static void write_oldest(FILE *out, const struct via_peer *peer)
+{
+	const struct via_request *offer = NULL;
+
+	for (size_t i = 0; i < peer->offers.capacity; i++) {
+		const struct via_request *other = peer->offers.entries[i].value;
+
+		if (other && (!offer || other->words[3] < offer->words[3]))
+			offer = other;
+	}
+	const struct {
+		const struct via_request *request;
+		const char *awaits;
+	} places[] = {
+		{ offer, "a matching receive" },
+		{ peer->finishing.first, "the peer's confirmation" },
+		{ peer->backlog[VIA_CHANNEL_DATA].first, "room on the path" },
+		{ peer->awaiting.first, "the peer's answer" },
+		{ peer->backlog[VIA_CHANNEL_REQUEST].first,
+		  peer->answered ? "room on the path" : "the peer's first answer" },
+		{ peer->accepted.first, "the sender's data" },
+	};
+
+	for (size_t i = 0; i < via_count_of(places); i++) {
+		uint64_t kind = places[i].request ? places[i].request->entry.flags : 0;
+
+		if (!kind)
+			continue;
+		fprintf(out, "\toldest=%s of %zu bytes, waiting for %s",
+			kind & FI_ATOMIC  ? "atomic"
+			: kind & FI_READ  ? "read"
+			: kind & FI_WRITE ? "write"
+			: kind & FI_RECV  ? "receive"
+					  : "send",
+			places[i].request->entry.len, places[i].awaits);
+		return;
+	}
+}
+
+static void write_peer(FILE *out, const struct via_peer *peer)
+{
+	struct via_xtp_statistics xtp;
+	char text[VIA_ADDRESS_TEXT_MAX];
+
+	fprintf(out, "peer\taddress=%s\tcontext=%u\tpath=%s\twhy=%s",
+		via_address_format(&peer->sender->reached, text), peer->number, via_peer_path(peer),
+		peer->route ? via_route_reason(peer->route) : "same host and user");
+	FIELD(out, peer, bytes_sent);
+	FIELD(out, peer, bytes_received);
+	fprintf(out, "\tsilent_ms=%" PRIu64 "\tpending=%zu",
+		peer->bytes_received == peer->bytes_reviewed
+			? (via_now_ns() - peer->heard_ns) / VIA_MILLISECOND
+			: 0,
+		pending_with(peer));
+	if (peer->context) {
+		via_xtp_statistics(peer->context, &xtp);
+		FIELD(out, &xtp, frames_sent);
+		FIELD(out, &xtp, frames_resent);
+		FIELD(out, &xtp, round_trip_ns);
+		FIELD(out, &xtp, window);
+		FIELD(out, &xtp, credit);
+		FIELD(out, &xtp, in_flight);
+		FIELD(out, &xtp, frame_size);
+	}
+	write_oldest(out, peer);
+	fputc('\n', out);
+}
+
+static void write_list(FILE *out, struct via_matcher *matcher, const char *space, bool posted)
+{
+	struct via_match_list *list = posted ? &matcher->posted : &matcher->unexpected;
+	unsigned listed = 0;
+
+	via_list_for_each(match, &list->entries, struct via_match, node) {
+		if (listed++ == LISTED_MAX)
+			break;
+		fprintf(out, "%s\tkind=%s\ttag=0x%" PRIx64, posted ? "posted" : "unexpected", space,
+			match->tag);
+		if (posted)
+			fprintf(out, "\tignore=0x%" PRIx64, match->ignore);
+		if (match->source == VIA_NO_SOURCE)
+			fprintf(out, "\tsource=%s", posted ? "any" : "unknown");
+		else
+			FIELD(out, match, source);
+		fprintf(out, "\tbytes=%zu\n",
+			posted ? via_container_of(match, struct via_request, match)->vector.length
+			       : via_message_size(
+					 via_container_of(match, struct via_unexpected, match)
+						 ->words));
+	}
+}
+
+static void write_strand(FILE *out, struct via_strand *strand)
+{
+	static const char *const spaces[] = { "message", "tagged", "collective" };
+	unsigned attempts = 0;
+
+	while (!via_strand_claim(strand)) {
+		if (++attempts == CLAIM_ATTEMPTS) {
+			fputs("busy\twhy=a thread stayed inside the provider\n", out);
+			return;
+		}
+		nanosleep(&(struct timespec){ 0, 20 * VIA_MICROSECOND }, NULL);
+	}
+	via_list_for_each(queue, &strand->queues, struct via_queue, strand_node) {
+		write_endpoint(out, queue);
+		via_list_for_each(peer, &queue->peers, struct via_peer, node)
+			write_peer(out, peer);
+		for (unsigned i = 0; i < 2 * VIA_SPACES; i++)
+			write_list(out, &queue->inbox->matchers[i / 2], spaces[i / 2], i % 2 == 0);
+	}
+	via_strand_unclaim(strand);
+}
+
+static void serve(struct via_service *unused, int connection)
+{
+	size_t size = 0, done = 0;
+	char *text = NULL;
+	FILE *out = open_memstream(&text, &size);
+
+	(void)unused;
+	if (!out)
+		return;
+	via_list_for_each(strand, via_helper_strands(), struct via_strand, helper_node)
+		write_strand(out, strand);
+	fputs("end\n", out);
+	fclose(out);
+	for (ssize_t sent = 1; text && done < size && sent > 0; done += sent)
+		sent = send(connection, text + done, size - done, MSG_NOSIGNAL);
+	free(text);
+}
+
+void via_report_open(void)
+{
+	char name[32];
+
+	snprintf(name, sizeof(name), "via/stat/%d", getpid());
+	service.serve = serve;
+	via_service_open(&service, name);
+}
+
+void via_report_close(void)
+{
+	via_service_close(&service);
+}

@@ -1,0 +1,193 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A counter's triggers are kept in order of threshold, and equal ones in order of submission. */
+#include "ops/trigger.h"
+
+#include "ops/send.h"
+
+static uint64_t *flags_of(struct via_trigger *trigger)
+{
+	return trigger->kind == VIA_TRIGGER_ACCESS ? &trigger->access.flags
+						   : &trigger->message.flags;
+}
+
+static void *context_of(const struct via_trigger *trigger)
+{
+	return trigger->kind == VIA_TRIGGER_ACCESS ? trigger->access.context
+						   : trigger->message.context;
+}
+
+static char *keep_bytes(struct via_vector *vector, char *to)
+{
+	via_vector_gather(vector, 0, to, vector->length);
+	via_vector_one(vector, to, vector->length);
+	return to + vector->length;
+}
+
+static struct via_trigger *copy_of(const struct via_trigger *given)
+{
+	bool sends = given->kind == VIA_TRIGGER_SEND && given->message.flags & FI_INJECT;
+	bool writes = given->kind == VIA_TRIGGER_ACCESS && given->access.flags & FI_INJECT;
+	struct via_trigger *trigger =
+		malloc(sizeof(*trigger) + (sends || writes ? 2 * VIA_INJECT_MAX : 0));
+
+	if (!trigger)
+		return NULL;
+	*trigger = *given;
+	if (sends)
+		keep_bytes(&trigger->message.vector, trigger->injected);
+	if (writes)
+		keep_bytes(&trigger->access.compare,
+			   keep_bytes(&trigger->access.source, trigger->injected));
+	if (trigger->kind < VIA_TRIGGER_SET)
+		*flags_of(trigger) |= VIA_INSISTENT;
+	return trigger;
+}
+
+/* Tells the operation which counter its completion goes to. Returns false without memory. */
+static bool name_target(struct via_domain *domain, struct via_trigger *trigger)
+{
+	struct via_counter *target = trigger->target;
+
+	if (target && !target->number) {
+		if (!via_table_put(&domain->work_counters, domain->last_counter_number + 1, target))
+			return false;
+		target->number = ++domain->last_counter_number;
+	}
+	*(trigger->kind == VIA_TRIGGER_ACCESS ? &trigger->access.counter
+					      : &trigger->message.counter) =
+		target ? target->number : 0;
+	return true;
+}
+
+int via_trigger_add(struct via_domain *domain, const struct via_trigger *given)
+{
+	struct via_list *triggers = &given->counter->triggers, *before;
+	struct via_trigger *trigger;
+	struct via_strand *strand;
+	int error = via_domain_unite(domain);
+
+	if (error || !(trigger = copy_of(given)))
+		return error ? error : -FI_ENOMEM;
+	strand = via_enter(given->counter->wait.strand);
+	if (trigger->kind < VIA_TRIGGER_SET && !name_target(domain, trigger)) {
+		free(trigger);
+		return via_leave_post(strand, -FI_ENOMEM);
+	}
+	for (before = triggers->prev; before != triggers; before = before->prev)
+		if (via_container_of(before, struct via_trigger, node)->threshold <=
+		    given->threshold)
+			break;
+	via_list_append(before->next, &trigger->node);
+	via_list_append(&domain->triggers, &trigger->domain_node);
+	via_task_defer(strand, &given->counter->firing);
+	return via_leave_post(strand, 0);
+}
+
+static void drop(struct via_trigger *trigger)
+{
+	via_list_remove(&trigger->node);
+	via_list_remove(&trigger->domain_node);
+	free(trigger);
+}
+
+size_t via_triggers_drop(struct via_domain *domain, const void *object)
+{
+	size_t count = 0;
+
+	via_domain_lock(domain);
+	via_list_for_each(trigger, &domain->triggers, struct via_trigger, domain_node) {
+		if (object == trigger->work || object == trigger->queue ||
+		    object == trigger->inbox || object == trigger->counter ||
+		    object == trigger->target) {
+			drop(trigger);
+			count++;
+		}
+	}
+	via_domain_unlock(domain);
+	return count;
+}
+
+void via_triggers_flush(struct via_domain *domain, const struct via_counter *counter)
+{
+	via_domain_lock(domain);
+	via_list_for_each(trigger, &domain->triggers, struct via_trigger, domain_node)
+		if (trigger->work && (!counter || trigger->counter == counter))
+			drop(trigger);
+	via_domain_unlock(domain);
+}
+
+/* The call that posted it has long returned, so it takes an error completion. */
+static void report(struct via_strand *strand, struct via_trigger *trigger, int error,
+		   const char *cause)
+{
+	struct via_request *request = via_request_new(strand);
+	bool receives = trigger->kind == VIA_TRIGGER_RECEIVE;
+
+	if (!request)
+		return;
+	request->entry = (struct fi_cq_tagged_entry){
+		.op_context = context_of(trigger),
+		.flags = trigger->kind == VIA_TRIGGER_ACCESS
+				 ? trigger->access.kind
+				 : via_space_flag(trigger->message.space) |
+					   (receives ? FI_RECV : FI_SEND)
+	};
+	request->flags = *flags_of(trigger);
+	request->counter = trigger->target ? trigger->target->number : 0;
+	request->outlet = receives ? via_inbox_outlet(strand, trigger->inbox) : &trigger->queue->tx;
+	via_fail(strand, request, error, cause);
+}
+
+bool via_trigger_cancel(struct via_domain *domain, const struct via_queue *queue,
+			const struct via_inbox *inbox, const void *context)
+{
+	bool found = false;
+
+	via_domain_lock(domain);
+	via_list_for_each(trigger, &domain->triggers, struct via_trigger, domain_node) {
+		found = !trigger->work && context_of(trigger) == context &&
+			(trigger->queue ? trigger->queue == queue : trigger->inbox == inbox);
+		if (found) {
+			report(domain->only_strand, trigger, FI_ECANCELED, NULL);
+			drop(trigger);
+			break;
+		}
+	}
+	via_domain_unlock(domain);
+	return found;
+}
+
+static void fire(struct via_strand *strand, struct via_trigger *trigger)
+{
+	struct via_counter *target = trigger->target;
+	ssize_t error = 0;
+
+	if (trigger->kind == VIA_TRIGGER_SEND) {
+		error = via_send_inside(trigger->queue, &trigger->message);
+	} else if (trigger->kind == VIA_TRIGGER_RECEIVE) {
+		error = via_receive_inside(strand, trigger->inbox, &trigger->message);
+	} else if (trigger->kind == VIA_TRIGGER_ACCESS) {
+		error = via_access_inside(trigger->queue, &trigger->access);
+	} else {
+		target->value =
+			trigger->value + (trigger->kind == VIA_TRIGGER_ADD ? target->value : 0);
+		via_counter_changed(strand, target);
+	}
+	if (error)
+		report(strand, trigger, -error,
+		       "the operation could not be started when its trigger fired");
+}
+
+void via_triggers_fire(struct via_strand *strand, struct via_task *task)
+{
+	struct via_counter *counter = via_container_of(task, struct via_counter, firing);
+
+	via_list_for_each(trigger, &counter->triggers, struct via_trigger, node) {
+		if (trigger->threshold > counter->value + counter->errors)
+			break;
+		if (trigger->work || trigger->threshold <= counter->value) {
+			fire(strand, trigger);
+			drop(trigger);
+		}
+	}
+}

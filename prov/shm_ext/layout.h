@@ -18,7 +18,7 @@ enum {
 	VIA_SHM_SPARE_SIZE = 4096 - 6 * VIA_CACHE_LINE,
 	VIA_SHM_BLOCK_SIZE = 68 * 1024,
 	VIA_SHM_BLOCKS = 18,
-	VIA_SHM_BELLS = 64,
+	VIA_SHM_DOORBELLS = 64,
 	VIA_SHM_GRADES = 2,    /* short and long pieces are timed apart */
 	VIA_SHM_WAY_SHIFT = 6, /* a slot's way lies above its channel */
 };
@@ -65,8 +65,8 @@ enum { VIA_RING_OFFERED, VIA_RING_WITHDRAWN, VIA_RING_MAPPED };
 /* One direction of a pair, in the writer's arena. All zeroes is a ring that has been closed. */
 struct via_shm_ring {
 	_Alignas(2 * VIA_CACHE_LINE) _Atomic uint32_t open;
-	_Atomic uint32_t attended;    /* the reader polls this ring, and needs no bell */
-	_Atomic uint32_t holds_porch; /* it was closed with pieces in the pool still to be read */
+	_Atomic uint32_t attended;     /* the reader polls this ring, and needs no doorbell */
+	_Atomic uint32_t holds_header; /* it was closed with pieces in the pool still to be read */
 	_Atomic uint32_t takes_no_loans;
 	_Atomic uint32_t read_costs[VIA_SHM_GRADES]
 				   [VIA_WAYS]; /* in ns per KiB, as the reader has measured them */
@@ -79,8 +79,8 @@ struct via_shm_ring {
 };
 
 /* One for each queue: where writers ring, and the pool that its own longer pieces go through. */
-struct via_shm_porch {
-	_Atomic uint64_t bells;
+struct via_shm_header {
+	_Atomic uint64_t doorbells;
 	_Atomic uint32_t asleep;  /* whoever clears it sends a datagram to the wake socket */
 	_Atomic uint32_t holders; /* its queue, and closed rings; the last gives its pages back */
 	/*
@@ -100,8 +100,8 @@ struct via_shm_hello {
 	uint64_t ring;	  /* offsets in the sender's arena are never reused, so this names a pair */
 	uint64_t answers; /* the asker's ring */
 	char name[VIA_SHM_NAME_MAX];
-	uint64_t process, porch;
-	uint32_t bell, greeting_size;
+	uint64_t process, header;
+	uint32_t doorbell, greeting_size;
 	uint8_t greeting[VIA_GREETING_MAX];
 	uint64_t proof; /* 0 without a key */
 };

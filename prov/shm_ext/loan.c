@@ -183,7 +183,7 @@ bool via_loan_take(struct via_shm_pair *pair, enum via_channel channel, uint64_t
 	return true;
 }
 
-static bool lies_in(const struct via_vector *memory, const char *start, size_t length)
+static bool lies_in(const struct via_buffer *memory, const char *start, size_t length)
 {
 	for (size_t i = 0; memory && i < memory->count; i++) {
 		uintptr_t first = (uintptr_t)memory->iov[i].iov_base;
@@ -195,7 +195,7 @@ static bool lies_in(const struct via_vector *memory, const char *start, size_t l
 	return !memory;
 }
 
-static void recall(struct via_shm_pair *pair, const struct via_vector *memory)
+static void recall(struct via_shm_pair *pair, const struct via_buffer *memory)
 {
 	if (pair->lent && lies_in(memory, pair->lent, pair->lent_length))
 		for (uint32_t state; (state = pair->out->loan.state) < VIA_LOAN_RECALLED;)
@@ -207,7 +207,7 @@ static void recall(struct via_shm_pair *pair, const struct via_vector *memory)
 	pair->declining = true;
 }
 
-void via_shm_recall_loans(struct via_shm *shm, const struct via_vector *memory)
+void via_shm_recall(struct via_shm *shm, const struct via_buffer *memory)
 {
 	if (shm->loans)
 		via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node)

@@ -29,9 +29,9 @@ int via_pair_create(struct via_shm *shm, const char *name, struct via_shm_pair *
 	}
 	atomic_store(&pair->out->open, 1);
 	pair->shm = shm;
-	pair->own_bell = shm->next_bell++ % VIA_SHM_BELLS;
+	pair->own_doorbell = shm->next_doorbell++ % VIA_SHM_DOORBELLS;
 	snprintf(pair->name, sizeof(pair->name), "%s", name);
-	via_list_init(&pair->bell_node);
+	via_list_init(&pair->doorbell_node);
 	via_list_append(&shm->pairs, &pair->node);
 	shm->pair_count++;
 	*created = pair;
@@ -45,7 +45,7 @@ int via_pair_attach(struct via_shm_pair *pair, struct via_process *process,
 	uint64_t offered = VIA_RING_OFFERED, receipt;
 	struct via_shm_ring *in;
 
-	if (hello->ring % 4096 || hello->porch % 4096 || hello->bell >= VIA_SHM_BELLS)
+	if (hello->ring % 4096 || hello->header % 4096 || hello->doorbell >= VIA_SHM_DOORBELLS)
 		return -EPROTO;
 	if (!via_proof_of_receipt(pair->shm, hello->process, hello->ring, &receipt))
 		return -ENOMEM;
@@ -58,13 +58,13 @@ int via_pair_attach(struct via_shm_pair *pair, struct via_process *process,
 		via_arena_punch(process, hello->ring, sizeof(*in));
 		return -ESTALE;
 	}
-	pair->porch = via_process_map(process, hello->porch, sizeof(*pair->porch));
-	if (!pair->porch) {
+	pair->header = via_process_map(process, hello->header, sizeof(*pair->header));
+	if (!pair->header) {
 		via_process_unmap(process, in);
 		return -ENOMEM;
 	}
 	if (!atomic_compare_exchange_strong(&in->receipt, &offered, receipt)) {
-		via_process_unmap(process, pair->porch);
+		via_process_unmap(process, pair->header);
 		via_process_unmap(process, in);
 		return -ESTALE;
 	}
@@ -72,11 +72,11 @@ int via_pair_attach(struct via_shm_pair *pair, struct via_process *process,
 	memcpy(pair->greeting, hello->greeting, hello->greeting_size);
 	pair->in = in;
 	pair->in_offset = hello->ring;
-	pair->porch_offset = hello->porch;
+	pair->header_offset = hello->header;
 	pair->process = process;
-	pair->peer_bell = hello->bell;
-	via_list_append(&pair->shm->bell_pairs[pair->own_bell], &pair->bell_node);
-	pair->shm->bells_owed |= UINT64_C(1) << pair->own_bell;
+	pair->peer_doorbell = hello->doorbell;
+	via_list_append(&pair->shm->doorbell_pairs[pair->own_doorbell], &pair->doorbell_node);
+	pair->shm->doorbells_owed |= UINT64_C(1) << pair->own_doorbell;
 	return 0;
 }
 
@@ -85,7 +85,7 @@ bool via_pair_settle(struct via_shm_pair *pair)
 	if (!pair->answered && atomic_load(&pair->out->receipt) == pair->receipt) {
 		pair->answered = true;
 		pair->shm->callbacks->answered(pair->peer, pair->greeting, pair->greeting_size);
-		via_shm_ring_bell(pair);
+		via_shm_ring_doorbell(pair);
 	}
 	return pair->answered;
 }
@@ -121,10 +121,10 @@ bool via_pair_abandoned(const struct via_shm_pair *pair)
 	return !pair->in || pair->dead || !atomic_load(&pair->in->open);
 }
 
-void via_porch_release(struct via_process *process, struct via_shm_porch *porch, uint64_t offset)
+void via_header_release(struct via_process *process, struct via_shm_header *header, uint64_t offset)
 {
-	if (!--porch->holders)
-		via_arena_punch(process, offset, sizeof(*porch));
+	if (!--header->holders)
+		via_arena_punch(process, offset, sizeof(*header));
 }
 
 void via_pair_destroy(struct via_shm_pair *pair)
@@ -136,17 +136,17 @@ void via_pair_destroy(struct via_shm_pair *pair)
 	if (unseen && !last)
 		pair->in->receipt = VIA_RING_WITHDRAWN;
 	/* Both sides may take themselves for the last. */
-	if (last && atomic_exchange(&pair->out->holds_porch, 0))
-		via_porch_release(shm->self, shm->porch, shm->hello.porch);
-	if (last && pair->in && atomic_exchange(&pair->in->holds_porch, 0))
-		via_porch_release(pair->process, pair->porch, pair->porch_offset);
+	if (last && atomic_exchange(&pair->out->holds_header, 0))
+		via_header_release(shm->self, shm->header, shm->hello.header);
+	if (last && pair->in && atomic_exchange(&pair->in->holds_header, 0))
+		via_header_release(pair->process, pair->header, pair->header_offset);
 	via_writer_release(pair);
 	via_process_unmap(shm->self, pair->out);
 	if (last || unseen)
 		via_arena_punch(shm->self, pair->out_offset, sizeof(*pair->out));
 	if (pair->in) {
 		via_process_unmap(pair->process, pair->in);
-		via_process_unmap(pair->process, pair->porch);
+		via_process_unmap(pair->process, pair->header);
 		if (last)
 			via_arena_punch(pair->process, pair->in_offset, sizeof(*pair->in));
 		via_process_release(pair->process);
@@ -164,12 +164,12 @@ void via_shm_disconnect(struct via_shm_pair *pair)
 	pair->disconnected = true;
 	via_writer_reclaim(pair->shm);
 	if (pair->block_count) {
-		pair->shm->porch->holders++;
-		pair->out->holds_porch = 1;
+		pair->shm->header->holders++;
+		pair->out->holds_header = 1;
 	}
 	atomic_store(&pair->out->open, 0);
 	if (via_pair_abandoned(pair) || via_pair_withdraw(pair))
 		via_pair_destroy(pair);
 	else
-		via_shm_ring_bell(pair);
+		via_shm_ring_doorbell(pair);
 }

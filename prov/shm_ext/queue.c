@@ -31,24 +31,24 @@ int via_shm_open(const struct via_shm_config *config, struct via_shm **opened)
 	shm->cma = config->cma;
 	shm->key = config->key;
 	via_list_init(&shm->pairs);
-	for (unsigned i = 0; i < VIA_SHM_BELLS; i++)
-		via_list_init(&shm->bell_pairs[i]);
+	for (unsigned i = 0; i < VIA_SHM_DOORBELLS; i++)
+		via_list_init(&shm->doorbell_pairs[i]);
 
 	hello = &shm->hello;
 	hello->magic = VIA_SHM_MAGIC;
 	hello->version = VIA_SHM_VERSION;
 	hello->process = via_process_token(shm->self);
-	hello->porch = via_arena_carve(shm->self, sizeof(*shm->porch));
+	hello->header = via_arena_carve(shm->self, sizeof(*shm->header));
 	hello->greeting_size = config->greeting_size;
 	via_copy(hello->greeting, config->greeting, config->greeting_size);
 	snprintf(hello->name, sizeof(hello->name), "%s", config->name);
 
-	if (hello->porch)
-		shm->porch = via_process_map(shm->self, hello->porch, sizeof(*shm->porch));
-	if (shm->porch)
-		shm->porch->holders = 1;
+	if (hello->header)
+		shm->header = via_process_map(shm->self, hello->header, sizeof(*shm->header));
+	if (shm->header)
+		shm->header->holders = 1;
 	error = via_rendezvous_open(shm);
-	if (!error && !shm->porch)
+	if (!error && !shm->header)
 		error = -ENOMEM;
 	if (error)
 		via_shm_close(shm);
@@ -65,9 +65,9 @@ void via_shm_close(struct via_shm *shm)
 	via_rendezvous_close(shm);
 	via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node)
 		via_pair_destroy(pair);
-	if (shm->porch) {
-		via_porch_release(shm->self, shm->porch, shm->hello.porch);
-		via_process_unmap(shm->self, shm->porch);
+	if (shm->header) {
+		via_header_release(shm->self, shm->header, shm->hello.header);
+		via_process_unmap(shm->self, shm->header);
 	}
 	via_process_release(shm->self);
 	free(shm);
@@ -83,7 +83,7 @@ static void probe(struct via_shm *shm, struct via_shm_pair *pair)
 	} else if (!pair->in && !pair->ended) {
 		via_rendezvous_probe(pair);
 	} else if (!pair->ended && via_pair_abandoned(pair)) {
-		shm->bells_owed |= UINT64_C(1) << pair->own_bell;
+		shm->doorbells_owed |= UINT64_C(1) << pair->own_doorbell;
 	}
 }
 
@@ -91,9 +91,9 @@ unsigned via_shm_serve(struct via_shm *shm, uint64_t now_ns)
 {
 	unsigned count = via_rendezvous_serve(shm, now_ns);
 
-	if (shm->bells_in_grace && now_ns >= shm->grace_ns) {
-		shm->bells_owed |= shm->bells_in_grace;
-		shm->bells_in_grace = 0;
+	if (shm->doorbells_in_grace && now_ns >= shm->grace_ns) {
+		shm->doorbells_owed |= shm->doorbells_in_grace;
+		shm->doorbells_in_grace = 0;
 	}
 	if (now_ns >= shm->sweep_ns) {
 		shm->sweep_ns = now_ns + SWEEP_NS;
@@ -120,10 +120,10 @@ int via_shm_arm(struct via_shm *shm, struct pollfd fds[VIA_SHM_FDS_MAX], uint64_
 
 	for (unsigned i = 0; i < WAKE_DRAIN_MAX && recv(shm->wake_fd, &byte, 1, 0) >= 0; i++)
 		continue;
-	atomic_store(&shm->porch->asleep, 1);
+	atomic_store(&shm->header->asleep, 1);
 	via_reader_park(shm, true, now_ns);
 
-	if (shm->bells_in_grace)
+	if (shm->doorbells_in_grace)
 		*deadline_ns = via_min(*deadline_ns, shm->grace_ns);
 	if (shm->hellos_owed || shm->caller_count)
 		*deadline_ns = via_min(*deadline_ns, now_ns + RETRY_NS);
@@ -132,5 +132,5 @@ int via_shm_arm(struct via_shm *shm, struct pollfd fds[VIA_SHM_FDS_MAX], uint64_
 	fds[count++] = (struct pollfd){ .fd = shm->wake_fd, .events = POLLIN };
 	if (listening)
 		fds[count++] = (struct pollfd){ .fd = shm->listener, .events = POLLIN };
-	return shm->bells_owed || atomic_load(&shm->porch->bells) ? -EAGAIN : count;
+	return shm->doorbells_owed || atomic_load(&shm->header->doorbells) ? -EAGAIN : count;
 }

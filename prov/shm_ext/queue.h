@@ -13,8 +13,8 @@ enum { VIA_SHM_BLOCKS_PER_PAIR = 8 };
 enum { VIA_SHM_LONG_MIN = 4096, VIA_SHM_LOAN_MIN = 8 * 1024, VIA_SHM_LOAN_MAX = 1 << 20 };
 
 struct via_shm {
-	struct via_shm_porch *porch;
-	uint64_t bells_owed; /* rings that were left with slots unread */
+	struct via_shm_header *header;
+	uint64_t doorbells_owed; /* rings that were left with slots unread */
 	unsigned polled_count;
 	struct via_shm_pair *polled[VIA_SHM_POLLED_MAX];
 	const struct via_shm_callbacks *callbacks;
@@ -28,10 +28,11 @@ struct via_shm {
 		uint32_t until;
 	} blocks[VIA_SHM_BLOCKS];
 
-	struct via_list pairs, bell_pairs[VIA_SHM_BELLS];
+	struct via_list pairs, doorbell_pairs[VIA_SHM_DOORBELLS];
 	unsigned pair_count; /* with the disconnected ones whose peers have yet to leave */
-	unsigned next_bell, hellos_owed;
-	uint64_t bells_in_grace, grace_ns; /* rings no longer attended, and when to look again */
+	unsigned next_doorbell, hellos_owed;
+	uint64_t doorbells_in_grace,
+		grace_ns; /* rings no longer attended, and when to look again */
 	uint64_t sweep_ns, probe_ns;
 	uint64_t deaf_until_ns; /* 0 while the listener takes calls */
 	uid_t user;		/* whose the listener is */
@@ -60,7 +61,8 @@ void via_pair_end(struct via_shm_pair *pair, int error, const char *cause);
 /* Whether the peer will never read or write again. */
 bool via_pair_abandoned(const struct via_shm_pair *pair);
 void via_pair_destroy(struct via_shm_pair *pair);
-void via_porch_release(struct via_process *process, struct via_shm_porch *porch, uint64_t offset);
+void via_header_release(struct via_process *process, struct via_shm_header *header,
+			uint64_t offset);
 
 /* proof.c: both return false if libcrypto fails. */
 bool via_proof_of_hello(const struct via_shm *shm, const struct via_shm_hello *hello,

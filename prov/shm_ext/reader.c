@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The reading side. A few busy rings are polled; the writers of all others ring a bell, so that an
- * idle peer costs nothing.
+ * The reading side. A few busy rings are polled; the writers of all others ring a doorbell, so that
+ * an idle peer costs nothing.
  */
 #include <errno.h>
 #include <via/system.h>
@@ -38,7 +38,7 @@ static const uint8_t *locate(const struct via_shm_pair *pair, uint32_t place, si
 {
 	if (place == VIA_SHM_IN_SPARE)
 		return length <= VIA_SHM_SPARE_SIZE ? pair->in->spare : NULL;
-	return place + length <= sizeof(pair->porch->pool) ? pair->porch->pool + place : NULL;
+	return place + length <= sizeof(pair->header->pool) ? pair->header->pool + place : NULL;
 }
 
 static VIA_NOINLINE bool read_long(struct via_shm *shm, struct via_shm_pair *pair, unsigned channel,
@@ -81,11 +81,11 @@ static unsigned read_slots(struct via_shm *shm, struct via_shm_pair *pair, uint6
 	return count;
 }
 
-/* While a sleeper relies on the bell, no ring may do without it. */
+/* While a sleeper relies on the doorbell, no ring may do without it. */
 static void attend(struct via_shm *shm, struct via_shm_pair *pair)
 {
 	if (pair->polled || shm->polled_count == VIA_SHM_POLLED_MAX ||
-	    atomic_load_explicit(&shm->porch->asleep, memory_order_relaxed))
+	    atomic_load_explicit(&shm->header->asleep, memory_order_relaxed))
 		return;
 	pair->polled = true;
 	pair->read_at_sweep = pair->read - 1;
@@ -104,7 +104,7 @@ static void stop_attending(struct via_shm *shm, struct via_shm_pair *pair)
 	}
 }
 
-static unsigned answer_bell(struct via_shm *shm, struct via_shm_pair *pair)
+static unsigned answer_doorbell(struct via_shm *shm, struct via_shm_pair *pair)
 {
 	/* Read first: what the peer wrote before it left is then sure to be seen. */
 	bool abandoned = via_pair_abandoned(pair);
@@ -118,7 +118,7 @@ static unsigned answer_bell(struct via_shm *shm, struct via_shm_pair *pair)
 	if (pair->ended)
 		return count + 1;
 	if (pair->answered && next_mark(pair, &mark)) {
-		shm->bells_owed |= UINT64_C(1) << pair->own_bell;
+		shm->doorbells_owed |= UINT64_C(1) << pair->own_doorbell;
 	} else if (abandoned) {
 		if (atomic_load(&pair->in->open))
 			via_pair_end(pair, ECONNRESET, "its process has died");
@@ -131,16 +131,16 @@ static unsigned answer_bell(struct via_shm *shm, struct via_shm_pair *pair)
 	return count;
 }
 
-static VIA_NOINLINE unsigned answer_bells(struct via_shm *shm)
+static VIA_NOINLINE unsigned answer_doorbells(struct via_shm *shm)
 {
-	uint64_t bells = shm->bells_owed | atomic_exchange(&shm->porch->bells, 0);
+	uint64_t doorbells = shm->doorbells_owed | atomic_exchange(&shm->header->doorbells, 0);
 	unsigned count = 0;
 
-	shm->bells_owed = 0;
-	for (; bells; bells &= bells - 1)
-		via_list_for_each(pair, &shm->bell_pairs[__builtin_ctzll(bells)],
-				  struct via_shm_pair, bell_node)
-			count += answer_bell(shm, pair);
+	shm->doorbells_owed = 0;
+	for (; doorbells; doorbells &= doorbells - 1)
+		via_list_for_each(pair, &shm->doorbell_pairs[__builtin_ctzll(doorbells)],
+				  struct via_shm_pair, doorbell_node)
+			count += answer_doorbell(shm, pair);
 	return count;
 }
 
@@ -152,16 +152,16 @@ unsigned via_shm_poll(struct via_shm *shm)
 	for (unsigned i = 0; i < shm->polled_count; i++)
 		if (next_mark(shm->polled[i], &mark))
 			count += read_slots(shm, shm->polled[i], mark);
-	if (via_unlikely(shm->bells_owed |
-			 atomic_load_explicit(&shm->porch->bells, memory_order_relaxed)))
-		count += answer_bells(shm);
+	if (via_unlikely(shm->doorbells_owed |
+			 atomic_load_explicit(&shm->header->doorbells, memory_order_relaxed)))
+		count += answer_doorbells(shm);
 	return count;
 }
 
 void via_reader_detach(struct via_shm_pair *pair)
 {
 	stop_attending(pair->shm, pair);
-	via_list_remove(&pair->bell_node);
+	via_list_remove(&pair->doorbell_node);
 }
 
 void via_reader_park(struct via_shm *shm, bool all, uint64_t now_ns)
@@ -173,8 +173,8 @@ void via_reader_park(struct via_shm *shm, bool all, uint64_t now_ns)
 		if (all || pair->read == pair->read_at_sweep) {
 			stop_attending(shm, pair);
 			if (next_mark(pair, &mark))
-				shm->bells_owed |= UINT64_C(1) << pair->own_bell;
-			shm->bells_in_grace |= UINT64_C(1) << pair->own_bell;
+				shm->doorbells_owed |= UINT64_C(1) << pair->own_doorbell;
+			shm->doorbells_in_grace |= UINT64_C(1) << pair->own_doorbell;
 			shm->grace_ns = now_ns + GRACE_NS;
 		}
 		pair->read_at_sweep = pair->read;

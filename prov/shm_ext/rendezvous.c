@@ -177,7 +177,7 @@ static int say_hello(struct via_shm_pair *pair)
 	hello.kind = pair->in ? VIA_SHM_ANSWER : VIA_SHM_ASK;
 	hello.ring = pair->out_offset;
 	hello.answers = pair->in_offset;
-	hello.bell = pair->own_bell;
+	hello.doorbell = pair->own_doorbell;
 	if (via_proof_of_hello(shm, &hello, pair->name, &hello.proof))
 		error = call(shm, pair->name, &hello);
 	pair->asked |= !error;

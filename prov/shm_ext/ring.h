@@ -20,7 +20,7 @@ struct via_shm_pair {
 	struct via_shm_ring *in; /* NULL until the peer's hello has come */
 	uint32_t read;
 	uint32_t partly_read; /* bytes of the next slot that were already delivered */
-	struct via_shm_porch *porch;
+	struct via_shm_header *header;
 	void *peer;
 
 	const char *lent; /* NULL: no loan of ours is out */
@@ -40,16 +40,16 @@ struct via_shm_pair {
 
 	struct via_shm *shm;
 	struct via_process *process;
-	uint64_t out_offset, in_offset, porch_offset;
+	uint64_t out_offset, in_offset, header_offset;
 	uint64_t receipt;    /* the one that we expect */
 	uint64_t crowded_ns; /* since when too many descriptors are in flight for our hello */
 	uint32_t spare_until, read_at_sweep;
-	uint8_t block_count, own_bell, peer_bell;
+	uint8_t block_count, own_doorbell, peer_doorbell;
 	bool polled, ended, dead, disconnected;
 	bool answered; /* each side has mapped the other's ring */
 	bool hello_owed, asked;
 	unsigned probes;
-	struct via_list node, bell_node;
+	struct via_list node, doorbell_node;
 	char name[VIA_SHM_NAME_MAX];
 	uint8_t greeting_size, greeting[VIA_GREETING_MAX];
 };
@@ -57,7 +57,7 @@ struct via_shm_pair {
 bool via_shm_refresh_limit(struct via_shm_pair *pair);
 bool via_shm_find_room(struct via_shm_pair *pair, size_t length);
 /* Makes the peer look at this pair, and wakes it if it sleeps. */
-void via_shm_ring_bell(struct via_shm_pair *pair);
+void via_shm_ring_doorbell(struct via_shm_pair *pair);
 
 VIA_INLINE void *via_shm_next_slot(const struct via_shm_pair *pair)
 {
@@ -89,7 +89,7 @@ VIA_INLINE void via_shm_publish(struct via_shm_pair *pair, unsigned channel, siz
 	/* No fence: a reader that stops attending looks once more, after a grace period. */
 	atomic_signal_fence(memory_order_seq_cst);
 	if (via_unlikely(!atomic_load_explicit(&ring->attended, memory_order_relaxed)))
-		via_shm_ring_bell(pair);
+		via_shm_ring_doorbell(pair);
 }
 
 /* Publishes what was just reserved, with the same length. */

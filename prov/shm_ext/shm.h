@@ -9,9 +9,9 @@
 
 #include <poll.h>
 #include <sys/uio.h>
+#include <via/buffer.h>
 #include <via/channel.h>
 #include <via/settings.h>
-#include <via/vector.h>
 
 #include "shm_ext/ring.h"
 
@@ -94,4 +94,4 @@ bool via_shm_write_whole(struct via_shm_pair *pair, enum via_channel channel,
 size_t via_shm_write(struct via_shm_pair *pair, enum via_channel channel, const void *bytes,
 		     size_t length, size_t total);
 /* On return, peers write no more to that memory (NULL: any), and what they read does not count. */
-void via_shm_recall_loans(struct via_shm *shm, const struct via_vector *memory);
+void via_shm_recall(struct via_shm *shm, const struct via_buffer *memory);

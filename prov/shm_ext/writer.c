@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The writer's slow paths: a full ring, the queue's pool of blocks, and the reader's bell. */
+/* The writer's slow paths: a full ring, the queue's pool of blocks, and the reader's doorbell. */
 #include "shm_ext/queue.h"
 
 static uint32_t taken(const struct via_shm_pair *pair)
@@ -76,7 +76,7 @@ static bool take_block(struct via_shm_pair *pair)
 		*block = (struct via_shm_block){ pair, pair->written };
 		pair->block_count++;
 		pair->room_place = i * VIA_SHM_BLOCK_SIZE;
-		pair->room = shm->porch->pool + pair->room_place;
+		pair->room = shm->header->pool + pair->room_place;
 		pair->room_left = VIA_SHM_BLOCK_SIZE;
 		pair->room_until = &block->until;
 		return true;
@@ -102,11 +102,11 @@ bool via_shm_find_room(struct via_shm_pair *pair, size_t length)
 	return true;
 }
 
-void via_shm_ring_bell(struct via_shm_pair *pair)
+void via_shm_ring_doorbell(struct via_shm_pair *pair)
 {
-	struct via_shm_porch *porch = pair->porch;
+	struct via_shm_header *header = pair->header;
 
-	atomic_fetch_or(&porch->bells, UINT64_C(1) << pair->peer_bell);
-	if (atomic_load(&porch->asleep) && atomic_exchange(&porch->asleep, 0))
+	atomic_fetch_or(&header->doorbells, UINT64_C(1) << pair->peer_doorbell);
+	if (atomic_load(&header->asleep) && atomic_exchange(&header->asleep, 0))
 		via_rendezvous_wake(pair);
 }

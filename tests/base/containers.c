@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The table, the queue, vectors and the CRC, against the plainest way of doing the same. */
 #include <criterion/criterion.h>
+#include <via/buffer.h>
 #include <via/fifo.h>
 #include <via/table.h>
-#include <via/vector.h>
 
 Test(table, behaves_like_an_array)
 {
@@ -40,15 +40,15 @@ Test(fifo, keeps_its_order_as_it_grows)
 	via_fifo_clear(&fifo);
 }
 
-Test(vector, copies_cross_pieces_and_stop_at_the_end)
+Test(buffer, copies_cross_pieces_and_stop_at_the_end)
 {
 	char a[3] = "", b[4] = "", out[8] = "";
-	struct via_vector vector;
+	struct via_buffer buffer;
 
-	cr_assert(via_vector_set(&vector, (struct iovec[]){ { a, 3 }, { NULL, 0 }, { b, 3 } }, 3));
-	via_vector_scatter(&vector, 1, "abcdefgh", 8);
-	via_vector_gather(&vector, 2, out, 7);
+	cr_assert(via_buffer_set(&buffer, (struct iovec[]){ { a, 3 }, { NULL, 0 }, { b, 3 } }, 3));
+	via_buffer_write(&buffer, 1, "abcdefgh", 8);
+	via_buffer_read(&buffer, 2, out, 7);
 	cr_assert_str_eq(b, "cde");
 	cr_assert_str_eq(out, "bcde");
-	cr_assert_not(via_vector_set(&vector, (struct iovec[]){ { a, SIZE_MAX }, { b, 1 } }, 2));
+	cr_assert_not(via_buffer_set(&buffer, (struct iovec[]){ { a, SIZE_MAX }, { b, 1 } }, 2));
 }

@@ -1,18 +1,18 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Frames for a context in each of its states. Their checks are mended, so that they get inside. */
+/* Frames for a circuit in each of its states. Their checks are mended, so that they get inside. */
 #include <stdlib.h>
 
 #include "fuzz/input.h"
-#include "xtp/context.h"
+#include "xtp/circuit.h"
 
-static struct via_xtp_context *latest;
+static struct via_xtp_circuit *latest;
 static uint32_t digest;
 
 static void *accept_any(void *owner, const void *greeting, size_t size,
-			const struct via_origin *origin, struct via_xtp_context *context)
+			const struct via_origin *origin, struct via_xtp_circuit *circuit)
 {
 	digest = via_crc(origin->link, greeting, size);
-	latest = context;
+	latest = circuit;
 	return owner;
 }
 

@@ -11,7 +11,7 @@
 enum { MEMORY_SIZE = 80000 };
 
 static struct via_domain domain;
-static struct via_queue *queue;
+static struct via_ep *ep;
 static struct via_region region;
 static struct via_av av;
 static struct via_cq cq;
@@ -29,17 +29,16 @@ static void set_up(void)
 	setenv("FI_VIA_UNEXPECTED_DATA", "300", 1);
 	memory = calloc(1, MEMORY_SIZE);
 	region.segment.rights = VIA_RIGHT_READ | VIA_RIGHT_WRITE;
-	via_vector_one(&region.segment.memory, calloc(1, 10000), 10000);
+	via_buffer_one(&region.segment.memory, calloc(1, 10000), 10000);
 	if (via_domain_init(&domain, false, false) || via_region_register(&region, &domain, 0) ||
-	    via_queue_open(&(struct via_queue_config){ .domain = &domain, .address = address },
-			   &queue) ||
-	    via_cq_init(&cq, queue->home, sizeof(struct fi_cq_tagged_entry), FI_WAIT_NONE, NULL))
+	    via_ep_open(&(struct via_ep_config){ .domain = &domain, .address = address }, &ep) ||
+	    via_cq_init(&cq, ep->home, sizeof(struct fi_cq_tagged_entry), FI_WAIT_NONE, NULL))
 		abort();
 	via_av_init(&av, &domain, 0);
 	via_address_set_port(&address, 1);
 	via_av_insert(&av, &address, &index);
-	via_queue_set_av(queue, &av);
-	via_queue_enable(queue);
+	via_ep_set_av(ep, &av);
+	via_ep_enable(ep);
 	/* The helper would make a run depend on time. */
 	via_helper_pause();
 }
@@ -62,8 +61,8 @@ static void deliver_record(struct via_peer *peer, struct input *input)
 		record[i] =
 			take(input, flags & 0x80 || (type == VIA_RECORD_ATOMIC && i == 3) ? 8 : 2);
 	cut = via_min(cut, size);
-	if (via_inflow_deliver(peer, channel, record, cut) == cut)
-		via_inflow_deliver(peer, channel, (char *)record + cut, size - cut);
+	if (via_rx_deliver(peer, channel, record, cut) == cut)
+		via_rx_deliver(peer, channel, (char *)record + cut, size - cut);
 }
 
 static void post(unsigned action, struct input *input)
@@ -83,15 +82,15 @@ static void post(unsigned action, struct input *input)
 				     .target_count = 1,
 				     .targets = { { 0, length, 0 } } };
 
-	via_vector_one(&message.vector, memory + MEMORY_SIZE - length, length);
-	access.source = access.result = message.vector;
+	via_buffer_one(&message.buffer, memory + MEMORY_SIZE - length, length);
+	access.source = access.result = message.buffer;
 	message.flags = FI_COMPLETION | (action ? sends[choice % 4] : receives[choice % 6]);
 	if (action == 0)
-		via_receive_inside(queue->strand, queue->inbox, &message);
+		via_receive_inside(ep->strand, ep->receives, &message);
 	else if (action == 1)
-		via_send_inside(queue, &message);
+		via_send_inside(ep, &message);
 	else
-		via_access_inside(queue, &access);
+		via_access_inside(ep, &access);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
@@ -101,29 +100,29 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 	struct via_peer *peer;
 	uint8_t noise[64];
 
-	if (!queue)
+	if (!ep)
 		set_up();
-	queue->tx.cq = queue->rx.cq = &cq;
-	strand = via_enter(queue->home);
-	while (input.left && !via_peer_for(queue, 0, &peer)) {
+	ep->tx.cq = ep->rx.cq = &cq;
+	strand = via_enter(ep->home);
+	while (input.left && !via_peer_for(ep, 0, &peer)) {
 		unsigned action = take(&input, 1) % 8;
 
 		if (!peer->answered)
-			via_peer_greeted(peer, &queue->greeting, sizeof(queue->greeting));
+			via_peer_greeted(peer, &ep->greeting, sizeof(ep->greeting));
 		if (action < 3)
 			post(action, &input);
 		else if (action == 3)
-			via_inflow_deliver(peer, take(&input, 1) % 3, noise,
-					   take_bytes(&input, noise, 1 + size % 64));
+			via_rx_deliver(peer, take(&input, 1) % 3, noise,
+				       take_bytes(&input, noise, 1 + size % 64));
 		else
 			deliver_record(peer, &input);
 		via_strand_poll(strand, false);
 	}
-	via_list_for_each(left, &queue->peers, struct via_peer, node)
+	via_list_for_each(left, &ep->peers, struct via_peer, node)
 		via_peer_destroy(left);
-	via_inbox_drop_receives(strand, queue->inbox);
-	via_inbox_drop_messages(queue->inbox, NULL);
-	if (queue->inbox->count || queue->inbox->data)
+	via_receive_queue_drop_receives(strand, ep->receives);
+	via_receive_queue_drop_messages(ep->receives, NULL);
+	if (ep->receives->count || ep->receives->data)
 		abort();
 	for (struct via_request *request; (request = via_requests_pop(&cq.entries));)
 		via_request_destroy(request);

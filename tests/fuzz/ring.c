@@ -84,7 +84,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 		if (action == 0) {
 			slot->place = take(&input, 4);
 			slot->mark = take(&input, 4) << 32 | (pair->read + 1);
-			pair->porch->bells = UINT64_MAX;
+			pair->header->doorbells = UINT64_MAX;
 		} else if (action == 1) {
 			pair->in->taken = take(&input, 4);
 		} else if (action == 2 && (room = via_shm_reserve(pair, length))) {

@@ -17,7 +17,7 @@ Test(rmmu, checks_key_generation_range_and_right)
 #define TRANSLATE(key, offset, generation, length, right)                                          \
 	via_rmmu_translate(&table, &(struct via_npa){ 0, key, offset }, generation, length, right, \
 			   &spa)
-	via_vector_one(&segment.memory, memory, 100);
+	via_buffer_one(&segment.memory, memory, 100);
 	cr_assert_eq(via_segment_add(&table, &segment), 0);
 	first = segment.generation;
 	cr_assert_eq(TRANSLATE(9, 1090, first, 10, VIA_RIGHT_READ), 0);

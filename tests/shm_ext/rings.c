@@ -240,10 +240,10 @@ Test(rings, a_hello_shows_the_key_only_to_its_addressee_and_unchanged)
 	open_all(3, false);
 	hello = hello_of(ask(0, 1));
 	tell(2, &hello);
-	hello.bell++;
+	hello.doorbell++;
 	tell(1, &hello);
 	cr_assert(!sides[1].shm->pair_count && !sides[2].shm->pair_count);
-	hello.bell--;
+	hello.doorbell--;
 	tell(1, &hello);
 	cr_assert_eq(sides[1].shm->pair_count, 1);
 	close_all(3);
@@ -348,11 +348,11 @@ Test(rings, a_loan_holds_only_its_own_memory_and_only_while_that_is_wanted, .tim
 {
 	static char from[VIA_SHM_LOAN_MAX], to[VIA_SHM_LOAN_MAX];
 	struct via_shm_pair *pair = begin_slow_loan(to, from, sizeof(to));
-	struct via_vector other;
+	struct via_buffer other;
 
 	memset(from, 1, sizeof(from));
-	via_vector_one(&other, target, sizeof(target));
-	via_shm_recall_loans(pair->shm, &other);
+	via_buffer_one(&other, target, sizeof(target));
+	via_shm_recall(pair->shm, &other);
 	wanted = (struct iovec){ NULL, 0 };
 	pair->in->loan.state = VIA_LOAN_UNHELPED;
 	via_shm_poll(pair->shm);

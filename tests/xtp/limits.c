@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* How long a context waits for its peer, and how much peers can make a queue keep. */
+/* How long a circuit waits for its peer, and how much peers can make a queue keep. */
 #include <criterion/criterion.h>
 #include <errno.h>
 
@@ -21,8 +21,8 @@ static struct flow *established(struct simulator *s)
 
 static void close_flow(struct flow *flow)
 {
-	via_xtp_close(flow->context);
-	flow->context = NULL;
+	via_xtp_close(flow->circuit);
+	flow->circuit = NULL;
 }
 
 Test(silence, counts_only_while_we_run)
@@ -31,7 +31,7 @@ Test(silence, counts_only_while_we_run)
 	struct flow *flow = established(&s);
 
 	s.weather.loss = 10000;
-	via_xtp_poke(flow->context, s.now_ns);
+	via_xtp_poke(flow->circuit, s.now_ns);
 	simulator_run(&s, 10 * VIA_SECOND);
 	s.nodes[0].paused_until_ns = s.now_ns + HOUR;
 	simulator_run(&s, HOUR + 9 * VIA_SECOND);
@@ -41,7 +41,7 @@ Test(silence, counts_only_while_we_run)
 	simulator_stop(&s);
 }
 
-Test(silence, without_a_timeout_ends_only_half_open_contexts_that_crowd_out_others)
+Test(silence, without_a_timeout_ends_only_half_open_circuits_that_crowd_out_others)
 {
 	struct simulator s = { .weather = { NEARBY } };
 	struct flow *flow;
@@ -63,7 +63,7 @@ Test(silence, without_a_timeout_ends_only_half_open_contexts_that_crowd_out_othe
 static void report_closed(struct simulator *s, struct flow *flow, unsigned tenths)
 {
 	for (unsigned i = 0; i < tenths && !flow->error; i++) {
-		via_xtp_port_closed(flow->context, s->now_ns);
+		via_xtp_port_closed(flow->circuit, s->now_ns);
 		simulator_run(s, 100 * VIA_MILLISECOND);
 	}
 }
@@ -164,7 +164,7 @@ Test(fragments, of_all_peers_share_one_limit_and_flows_move_without_any_room)
 			simulator_run(&s, 10 * VIA_MICROSECOND);
 			via_list_for_each(flow, &s.nodes[0].flows, struct flow, node_link)
 				for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
-					held += flow->context->in[channel].memory;
+					held += flow->circuit->in[channel].memory;
 			cr_assert_leq(held, room);
 		}
 		cr_assert(simulator_settle(&s, HOUR));

@@ -152,8 +152,8 @@ Test(protocol, the_first_message_waits_for_nothing_and_later_ones_have_short_hea
 	simulator_run(&s, 11 * VIA_MICROSECOND);
 	cr_assert(flow_complete(flow));
 	cr_assert(simulator_settle(&s, VIA_SECOND));
-	memset(via_xtp_reserve(flow->context, VIA_CHANNEL_REQUEST, 1), 0, 1);
-	via_xtp_commit(flow->context, VIA_CHANNEL_REQUEST, 1);
+	memset(via_xtp_reserve(flow->circuit, VIA_CHANNEL_REQUEST, 1), 0, 1);
+	via_xtp_commit(flow->circuit, VIA_CHANNEL_REQUEST, 1);
 	cr_assert_eq(via_xtp_emit(s.nodes[0].xtp, s.now_ns, &(void *){ NULL })->frames[0].length,
 		     12 + 7 + 1);
 	simulator_stop(&s);
@@ -172,13 +172,13 @@ Test(protocol, r17_a_replayed_first_frame_is_not_delivered)
 		if (way % 2) {
 			simulator_restart(&s, 1);
 		} else {
-			via_xtp_close(flow->other->context);
-			flow->other->context = NULL;
+			via_xtp_close(flow->other->circuit);
+			flow->other->circuit = NULL;
 		}
 		simulator_replay_first_packet(&s);
 		simulator_run(&s, VIA_MILLISECOND);
 		cr_assert_eq(s.nodes[1].xtp->accepted.count, 0);
-		via_xtp_poke(flow->context, s.now_ns);
+		via_xtp_poke(flow->circuit, s.now_ns);
 		simulator_run(&s, VIA_SECOND);
 		cr_assert_eq(flow->error, ECONNRESET);
 		simulator_stop(&s);
@@ -196,8 +196,8 @@ Test(protocol, a_first_frame_from_a_clock_that_is_ahead_is_not_delivered_twice)
 	flow = simulator_open(&s, 0, 1, 10);
 	cr_assert(simulator_settle(&s, VIA_SECOND) && flow_complete(flow));
 	simulator_run(&s, VIA_MILLISECOND);
-	via_xtp_close(flow->other->context);
-	flow->other->context = NULL;
+	via_xtp_close(flow->other->circuit);
+	flow->other->circuit = NULL;
 	simulator_run(&s, 3 * VIA_SECOND);
 	/* The simulator fails the test if it is accepted again. */
 	simulator_replay_first_packet(&s);
@@ -214,7 +214,7 @@ Test(protocol, a_receiver_that_takes_nothing_still_notices_death)
 	flow = simulator_open(&s, 0, 1, 1);
 	simulator_run(&s, VIA_SECOND);
 	s.weather.loss = 10000;
-	via_xtp_poke(flow->other->context, s.now_ns);
+	via_xtp_poke(flow->other->circuit, s.now_ns);
 	simulator_run(&s, 21 * VIA_SECOND);
 	cr_assert_eq(flow->other->error, ETIMEDOUT);
 	simulator_stop(&s);
@@ -248,17 +248,17 @@ Test(protocol, numbers_and_offsets_wrap)
 	flow = simulator_open(&s, 0, 1, 1);
 	cr_assert(simulator_settle(&s, VIA_SECOND));
 	simulator_run(&s, VIA_SECOND);
-	flow->context->next_number = near;
-	flow->other->context->largest = near - 1;
+	flow->circuit->next_number = near;
+	flow->other->circuit->largest = near - 1;
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++) {
-		struct xtp_outflow *out = &flow->context->out[channel];
+		struct xtp_outflow *out = &flow->circuit->out[channel];
 
-		out->taken = out->sent = out->end = flow->other->context->in[channel].taken = near;
+		out->taken = out->sent = out->end = flow->other->circuit->in[channel].taken = near;
 	}
 	flow->goal = VIA_MIB;
-	via_xtp_poke(flow->context, s.now_ns);
+	via_xtp_poke(flow->circuit, s.now_ns);
 	cr_assert(simulator_settle(&s, LONG_ENOUGH) && flow_complete(flow));
-	cr_assert_gt(flow->context->next_number, UINT64_C(1) << 32);
+	cr_assert_gt(flow->circuit->next_number, UINT64_C(1) << 32);
 	simulator_stop(&s);
 }
 
@@ -272,7 +272,7 @@ Test(protocol, silence_ends_in_a_timeout_and_an_unproven_address_gets_no_bulk)
 	s.weather.loss = 10000;
 	simulator_run(&s, 19 * VIA_SECOND);
 	cr_assert_eq(flow->error, 0);
-	cr_assert_leq(flow->other->context->out[0].sent + flow->other->context->out[2].sent,
+	cr_assert_leq(flow->other->circuit->out[0].sent + flow->other->circuit->out[2].sent,
 		      2 * 1472);
 	simulator_run(&s, 2 * VIA_SECOND);
 	cr_assert(flow->error == ETIMEDOUT && flow->other->error == ETIMEDOUT);
@@ -289,7 +289,7 @@ Test(protocol, r14_another_version_is_refused_by_name)
 
 	simulator_start(&s, 2, NULL);
 	flow = simulator_open(&s, 0, 1, 10);
-	header.to_nonce = flow->context->nonce;
+	header.to_nonce = flow->circuit->nonce;
 	header.crc = via_crc(UINT32_MAX, &header, sizeof(header));
 	via_xtp_receive(s.nodes[0].xtp,
 			&(struct via_arrival){ (void *)&header, sizeof(header), sizeof(header),
@@ -325,8 +325,8 @@ static struct outcome converge(struct weather weather, unsigned senders, uint64_
 		struct flow *flow = via_container_of(s.nodes[i].flows.next, struct flow, node_link);
 
 		cr_assert(flow_complete(flow), "sender %u ended with %d", i, flow->error);
-		sent += flow->context->frames_sent;
-		resent += flow->context->frames_resent;
+		sent += flow->circuit->frames_sent;
+		resent += flow->circuit->frames_resent;
 	}
 	cr_assert_leq(s.most_memory, 3 * XTP_STREAM_WINDOW);
 	outcome = (struct outcome){ (double)(senders * bytes_each) * 1e9 /

@@ -184,18 +184,18 @@ static unsigned node_at(const struct via_origin *origin)
 	return via_address_port(&origin->address) - 1;
 }
 
-/* A real greeting would not name the flow, so the opener is found by its context's nonce. */
+/* A real greeting would not name the flow, so the opener is found by its circuit's nonce. */
 static void *accept_flow(void *owner, const void *greeting, size_t size,
-			 const struct via_origin *origin, struct via_xtp_context *context)
+			 const struct via_origin *origin, struct via_xtp_circuit *circuit)
 {
 	struct node *node = owner, *from = &node->simulator->nodes[node_at(origin)];
 	struct flow *flow = add_flow(node, from->index, node->simulator->answer_goal);
 
 	if (size != 8 || via_load64(greeting) != from->index)
 		cr_assert_fail("a greeting was changed");
-	flow->context = context;
-	flow->id = context->peer_nonce;
-	via_xtp_set_frame_size(context, FRAME_SIZE);
+	flow->circuit = circuit;
+	flow->id = circuit->peer_nonce;
+	via_xtp_set_frame_size(circuit, FRAME_SIZE);
 	via_list_for_each(opener, &from->flows, struct flow, node_link) {
 		if (opener->id != flow->id || !opener->opener)
 			continue;
@@ -335,16 +335,16 @@ static void feed(struct flow *flow, unsigned channel)
 		const uint8_t *bytes = content(flow, true, channel, flow->written[channel]);
 		void *room;
 
-		if (random % 3 == 0 && via_xtp_unsent(flow->context) < VIA_MIB &&
-		    via_xtp_lend(flow->context, channel, bytes, length)) {
+		if (random % 3 == 0 && via_xtp_unsent(flow->circuit) < VIA_MIB &&
+		    via_xtp_lend(flow->circuit, channel, bytes, length)) {
 			flow->written[channel] += length;
 			continue;
 		}
-		room = via_xtp_reserve(flow->context, channel, length);
+		room = via_xtp_reserve(flow->circuit, channel, length);
 		if (!room)
 			return;
 		memcpy(room, bytes, length);
-		via_xtp_commit(flow->context, channel, length);
+		via_xtp_commit(flow->circuit, channel, length);
 		flow->written[channel] += length;
 	}
 }
@@ -354,17 +354,17 @@ static void serve_flow(struct flow *flow)
 	struct simulator *s = flow->node->simulator;
 	struct via_xtp_statistics statistics;
 
-	if (!flow->context)
+	if (!flow->circuit)
 		return;
 	if (flow->error) {
-		via_xtp_close(flow->context);
-		flow->context = NULL;
+		via_xtp_close(flow->circuit);
+		flow->circuit = NULL;
 		return;
 	}
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
 		feed(flow, channel);
 	if (s->frames % 64 == 0) {
-		via_xtp_statistics(flow->context, &statistics);
+		via_xtp_statistics(flow->circuit, &statistics);
 		s->most_memory = via_max(s->most_memory, statistics.memory);
 	}
 }
@@ -393,8 +393,8 @@ struct flow *simulator_open(struct simulator *s, unsigned from, unsigned to, uin
 	struct flow *flow = add_flow(&s->nodes[from], to, goal);
 
 	flow->opener = true;
-	flow->context = via_xtp_open(s->nodes[from].xtp, flow, 0, FRAME_SIZE, s->now_ns);
-	flow->id = flow->context->nonce;
+	flow->circuit = via_xtp_open(s->nodes[from].xtp, flow, 0, FRAME_SIZE, s->now_ns);
+	flow->id = flow->circuit->nonce;
 	serve(&s->nodes[from], to);
 	return flow;
 }
@@ -482,7 +482,7 @@ static void check_progress(struct flow *flow, uint64_t since_ns)
 	uint64_t acknowledged = 0;
 
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
-		acknowledged += flow->context->out[channel].taken;
+		acknowledged += flow->circuit->out[channel].taken;
 	if (acknowledged != flow->acknowledged)
 		flow->moved_ns = s->now_ns;
 	flow->acknowledged = acknowledged;
@@ -500,7 +500,7 @@ static bool settled(struct simulator *s, uint64_t since_ns)
 
 	for (struct node *node = s->nodes; node < s->nodes + s->node_count; node++) {
 		via_list_for_each(flow, &node->flows, struct flow, node_link) {
-			if (flow->error || (xtp_all_acknowledged(flow->context) &&
+			if (flow->error || (xtp_all_acknowledged(flow->circuit) &&
 					    flow->written[VIA_CHANNEL_DATA] >= flow->goal))
 				continue;
 			check_progress(flow, since_ns);

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "xtp/context.h"
+#include "xtp/circuit.h"
 
 struct weather {
 	unsigned loss, duplication, corruption, delaying; /* each in frames per 10,000 */
@@ -19,11 +19,11 @@ struct weather {
 			       */
 };
 
-/* One end of a context. Both ends send. */
+/* One end of a circuit. Both ends send. */
 struct flow {
 	struct node *node;
 	struct flow *other; /* NULL until that end exists */
-	struct via_xtp_context *context;
+	struct via_xtp_circuit *circuit;
 	unsigned to, life_at_other;
 	uint64_t id, goal, written[VIA_CHANNEL_COUNT], received[VIA_CHANNEL_COUNT];
 	uint64_t acknowledged, moved_ns;

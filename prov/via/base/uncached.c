@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Non-temporal stores, which must be aligned and should fill whole lines in order. */
+#include <via/buffer.h>
 #include <via/uncached.h>
-#include <via/vector.h>
 
 #ifdef __SSE2__
 #include <emmintrin.h>

@@ -73,11 +73,11 @@ static inline bool via_cq_full(const struct via_cq *cq)
 	return cq && cq->length >= cq->limit;
 }
 
-VIA_INLINE struct via_counter *via_outlet_counter(const struct via_outlet *outlet, uint64_t kind)
+VIA_INLINE struct via_counter *via_binding_counter(const struct via_binding *binding, uint64_t kind)
 {
-	return kind & (FI_SEND | FI_RECV) ? outlet->messages
-	       : kind & FI_READ		  ? outlet->reads
-					  : outlet->writes;
+	return kind & (FI_SEND | FI_RECV) ? binding->messages
+	       : kind & FI_READ		  ? binding->reads
+					  : binding->writes;
 }
 
 /* For a request that has failed, is a part or a reply, or has a counter of its own. */
@@ -85,16 +85,16 @@ void via_complete_slowly(struct via_strand *strand, struct via_request *request)
 
 VIA_INLINE void via_complete(struct via_strand *strand, struct via_request *request)
 {
-	struct via_outlet *outlet = request->outlet;
+	struct via_binding *binding = request->binding;
 
-	if (via_unlikely(request->error || request->parent || !outlet ||
+	if (via_unlikely(request->error || request->parent || !binding ||
 			 request->flags & VIA_OWN_COUNTER)) {
 		via_complete_slowly(strand, request);
 		return;
 	}
-	via_count(strand, via_outlet_counter(outlet, request->entry.flags));
-	if (request->flags & FI_COMPLETION && outlet->cq)
-		via_cq_push(outlet->cq, request);
+	via_count(strand, via_binding_counter(binding, request->entry.flags));
+	if (request->flags & FI_COMPLETION && binding->cq)
+		via_cq_push(binding->cq, request);
 	else
 		via_request_free(strand, request);
 }

@@ -10,7 +10,7 @@ enum { READS_PER_POLL = 16 };
 
 void via_complete_slowly(struct via_strand *strand, struct via_request *request)
 {
-	struct via_outlet *outlet = request->outlet;
+	struct via_binding *binding = request->binding;
 	struct via_request *parent = request->parent;
 	/* A message from an unknown sender has been received all the same. */
 	bool failed = request->error && request->error != FI_EADDRNOTAVAIL;
@@ -21,20 +21,20 @@ void via_complete_slowly(struct via_strand *strand, struct via_request *request)
 		parent->part_ended(strand, parent, request);
 		return;
 	}
-	if (!outlet) {
+	if (!binding) {
 		via_request_free(strand, request);
 		return;
 	}
 	counter = request->flags & VIA_OWN_COUNTER
 			  ? via_table_get(&strand->domain->work_counters, request->counter)
-			  : via_outlet_counter(outlet, request->entry.flags);
+			  : via_binding_counter(binding, request->entry.flags);
 	if (counter) {
 		*(failed ? &counter->errors : &counter->value) += 1;
 		via_counter_changed(strand, counter);
 	}
-	if (outlet->cq && (request->error || request->flags & FI_COMPLETION)) {
-		outlet->cq->error_count += !!request->error;
-		via_cq_push(outlet->cq, request);
+	if (binding->cq && (request->error || request->flags & FI_COMPLETION)) {
+		binding->cq->error_count += !!request->error;
+		via_cq_push(binding->cq, request);
 	} else {
 		via_request_free(strand, request);
 	}

@@ -126,7 +126,7 @@ struct via_list *via_helper_strands(void)
 void via_helper_hand_over(struct via_strand *strand)
 {
 	strand->polls_at_handover = strand->polls;
-	if (!via_list_empty(&strand->queues))
+	if (!via_list_empty(&strand->eps))
 		set_alarm(0);
 }
 

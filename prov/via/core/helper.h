@@ -52,7 +52,7 @@ void via_service_accept(struct via_service *service);
 /* The helper is paused. */
 void via_helper_add_service(struct via_service *service);
 
-/* The strands that have queues, for the helper itself or while it is paused. */
+/* The strands that have endpoints, for the helper itself or while it is paused. */
 struct via_list *via_helper_strands(void);
 
 /* Runs as libfabric ends, and takes leave for what is still open. Safe in a signal handler. */

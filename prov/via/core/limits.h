@@ -2,7 +2,7 @@
 /* The limits that fi_getinfo advertises and the engine enforces. fi_via(7) lists them. */
 #pragma once
 
-#include <via/vector.h>
+#include <via/buffer.h>
 
 enum {
 	VIA_INJECT_MAX = 4096,
@@ -10,7 +10,7 @@ enum {
 	VIA_ATOMIC_MAX = 4096,	 /* bytes of operand */
 	VIA_CONTEXTS_MAX = 256,	 /* of a scalable endpoint, each way */
 	VIA_CM_DATA_MAX = 256,
-	VIA_QUEUE_SIZE_DEFAULT = 16384, /* only a hint: queues grow */
+	VIA_QUEUE_SIZE_DEFAULT = 16384, /* only a hint: endpoints grow */
 };
 
 #define VIA_MESSAGE_MAX ((UINT64_C(1) << 47) - 1)

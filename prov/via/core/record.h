@@ -127,7 +127,7 @@ struct via_atomic_word {
 /* What each side says of itself in a first contact. */
 struct via_greeting {
 	union via_address name;
-	uint16_t queue;
+	uint16_t ep;
 	uint8_t lane, reserved;
 	uint64_t incarnation;
 	uint64_t directory; /* its place in the arena; 0: none */

@@ -12,15 +12,15 @@ VIA_NOINLINE void via_request_destroy(struct via_request *request)
 
 bool via_request_copy_body(struct via_request *request)
 {
-	size_t length = request->vector.length;
+	size_t length = request->buffer.length;
 
 	if (!length || request->copy)
 		return true;
 	request->copy = malloc(length);
 	if (!request->copy)
 		return false;
-	via_vector_gather(&request->vector, 0, request->copy, length);
-	via_vector_one(&request->vector, request->copy, length);
+	via_buffer_read(&request->buffer, 0, request->copy, length);
+	via_buffer_one(&request->buffer, request->copy, length);
 	return true;
 }
 

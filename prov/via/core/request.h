@@ -14,7 +14,7 @@ struct via_counter;
 struct via_cq;
 
 /* The completions of one direction of an endpoint. Any of these may be NULL. */
-struct via_outlet {
+struct via_binding {
 	struct via_cq *cq;
 	struct via_counter *messages, *reads, *writes;
 	bool selective;
@@ -31,12 +31,12 @@ struct via_request {
 	struct via_request *next;
 	struct fi_cq_tagged_entry entry;
 	fi_addr_t source;
-	uint64_t flags;		    /* with FI_COMPLETION, success too gets an entry */
-	struct via_outlet *outlet;  /* NULL: a reply, of which nobody hears */
-	struct via_request *parent; /* hears of its end, in place of the outlet */
-	void *copy;		    /* freed with the request */
-	int error;		    /* positive */
-	struct via_vector vector;
+	uint64_t flags;		     /* with FI_COMPLETION, success too gets an entry */
+	struct via_binding *binding; /* NULL: a reply, of which nobody hears */
+	struct via_request *parent;  /* hears of its end, in place of the binding */
+	void *copy;		     /* freed with the request */
+	int error;		     /* positive */
+	struct via_buffer buffer;
 
 	union {
 		struct via_match match; /* a posted receive */
@@ -46,7 +46,7 @@ struct via_request {
 			bool begun;	   /* its head is written, */
 			size_t written;	   /* and this much of its body */
 			uint64_t position; /* of its end in the channel, if it is lent */
-			struct via_vector result;
+			struct via_buffer result;
 			size_t returned;
 		};
 	};

@@ -103,7 +103,7 @@ struct via_strand *via_strand_create(struct via_domain *domain, bool biased, boo
 				       .domain = domain,
 				       .users = 1,
 				       .mutex = PTHREAD_MUTEX_INITIALIZER };
-	via_list_init(&strand->queues);
+	via_list_init(&strand->eps);
 	via_list_init(&strand->tasks);
 	via_list_init(&strand->domain_node);
 	via_list_init(&strand->helper_node);
@@ -136,9 +136,9 @@ void via_strand_release(struct via_strand *strand)
 /* Both are locked, and the helper is paused. */
 void via_strand_merge(struct via_strand *into, struct via_strand *from)
 {
-	via_list_for_each(queue, &from->queues, struct via_queue, strand_node)
-		queue->strand = into;
-	via_list_splice(&into->queues, &from->queues);
+	via_list_for_each(ep, &from->eps, struct via_ep, strand_node)
+		ep->strand = into;
+	via_list_splice(&into->eps, &from->eps);
 	via_list_splice(&into->tasks, &from->tasks);
 	if (from->attended)
 		via_helper_attend(into);

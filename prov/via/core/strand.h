@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * A strand is the unit of locking and of progress: the queues, completion queues and counters that
- * are bound to one another. Under FI_THREAD_DOMAIN a whole domain is one strand, which
- * data calls enter with no atomic instruction; the helper and control calls pay for both sides.
+ * A strand is the unit of locking and of progress: the endpoints, completion queues and counters
+ * that are bound to one another. Under FI_THREAD_DOMAIN a whole domain is one strand, which data
+ * calls enter with no atomic instruction; the helper and control calls pay for both sides.
  * Otherwise each object starts with a strand of its own, and binding merges them.
  */
 #pragma once
@@ -34,7 +34,7 @@ struct via_strand {
 		unflushed_ns; /* when posts left work that no call may come to finish, or 0 */
 	struct via_request *spare_requests;
 	size_t spare_count;
-	struct via_list queues, tasks;
+	struct via_list eps, tasks;
 	struct via_domain *domain;
 
 	pthread_mutex_t mutex;

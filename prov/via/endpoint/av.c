@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Changes to an address vector, and what they mean for the queues that use it. */
+/* Changes to an address vector, and what they mean for the endpoints that use it. */
 #include "endpoint/av.h"
 
 #include "endpoint/peer.h"
@@ -7,7 +7,7 @@
 void via_av_init(struct via_av *av, struct via_domain *domain, unsigned context_bits)
 {
 	*av = (struct via_av){ .domain = domain, .generation = 1, .context_bits = context_bits };
-	via_list_init(&av->queues);
+	via_list_init(&av->eps);
 }
 
 void via_av_clear(struct via_av *av)
@@ -30,8 +30,8 @@ void via_av_end(struct via_av *av)
 {
 	if (av->file)
 		via_av_file_unlock(av);
-	via_list_for_each(queue, &av->queues, struct via_queue, av_node)
-		via_inbox_revisit(queue->inbox);
+	via_list_for_each(ep, &av->eps, struct via_ep, av_node)
+		via_receive_queue_revisit(ep->receives);
 	via_domain_unlock(av->domain);
 }
 
@@ -49,13 +49,13 @@ static void vacate(struct via_av *av, uint64_t index)
 	via_table_remove(&av->indexes, via_address_key(&av->entries[index].address));
 	av->entries[index].users = 0;
 	av->first_free = via_min(av->first_free, index);
-	via_list_for_each(queue, &av->queues, struct via_queue, av_node) {
-		struct via_peer *peer = via_port_of(&queue->ports, index);
+	via_list_for_each(ep, &av->eps, struct via_ep, av_node) {
+		struct via_peer *peer = via_port_of(&ep->ports, index);
 
 		if (peer && via_peer_is_stateless(peer))
 			via_peer_destroy(peer);
-		via_port_set(&queue->ports, index, NULL);
-		queue->inbox->sources_stale = true;
+		via_port_set(&ep->ports, index, NULL);
+		ep->receives->sources_stale = true;
 	}
 }
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * An address vector is only a list of names: peers hang on queues, and outlive or precede their
+ * An address vector is only a list of names: peers hang on endpoints, and outlive or precede their
  * entries. It is read inside any strand of its domain, and changed with all of them locked.
  */
 #pragma once
@@ -27,7 +27,7 @@ struct via_av {
 	struct via_table indexes; /* address key to index + 1 */
 	uint64_t generation;
 	unsigned context_bits;
-	struct via_list queues;
+	struct via_list eps;
 	struct via_av_file *file; /* of a named one */
 };
 

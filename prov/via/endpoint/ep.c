@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Opening, enabling and closing a queue. */
+/* Opening, enabling and closing an endpoint. */
 #include <via/log.h>
 #include <via/system.h>
 
@@ -35,157 +35,157 @@ static enum via_lane lane_of(uint32_t traffic_class)
 	}
 }
 
-void via_queue_set_class(struct via_queue *queue, uint32_t traffic_class)
+void via_ep_set_class(struct via_ep *ep, uint32_t traffic_class)
 {
-	struct via_strand *strand = via_enter_control(queue->home);
+	struct via_strand *strand = via_enter_control(ep->home);
 
-	queue->greeting.lane = lane_of(traffic_class);
-	via_list_for_each(peer, &queue->peers, struct via_peer, node)
-		if (peer->context)
-			via_xtp_set_lanes(peer->context, queue->greeting.lane, peer->lane);
+	ep->greeting.lane = lane_of(traffic_class);
+	via_list_for_each(peer, &ep->peers, struct via_peer, node)
+		if (peer->circuit)
+			via_xtp_set_lanes(peer->circuit, ep->greeting.lane, peer->lane);
 	via_leave_control(strand);
 }
 
-/* A queue that is bound to every address goes by that of the best interface. */
-static void choose_name(struct via_queue *queue)
+/* An endpoint that is bound to every address goes by that of the best interface. */
+static void choose_name(struct via_ep *ep)
 {
 	struct via_interface interface;
 	char reason[VIA_REASON_MAX];
 
-	queue->greeting.name = queue->bound;
-	if (!via_address_is_wildcard(&queue->bound))
+	ep->greeting.name = ep->bound;
+	if (!via_address_is_wildcard(&ep->bound))
 		return;
-	if (via_interface_choose(&queue->domain->settings, queue->bound.any.sa_family, NULL, false,
+	if (via_interface_choose(&ep->domain->settings, ep->bound.any.sa_family, NULL, false,
 				 &interface, reason))
-		interface.address = via_address_loopback(&queue->bound);
-	queue->greeting.name = interface.address;
-	via_address_stamp(&queue->greeting.name);
+		interface.address = via_address_loopback(&ep->bound);
+	ep->greeting.name = interface.address;
+	via_address_stamp(&ep->greeting.name);
 }
 
-static int open_paths(struct via_queue *queue, const struct via_queue *parent)
+static int open_paths(struct via_ep *ep, const struct via_ep *parent)
 {
 	int error;
 
 	if (parent) {
-		queue->greeting.name = parent->greeting.name;
-		queue->bound = parent->bound;
-		via_address_set_port(&queue->bound, 0);
+		ep->greeting.name = parent->greeting.name;
+		ep->bound = parent->bound;
+		via_address_set_port(&ep->bound, 0);
 	} else {
-		choose_name(queue);
+		choose_name(ep);
 	}
-	error = via_remote_open(queue);
+	error = via_remote_open(ep);
 	if (error)
 		return error;
 	if (!parent)
-		via_address_set_port(&queue->greeting.name, via_link_port(queue->link));
-	if (queue->family)
-		queue->family->ports[queue->greeting.queue] = via_link_port(queue->link);
-	if (queue->domain->settings.shm && (error = via_local_open(queue)))
+		via_address_set_port(&ep->greeting.name, via_link_port(ep->link));
+	if (ep->family)
+		ep->family->ports[ep->greeting.ep] = via_link_port(ep->link);
+	if (ep->domain->settings.shm && (error = via_local_open(ep)))
 		via_warn("no shared memory (%s); local peers will use the network",
 			 strerror(-error));
 	return 0;
 }
 
-static void close_paths(struct via_queue *queue)
+static void close_paths(struct via_ep *ep)
 {
-	if (queue->shm)
-		via_shm_close(queue->shm);
-	queue->shm = NULL;
-	via_remote_close(queue);
+	if (ep->shm)
+		via_shm_close(ep->shm);
+	ep->shm = NULL;
+	via_remote_close(ep);
 }
 
-static void release(struct via_queue *queue)
+static void release(struct via_ep *ep)
 {
-	via_inbox_clear(&queue->own_inbox);
-	via_port_table_clear(&queue->ports);
-	via_table_clear(&queue->by_alias);
-	via_table_clear(&queue->join_counts);
-	via_domain_drop_strand(queue->domain, queue->home);
-	explicit_bzero(&queue->key, sizeof(queue->key));
-	free(queue);
+	via_receive_queue_clear(&ep->own_receives);
+	via_port_table_clear(&ep->ports);
+	via_table_clear(&ep->by_alias);
+	via_table_clear(&ep->join_counts);
+	via_domain_drop_strand(ep->domain, ep->home);
+	explicit_bzero(&ep->key, sizeof(ep->key));
+	free(ep);
 	via_helper_release();
 }
 
-int via_queue_open(const struct via_queue_config *config, struct via_queue **opened)
+int via_ep_open(const struct via_ep_config *config, struct via_ep **opened)
 {
 	struct via_domain *domain = config->domain;
 	int error = via_helper_hold(domain->settings.helper_cpu);
-	struct via_queue *queue;
+	struct via_ep *ep;
 
 	if (error)
 		return error;
-	queue = aligned_alloc(VIA_CACHE_LINE, via_round_up(sizeof(*queue), VIA_CACHE_LINE));
-	if (!queue) {
+	ep = aligned_alloc(VIA_CACHE_LINE, via_round_up(sizeof(*ep), VIA_CACHE_LINE));
+	if (!ep) {
 		via_helper_release();
 		return -ENOMEM;
 	}
-	*queue = (struct via_queue){
+	*ep = (struct via_ep){
 		.home = via_domain_strand(domain),
 		.address_mask = UINT64_MAX,
-		.inbox = &queue->own_inbox,
+		.receives = &ep->own_receives,
 		.countdown = 1,
 		.verify = domain->settings.verify,
 		.domain = domain,
 		.family = config->family,
-		.greeting = { .queue = config->number, .lane = lane_of(config->traffic_class) },
+		.greeting = { .ep = config->number, .lane = lane_of(config->traffic_class) },
 		.bound = config->address,
 		.dscp = config->traffic_class & FI_TC_DSCP ? (int)config->traffic_class & DSCP_MASK
 							   : -1,
 		.key = config->key ? *config->key : domain->settings.job_key,
 	};
-	if (queue->key.size)
+	if (ep->key.size)
 		via_helper_exit_before_ciphers();
-	via_list_init(&queue->busy);
-	via_list_init(&queue->strand_node);
-	via_list_init(&queue->peers);
-	via_list_init(&queue->held_back);
-	via_list_init(&queue->av_node);
-	via_list_init(&queue->collectives);
-	via_inbox_init(&queue->own_inbox, queue->home, &domain->settings);
-	queue->own_inbox.outlet = &queue->rx;
+	via_list_init(&ep->busy);
+	via_list_init(&ep->strand_node);
+	via_list_init(&ep->peers);
+	via_list_init(&ep->held_back);
+	via_list_init(&ep->av_node);
+	via_list_init(&ep->collectives);
+	via_receive_queue_init(&ep->own_receives, ep->home, &domain->settings);
+	ep->own_receives.binding = &ep->rx;
 	if (domain->directory)
-		queue->greeting.directory = via_mappable_offset(domain->directory_memory);
-	error = queue->home ? via_random(&queue->greeting.incarnation, sizeof(uint64_t)) : -ENOMEM;
+		ep->greeting.directory = via_mappable_offset(domain->directory_memory);
+	error = ep->home ? via_random(&ep->greeting.incarnation, sizeof(uint64_t)) : -ENOMEM;
 	if (!error)
-		error = open_paths(queue, config->parent);
+		error = open_paths(ep, config->parent);
 	if (error) {
-		close_paths(queue);
-		release(queue);
+		close_paths(ep);
+		release(ep);
 		return error;
 	}
-	*opened = queue;
+	*opened = ep;
 	return 0;
 }
 
-int via_queue_rename(struct via_queue *queue, const union via_address *address)
+int via_ep_rename(struct via_ep *ep, const union via_address *address)
 {
-	union via_address before = queue->bound;
+	union via_address before = ep->bound;
 	int error;
 
-	via_address_set_port(&before, via_address_port(&queue->greeting.name));
-	close_paths(queue);
-	queue->bound = *address;
-	error = open_paths(queue, NULL);
+	via_address_set_port(&before, via_address_port(&ep->greeting.name));
+	close_paths(ep);
+	ep->bound = *address;
+	error = open_paths(ep, NULL);
 	if (!error)
 		return 0;
-	close_paths(queue);
-	queue->bound = before;
-	if (open_paths(queue, NULL))
-		close_paths(queue);
+	close_paths(ep);
+	ep->bound = before;
+	if (open_paths(ep, NULL))
+		close_paths(ep);
 	return error;
 }
 
-int via_queue_enable(struct via_queue *queue)
+int via_ep_enable(struct via_ep *ep)
 {
 	struct via_strand *strand;
 
-	if (!queue->xtp)
+	if (!ep->xtp)
 		return -ENETDOWN;
 	via_helper_pause();
-	strand = via_enter_control(queue->home);
-	if (!queue->strand) {
-		queue->strand = strand;
-		via_list_append(&strand->queues, &queue->strand_node);
+	strand = via_enter_control(ep->home);
+	if (!ep->strand) {
+		ep->strand = strand;
+		via_list_append(&strand->eps, &ep->strand_node);
 		via_helper_attend(strand);
 	}
 	via_leave_control(strand);
@@ -193,88 +193,88 @@ int via_queue_enable(struct via_queue *queue)
 	return 0;
 }
 
-void via_queue_set_av(struct via_queue *queue, struct via_av *av)
+void via_ep_set_av(struct via_ep *ep, struct via_av *av)
 {
-	via_domain_lock(queue->domain);
-	via_list_remove(&queue->av_node);
-	queue->av = av;
+	via_domain_lock(ep->domain);
+	via_list_remove(&ep->av_node);
+	ep->av = av;
 	if (av)
-		via_list_append(&av->queues, &queue->av_node);
-	via_domain_unlock(queue->domain);
+		via_list_append(&av->eps, &ep->av_node);
+	via_domain_unlock(ep->domain);
 }
 
-void via_queue_stop_sending(struct via_queue *queue)
+void via_ep_stop_sending(struct via_ep *ep)
 {
-	struct via_cq *cq = queue->tx.cq;
+	struct via_cq *cq = ep->tx.cq;
 	struct via_strand *strand;
 
-	via_triggers_drop(queue->domain, queue);
-	strand = via_enter_control(queue->home);
-	queue->tx = (struct via_outlet){ 0 };
-	if (queue->strand) {
-		strand = via_queue_drain(queue, strand, cq);
-		via_list_for_each(peer, &queue->peers, struct via_peer, node)
+	via_triggers_drop(ep->domain, ep);
+	strand = via_enter_control(ep->home);
+	ep->tx = (struct via_binding){ 0 };
+	if (ep->strand) {
+		strand = via_ep_drain(ep, strand, cq);
+		via_list_for_each(peer, &ep->peers, struct via_peer, node)
 			if (via_peer_must_part(peer))
 				via_peer_part(peer);
 	}
 	via_leave_control(strand);
 }
 
-void via_queue_forsake_receives(struct via_queue *queue, struct via_strand *strand,
-				struct via_inbox *inbox)
+void via_ep_forsake_receives(struct via_ep *ep, struct via_strand *strand,
+			     struct via_receive_queue *receives)
 {
-	queue->rx = (struct via_outlet){ 0 };
-	queue->remote_reads = queue->remote_writes = NULL;
-	if (queue->shm)
-		via_shm_recall_loans(queue->shm, NULL);
-	via_list_for_each(peer, &queue->peers, struct via_peer, node)
-		via_inflow_disown(peer);
-	via_inbox_drop_receives(strand, inbox);
+	ep->rx = (struct via_binding){ 0 };
+	ep->remote_reads = ep->remote_writes = NULL;
+	if (ep->shm)
+		via_shm_recall(ep->shm, NULL);
+	via_list_for_each(peer, &ep->peers, struct via_peer, node)
+		via_rx_disown(peer);
+	via_receive_queue_drop_receives(strand, receives);
 }
 
-void via_queue_stop_receiving(struct via_queue *queue)
+void via_ep_stop_receiving(struct via_ep *ep)
 {
 	struct via_strand *strand;
 
-	via_triggers_drop(queue->domain, &queue->own_inbox);
-	strand = via_enter_control(queue->home);
-	via_queue_forsake_receives(queue, strand, &queue->own_inbox);
+	via_triggers_drop(ep->domain, &ep->own_receives);
+	strand = via_enter_control(ep->home);
+	via_ep_forsake_receives(ep, strand, &ep->own_receives);
 	via_leave_control(strand);
 }
 
-void via_queue_close(struct via_queue *queue)
+void via_ep_close(struct via_ep *ep)
 {
-	struct via_cq *cq = queue->tx.cq;
+	struct via_cq *cq = ep->tx.cq;
 	struct via_strand *strand;
 
-	via_triggers_drop(queue->domain, queue);
-	strand = via_enter_control(queue->home);
-	queue->tx = (struct via_outlet){ 0 };
-	queue->closing = true;
-	via_collectives_abandon(queue);
+	via_triggers_drop(ep->domain, ep);
+	strand = via_enter_control(ep->home);
+	ep->tx = (struct via_binding){ 0 };
+	ep->closing = true;
+	via_collectives_abandon(ep);
 	via_leave_control(strand);
-	via_queue_stop_receiving(queue);
-	strand = via_enter_control(queue->home);
-	/* What still arrives must not take the receives of a shared inbox. */
-	via_inbox_drop_messages(queue->inbox, queue);
-	via_list_for_each(peer, &queue->held_back, struct via_peer, grant.node)
+	via_ep_stop_receiving(ep);
+	strand = via_enter_control(ep->home);
+	/* What still arrives must not take the receives of a shared receive queue. */
+	via_receive_queue_drop_messages(ep->receives, ep);
+	via_list_for_each(peer, &ep->held_back, struct via_peer, grant.node)
 		via_scouts_forget(peer, VIA_ANY_OFFER);
-	queue->inbox = &queue->own_inbox;
-	if (queue->strand)
-		strand = via_queue_drain(queue, strand, cq);
-	via_list_for_each(peer, &queue->peers, struct via_peer, node)
+	ep->receives = &ep->own_receives;
+	if (ep->strand)
+		strand = via_ep_drain(ep, strand, cq);
+	via_list_for_each(peer, &ep->peers, struct via_peer, node)
 		via_peer_part(peer);
-	via_list_remove(&queue->strand_node);
+	via_list_remove(&ep->strand_node);
 	via_run_tasks(strand);
-	if (queue->domain->settings.stats)
-		via_report_print(queue);
+	if (ep->domain->settings.stats)
+		via_report_print(ep);
 	via_leave_control(strand);
-	via_queue_set_av(queue, NULL);
-	if (queue->family)
-		queue->family->ports[queue->greeting.queue] = 0;
+	via_ep_set_av(ep, NULL);
+	if (ep->family)
+		ep->family->ports[ep->greeting.ep] = 0;
 	/* A sleeping helper would keep the sockets, and so the address, alive. */
 	via_helper_pause();
-	close_paths(queue);
+	close_paths(ep);
 	via_helper_resume();
-	release(queue);
+	release(ep);
 }

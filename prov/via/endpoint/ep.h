@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * A queue is what every kind of endpoint is made of: an address, the two paths to and from it, and
- * the peers on them. A scalable endpoint has one for each context.
+ * An endpoint is what every kind of endpoint is made of: an address, the two paths to and from it,
+ * and the peers on them. A scalable endpoint has one for each context.
  */
 #pragma once
 
@@ -12,18 +12,18 @@
 
 struct via_connection;
 
-/* The ports of the queues that share one address. */
-struct via_family {
+/* The ports of the endpoints that share one address. */
+struct via_port_map {
 	_Atomic uint16_t ports[VIA_CONTEXTS_MAX];
 };
 
-struct via_queue {
+struct via_ep {
 	struct via_strand *home;   /* to enter */
 	struct via_strand *strand; /* what that has been merged into; NULL until enabled */
 	struct via_port_table ports;
 	uint64_t address_mask; /* 0 if connected: all addresses mean the partner */
-	struct via_outlet tx, rx;
-	struct via_inbox *inbox;
+	struct via_binding tx, rx;
+	struct via_receive_queue *receives;
 	struct via_av *av;
 	struct via_shm *shm;
 	uint32_t polls, countdown;
@@ -49,7 +49,7 @@ struct via_queue {
 	struct via_table by_alias;
 	size_t peer_count, unanswered_count;
 	struct via_connection *connection;
-	struct via_family *family;
+	struct via_port_map *family;
 	struct via_greeting greeting;
 	union via_address bound;
 	int dscp;
@@ -58,14 +58,14 @@ struct via_queue {
 	struct via_table join_counts; /* of collective groups, by the hash of their members */
 	struct via_list collectives;
 	struct fi_via_stats totals; /* of the peers that have ended */
-	struct via_inbox own_inbox;
+	struct via_receive_queue own_receives;
 };
 
-struct via_queue_config {
+struct via_ep_config {
 	struct via_domain *domain;
-	union via_address address;	/* may be a wildcard, and may have port 0 */
-	const struct via_queue *parent; /* whose address it shares */
-	struct via_family *family;
+	union via_address address;   /* may be a wildcard, and may have port 0 */
+	const struct via_ep *parent; /* whose address it shares */
+	struct via_port_map *family;
 	unsigned number;
 	uint32_t traffic_class;
 	const struct via_key *key; /* NULL: the domain's */
@@ -73,45 +73,45 @@ struct via_queue_config {
 
 /* Takes the address. Nothing is received before via_queue_enable. Errors are explained in the log.
  */
-int via_queue_open(const struct via_queue_config *config, struct via_queue **queue);
+int via_ep_open(const struct via_ep_config *config, struct via_ep **ep);
 /* Only before it is enabled. */
-int via_queue_rename(struct via_queue *queue, const union via_address *address);
-int via_queue_enable(struct via_queue *queue);
-void via_queue_set_av(struct via_queue *queue, struct via_av *av);
-void via_queue_set_class(struct via_queue *queue, uint32_t traffic_class);
+int via_ep_rename(struct via_ep *ep, const union via_address *address);
+int via_ep_enable(struct via_ep *ep);
+void via_ep_set_av(struct via_ep *ep, struct via_av *av);
+void via_ep_set_class(struct via_ep *ep, uint32_t traffic_class);
 /* Each silently drops what is pending in one direction, after sending what was injected. */
-void via_queue_stop_sending(struct via_queue *queue);
-void via_queue_stop_receiving(struct via_queue *queue);
+void via_ep_stop_sending(struct via_ep *ep);
+void via_ep_stop_receiving(struct via_ep *ep);
 /* Inside the strand: nothing more is written to receive buffers, or reported. */
-void via_queue_forsake_receives(struct via_queue *queue, struct via_strand *strand,
-				struct via_inbox *inbox);
-void via_queue_close(struct via_queue *queue);
+void via_ep_forsake_receives(struct via_ep *ep, struct via_strand *strand,
+			     struct via_receive_queue *receives);
+void via_ep_close(struct via_ep *ep);
 
-void via_remote_emit(struct via_queue *queue);
+void via_remote_emit(struct via_ep *ep);
 /* Leaves what would not fill a batch for the peer, since more follows. Returns whether any left. */
 bool via_remote_emit_bulk(struct via_peer *peer);
 
 /* Sends what xtp has ready, unless a poll is under way, which will. */
-VIA_INLINE void via_queue_flush(struct via_queue *queue)
+VIA_INLINE void via_ep_flush(struct via_ep *ep)
 {
-	if (queue->emit_due && !queue->polling)
-		via_remote_emit(queue);
+	if (ep->emit_due && !ep->polling)
+		via_remote_emit(ep);
 }
 
-VIA_INLINE uint64_t via_source_of(const struct via_queue *queue, struct via_sender *sender)
+VIA_INLINE uint64_t via_source_of(const struct via_ep *ep, struct via_sender *sender)
 {
-	if (via_unlikely(queue->av && sender->generation != queue->av->generation))
-		via_sender_look_up(sender, queue->av);
+	if (via_unlikely(ep->av && sender->generation != ep->av->generation))
+		via_sender_look_up(sender, ep->av);
 	return sender->source;
 }
 
 /* local.c and remote.c: the two paths, as the engine uses them. */
-int via_local_open(struct via_queue *queue);
-int via_local_dial(struct via_queue *queue, struct via_peer **peer);
-int via_remote_open(struct via_queue *queue);
+int via_local_open(struct via_ep *ep);
+int via_local_dial(struct via_ep *ep, struct via_peer **peer);
+int via_remote_open(struct via_ep *ep);
 int via_remote_dial(struct via_peer *peer);
 /* A peer that has only had datagrams has a route, and no context yet. */
 int via_remote_open_context(struct via_peer *peer);
-void via_remote_close(struct via_queue *queue);
-int via_queue_join(struct via_queue *queue, const union via_address *group);
-void via_queue_leave(struct via_queue *queue, const union via_address *group);
+void via_remote_close(struct via_ep *ep);
+int via_ep_join(struct via_ep *ep, const union via_address *group);
+void via_ep_leave(struct via_ep *ep, const union via_address *group);

@@ -49,7 +49,7 @@ static size_t fail_all(struct via_strand *strand, struct via_requests *list, int
 }
 
 /* Sends that have completed may have gone down with the peer, and that must not pass in silence. */
-void via_report_loss(struct via_strand *strand, struct via_outlet *outlet, int error,
+void via_report_loss(struct via_strand *strand, struct via_binding *binding, int error,
 		     const char *cause)
 {
 	struct via_request *request = via_request_new(strand);
@@ -59,7 +59,7 @@ void via_report_loss(struct via_strand *strand, struct via_outlet *outlet, int e
 	request->entry = (struct fi_cq_tagged_entry){ .flags = FI_SEND };
 	request->flags = VIA_OWN_COUNTER;
 	request->counter = 0;
-	request->outlet = outlet;
+	request->binding = binding;
 	via_fail(strand, request, error, cause);
 }
 
@@ -70,14 +70,14 @@ static void end_offer(struct via_peer *peer, struct via_request *offer, int erro
 {
 	if (peer->error == ESHUTDOWN &&
 	    (offer->flags & (FI_INJECT | VIA_CONFIRMED_LEVELS)) == FI_INJECT)
-		via_complete(peer->queue->strand, offer);
+		via_complete(peer->ep->strand, offer);
 	else
-		via_fail(peer->queue->strand, offer, error, cause);
+		via_fail(peer->ep->strand, offer, error, cause);
 }
 
 static void fail_pending(struct via_peer *peer, int error, const char *cause, bool in_doubt)
 {
-	struct via_strand *strand = peer->queue->strand;
+	struct via_strand *strand = peer->ep->strand;
 	size_t failed = peer->offers.count;
 
 	failed += fail_all(strand, &peer->awaiting, error, cause);
@@ -86,19 +86,19 @@ static void fail_pending(struct via_peer *peer, int error, const char *cause, bo
 	for (size_t i = 0; i < peer->offers.capacity; i++)
 		if (peer->offers.entries[i].value)
 			end_offer(peer, peer->offers.entries[i].value, error, cause);
-	peer->queue->offer_count -= peer->offers.count;
+	peer->ep->offer_count -= peer->offers.count;
 	via_table_clear(&peer->offers);
 	failed += fail_all(strand, &peer->backlog[VIA_CHANNEL_REQUEST], error, cause);
 	fail_all(strand, &peer->backlog[VIA_CHANNEL_REPLY], error, NULL);
-	via_inflow_abandon(peer, error, cause);
+	via_rx_abandon(peer, error, cause);
 	fail_all(strand, &peer->accepted, error, cause);
-	if (in_doubt && !failed && !peer->queue->datagrams)
-		via_report_loss(strand, &peer->queue->tx, error, cause);
+	if (in_doubt && !failed && !peer->ep->datagrams)
+		via_report_loss(strand, &peer->ep->tx, error, cause);
 }
 
 void via_peer_destroy(struct via_peer *peer)
 {
-	struct via_queue *queue = peer->queue;
+	struct via_ep *ep = peer->ep;
 	bool lost = peer->error && peer->error != ESHUTDOWN, in_doubt = false;
 	/* A dial that found the peer under another address leaves one that stood for nobody. */
 	bool was_real = peer->pair || peer->route || peer->error;
@@ -112,10 +112,10 @@ void via_peer_destroy(struct via_peer *peer)
 		 peer->send_error ? strerror(peer->send_error) : "");
 	if (lost || (peer->error && via_peer_has_pending(peer)))
 		via_warn("%s", cause);
-	if (lost && !peer->parting && !queue->datagrams && via_peer_lacks_data(peer))
-		queue->loss_error = error;
-	via_stats_add(&queue->totals, peer);
-	queue->totals.peers_lost += lost;
+	if (lost && !peer->parting && !ep->datagrams && via_peer_lacks_data(peer))
+		ep->loss_error = error;
+	via_stats_add(&ep->totals, peer);
+	ep->totals.peers_lost += lost;
 	peer->ended = true;
 	via_peer_forget_aliases(peer);
 	via_grant_clear(peer);
@@ -124,27 +124,27 @@ void via_peer_destroy(struct via_peer *peer)
 		in_doubt = lost && via_shm_requests_unread(peer->pair);
 		via_shm_disconnect(peer->pair);
 	}
-	if (peer->context) {
-		in_doubt = lost && via_xtp_unacknowledged(peer->context, VIA_CHANNEL_REQUEST);
-		via_xtp_close(peer->context);
+	if (peer->circuit) {
+		in_doubt = lost && via_xtp_unacknowledged(peer->circuit, VIA_CHANNEL_REQUEST);
+		via_xtp_close(peer->circuit);
 	}
 	if (peer->route) {
 		via_route_close(peer->route);
-		queue->remote_count--;
+		ep->remote_count--;
 	}
 	peer->sender->peer = NULL;
 	fail_pending(peer, error, cause, in_doubt);
-	if (queue->connection)
-		via_connection_peer_ended(queue, peer, error, cause);
+	if (ep->connection)
+		via_connection_peer_ended(ep, peer, error, cause);
 	if (was_real)
-		via_collectives_peer_ended(queue, via_source_of(queue, peer->sender), error, cause);
+		via_collectives_peer_ended(ep, via_source_of(ep, peer->sender), error, cause);
 	via_sender_release(peer->sender);
-	if (peer->twin)
-		via_sender_release(peer->twin);
+	if (peer->successor)
+		via_sender_release(peer->successor);
 	via_list_remove(&peer->busy_node);
 	via_list_remove(&peer->node);
-	queue->peer_count--;
-	queue->unanswered_count -= !peer->answered;
+	ep->peer_count--;
+	ep->unanswered_count -= !peer->answered;
 	free(peer);
 }
 
@@ -152,33 +152,33 @@ void via_peer_destroy(struct via_peer *peer)
  */
 static void poke(struct via_peer *peer, uint64_t timeout_ns)
 {
-	struct via_queue *queue = peer->queue;
+	struct via_ep *ep = peer->ep;
 	bool awaited =
-		peer->vital || via_peer_has_pending(peer) || !via_list_empty(&queue->collectives);
+		peer->vital || via_peer_has_pending(peer) || !via_list_empty(&ep->collectives);
 	uint64_t interval_ns = awaited ? via_min(HEARTBEAT_NS, timeout_ns / 4)
 				       : via_min(IDLE_HEARTBEAT_NS, timeout_ns);
 
-	if (queue->now_ns - via_max(peer->heard_ns, peer->poked_ns) < interval_ns)
+	if (ep->now_ns - via_max(peer->heard_ns, peer->poked_ns) < interval_ns)
 		return;
-	peer->poked_ns = queue->now_ns;
-	via_xtp_poke(peer->context, queue->now_ns);
-	queue->emit_due = true;
+	peer->poked_ns = ep->now_ns;
+	via_xtp_poke(peer->circuit, ep->now_ns);
+	ep->emit_due = true;
 }
 
-void via_peers_review(struct via_queue *queue)
+void via_peers_review(struct via_ep *ep)
 {
-	uint64_t timeout_ns = queue->domain->settings.peer_timeout_ns;
+	uint64_t timeout_ns = ep->domain->settings.peer_timeout_ns;
 
-	via_list_for_each(peer, &queue->peers, struct via_peer, node) {
+	via_list_for_each(peer, &ep->peers, struct via_peer, node) {
 		if (peer->bytes_received != peer->bytes_reviewed)
-			peer->heard_ns = queue->now_ns;
+			peer->heard_ns = ep->now_ns;
 		peer->bytes_reviewed = peer->bytes_received;
-		if (peer->context) {
+		if (peer->circuit) {
 			poke(peer, timeout_ns);
 			if (peer->answered)
 				via_peer_log_path(peer);
 		}
 	}
-	if (queue->connection)
-		via_connection_review(queue);
+	if (ep->connection)
+		via_connection_review(ep);
 }

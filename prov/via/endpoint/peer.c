@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* How peers are found: by address in the queue's table of aliases, and by node in its port table.
+/* How peers are found: by address in the endpoint's table of aliases, and by node in its port
+ * table.
  */
 #include "endpoint/peer.h"
 
@@ -15,7 +16,7 @@ static uint64_t alias_key(const union via_address *address, unsigned number)
 static bool add_alias(struct via_peer *peer, uint64_t key)
 {
 	if (!via_fifo_prepare(&peer->aliases, uint64_t, 1) ||
-	    !via_table_put(&peer->queue->by_alias, key, peer))
+	    !via_table_put(&peer->ep->by_alias, key, peer))
 		return false;
 	*via_fifo_push(&peer->aliases, uint64_t) = key;
 	return true;
@@ -23,25 +24,25 @@ static bool add_alias(struct via_peer *peer, uint64_t key)
 
 void via_peer_forget_aliases(struct via_peer *peer)
 {
-	struct via_queue *queue = peer->queue;
+	struct via_ep *ep = peer->ep;
 
 	for (uint32_t i = 0; i < peer->aliases.count; i++)
-		via_table_remove(&queue->by_alias, *via_fifo_at(&peer->aliases, uint64_t, i));
+		via_table_remove(&ep->by_alias, *via_fifo_at(&peer->aliases, uint64_t, i));
 	for (uint32_t i = 0; i < peer->nodes.count; i++) {
 		uint64_t node = *via_fifo_at(&peer->nodes, uint64_t, i);
 
-		if (via_port_of(&queue->ports, node) == peer)
-			via_port_set(&queue->ports, node, NULL);
+		if (via_port_of(&ep->ports, node) == peer)
+			via_port_set(&ep->ports, node, NULL);
 	}
 	via_fifo_clear(&peer->aliases);
 	via_fifo_clear(&peer->nodes);
 }
 
-static bool make_room(struct via_queue *queue)
+static bool make_room(struct via_ep *ep)
 {
-	if (!queue->datagrams)
+	if (!ep->datagrams)
 		return false;
-	via_list_for_each(peer, &queue->peers, struct via_peer, node) {
+	via_list_for_each(peer, &ep->peers, struct via_peer, node) {
 		if (via_peer_is_stateless(peer)) {
 			via_peer_destroy(peer);
 			return true;
@@ -50,14 +51,14 @@ static bool make_room(struct via_queue *queue)
 	return false;
 }
 
-struct via_peer *via_peer_create(struct via_queue *queue, const union via_address *address,
+struct via_peer *via_peer_create(struct via_ep *ep, const union via_address *address,
 				 unsigned number)
 {
 	struct via_sender *sender;
 	struct via_peer *peer;
 
-	if (queue->peer_count >= queue->domain->settings.max_peers && !make_room(queue)) {
-		via_warn("this endpoint has %zu peers; raise FI_VIA_MAX_PEERS", queue->peer_count);
+	if (ep->peer_count >= ep->domain->settings.max_peers && !make_room(ep)) {
+		via_warn("this endpoint has %zu peers; raise FI_VIA_MAX_PEERS", ep->peer_count);
 		return NULL;
 	}
 	peer = calloc(1, sizeof(*peer));
@@ -72,18 +73,18 @@ struct via_peer *via_peer_create(struct via_queue *queue, const union via_addres
 				       .users = 1,
 				       .reached = *address,
 				       .name = *address };
-	peer->queue = queue;
+	peer->ep = ep;
 	peer->sender = sender;
-	peer->suspect = queue->connection;
+	peer->suspect = ep->connection;
 	peer->number = number;
 	peer->lane = VIA_LANE_NORMAL;
-	peer->heard_ns = peer->poked_ns = queue->now_ns = via_now_ns();
+	peer->heard_ns = peer->poked_ns = ep->now_ns = via_now_ns();
 	via_credit_init(&peer->credit);
 	via_grant_init(&peer->grant);
 	via_list_init(&peer->busy_node);
-	via_list_append(&queue->peers, &peer->node);
-	queue->peer_count++;
-	queue->unanswered_count++;
+	via_list_append(&ep->peers, &peer->node);
+	ep->peer_count++;
+	ep->unanswered_count++;
 	return peer;
 }
 
@@ -113,10 +114,10 @@ void via_peer_greeted(struct via_peer *peer, const void *bytes, size_t size)
 	peer->incarnation = greeting.incarnation;
 	peer->lane = greeting.lane;
 	peer->directory_place = peer->pair ? greeting.directory : 0;
-	peer->queue->unanswered_count -= !peer->answered;
+	peer->ep->unanswered_count -= !peer->answered;
 	peer->answered = true;
-	if (peer->context)
-		via_xtp_set_lanes(peer->context, peer->queue->greeting.lane, greeting.lane);
+	if (peer->circuit)
+		via_xtp_set_lanes(peer->circuit, peer->ep->greeting.lane, greeting.lane);
 	via_peer_update(peer);
 	via_peer_make_busy(peer);
 	via_peer_log_path(peer);
@@ -126,74 +127,75 @@ void via_peer_greeted(struct via_peer *peer, const void *bytes, size_t size)
  * Our own requests go through the new peer unless we have another at that address. If both sides
  * dialled at once, one of them later yields, so that acknowledgements can ride on data.
  */
-struct via_peer *via_peer_admit(struct via_queue *queue, const void *bytes, size_t size,
+struct via_peer *via_peer_admit(struct via_ep *ep, const void *bytes, size_t size,
 				const union via_address *address)
 {
 	struct via_greeting greeting;
 	struct via_peer *peer, *known;
 	uint64_t keys[2];
 
-	if (queue->closing || !read_greeting(&greeting, bytes, size))
+	if (ep->closing || !read_greeting(&greeting, bytes, size))
 		return NULL;
-	peer = via_peer_create(queue, address ? address : &greeting.name, greeting.queue);
+	peer = via_peer_create(ep, address ? address : &greeting.name, greeting.ep);
 	if (!peer)
 		return NULL;
-	/* A child queue sends from a port of its own, and is known by its parent's. */
-	if (greeting.queue)
+	/* A child endpoint sends from a port of its own, and is known by its parent's. */
+	if (greeting.ep)
 		via_address_set_port(&peer->sender->reached, via_address_port(&greeting.name));
-	keys[0] = alias_key(&peer->sender->reached, greeting.queue);
-	keys[1] = alias_key(&greeting.name, greeting.queue);
-	known = via_table_get(&queue->by_alias, keys[0]);
+	keys[0] = alias_key(&peer->sender->reached, greeting.ep);
+	keys[1] = alias_key(&greeting.name, greeting.ep);
+	known = via_table_get(&ep->by_alias, keys[0]);
 	if (known && known->answered && known->incarnation != greeting.incarnation) {
 		via_peer_forget_aliases(known);
-		if (known->context)
+		if (known->circuit)
 			via_peer_end(known, ECONNRESET, "it has restarted");
-	} else if (known && known->context && address && !known->twin && !queue->connection &&
-		   queue->greeting.incarnation < greeting.incarnation) {
-		known->twin = peer->sender;
-		known->twin->users++;
+	} else if (known && known->circuit && address && !known->successor && !ep->connection &&
+		   ep->greeting.incarnation < greeting.incarnation) {
+		known->successor = peer->sender;
+		known->successor->users++;
 		via_peer_make_busy(known);
 	}
 	for (size_t i = 0; i < via_count_of(keys); i++)
-		if (!via_table_get(&queue->by_alias, keys[i]))
+		if (!via_table_get(&ep->by_alias, keys[i]))
 			add_alias(peer, keys[i]);
 	return peer;
 }
 
 bool via_peer_yield(struct via_peer *peer)
 {
-	struct via_peer *twin = peer->twin->peer;
-	bool same = twin && !twin->ended && twin->context && twin->incarnation == peer->incarnation;
+	struct via_peer *successor = peer->successor->peer;
+	bool same = successor && !successor->ended && successor->circuit &&
+		    successor->incarnation == peer->incarnation;
 
 	if (!peer->answered || (same && via_peer_has_pending(peer)))
 		return false;
-	if (same && !via_xtp_drain(peer->context)) {
-		peer->queue->emit_due = true;
+	if (same && !via_xtp_drain(peer->circuit)) {
+		peer->ep->emit_due = true;
 		return false;
 	}
-	if (same && via_fifo_prepare(&twin->aliases, uint64_t, peer->aliases.count)) {
+	if (same && via_fifo_prepare(&successor->aliases, uint64_t, peer->aliases.count)) {
 		for (; peer->aliases.count; via_fifo_pop(&peer->aliases))
-			add_alias(twin, *via_fifo_at(&peer->aliases, uint64_t, 0));
+			add_alias(successor, *via_fifo_at(&peer->aliases, uint64_t, 0));
 		via_peer_forget_aliases(peer);
 	}
-	via_sender_release(peer->twin);
-	peer->twin = NULL;
+	via_sender_release(peer->successor);
+	peer->successor = NULL;
 	return true;
 }
 
-int via_peer_at(struct via_queue *queue, const union via_address *address, unsigned number,
+int via_peer_at(struct via_ep *ep, const union via_address *address, unsigned number,
 		struct via_peer **found)
 {
 	uint64_t key = alias_key(address, number);
-	struct via_peer *peer = via_table_get(&queue->by_alias, key), *dialled;
+	struct via_peer *peer = via_table_get(&ep->by_alias, key), *dialled;
 	int error;
 
 	if (!peer) {
-		peer = dialled = via_peer_create(queue, address, number);
+		peer = dialled = via_peer_create(ep, address, number);
 		if (!peer)
-			return queue->peer_count >= queue->domain->settings.max_peers ? -FI_ENOSPC
-										      : -FI_ENOMEM;
-		error = via_local_dial(queue, &peer);
+			return ep->peer_count >= ep->domain->settings.max_peers ? -FI_ENOSPC
+										: -FI_ENOMEM;
+		error = via_local_dial(ep, &peer);
 		if (error)
 			error = via_remote_dial(peer);
 		if (!error && !add_alias(peer, key))
@@ -207,22 +209,22 @@ int via_peer_at(struct via_queue *queue, const union via_address *address, unsig
 	return 0;
 }
 
-int via_peer_resolve(struct via_queue *queue, uint64_t address, struct via_peer **found)
+int via_peer_resolve(struct via_ep *ep, uint64_t address, struct via_peer **found)
 {
 	const union via_address *name;
 	struct via_peer *peer;
 	int error;
 
-	if (!queue->strand)
+	if (!ep->strand)
 		return -FI_EOPBADSTATE;
-	if (queue->connection)
+	if (ep->connection)
 		return -FI_ENOTCONN;
-	if (!queue->av)
+	if (!ep->av)
 		return -FI_ENOAV;
-	name = via_av_address(queue->av, via_av_index(queue->av, address));
-	if (!name || via_av_context(queue->av, address) >= VIA_CONTEXTS_MAX)
+	name = via_av_address(ep->av, via_av_index(ep->av, address));
+	if (!name || via_av_context(ep->av, address) >= VIA_CONTEXTS_MAX)
 		return -FI_EINVAL;
-	error = via_peer_at(queue, name, via_av_context(queue->av, address), &peer);
+	error = via_peer_at(ep, name, via_av_context(ep->av, address), &peer);
 	if (error)
 		return error;
 	*found = peer;
@@ -231,12 +233,11 @@ int via_peer_resolve(struct via_queue *queue, uint64_t address, struct via_peer 
 	/* The table is only a cache, so a want of memory here is no error. */
 	for (uint32_t i = 0; i < peer->nodes.count; i++) {
 		if (*via_fifo_at(&peer->nodes, uint64_t, i) == address) {
-			via_port_set(&queue->ports, address, peer);
+			via_port_set(&ep->ports, address, peer);
 			return 0;
 		}
 	}
-	if (via_fifo_prepare(&peer->nodes, uint64_t, 1) &&
-	    via_port_set(&queue->ports, address, peer))
+	if (via_fifo_prepare(&peer->nodes, uint64_t, 1) && via_port_set(&ep->ports, address, peer))
 		*via_fifo_push(&peer->nodes, uint64_t) = address;
 	return 0;
 }

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A peer is another queue, as one of ours sees it: a path to it, and the work in both directions.
+/* A peer is another endpoint, as one of ours sees it: a path to it, and the work in both
+ * directions.
  */
 #pragma once
 
@@ -21,7 +22,7 @@ enum {
 };
 
 /* The record that is arriving on a channel. */
-struct via_inflow {
+struct via_rx {
 	uint64_t words[VIA_RECORD_WORDS_MAX];
 	size_t head_bytes; /* of a head that came in pieces */
 	size_t done, left; /* of the body */
@@ -42,13 +43,13 @@ struct via_parts {
 
 struct via_peer {
 	struct via_shm_pair *pair; /* one of these two is the path */
-	struct via_xtp_context *context;
-	struct via_queue *queue;
+	struct via_xtp_circuit *circuit;
+	struct via_ep *ep;
 	struct via_sender *sender;
 	bool clear; /* a request may be written at once */
 	bool answered, ended;
 	bool rerouting; /* shared memory has failed before any use */
-	bool suspect;	/* of a connected queue, and not its partner */
+	bool suspect;	/* of a connected endpoint, and not its partner */
 	bool vital;	/* its death matters even while nothing is pending */
 	uint32_t burst_poll, burst_length;
 	uint32_t dones_owed;
@@ -67,7 +68,7 @@ struct via_peer {
 	size_t offers_taken;
 	struct via_requests finishing; /* our data, until it is confirmed */
 	struct via_requests accepted;  /* receives that wait for its data */
-	struct via_inflow in[VIA_CHANNEL_COUNT];
+	struct via_rx in[VIA_CHANNEL_COUNT];
 	/* The write that is arriving. */
 	struct via_spa spa;
 	uint64_t spa_generation, segment_generation;
@@ -81,11 +82,12 @@ struct via_peer {
 	uint64_t directory_place, directory_version, unmapped_key, direct_accesses;
 
 	struct via_route *route;
-	struct via_sender *twin; /* it dialled us while we dialled it, and we are to move there */
-	uint16_t number;	 /* of its queue */
+	struct via_sender
+		*successor; /* it dialled us while we dialled it, and we are to move there */
+	uint16_t number;    /* of its endpoint */
 	uint8_t lane;
 	uint64_t incarnation;
-	struct via_fifo aliases, nodes; /* the keys under which the queue's two tables hold it */
+	struct via_fifo aliases, nodes; /* the keys under which the endpoint's two tables hold it */
 	struct via_list node;
 	uint64_t heard_ns, poked_ns, bytes_reviewed;
 	bool parting, told_parting; /* it will take no more messages; we have said the same */
@@ -95,16 +97,16 @@ struct via_peer {
 };
 
 /* Sets only what all peers have. Returns NULL without memory, or at FI_VIA_MAX_PEERS. */
-struct via_peer *via_peer_create(struct via_queue *queue, const union via_address *address,
+struct via_peer *via_peer_create(struct via_ep *ep, const union via_address *address,
 				 unsigned number);
 /* A peer has made first contact, from `address`. */
-struct via_peer *via_peer_admit(struct via_queue *queue, const void *greeting, size_t size,
+struct via_peer *via_peer_admit(struct via_ep *ep, const void *greeting, size_t size,
 				const union via_address *address);
 void via_peer_greeted(struct via_peer *peer, const void *greeting, size_t size);
 /* Finds or dials. Returns 0 or a negative errno. */
-int via_peer_at(struct via_queue *queue, const union via_address *address, unsigned number,
+int via_peer_at(struct via_ep *ep, const union via_address *address, unsigned number,
 		struct via_peer **peer);
-int via_peer_resolve(struct via_queue *queue, uint64_t address, struct via_peer **peer);
+int via_peer_resolve(struct via_ep *ep, uint64_t address, struct via_peer **peer);
 
 /* Notes the end; the next poll fails what is pending. `cause` outlives the peer. */
 void via_peer_end(struct via_peer *peer, int error, const char *cause);
@@ -113,10 +115,10 @@ void via_peer_destroy(struct via_peer *peer);
 /* A peer that has only had our datagrams holds nothing but a route, and may go at any time. */
 static inline bool via_peer_is_stateless(const struct via_peer *peer)
 {
-	return peer->route && !peer->context;
+	return peer->route && !peer->circuit;
 }
 /* An error entry with no context, for sends that had completed. */
-void via_report_loss(struct via_strand *strand, struct via_outlet *outlet, int error,
+void via_report_loss(struct via_strand *strand, struct via_binding *binding, int error,
 		     const char *cause);
 /* Says farewell first. */
 void via_peer_part(struct via_peer *peer);
@@ -127,18 +129,18 @@ bool via_peer_has_pending(const struct via_peer *peer);
 const char *via_peer_path(const struct via_peer *peer);
 void via_peer_log_path(struct via_peer *peer);
 /* Deadlines and liveness, a few times a second. */
-void via_peers_review(struct via_queue *queue);
+void via_peers_review(struct via_ep *ep);
 
-VIA_INLINE int via_peer_for(struct via_queue *queue, uint64_t address, struct via_peer **peer)
+VIA_INLINE int via_peer_for(struct via_ep *ep, uint64_t address, struct via_peer **peer)
 {
-	*peer = via_port_of(&queue->ports, address & queue->address_mask);
-	return via_likely(*peer) ? 0 : via_peer_resolve(queue, address, peer);
+	*peer = via_port_of(&ep->ports, address & ep->address_mask);
+	return via_likely(*peer) ? 0 : via_peer_resolve(ep, address, peer);
 }
 
 VIA_INLINE void via_peer_make_busy(struct via_peer *peer)
 {
 	if (via_list_empty(&peer->busy_node))
-		via_list_append(&peer->queue->busy, &peer->busy_node);
+		via_list_append(&peer->ep->busy, &peer->busy_node);
 }
 
 static inline void via_peer_update(struct via_peer *peer)
@@ -151,7 +153,7 @@ static inline void via_peer_update(struct via_peer *peer)
 VIA_INLINE void *via_peer_reserve(struct via_peer *peer, enum via_channel channel, size_t length)
 {
 	return peer->pair ? via_shm_reserve(peer->pair, length)
-			  : via_xtp_reserve(peer->context, channel, length);
+			  : via_xtp_reserve(peer->circuit, channel, length);
 }
 
 VIA_INLINE void via_peer_commit(struct via_peer *peer, enum via_channel channel, size_t length)
@@ -159,8 +161,8 @@ VIA_INLINE void via_peer_commit(struct via_peer *peer, enum via_channel channel,
 	if (peer->pair) {
 		via_shm_commit(peer->pair, channel, length);
 	} else {
-		via_xtp_commit(peer->context, channel, length);
-		peer->queue->emit_due = true;
+		via_xtp_commit(peer->circuit, channel, length);
+		peer->ep->emit_due = true;
 	}
 	peer->bytes_sent += length;
 }

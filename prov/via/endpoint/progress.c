@@ -28,39 +28,39 @@ enum {
 #define BACKOFF_MAX_NS (4 * VIA_MILLISECOND)
 #define SOMEONE_RAN_NS (2 * VIA_MICROSECOND)
 
-static VIA_NOINLINE unsigned poll_by_the_clock(struct via_queue *queue, bool thorough)
+static VIA_NOINLINE unsigned poll_by_the_clock(struct via_ep *ep, bool thorough)
 {
 	unsigned events;
 
-	if (queue->emit_due)
-		via_remote_emit(queue);
-	queue->now_ns = via_now_ns();
-	queue->countdown =
-		queue->remote_count || queue->unanswered_count ? SKIPS_WHILE_BUSY : POLLS_PER_CLOCK;
-	queue->arrived_bytes = 0;
-	events = via_link_poll(queue->link, queue->now_ns, thorough);
+	if (ep->emit_due)
+		via_remote_emit(ep);
+	ep->now_ns = via_now_ns();
+	ep->countdown =
+		ep->remote_count || ep->unanswered_count ? SKIPS_WHILE_BUSY : POLLS_PER_CLOCK;
+	ep->arrived_bytes = 0;
+	events = via_link_poll(ep->link, ep->now_ns, thorough);
 	/* After the arrivals, which may be the very answers that a timer waits for. */
-	if (queue->now_ns >= via_xtp_deadline(queue->xtp)) {
-		via_xtp_tick(queue->xtp, queue->now_ns);
-		queue->emit_due = true;
+	if (ep->now_ns >= via_xtp_deadline(ep->xtp)) {
+		via_xtp_tick(ep->xtp, ep->now_ns);
+		ep->emit_due = true;
 	}
-	if (events && !thorough && queue->now_ns < queue->serve_ns + SERVE_NS)
+	if (events && !thorough && ep->now_ns < ep->serve_ns + SERVE_NS)
 		return events;
-	if (thorough || queue->now_ns >= queue->serve_ns) {
-		if (queue->shm)
-			events += via_shm_serve(queue->shm, queue->now_ns);
-		queue->serve_ns = queue->now_ns + (queue->unanswered_count && !queue->datagrams
-							   ? SERVE_EAGERLY_NS
-							   : SERVE_NS);
+	if (thorough || ep->now_ns >= ep->serve_ns) {
+		if (ep->shm)
+			events += via_shm_serve(ep->shm, ep->now_ns);
+		ep->serve_ns =
+			ep->now_ns +
+			(ep->unanswered_count && !ep->datagrams ? SERVE_EAGERLY_NS : SERVE_NS);
 	}
-	if (!via_list_empty(&queue->held_back) && queue->now_ns >= queue->held_back_ns) {
-		queue->held_back_ns = queue->now_ns + HELD_BACK_NS;
-		via_grants_review(queue);
+	if (!via_list_empty(&ep->held_back) && ep->now_ns >= ep->held_back_ns) {
+		ep->held_back_ns = ep->now_ns + HELD_BACK_NS;
+		via_grants_review(ep);
 	}
-	if (queue->now_ns >= queue->review_ns) {
-		queue->review_ns = via_next_multiple(queue->now_ns, REVIEW_NS);
-		queue->awake_ns += REVIEW_NS;
-		via_peers_review(queue);
+	if (ep->now_ns >= ep->review_ns) {
+		ep->review_ns = via_next_multiple(ep->now_ns, REVIEW_NS);
+		ep->awake_ns += REVIEW_NS;
+		via_peers_review(ep);
 	}
 	return events;
 }
@@ -87,34 +87,34 @@ static unsigned serve_peer(struct via_peer *peer)
 		via_peer_destroy(peer);
 		return 1;
 	}
-	if (via_outflow_pump(peer) && (!peer->twin || via_peer_yield(peer)))
+	if (via_tx_pump(peer) && (!peer->successor || via_peer_yield(peer)))
 		via_list_remove(&peer->busy_node);
 	return peer->bytes_sent != sent;
 }
 
-static VIA_NOINLINE unsigned serve_busy_peers(struct via_queue *queue)
+static VIA_NOINLINE unsigned serve_busy_peers(struct via_ep *ep)
 {
 	unsigned events = 0;
 
-	via_list_for_each(peer, &queue->busy, struct via_peer, busy_node)
+	via_list_for_each(peer, &ep->busy, struct via_peer, busy_node)
 		events += serve_peer(peer);
 	return events;
 }
 
-VIA_INLINE unsigned poll_queue(struct via_queue *queue, bool thorough)
+VIA_INLINE unsigned poll_ep(struct via_ep *ep, bool thorough)
 {
 	unsigned events = 0;
 
-	queue->polls++;
-	queue->polling = true;
-	if (queue->shm)
-		events = via_shm_poll(queue->shm);
-	if (via_unlikely(!--queue->countdown || thorough || (queue->remote_count && !events)))
-		events += poll_by_the_clock(queue, thorough);
-	if (!via_list_empty(&queue->busy))
-		events += serve_busy_peers(queue);
-	queue->polling = false;
-	via_queue_flush(queue);
+	ep->polls++;
+	ep->polling = true;
+	if (ep->shm)
+		events = via_shm_poll(ep->shm);
+	if (via_unlikely(!--ep->countdown || thorough || (ep->remote_count && !events)))
+		events += poll_by_the_clock(ep, thorough);
+	if (!via_list_empty(&ep->busy))
+		events += serve_busy_peers(ep);
+	ep->polling = false;
+	via_ep_flush(ep);
 	return events;
 }
 
@@ -133,11 +133,9 @@ unsigned via_strand_poll(struct via_strand *strand, bool thorough)
 	unsigned events = 0;
 
 	atomic_store_explicit(&strand->unflushed_ns, 0, memory_order_relaxed);
-	/* No queue leaves the list during a poll, so the next one need not be kept. */
-	for (struct via_list *node = strand->queues.next; node != &strand->queues;
-	     node = node->next)
-		events +=
-			poll_queue(via_container_of(node, struct via_queue, strand_node), thorough);
+	/* No endpoint leaves the list during a poll, so the next one need not be kept. */
+	for (struct via_list *node = strand->eps.next; node != &strand->eps; node = node->next)
+		events += poll_ep(via_container_of(node, struct via_ep, strand_node), thorough);
 	events += via_fold_tallies(strand);
 	if (via_unlikely(!via_list_empty(&strand->tasks))) {
 		via_run_tasks(strand);
@@ -148,25 +146,25 @@ unsigned via_strand_poll(struct via_strand *strand, bool thorough)
 	return events;
 }
 
-static bool arm_queue(struct via_queue *queue, struct via_watchlist *watchlist, uint64_t now_ns)
+static bool arm_ep(struct via_ep *ep, struct via_watchlist *watchlist, uint64_t now_ns)
 {
 	struct pollfd fds[VIA_SHM_FDS_MAX + VIA_LINK_FDS_MAX];
-	int local = queue->shm ? via_shm_arm(queue->shm, fds, now_ns, &watchlist->deadline_ns) : 0;
-	int remote = local < 0 ? local : via_link_arm(queue->link, fds + local);
+	int local = ep->shm ? via_shm_arm(ep->shm, fds, now_ns, &watchlist->deadline_ns) : 0;
+	int remote = local < 0 ? local : via_link_arm(ep->link, fds + local);
 
-	if (remote < 0 || queue->emit_due)
+	if (remote < 0 || ep->emit_due)
 		return false;
 	for (int i = 0; i < local + remote; i++)
 		via_watchlist_add(watchlist, fds[i].fd);
-	via_watchlist_limit(watchlist, via_xtp_deadline(queue->xtp));
-	if (queue->peer_count || queue->connection)
-		via_watchlist_limit(watchlist, queue->review_ns);
-	if (!via_list_empty(&queue->held_back))
+	via_watchlist_limit(watchlist, via_xtp_deadline(ep->xtp));
+	if (ep->peer_count || ep->connection)
+		via_watchlist_limit(watchlist, ep->review_ns);
+	if (!via_list_empty(&ep->held_back))
 		via_watchlist_limit(watchlist, now_ns + BACKOFF_MAX_NS);
 	/* No descriptor tells that a ring has room again. */
-	via_list_for_each(peer, &queue->busy, struct via_peer, busy_node)
+	via_list_for_each(peer, &ep->busy, struct via_peer, busy_node)
 		if ((peer->pair && peer->answered) || peer->ended)
-			via_watchlist_limit(watchlist, now_ns + queue->strand->backoff_ns);
+			via_watchlist_limit(watchlist, now_ns + ep->strand->backoff_ns);
 	return true;
 }
 
@@ -176,8 +174,8 @@ bool via_strand_arm(struct via_strand *strand, struct via_watchlist *watchlist)
 	bool idle = true;
 
 	strand->backoff_ns = via_min(strand->backoff_ns * 3 / 2 + BACKOFF_MIN_NS, BACKOFF_MAX_NS);
-	via_list_for_each(queue, &strand->queues, struct via_queue, strand_node)
-		idle &= arm_queue(queue, watchlist, now_ns);
+	via_list_for_each(ep, &strand->eps, struct via_ep, strand_node)
+		idle &= arm_ep(ep, watchlist, now_ns);
 	if (!via_list_empty(&strand->domain->tallied))
 		via_regions_arm(strand->domain);
 	return !via_fold_tallies(strand) && idle && via_list_empty(&strand->tasks);

@@ -48,7 +48,7 @@ VIA_INLINE bool is_sound(uint64_t head, unsigned type, enum via_channel channel)
 static size_t read_head(struct via_peer *peer, enum via_channel channel, const uint8_t *bytes,
 			size_t length)
 {
-	struct via_inflow *in = &peer->in[channel];
+	struct via_rx *in = &peer->in[channel];
 	size_t had = in->head_bytes, have = had, size;
 
 	if (via_likely(!have && length >= 8)) {
@@ -73,8 +73,7 @@ static size_t read_head(struct via_peer *peer, enum via_channel channel, const u
 	return have - had;
 }
 
-static void gather(struct via_peer *peer, struct via_inflow *in, const uint8_t *bytes,
-		   size_t length)
+static void gather(struct via_peer *peer, struct via_rx *in, const uint8_t *bytes, size_t length)
 {
 	if (via_write_take_piece(peer, in, bytes, length))
 		return;
@@ -86,8 +85,7 @@ static void gather(struct via_peer *peer, struct via_inflow *in, const uint8_t *
 		via_peer_end(peer, ENOMEM, "there is no memory for its record");
 }
 
-static void scatter(struct via_peer *peer, struct via_inflow *in, const uint8_t *bytes,
-		    size_t length)
+static void scatter(struct via_peer *peer, struct via_rx *in, const uint8_t *bytes, size_t length)
 {
 	via_place_step *place = handlers[via_head_type(in->words[0])].place;
 	struct iovec to;
@@ -97,8 +95,7 @@ static void scatter(struct via_peer *peer, struct via_inflow *in, const uint8_t 
 		via_copy(to.iov_base, bytes + at, via_min(to.iov_len, length - at));
 }
 
-static void advance(struct via_peer *peer, struct via_inflow *in, const uint8_t *bytes,
-		    size_t length)
+static void advance(struct via_peer *peer, struct via_rx *in, const uint8_t *bytes, size_t length)
 {
 	via_end_step *end = handlers[via_head_type(in->words[0])].end;
 
@@ -114,7 +111,7 @@ static void advance(struct via_peer *peer, struct via_inflow *in, const uint8_t 
 	}
 }
 
-static size_t read_body(struct via_peer *peer, struct via_inflow *in, const uint8_t *bytes,
+static size_t read_body(struct via_peer *peer, struct via_rx *in, const uint8_t *bytes,
 			size_t length)
 {
 	length = via_min(length, in->left);
@@ -128,10 +125,10 @@ static size_t read_body(struct via_peer *peer, struct via_inflow *in, const uint
 	return length;
 }
 
-struct iovec via_inflow_place(void *pointer, enum via_channel channel)
+struct iovec via_rx_place(void *pointer, enum via_channel channel)
 {
 	struct via_peer *peer = pointer;
-	struct via_inflow *in = &peer->in[channel];
+	struct via_rx *in = &peer->in[channel];
 	struct iovec place = { NULL, 0 };
 
 	if (in->left && !in->gathering && !peer->ended)
@@ -140,12 +137,12 @@ struct iovec via_inflow_place(void *pointer, enum via_channel channel)
 	return place;
 }
 
-void via_inflow_placed(void *pointer, enum via_channel channel, size_t length)
+void via_rx_placed(void *pointer, enum via_channel channel, size_t length)
 {
 	struct via_peer *peer = pointer;
 
 	peer->bytes_received += length;
-	peer->queue->totals.bytes_copied_once += length;
+	peer->ep->totals.bytes_copied_once += length;
 	advance(peer, &peer->in[channel], NULL, length);
 }
 
@@ -163,11 +160,11 @@ static bool may_request(struct via_peer *peer, unsigned type)
 static VIA_NOINLINE size_t deliver(struct via_peer *peer, enum via_channel channel,
 				   const uint8_t *bytes, size_t length)
 {
-	struct via_inflow *in = &peer->in[channel];
+	struct via_rx *in = &peer->in[channel];
 	size_t at = 0;
 
 	if (channel == VIA_CHANNEL_REPLY)
-		via_outflow_collect(peer);
+		via_tx_collect(peer);
 	while (at < length && !peer->ended) {
 		if (!in->left) {
 			size_t had = in->head_bytes;
@@ -194,10 +191,10 @@ static VIA_NOINLINE size_t deliver(struct via_peer *peer, enum via_channel chann
 }
 
 /* The commonest case, a short message that came whole, goes straight to the matcher. */
-size_t via_inflow_deliver(void *pointer, enum via_channel channel, const void *start, size_t length)
+size_t via_rx_deliver(void *pointer, enum via_channel channel, const void *start, size_t length)
 {
 	struct via_peer *peer = pointer;
-	const struct via_inflow *in = &peer->in[VIA_CHANNEL_REQUEST];
+	const struct via_rx *in = &peer->in[VIA_CHANNEL_REQUEST];
 	const uint8_t *bytes = start;
 	size_t at = 0;
 
@@ -212,14 +209,14 @@ size_t via_inflow_deliver(void *pointer, enum via_channel channel, const void *s
 void via_datagram_arrived(void *pointer, const void *greeting, size_t greeting_size,
 			  const void *bytes, size_t length, const struct via_origin *origin)
 {
-	struct via_queue *queue = pointer;
+	struct via_ep *ep = pointer;
 	uint64_t words[VIA_RECORD_WORDS_MAX] = { 0 };
 	struct via_sender *sender;
 	size_t head_size;
 
 	via_copy(words, bytes, via_min(length, sizeof(words)));
 	head_size = 8 * via_head_words(words[0]);
-	if (!queue->datagrams || via_head_type(words[0]) != VIA_RECORD_SEND ||
+	if (!ep->datagrams || via_head_type(words[0]) != VIA_RECORD_SEND ||
 	    !is_sound(words[0], VIA_RECORD_SEND, VIA_CHANNEL_REQUEST) ||
 	    head_size + via_head_body(words[0]) != length || !(sender = malloc(sizeof(*sender))))
 		return;
@@ -227,14 +224,14 @@ void via_datagram_arrived(void *pointer, const void *greeting, size_t greeting_s
 				       .users = 1,
 				       .reached = origin->address };
 	if (!via_address_import(&sender->name, greeting, greeting_size))
-		via_message_arrived(queue, sender, words, (const uint8_t *)bytes + head_size);
-	queue->totals.bytes_received += length;
+		via_message_arrived(ep, sender, words, (const uint8_t *)bytes + head_size);
+	ep->totals.bytes_received += length;
 	via_sender_release(sender);
 }
 
-void via_inflow_abandon(struct via_peer *peer, int error, const char *cause)
+void via_rx_abandon(struct via_peer *peer, int error, const char *cause)
 {
-	for (struct via_inflow *in = peer->in; in < peer->in + VIA_CHANNEL_COUNT; in++) {
+	for (struct via_rx *in = peer->in; in < peer->in + VIA_CHANNEL_COUNT; in++) {
 		struct via_unexpected *message = in->unexpected;
 
 		if (message) {
@@ -245,7 +242,7 @@ void via_inflow_abandon(struct via_peer *peer, int error, const char *cause)
 				via_unexpected_free(message);
 		}
 		if (in->request)
-			via_fail(peer->queue->strand, in->request, error, cause);
+			via_fail(peer->ep->strand, in->request, error, cause);
 		free(in->gathered);
 	}
 }
@@ -253,12 +250,12 @@ void via_inflow_abandon(struct via_peer *peer, int error, const char *cause)
 static void disown(struct via_request *request)
 {
 	if (request)
-		via_vector_one(&request->vector, NULL, 0);
+		via_buffer_one(&request->buffer, NULL, 0);
 }
 
-void via_inflow_disown(struct via_peer *peer)
+void via_rx_disown(struct via_peer *peer)
 {
-	for (struct via_inflow *in = peer->in; in < peer->in + VIA_CHANNEL_COUNT; in++)
+	for (struct via_rx *in = peer->in; in < peer->in + VIA_CHANNEL_COUNT; in++)
 		disown(in->unexpected ? in->unexpected->taker : in->request);
 	for (struct via_request *request = peer->accepted.first; request; request = request->next)
 		disown(request);

@@ -5,16 +5,16 @@
 #include "endpoint/tx.h"
 
 /* The paths' callbacks. */
-size_t via_inflow_deliver(void *peer, enum via_channel channel, const void *bytes, size_t length);
-struct iovec via_inflow_place(void *peer, enum via_channel channel);
-void via_inflow_placed(void *peer, enum via_channel channel, size_t length);
-void via_datagram_arrived(void *queue, const void *greeting, size_t greeting_size,
-			  const void *bytes, size_t length, const struct via_origin *origin);
+size_t via_rx_deliver(void *peer, enum via_channel channel, const void *bytes, size_t length);
+struct iovec via_rx_place(void *peer, enum via_channel channel);
+void via_rx_placed(void *peer, enum via_channel channel, size_t length);
+void via_datagram_arrived(void *ep, const void *greeting, size_t greeting_size, const void *bytes,
+			  size_t length, const struct via_origin *origin);
 
 /* Fails the receives whose messages were cut short. */
-void via_inflow_abandon(struct via_peer *peer, int error, const char *cause);
+void via_rx_abandon(struct via_peer *peer, int error, const char *cause);
 /* Lets messages that are under way arrive without touching their receives' buffers. */
-void via_inflow_disown(struct via_peer *peer);
+void via_rx_disown(struct via_peer *peer);
 
 static inline void via_violation(struct via_peer *peer, const char *what)
 {
@@ -26,16 +26,16 @@ static inline void via_violation(struct via_peer *peer, const char *what)
  * `place` says where the body belongs from an offset on, and is empty if that is dropped. If
  * `begin` sets in->gathering, `end` gets the body in one piece instead.
  */
-typedef bool via_begin_step(struct via_peer *peer, struct via_inflow *in);
-typedef struct iovec via_place_step(struct via_peer *peer, struct via_inflow *in, size_t offset);
-typedef void via_end_step(struct via_peer *peer, struct via_inflow *in, const uint8_t *gathered);
+typedef bool via_begin_step(struct via_peer *peer, struct via_rx *in);
+typedef struct iovec via_place_step(struct via_peer *peer, struct via_rx *in, size_t offset);
+typedef void via_end_step(struct via_peer *peer, struct via_rx *in, const uint8_t *gathered);
 
 /* arrival.c */
 via_begin_step via_message_begin, via_data_begin;
 via_place_step via_message_place;
 via_end_step via_message_end, via_data_end;
 /* A whole, short message. Returns false if it has to wait, as for `begin`. */
-bool via_message_arrived(struct via_queue *queue, struct via_sender *sender, const uint64_t *words,
+bool via_message_arrived(struct via_ep *ep, struct via_sender *sender, const uint64_t *words,
 			 const uint8_t *body);
 
 /* Takes the plain, whole messages at the start of a piece, and returns how long they are. */
@@ -62,7 +62,7 @@ via_begin_step via_write_begin, via_atomic_begin;
 via_place_step via_write_place;
 via_end_step via_write_end, via_read_end, via_atomic_end;
 /* A long, checked write is not gathered, but stored piece by piece. False for any other record. */
-bool via_write_take_piece(struct via_peer *peer, struct via_inflow *in, const uint8_t *bytes,
+bool via_write_take_piece(struct via_peer *peer, struct via_rx *in, const uint8_t *bytes,
 			  size_t length);
 
 /* connection.c */

@@ -16,7 +16,7 @@ VIA_INLINE bool must_wait(const struct via_peer *peer, const struct via_request 
 		return peer->awaiting.first || peer->offers.count || peer->finishing.first ||
 		       peer->backlog[VIA_CHANNEL_DATA].first;
 	return peer->awaiting_count >= VIA_AWAITING_MAX ||
-	       (peer->long_reads && peer->queue->orders_after_reads && !via_is_long_read(request));
+	       (peer->long_reads && peer->ep->orders_after_reads && !via_is_long_read(request));
 }
 
 VIA_INLINE void request_written(struct via_peer *peer, struct via_request *request)
@@ -32,7 +32,7 @@ VIA_INLINE void request_written(struct via_peer *peer, struct via_request *reque
 	} else if (via_head_type(head) == VIA_RECORD_OFFER) {
 		via_offer_add(peer, request);
 	} else {
-		via_complete(peer->queue->strand, request);
+		via_complete(peer->ep->strand, request);
 	}
 }
 
@@ -69,26 +69,25 @@ static bool pump_channel(struct via_peer *peer, enum via_channel channel)
 			via_requests_push(&peer->finishing, request);
 		} else {
 			peer->copied_offers -= via_copy_cost(request);
-			via_complete(peer->queue->strand, request);
+			via_complete(peer->ep->strand, request);
 		}
 	}
 	return !request;
 }
 
-void via_outflow_enqueue(struct via_peer *peer, enum via_channel channel,
-			 struct via_request *request)
+void via_tx_enqueue(struct via_peer *peer, enum via_channel channel, struct via_request *request)
 {
 	request->begun = false;
 	request->written = request->position = 0;
 	via_requests_push(&peer->backlog[channel], request);
 	if (peer->backlog_count[channel]++ || !pump_channel(peer, channel)) {
 		via_peer_make_busy(peer);
-		if (peer->pair && !peer->queue->polling)
-			via_helper_follow_up(peer->queue->strand);
+		if (peer->pair && !peer->ep->polling)
+			via_helper_follow_up(peer->ep->strand);
 	}
 }
 
-void via_outflow_request(struct via_peer *peer, struct via_request *request)
+void via_tx_request(struct via_peer *peer, struct via_request *request)
 {
 	unsigned type = via_head_type(request->words[0]);
 
@@ -96,19 +95,19 @@ void via_outflow_request(struct via_peer *peer, struct via_request *request)
 		       (type > VIA_RECORD_OFFER ||
 			(type == VIA_RECORD_SEND && peer->credit.left > 0)) &&
 		       !must_wait(peer, request)) &&
-	    via_write_whole(peer, VIA_CHANNEL_REQUEST, request->words, &request->vector)) {
+	    via_write_whole(peer, VIA_CHANNEL_REQUEST, request->words, &request->buffer)) {
 		request_written(peer, request);
 		return;
 	}
 	if (request->flags & FI_INJECT && !via_request_copy_body(request)) {
-		via_fail(peer->queue->strand, request, FI_ENOMEM, "there is no memory for a copy");
+		via_fail(peer->ep->strand, request, FI_ENOMEM, "there is no memory for a copy");
 		return;
 	}
-	via_outflow_enqueue(peer, VIA_CHANNEL_REQUEST, request);
+	via_tx_enqueue(peer, VIA_CHANNEL_REQUEST, request);
 	via_peer_update(peer);
 }
 
-bool via_outflow_pump(struct via_peer *peer)
+bool via_tx_pump(struct via_peer *peer)
 {
 	bool empty = true;
 
@@ -123,20 +122,20 @@ bool via_outflow_pump(struct via_peer *peer)
 	return empty && !peer->ended;
 }
 
-void via_outflow_end_post(struct via_peer *peer, uint64_t flags)
+void via_tx_end_post(struct via_peer *peer, uint64_t flags)
 {
-	struct via_queue *queue = peer->queue;
+	struct via_ep *ep = peer->ep;
 
-	if (peer->burst_poll != queue->polls) {
-		peer->burst_poll = queue->polls;
+	if (peer->burst_poll != ep->polls) {
+		peer->burst_poll = ep->polls;
 		peer->burst_length = 0;
 	}
-	if ((peer->burst_length++ < BURST_START && !(flags & FI_MORE)) || !peer->context ||
+	if ((peer->burst_length++ < BURST_START && !(flags & FI_MORE)) || !peer->circuit ||
 	    flags & VIA_INSISTENT ||
-	    (flags & FI_INJECT && via_xtp_unsent(peer->context) >= BURST_BYTES))
-		via_queue_flush(queue);
-	else if (!queue->polling && via_remote_emit_bulk(peer))
-		via_helper_remind(queue->strand);
+	    (flags & FI_INJECT && via_xtp_unsent(peer->circuit) >= BURST_BYTES))
+		via_ep_flush(ep);
+	else if (!ep->polling && via_remote_emit_bulk(peer))
+		via_helper_remind(ep->strand);
 	else
-		via_helper_follow_up(queue->strand);
+		via_helper_follow_up(ep->strand);
 }

@@ -6,11 +6,11 @@
 
 /* As via_write_whole, for a local peer and a body of VIA_SHM_TIMED_MIN bytes or more. */
 bool via_write_timed(struct via_peer *peer, enum via_channel channel, const uint64_t *words,
-		     const struct via_vector *body);
+		     const struct via_buffer *body);
 
 /* Writes a record with a short body in one piece, if there is room. */
 VIA_INLINE bool via_write_whole(struct via_peer *peer, enum via_channel channel,
-				const uint64_t *words, const struct via_vector *body)
+				const uint64_t *words, const struct via_buffer *body)
 {
 	size_t count = via_head_words(words[0]), length = via_head_body(words[0]);
 	char *room;
@@ -29,7 +29,7 @@ VIA_INLINE bool via_write_whole(struct via_peer *peer, enum via_channel channel,
 	for (size_t i = 3; i < VIA_RECORD_WORDS_MAX && i < count; i++)
 		via_store64(room + 8 * i, words[i]);
 	if (body)
-		via_vector_gather(body, 0, room + 8 * count, length);
+		via_buffer_read(body, 0, room + 8 * count, length);
 	via_peer_commit(peer, channel, 8 * count + length);
 	return true;
 }
@@ -43,24 +43,24 @@ static inline bool via_is_long_read(const struct via_request *request)
 /* What an offer takes of the allowance for copies. */
 static inline size_t via_copy_cost(const struct via_request *request)
 {
-	return request->flags & FI_INJECT ? sizeof(*request) + request->vector.length : 0;
+	return request->flags & FI_INJECT ? sizeof(*request) + request->buffer.length : 0;
 }
 
-void via_outflow_end_post(struct via_peer *peer, uint64_t flags);
+void via_tx_end_post(struct via_peer *peer, uint64_t flags);
 
 /* Follows the application's post: sends its frames, or lets them gather in a burst. */
 VIA_INLINE void via_posted(struct via_peer *peer, uint64_t flags)
 {
 	if (!peer->pair)
-		via_outflow_end_post(peer, flags);
+		via_tx_end_post(peer, flags);
 }
 
 /* Returns 0 if the peer can take another request, or else a negative errno. */
-VIA_INLINE int via_outflow_admit(struct via_peer *peer, uint64_t flags)
+VIA_INLINE int via_tx_admit(struct via_peer *peer, uint64_t flags)
 {
 	if (via_likely(peer->clear))
 		return 0;
-	if (!peer->pair && !peer->context)
+	if (!peer->pair && !peer->circuit)
 		return via_remote_open_context(peer);
 	return peer->backlog_count[VIA_CHANNEL_REQUEST] < VIA_BACKLOG_MAX || flags & VIA_INSISTENT
 		       ? 0
@@ -68,14 +68,13 @@ VIA_INLINE int via_outflow_admit(struct via_peer *peer, uint64_t flags)
 }
 
 /* Takes over a request whose words, vector and flags are set. It may have ended on return. */
-void via_outflow_request(struct via_peer *peer, struct via_request *request);
-void via_outflow_enqueue(struct via_peer *peer, enum via_channel channel,
-			 struct via_request *request);
+void via_tx_request(struct via_peer *peer, struct via_request *request);
+void via_tx_enqueue(struct via_peer *peer, enum via_channel channel, struct via_request *request);
 /* Goes on with the first record of a channel's backlog. Returns whether it is all written. */
 bool via_write_more(struct via_peer *peer, enum via_channel channel, struct via_request *request);
 
 /* Answers to the peer's requests. Without memory for one, the peer ends. */
-void via_reply(struct via_peer *peer, const uint64_t *words, const struct via_vector *body);
+void via_reply(struct via_peer *peer, const uint64_t *words, const struct via_buffer *body);
 /* The bytes of a long read are taken from the segment as the channel has room for them. */
 void via_reply_from_segment(struct via_peer *peer, const struct via_npa *npa, uint64_t generation,
 			    size_t length, bool counted);
@@ -99,11 +98,11 @@ VIA_INLINE void via_reply_outcome(struct via_peer *peer, int error)
 }
 
 /* Writes as much of the backlog as fits. Returns whether nothing is left. */
-bool via_outflow_pump(struct via_peer *peer);
+bool via_tx_pump(struct via_peer *peer);
 
 /* A local peer that has taken a loan may answer it, or leave, before a poll has seen that. */
-static inline void via_outflow_collect(struct via_peer *peer)
+static inline void via_tx_collect(struct via_peer *peer)
 {
 	if (peer->pair && via_unlikely(peer->pair->lent) && !peer->pair->withdrawn)
-		via_outflow_pump(peer);
+		via_tx_pump(peer);
 }

@@ -8,7 +8,7 @@ enum {
 };
 
 VIA_NOINLINE bool via_write_timed(struct via_peer *peer, enum via_channel channel,
-				  const uint64_t *words, const struct via_vector *body)
+				  const uint64_t *words, const struct via_buffer *body)
 {
 	struct iovec parts[1 + VIA_IOV_MAX] = { { (void *)words, 8 * via_head_words(words[0]) } };
 	size_t count = 1, size = parts->iov_len + via_head_body(words[0]);
@@ -26,19 +26,19 @@ VIA_NOINLINE bool via_write_timed(struct via_peer *peer, enum via_channel channe
 static bool lend_body(struct via_peer *peer, enum via_channel channel, struct via_request *request,
 		      size_t length)
 {
-	struct via_vector rest;
+	struct via_buffer rest;
 
-	via_vector_slice(&request->vector, request->written, length - request->written, &rest);
+	via_buffer_slice(&request->buffer, request->written, length - request->written, &rest);
 	for (size_t i = 0; rest.length && i < rest.count; i++) {
-		if (!via_xtp_lend(peer->context, channel, rest.iov[i].iov_base,
+		if (!via_xtp_lend(peer->circuit, channel, rest.iov[i].iov_base,
 				  rest.iov[i].iov_len))
 			return false;
 		request->written += rest.iov[i].iov_len;
 		peer->bytes_sent += rest.iov[i].iov_len;
-		peer->queue->emit_due = true;
+		peer->ep->emit_due = true;
 	}
 	request->flags |= VIA_LENT;
-	request->position = via_xtp_position(peer->context, channel);
+	request->position = via_xtp_position(peer->circuit, channel);
 	return true;
 }
 
@@ -76,13 +76,13 @@ static size_t write_some(struct via_peer *peer, enum via_channel channel, const 
 
 /* Writes from *done up to `end`, and returns whether it got there. An empty body gives zeroes. */
 static bool write_body(struct via_peer *peer, enum via_channel channel,
-		       const struct via_vector *body, size_t *done, size_t end)
+		       const struct via_buffer *body, size_t *done, size_t end)
 {
 	static char zeroes[4096];
 
 	for (size_t stop = via_min(end, *done + PUMP_BYTES), size = 1; *done < stop && size;
 	     *done += size) {
-		struct iovec next = body->length ? via_vector_at(body, *done)
+		struct iovec next = body->length ? via_buffer_expose(body, *done)
 						 : (struct iovec){ zeroes, sizeof(zeroes) };
 
 		size = write_some(peer, channel, next.iov_base, via_min(next.iov_len, end - *done),
@@ -99,7 +99,7 @@ static bool write_record(struct via_peer *peer, enum via_channel channel,
 
 	if (!request->begun) {
 		if (length <= VIA_WHOLE_MAX &&
-		    via_write_whole(peer, channel, request->words, &request->vector))
+		    via_write_whole(peer, channel, request->words, &request->buffer))
 			return true;
 		if (!write_head(peer, channel, request->words))
 			return false;
@@ -108,7 +108,7 @@ static bool write_record(struct via_peer *peer, enum via_channel channel,
 	/* Only a confirmation tells when the network is done with the caller's memory. */
 	if (!peer->pair && length > VIA_COPIED_MAX && via_head_flags(head) & VIA_RECORD_CONFIRM)
 		return lend_body(peer, channel, request, length);
-	return write_body(peer, channel, &request->vector, &request->written, length);
+	return write_body(peer, channel, &request->buffer, &request->written, length);
 }
 
 /*
@@ -121,14 +121,14 @@ static bool write_from_segment(struct via_peer *peer, struct via_request *reply)
 	const uint64_t *words = reply->words;
 	struct via_npa npa = { .key = words[1], .offset = words[2] };
 	size_t length = words[4], part = via_min(length - reply->position, PUMP_BYTES);
-	struct via_queue *queue = peer->queue;
+	struct via_ep *ep = peer->ep;
 	struct via_spa spa;
-	int error = via_rmmu_translate(&queue->domain->segments, &npa, words[3], length,
+	int error = via_rmmu_translate(&ep->domain->segments, &npa, words[3], length,
 				       VIA_RIGHT_READ, &spa);
 	uint64_t answer[] = { via_head(VIA_RECORD_RESULT, VIA_RECORD_PARTIAL, 1, part), error };
 
 	if (error) {
-		via_vector_one(&spa.memory, NULL, 0);
+		via_buffer_one(&spa.memory, NULL, 0);
 	} else if (part && reply->written == reply->position) {
 		if (!write_head(peer, VIA_CHANNEL_REPLY, answer))
 			return false;
@@ -142,13 +142,13 @@ static bool write_from_segment(struct via_peer *peer, struct via_request *reply)
 	if (!write_head(peer, VIA_CHANNEL_REPLY, answer))
 		return false;
 	if (!error && words[5])
-		via_count(queue->strand, queue->remote_reads);
+		via_count(ep->strand, ep->remote_reads);
 	return true;
 }
 
 bool via_write_more(struct via_peer *peer, enum via_channel channel, struct via_request *request)
 {
-	if (via_unlikely(peer->queue->exiting) && via_request_borrows(request))
+	if (via_unlikely(peer->ep->exiting) && via_request_borrows(request))
 		return false;
 	return via_head_words(request->words[0]) ? write_record(peer, channel, request)
 						 : write_from_segment(peer, request);

@@ -7,8 +7,8 @@
 
 #include <sys/syscall.h>
 #include <unistd.h>
+#include <via/buffer.h>
 #include <via/list.h>
-#include <via/vector.h>
 
 struct via_udp {
 	int fd, family;

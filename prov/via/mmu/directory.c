@@ -44,7 +44,7 @@ struct via_directory_entry *via_directory_find(struct via_directory *directory, 
 						 .start = entry->start,
 						 .rights = VIA_RIGHT_READ | VIA_RIGHT_WRITE,
 						 .generation = generation };
-		via_vector_one(&segment->memory, NULL, entry->size);
+		via_buffer_one(&segment->memory, NULL, entry->size);
 		*place = entry->place;
 		return entry->generation == generation ? entry : NULL;
 	}

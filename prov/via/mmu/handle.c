@@ -3,7 +3,7 @@
 #include "mmu/handle.h"
 
 #include <errno.h>
-#include <via/vector.h>
+#include <via/buffer.h>
 
 enum { HANDLE_VERSION = 1 };
 
@@ -18,10 +18,10 @@ _Static_assert(sizeof(struct format) == VIA_HANDLE_SIZE, "a handle has no paddin
 
 static uint32_t crc_of(const struct format *format)
 {
-	struct via_vector vector;
+	struct via_buffer buffer;
 
-	via_vector_one(&vector, format, sizeof(*format));
-	return via_vector_crc(&vector, offsetof(struct format, crc));
+	via_buffer_one(&buffer, format, sizeof(*format));
+	return via_buffer_crc(&buffer, offsetof(struct format, crc));
 }
 
 void via_handle_encode(const struct via_handle *handle, uint8_t bytes[VIA_HANDLE_SIZE])

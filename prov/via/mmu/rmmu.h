@@ -17,14 +17,14 @@ struct via_npa {
 
 struct via_spa {
 	const struct via_segment *segment;
-	struct via_vector memory;
+	struct via_buffer memory;
 };
 
 /* Returns 0 or a positive errno: EACCES for a missing right, ERANGE for a range outside. */
 VIA_INLINE int via_rmmu_check(const struct via_segment *segment, uint64_t offset, size_t length,
 			      unsigned rights, struct via_spa *spa)
 {
-	const struct via_vector *memory = &segment->memory;
+	const struct via_buffer *memory = &segment->memory;
 
 	if (via_unlikely(rights & ~segment->rights))
 		return EACCES;
@@ -33,10 +33,10 @@ VIA_INLINE int via_rmmu_check(const struct via_segment *segment, uint64_t offset
 		return ERANGE;
 	spa->segment = segment;
 	if (via_likely(memory->count == 1))
-		via_vector_one(&spa->memory, (void *)((uintptr_t)memory->iov[0].iov_base + offset),
+		via_buffer_one(&spa->memory, (void *)((uintptr_t)memory->iov[0].iov_base + offset),
 			       length);
 	else
-		via_vector_slice(memory, offset, length, &spa->memory);
+		via_buffer_slice(memory, offset, length, &spa->memory);
 	return 0;
 }
 

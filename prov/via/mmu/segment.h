@@ -2,15 +2,15 @@
 /* The segment table: every piece of memory that peers may reach, by its key. */
 #pragma once
 
+#include <via/buffer.h>
 #include <via/table.h>
-#include <via/vector.h>
 
 enum via_right { VIA_RIGHT_READ = 1 << 0, VIA_RIGHT_WRITE = 1 << 1 };
 
 struct via_segment {
 	uint64_t key;
 	uint64_t start; /* the offset by which peers name its first byte */
-	struct via_vector memory;
+	struct via_buffer memory;
 	unsigned rights;
 	uint64_t generation; /* tells it from earlier segments with the same key; never 0 */
 	void *owner;

@@ -2,7 +2,7 @@
 /* fi_atomic(3). Every call is put in the shape of the most general one, a comparing message. */
 #include "ofi/endpoint.h"
 
-VIA_INLINE bool to_bytes(struct via_vector *vector, const struct fi_ioc *ioc, size_t count,
+VIA_INLINE bool to_bytes(struct via_buffer *buffer, const struct fi_ioc *ioc, size_t count,
 			 size_t size)
 {
 	struct iovec iov[VIA_IOV_MAX];
@@ -12,7 +12,7 @@ VIA_INLINE bool to_bytes(struct via_vector *vector, const struct fi_ioc *ioc, si
 	for (size_t i = 0; i < count; i++)
 		iov[i] = (struct iovec){ ioc[i].addr,
 					 via_min(ioc[i].count, VIA_ATOMIC_MAX + 1) * size };
-	return via_vector_set(vector, iov, count);
+	return via_buffer_set(buffer, iov, count);
 }
 
 VIA_INLINE int convert(struct via_access *access, enum via_atomic_form form,
@@ -36,9 +36,9 @@ VIA_INLINE int convert(struct via_access *access, enum via_atomic_form form,
 	    (form == VIA_ATOMIC_COMPARE && access->compare.length < access->length))
 		return -FI_EINVAL;
 	if (via_unlikely(access->result.length > access->length)) {
-		struct via_vector given = access->result;
+		struct via_buffer given = access->result;
 
-		via_vector_slice(&given, 0, access->length, &access->result);
+		via_buffer_slice(&given, 0, access->length, &access->result);
 	}
 	access->kind = FI_ATOMIC | (form == VIA_ATOMIC_PLAIN ? FI_WRITE : FI_READ);
 	access->address = msg->addr;
@@ -55,11 +55,11 @@ VIA_INLINE int convert(struct via_access *access, enum via_atomic_form form,
 			target->addr, via_min(target->count, VIA_ATOMIC_MAX) * size, target->key
 		};
 	}
-	return ofi_fit_targets(access, count);
+	return via_fid_fit_targets(access, count);
 }
 
-int ofi_atomic_from(struct via_access *access, enum via_atomic_form form,
-		    const struct fi_op_compare_atomic *call)
+int via_fid_atomic_from(struct via_access *access, enum via_atomic_form form,
+			const struct fi_op_compare_atomic *call)
 {
 	return convert(access, form, call);
 }
@@ -75,7 +75,7 @@ VIA_INLINE ssize_t operate(struct fid_ep *ep, enum via_atomic_form form,
 	struct via_access access;
 	int error = convert(&access, form, &call);
 
-	return error ? error : ofi_access(ofi_endpoint_of(ep), &access);
+	return error ? error : via_fid_access(via_fid_ep_of(ep), &access);
 }
 
 #define ONE_TARGET(ioc, count, context)                                                            \
@@ -86,7 +86,7 @@ VIA_INLINE ssize_t operate(struct fid_ep *ep, enum via_atomic_form form,
 
 static uint64_t given_flags(struct fid_ep *ep, uint64_t flags)
 {
-	return ofi_flags(&ofi_endpoint_of(ep)->tx, flags);
+	return via_fid_flags(&via_fid_ep_of(ep)->tx, flags);
 }
 
 static ssize_t atomic_write(struct fid_ep *ep, const void *buffer, size_t count, void *desc,
@@ -94,7 +94,7 @@ static ssize_t atomic_write(struct fid_ep *ep, const void *buffer, size_t count,
 			    enum fi_datatype datatype, enum fi_op op, void *context)
 {
 	return operate(ep, VIA_ATOMIC_PLAIN, ONE_TARGET(ELEMENTS(buffer), 1, context), NULL, 0,
-		       NULL, 0, ofi_transmit_flags(ep));
+		       NULL, 0, via_fid_transmit_flags(ep));
 }
 
 static ssize_t atomic_inject(struct fid_ep *ep, const void *buffer, size_t count, fi_addr_t node,
@@ -114,7 +114,7 @@ static ssize_t atomic_writev(struct fid_ep *ep, const struct fi_ioc *ioc, void *
 			     fi_addr_t node, uint64_t offset, uint64_t key,
 			     enum fi_datatype datatype, enum fi_op op, void *context)
 {
-	return atomic_writemsg(ep, ONE_TARGET(ioc, count, context), ofi_transmit_flags(ep));
+	return atomic_writemsg(ep, ONE_TARGET(ioc, count, context), via_fid_transmit_flags(ep));
 }
 
 static ssize_t atomic_readwrite(struct fid_ep *ep, const void *buffer, size_t count, void *desc,
@@ -123,7 +123,7 @@ static ssize_t atomic_readwrite(struct fid_ep *ep, const void *buffer, size_t co
 				void *context)
 {
 	return operate(ep, VIA_ATOMIC_FETCH, ONE_TARGET(ELEMENTS(buffer), 1, context), NULL, 0,
-		       ELEMENTS(result), 1, ofi_transmit_flags(ep));
+		       ELEMENTS(result), 1, via_fid_transmit_flags(ep));
 }
 
 static ssize_t atomic_readwritemsg(struct fid_ep *ep, const struct fi_msg_atomic *msg,
@@ -140,7 +140,7 @@ static ssize_t atomic_readwritev(struct fid_ep *ep, const struct fi_ioc *ioc, vo
 				 enum fi_datatype datatype, enum fi_op op, void *context)
 {
 	return atomic_readwritemsg(ep, ONE_TARGET(ioc, count, context), result, NULL, result_count,
-				   ofi_transmit_flags(ep));
+				   via_fid_transmit_flags(ep));
 }
 
 static ssize_t atomic_compwrite(struct fid_ep *ep, const void *buffer, size_t count, void *desc,
@@ -149,7 +149,7 @@ static ssize_t atomic_compwrite(struct fid_ep *ep, const void *buffer, size_t co
 				enum fi_datatype datatype, enum fi_op op, void *context)
 {
 	return operate(ep, VIA_ATOMIC_COMPARE, ONE_TARGET(ELEMENTS(buffer), 1, context),
-		       ELEMENTS(compare), 1, ELEMENTS(result), 1, ofi_transmit_flags(ep));
+		       ELEMENTS(compare), 1, ELEMENTS(result), 1, via_fid_transmit_flags(ep));
 }
 
 static ssize_t atomic_compwritemsg(struct fid_ep *ep, const struct fi_msg_atomic *msg,
@@ -169,7 +169,7 @@ static ssize_t atomic_compwritev(struct fid_ep *ep, const struct fi_ioc *ioc, vo
 {
 	return atomic_compwritemsg(ep, ONE_TARGET(ioc, count, context), compare, NULL,
 				   compare_count, result, NULL, result_count,
-				   ofi_transmit_flags(ep));
+				   via_fid_transmit_flags(ep));
 }
 
 static int valid(enum via_atomic_form form, enum fi_datatype datatype, enum fi_op op, size_t *count)
@@ -198,8 +198,8 @@ static int atomic_compwritevalid(struct fid_ep *ep, enum fi_datatype datatype, e
 	return valid(VIA_ATOMIC_COMPARE, datatype, op, count);
 }
 
-int ofi_atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
-		     struct fi_atomic_attr *attr, uint64_t flags)
+int via_fid_atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
+			 struct fi_atomic_attr *attr, uint64_t flags)
 {
 	if (flags & FI_TAGGED)
 		return -FI_EOPNOTSUPP;
@@ -212,8 +212,8 @@ int ofi_atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enum 
 		     datatype, op, &attr->count);
 }
 
-struct fi_ops_atomic ofi_atomic_ops = {
-	.size = sizeof(ofi_atomic_ops),
+struct fi_ops_atomic via_fid_atomic_ops = {
+	.size = sizeof(via_fid_atomic_ops),
 	.write = atomic_write,
 	.writev = atomic_writev,
 	.writemsg = atomic_writemsg,

@@ -11,14 +11,14 @@
 
 enum { CONTEXT_BITS_MAX = 32 };
 
-static int family_of(const struct ofi_av *av)
+static int family_of(const struct via_fid_av *av)
 {
 	return av->domain->info->addr_format == FI_SOCKADDR_IN6 ? AF_INET6 : AF_INET;
 }
 
 /* One call's insertions, and where their results go. */
 struct insertion {
-	struct ofi_av *av;
+	struct via_fid_av *av;
 	fi_addr_t *results;
 	uint64_t flags;
 	void *context;
@@ -27,7 +27,7 @@ struct insertion {
 
 static int check(const struct insertion *insertion)
 {
-	const struct ofi_av *av = insertion->av;
+	const struct via_fid_av *av = insertion->av;
 
 	if (av->flags & ASYNCHRONOUS && !av->eq)
 		return -FI_ENOEQ;
@@ -41,7 +41,7 @@ static int check(const struct insertion *insertion)
 /* `error` is what came of making the address. */
 static void insert(struct insertion *insertion, const union via_address *address, int error)
 {
-	struct ofi_av *av = insertion->av;
+	struct via_fid_av *av = insertion->av;
 	size_t at = insertion->tried++;
 	uint64_t index;
 
@@ -65,7 +65,7 @@ static void insert(struct insertion *insertion, const union via_address *address
 
 static int conclude(const struct insertion *insertion)
 {
-	struct ofi_av *av = insertion->av;
+	struct via_fid_av *av = insertion->av;
 	struct fi_eq_entry entry = { &av->fid.fid, insertion->context, insertion->inserted };
 
 	if (av->flags & ASYNCHRONOUS)
@@ -76,7 +76,9 @@ static int conclude(const struct insertion *insertion)
 static int av_insert(struct fid_av *fid, const void *addresses, size_t count, fi_addr_t *results,
 		     uint64_t flags, void *context)
 {
-	struct insertion insertion = { ofi_cast(ofi_av, fid), results, flags, context, 0, 0 };
+	struct insertion insertion = {
+		via_fid_cast(via_fid_av, fid), results, flags, context, 0, 0
+	};
 	size_t size = family_of(insertion.av) == AF_INET6 ? sizeof(struct sockaddr_in6)
 							  : sizeof(struct sockaddr_in);
 	int error = count && !addresses ? -FI_EINVAL : check(&insertion);
@@ -116,7 +118,9 @@ static int av_insertsym(struct fid_av *fid, const char *node, size_t node_count,
 			const char *service, size_t service_count, fi_addr_t *results,
 			uint64_t flags, void *context)
 {
-	struct insertion insertion = { ofi_cast(ofi_av, fid), results, flags, context, 0, 0 };
+	struct insertion insertion = {
+		via_fid_cast(via_fid_av, fid), results, flags, context, 0, 0
+	};
 	int error = node ? check(&insertion) : -FI_EINVAL;
 
 	if (error)
@@ -146,7 +150,7 @@ static int av_insertsvc(struct fid_av *av, const char *node, const char *service
 
 static int av_remove(struct fid_av *fid, fi_addr_t *addresses, size_t count, uint64_t flags)
 {
-	struct ofi_av *av = ofi_cast(ofi_av, fid);
+	struct via_fid_av *av = via_fid_cast(via_fid_av, fid);
 	int error = 0;
 
 	if (flags || av->flags & FI_READ)
@@ -161,14 +165,14 @@ static int av_remove(struct fid_av *fid, fi_addr_t *addresses, size_t count, uin
 
 static int av_lookup(struct fid_av *fid, fi_addr_t address, void *buffer, size_t *size)
 {
-	struct via_av *av = &ofi_cast(ofi_av, fid)->core;
+	struct via_av *av = &via_fid_cast(via_fid_av, fid)->core;
 	const union via_address *found;
 
 	via_av_refresh(av);
 	pthread_mutex_lock(&av->domain->mutex);
 	found = via_av_address(av, via_av_index(av, address));
 	if (found)
-		ofi_give_address(found, buffer, size);
+		via_fid_give_address(found, buffer, size);
 	pthread_mutex_unlock(&av->domain->mutex);
 	return found ? 0 : -FI_EINVAL;
 }
@@ -188,30 +192,31 @@ static const char *av_straddr(struct fid_av *av, const void *raw, char *buffer, 
 
 static int av_close(struct fid *fid)
 {
-	struct ofi_av *av = ofi_cast(ofi_av, fid);
+	struct via_fid_av *av = via_fid_cast(via_fid_av, fid);
 	int result;
 
-	if (!ofi_object_may_close(&av->object, &result))
+	if (!via_fid_object_may_close(&av->object, &result))
 		return result;
 	via_av_clear(&av->core);
-	ofi_object_clear(&av->object);
+	via_fid_object_clear(&av->object);
 	free(av);
 	return 0;
 }
 
 static int av_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
-	struct ofi_av *av = ofi_cast(ofi_av, fid);
-	int error = other->fclass != FI_CLASS_EQ || av->eq || flags
-			    ? -FI_EINVAL
-			    : ofi_object_use(&av->object, &ofi_cast(ofi_eq, other)->object);
+	struct via_fid_av *av = via_fid_cast(via_fid_av, fid);
+	int error =
+		other->fclass != FI_CLASS_EQ || av->eq || flags
+			? -FI_EINVAL
+			: via_fid_object_use(&av->object, &via_fid_cast(via_fid_eq, other)->object);
 
 	if (!error)
-		av->eq = ofi_cast(ofi_eq, other);
+		av->eq = via_fid_cast(via_fid_eq, other);
 	return error;
 }
 
-static struct fi_ops fid_ops = OFI_FID_OPS(av_close, av_bind, ofi_no_control);
+static struct fi_ops fid_ops = VIA_FID_OPS(av_close, av_bind, via_fid_no_control);
 
 static struct fi_ops_av av_ops = {
 	.size = offsetof(struct fi_ops_av, av_set) + sizeof(av_ops.av_set),
@@ -221,13 +226,13 @@ static struct fi_ops_av av_ops = {
 	.remove = av_remove,
 	.lookup = av_lookup,
 	.straddr = av_straddr,
-	.av_set = ofi_av_set_open,
+	.av_set = via_fid_av_set_open,
 };
 
-int ofi_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **opened,
-		void *context)
+int via_fid_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **opened,
+		    void *context)
 {
-	struct ofi_av *av;
+	struct via_fid_av *av;
 	int error = 0;
 
 	if (!attr || attr->type > FI_AV_TABLE || (unsigned)attr->rx_ctx_bits > CONTEXT_BITS_MAX ||
@@ -239,9 +244,9 @@ int ofi_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_a
 	if (!av)
 		return -FI_ENOMEM;
 	av->fid = (struct fid_av){ { FI_CLASS_AV, context, &fid_ops }, &av_ops };
-	av->domain = ofi_cast(ofi_domain, domain);
+	av->domain = via_fid_cast(via_fid_domain, domain);
 	av->flags = attr->flags;
-	ofi_object_init(&av->object, &av->domain->object);
+	via_fid_object_init(&av->object, &av->domain->object);
 	via_av_init(&av->core, &av->domain->core, attr->rx_ctx_bits);
 	if (attr->name)
 		error = via_av_file_open(&av->core, attr->name, attr->count, attr->flags & FI_READ,

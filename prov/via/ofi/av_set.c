@@ -2,7 +2,7 @@
 /* fi_av_set(3): ordered sets of addresses. */
 #include "ofi/av_set.h"
 
-static size_t position(const struct ofi_av_set *set, uint64_t address)
+static size_t position(const struct via_fid_av_set *set, uint64_t address)
 {
 	size_t at = 0;
 
@@ -11,13 +11,13 @@ static size_t position(const struct ofi_av_set *set, uint64_t address)
 	return at;
 }
 
-static void changed(struct ofi_av_set *set)
+static void changed(struct via_fid_av_set *set)
 {
 	free(set->group);
 	set->group = NULL;
 }
 
-static int make_room(struct ofi_av_set *set, size_t more)
+static int make_room(struct via_fid_av_set *set, size_t more)
 {
 	uint64_t *members = reallocarray(set->members, set->count + more + 1, sizeof(*members));
 
@@ -30,7 +30,8 @@ static int make_room(struct ofi_av_set *set, size_t more)
 
 static int set_union(struct fid_av_set *fid, const struct fid_av_set *other)
 {
-	struct ofi_av_set *set = ofi_cast(ofi_av_set, fid), *from = ofi_cast(ofi_av_set, other);
+	struct via_fid_av_set *set = via_fid_cast(via_fid_av_set, fid),
+			      *from = via_fid_cast(via_fid_av_set, other);
 	int error = make_room(set, from->count);
 
 	for (size_t i = 0; !error && i < from->count; i++)
@@ -39,7 +40,7 @@ static int set_union(struct fid_av_set *fid, const struct fid_av_set *other)
 	return error;
 }
 
-static int keep(struct ofi_av_set *set, const struct ofi_av_set *other, bool those_in_it)
+static int keep(struct via_fid_av_set *set, const struct via_fid_av_set *other, bool those_in_it)
 {
 	size_t kept = 0;
 
@@ -54,17 +55,17 @@ static int keep(struct ofi_av_set *set, const struct ofi_av_set *other, bool tho
 
 static int set_intersect(struct fid_av_set *set, const struct fid_av_set *other)
 {
-	return keep(ofi_cast(ofi_av_set, set), ofi_cast(ofi_av_set, other), true);
+	return keep(via_fid_cast(via_fid_av_set, set), via_fid_cast(via_fid_av_set, other), true);
 }
 
 static int set_diff(struct fid_av_set *set, const struct fid_av_set *other)
 {
-	return keep(ofi_cast(ofi_av_set, set), ofi_cast(ofi_av_set, other), false);
+	return keep(via_fid_cast(via_fid_av_set, set), via_fid_cast(via_fid_av_set, other), false);
 }
 
 static int set_insert(struct fid_av_set *fid, fi_addr_t address)
 {
-	struct ofi_av_set *set = ofi_cast(ofi_av_set, fid);
+	struct via_fid_av_set *set = via_fid_cast(via_fid_av_set, fid);
 	int error = position(set, address) < set->count ? -FI_EINVAL : make_room(set, 1);
 
 	if (!error)
@@ -74,11 +75,11 @@ static int set_insert(struct fid_av_set *fid, fi_addr_t address)
 
 static int set_remove(struct fid_av_set *fid, fi_addr_t address)
 {
-	struct ofi_av_set *set = ofi_cast(ofi_av_set, fid);
+	struct via_fid_av_set *set = via_fid_cast(via_fid_av_set, fid);
 
 	if (position(set, address) == set->count)
 		return -FI_EINVAL;
-	return keep(set, &(struct ofi_av_set){ .members = &address, .count = 1 }, false);
+	return keep(set, &(struct via_fid_av_set){ .members = &address, .count = 1 }, false);
 }
 
 static int set_address(struct fid_av_set *set, fi_addr_t *address)
@@ -89,19 +90,19 @@ static int set_address(struct fid_av_set *set, fi_addr_t *address)
 
 static int set_close(struct fid *fid)
 {
-	struct ofi_av_set *set = ofi_cast(ofi_av_set, fid);
+	struct via_fid_av_set *set = via_fid_cast(via_fid_av_set, fid);
 	int result;
 
-	if (!ofi_object_may_close(&set->object, &result))
+	if (!via_fid_object_may_close(&set->object, &result))
 		return result;
-	ofi_object_clear(&set->object);
+	via_fid_object_clear(&set->object);
 	free(set->group);
 	free(set->members);
 	free(set);
 	return 0;
 }
 
-static struct fi_ops fid_ops = OFI_FID_OPS(set_close, ofi_no_bind, ofi_no_control);
+static struct fi_ops fid_ops = VIA_FID_OPS(set_close, via_fid_no_bind, via_fid_no_control);
 
 static struct fi_ops_av_set set_ops = {
 	.size = sizeof(set_ops),
@@ -113,7 +114,7 @@ static struct fi_ops_av_set set_ops = {
 	.addr = set_address,
 };
 
-static int fill(struct ofi_av_set *set, const struct fi_av_set_attr *attr)
+static int fill(struct via_fid_av_set *set, const struct fi_av_set_attr *attr)
 {
 	struct via_av *av = &set->av->core;
 	bool all = attr->flags & FI_UNIVERSE;
@@ -132,17 +133,17 @@ static int fill(struct ofi_av_set *set, const struct fi_av_set_attr *attr)
 	return error;
 }
 
-int ofi_av_set_open(struct fid_av *av, struct fi_av_set_attr *attr, struct fid_av_set **opened,
-		    void *context)
+int via_fid_av_set_open(struct fid_av *av, struct fi_av_set_attr *attr, struct fid_av_set **opened,
+			void *context)
 {
-	struct ofi_av_set *set = attr ? calloc(1, sizeof(*set)) : NULL;
+	struct via_fid_av_set *set = attr ? calloc(1, sizeof(*set)) : NULL;
 	int error;
 
 	if (!set)
 		return attr ? -FI_ENOMEM : -FI_EINVAL;
 	set->fid = (struct fid_av_set){ { FI_CLASS_AV_SET, context, &fid_ops }, &set_ops };
-	set->av = ofi_cast(ofi_av, av);
-	ofi_object_init(&set->object, &set->av->object);
+	set->av = via_fid_cast(via_fid_av, av);
+	via_fid_object_init(&set->object, &set->av->object);
 	pthread_mutex_lock(&set->av->core.domain->mutex);
 	error = fill(set, attr);
 	pthread_mutex_unlock(&set->av->core.domain->mutex);

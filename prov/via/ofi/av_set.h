@@ -8,20 +8,20 @@
 #include "ofi/object.h"
 #include "ops/collective.h"
 
-struct ofi_av_set {
+struct via_fid_av_set {
 	struct fid_av_set fid;
-	struct ofi_object object;
-	struct ofi_av *av;
+	struct via_fid_object object;
+	struct via_fid_av *av;
 	uint64_t *members;
 	size_t count;
 	struct via_group *group; /* made when the set itself is first used in a collective */
 };
 
 /* A multicast group has an entry in the address vector; a collective one has a `group`. */
-struct ofi_mc {
+struct via_fid_mc {
 	struct fid_mc fid;
-	struct ofi_object object;
-	struct ofi_endpoint *endpoint;
+	struct via_fid_object object;
+	struct via_fid_ep *endpoint;
 	struct via_group *group;
 	union via_address address;
 	bool listening;

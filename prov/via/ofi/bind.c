@@ -6,7 +6,7 @@
 #define RECEIVE_EVENTS (FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE)
 
 /* A context has one direction, whatever the flags say. */
-static uint64_t own_flags(const struct ofi_endpoint *endpoint, uint64_t flags)
+static uint64_t own_flags(const struct via_fid_ep *endpoint, uint64_t flags)
 {
 	size_t fclass = endpoint->fid.fid.fclass;
 
@@ -15,17 +15,17 @@ static uint64_t own_flags(const struct ofi_endpoint *endpoint, uint64_t flags)
 					   : flags & ~TRANSMIT_EVENTS;
 }
 
-static struct via_outlet *receive_outlet(struct ofi_endpoint *endpoint)
+static struct via_binding *receive_binding(struct via_fid_ep *endpoint)
 {
-	return endpoint->queue ? &endpoint->queue->rx : &endpoint->inbox->own_outlet;
+	return endpoint->core ? &endpoint->core->rx : &endpoint->receives->own_binding;
 }
 
 /* On success the strand is entered. */
-static int join(struct ofi_endpoint *endpoint, struct ofi_domain *domain, struct ofi_object *object,
-		struct via_strand *other, struct via_strand **strand)
+static int join(struct via_fid_ep *endpoint, struct via_fid_domain *domain,
+		struct via_fid_object *object, struct via_strand *other, struct via_strand **strand)
 {
-	struct via_strand *own = endpoint->queue ? endpoint->queue->home : endpoint->inbox->home;
-	int error = domain == endpoint->domain ? ofi_object_use(&endpoint->object, object)
+	struct via_strand *own = endpoint->core ? endpoint->core->home : endpoint->receives->home;
+	int error = domain == endpoint->domain ? via_fid_object_use(&endpoint->object, object)
 					       : -FI_EDOMAIN;
 
 	if (error)
@@ -35,7 +35,7 @@ static int join(struct ofi_endpoint *endpoint, struct ofi_domain *domain, struct
 	return 0;
 }
 
-static int bind_cq(struct ofi_endpoint *endpoint, struct ofi_cq *cq, uint64_t flags)
+static int bind_cq(struct via_fid_ep *endpoint, struct via_fid_cq *cq, uint64_t flags)
 {
 	uint64_t forced = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
 	struct via_strand *strand;
@@ -45,40 +45,41 @@ static int bind_cq(struct ofi_endpoint *endpoint, struct ofi_cq *cq, uint64_t fl
 		return -FI_EBADFLAGS;
 	if (endpoint->fid.fid.fclass != FI_CLASS_EP)
 		flags = own_flags(endpoint, FI_TRANSMIT | FI_RECV);
-	if ((flags & FI_TRANSMIT && endpoint->queue->tx.cq) ||
-	    (flags & FI_RECV && receive_outlet(endpoint)->cq))
+	if ((flags & FI_TRANSMIT && endpoint->core->tx.cq) ||
+	    (flags & FI_RECV && receive_binding(endpoint)->cq))
 		return -FI_EINVAL;
 	error = join(endpoint, cq->domain, &cq->object, cq->core.wait.strand, &strand);
 	if (error)
 		return error;
 	if (flags & FI_TRANSMIT) {
-		endpoint->queue->tx.cq = &cq->core;
+		endpoint->core->tx.cq = &cq->core;
 		endpoint->tx.forced = forced;
 	}
 	if (flags & FI_RECV) {
-		receive_outlet(endpoint)->cq = &cq->core;
-		receive_outlet(endpoint)->selective = !forced;
+		receive_binding(endpoint)->cq = &cq->core;
+		receive_binding(endpoint)->selective = !forced;
 		endpoint->rx.forced = forced;
 	}
 	via_leave_control(strand);
 	return 0;
 }
 
-static struct via_counter **counter_slot(struct ofi_endpoint *endpoint, uint64_t event)
+static struct via_counter **counter_slot(struct via_fid_ep *endpoint, uint64_t event)
 {
-	struct via_queue *queue = endpoint->queue;
+	struct via_ep *core = endpoint->core;
 
 	if (event == FI_RECV)
-		return &receive_outlet(endpoint)->messages;
-	return !queue			 ? NULL
-	       : event == FI_SEND	 ? &queue->tx.messages
-	       : event == FI_READ	 ? &queue->tx.reads
-	       : event == FI_WRITE	 ? &queue->tx.writes
-	       : event == FI_REMOTE_READ ? &queue->remote_reads
-					 : &queue->remote_writes;
+		return &receive_binding(endpoint)->messages;
+	return !core			 ? NULL
+	       : event == FI_SEND	 ? &core->tx.messages
+	       : event == FI_READ	 ? &core->tx.reads
+	       : event == FI_WRITE	 ? &core->tx.writes
+	       : event == FI_REMOTE_READ ? &core->remote_reads
+					 : &core->remote_writes;
 }
 
-static int bind_counter(struct ofi_endpoint *endpoint, struct ofi_counter *counter, uint64_t flags)
+static int bind_counter(struct via_fid_ep *endpoint, struct via_fid_counter *counter,
+			uint64_t flags)
 {
 	struct via_strand *strand;
 	int error;
@@ -104,43 +105,43 @@ static int bind_counter(struct ofi_endpoint *endpoint, struct ofi_counter *count
 	return 0;
 }
 
-static int bind_shared_inbox(struct ofi_endpoint *endpoint, struct ofi_endpoint *shared)
+static int bind_shared_receive_queue(struct via_fid_ep *endpoint, struct via_fid_ep *shared)
 {
-	struct via_queue *queue = endpoint->queue;
+	struct via_ep *core = endpoint->core;
 	struct via_strand *strand;
 	int error;
 
-	if (endpoint->fid.fid.fclass != FI_CLASS_EP || queue->inbox != &queue->own_inbox)
+	if (endpoint->fid.fid.fclass != FI_CLASS_EP || core->receives != &core->own_receives)
 		return -FI_EINVAL;
-	error = join(endpoint, shared->domain, &shared->object, shared->inbox->home, &strand);
+	error = join(endpoint, shared->domain, &shared->object, shared->receives->home, &strand);
 	if (error)
 		return error;
-	endpoint->inbox = queue->inbox = shared->inbox;
+	endpoint->receives = core->receives = shared->receives;
 	via_leave_control(strand);
 	return 0;
 }
 
-static int bind_av(struct ofi_endpoint *endpoint, struct ofi_av *av)
+static int bind_av(struct via_fid_ep *endpoint, struct via_fid_av *av)
 {
 	int error;
 
 	if (av->domain != endpoint->domain)
 		return -FI_EDOMAIN;
-	if (endpoint->av || endpoint->open_mark || !endpoint->queue)
+	if (endpoint->av || endpoint->open_mark || !endpoint->core)
 		return endpoint->av == &av->core ? 0 : -FI_EINVAL;
-	error = ofi_object_use(&endpoint->object, &av->object);
+	error = via_fid_object_use(&endpoint->object, &av->object);
 	if (error)
 		return error;
 	endpoint->av = &av->core;
-	via_queue_set_av(endpoint->queue, &av->core);
+	via_ep_set_av(endpoint->core, &av->core);
 	for (size_t i = 1; i < endpoint->member_count; i++)
-		via_queue_set_av(endpoint->members[i].queue, &av->core);
+		via_ep_set_av(endpoint->members[i].core, &av->core);
 	return 0;
 }
 
-int ofi_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
+int via_fid_ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
-	struct ofi_endpoint *endpoint = ofi_cast(ofi_endpoint, fid);
+	struct via_fid_ep *endpoint = via_fid_cast(via_fid_ep, fid);
 	bool scalable = fid->fclass == FI_CLASS_SEP;
 	int error;
 
@@ -148,20 +149,24 @@ int ofi_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 		return other ? -FI_EOPBADSTATE : -FI_EINVAL;
 	switch (other->fclass) {
 	case FI_CLASS_CQ:
-		return scalable ? -FI_EINVAL : bind_cq(endpoint, ofi_cast(ofi_cq, other), flags);
+		return scalable ? -FI_EINVAL
+				: bind_cq(endpoint, via_fid_cast(via_fid_cq, other), flags);
 	case FI_CLASS_CNTR:
 		return scalable ? -FI_EINVAL
-				: bind_counter(endpoint, ofi_cast(ofi_counter, other), flags);
+				: bind_counter(endpoint, via_fid_cast(via_fid_counter, other),
+					       flags);
 	case FI_CLASS_AV:
-		return bind_av(endpoint, ofi_cast(ofi_av, other));
+		return bind_av(endpoint, via_fid_cast(via_fid_av, other));
 	case FI_CLASS_SRX_CTX:
-		return bind_shared_inbox(endpoint, ofi_cast(ofi_endpoint, other));
+		return bind_shared_receive_queue(endpoint, via_fid_cast(via_fid_ep, other));
 	case FI_CLASS_STX_CTX:
-		return ofi_object_use(&endpoint->object, &ofi_cast(ofi_shared_tx, other)->object);
+		return via_fid_object_use(&endpoint->object,
+					  &via_fid_cast(via_fid_shared_tx, other)->object);
 	case FI_CLASS_EQ:
-		error = ofi_object_use(&endpoint->object, &ofi_cast(ofi_eq, other)->object);
+		error = via_fid_object_use(&endpoint->object,
+					   &via_fid_cast(via_fid_eq, other)->object);
 		if (!error)
-			endpoint->eq = ofi_cast(ofi_eq, other);
+			endpoint->eq = via_fid_cast(via_fid_eq, other);
 		return error;
 	default:
 		return -FI_EINVAL;

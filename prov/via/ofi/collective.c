@@ -14,8 +14,8 @@ static bool is_valid(enum fi_collective_op kind, enum fi_datatype datatype, enum
 	return kind == FI_BARRIER || (kind <= FI_GATHER && via_datatype_size(datatype));
 }
 
-int ofi_collective_query(struct fid_domain *domain, enum fi_collective_op kind,
-			 struct fi_collective_attr *attr, uint64_t flags)
+int via_fid_collective_query(struct fid_domain *domain, enum fi_collective_op kind,
+			     struct fi_collective_attr *attr, uint64_t flags)
 {
 	size_t size;
 
@@ -32,25 +32,25 @@ int ofi_collective_query(struct fid_domain *domain, enum fi_collective_op kind,
 	return 0;
 }
 
-static int group_of(struct ofi_endpoint *endpoint, fi_addr_t address, struct via_group **group)
+static int group_of(struct via_fid_ep *endpoint, fi_addr_t address, struct via_group **group)
 {
 	struct fid *fid = (struct fid *)(uintptr_t)address;
-	struct ofi_av_set *set = ofi_cast(ofi_av_set, fid);
+	struct via_fid_av_set *set = via_fid_cast(via_fid_av_set, fid);
 	int error = 0;
 
-	if (address <= MEMBERS_MAX || address == FI_ADDR_NOTAVAIL || !endpoint->queue)
+	if (address <= MEMBERS_MAX || address == FI_ADDR_NOTAVAIL || !endpoint->core)
 		return -FI_EINVAL;
 	if (fid->fclass == FI_CLASS_AV_SET && !set->group)
-		error = via_group_create(endpoint->queue, set->members, set->count, &set->group);
-	*group = fid->fclass == FI_CLASS_AV_SET ? set->group : ofi_cast(ofi_mc, fid)->group;
-	return error || (*group)->queue == endpoint->queue ? error : -FI_EINVAL;
+		error = via_group_create(endpoint->core, set->members, set->count, &set->group);
+	*group = fid->fclass == FI_CLASS_AV_SET ? set->group : via_fid_cast(via_fid_mc, fid)->group;
+	return error || (*group)->ep == endpoint->core ? error : -FI_EINVAL;
 }
 
 /* FI_ADDR_NOTAVAIL for `root` if the collective has none. */
 static ssize_t start(struct fid_ep *ep, fi_addr_t address, fi_addr_t root, size_t count,
 		     struct via_collective_call call)
 {
-	struct ofi_endpoint *endpoint = ofi_endpoint_of(ep);
+	struct via_fid_ep *endpoint = via_fid_ep_of(ep);
 	bool rooted = call.kind == FI_BROADCAST || call.kind >= FI_REDUCE;
 	struct via_group *group;
 	int error = is_valid(call.kind, call.datatype, call.op)
@@ -66,7 +66,7 @@ static ssize_t start(struct fid_ep *ep, fi_addr_t address, fi_addr_t root, size_
 	call.length = via_min(count, BLOCK_MAX + 1) * via_datatype_size(call.datatype);
 	if (call.root == group->size || group->size > MEMBERS_MAX || call.length > BLOCK_MAX)
 		return -FI_EINVAL;
-	call.flags = ofi_flags(&endpoint->tx, call.flags | endpoint->tx.op_flags);
+	call.flags = via_fid_flags(&endpoint->tx, call.flags | endpoint->tx.op_flags);
 	return via_collective_start(group, &call);
 }
 
@@ -159,8 +159,8 @@ static ssize_t by_message(struct fid_ep *ep, const struct fi_msg_collective *msg
 			  .output = out.addr));
 }
 
-struct fi_ops_collective ofi_collective_ops = {
-	.size = sizeof(ofi_collective_ops),
+struct fi_ops_collective via_fid_collective_ops = {
+	.size = sizeof(via_fid_collective_ops),
 	.barrier = barrier,
 	.broadcast = broadcast,
 	.alltoall = alltoall,

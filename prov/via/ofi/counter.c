@@ -5,7 +5,7 @@
 
 static struct via_counter *core_of(struct fid_cntr *counter)
 {
-	return &ofi_cast(ofi_counter, counter)->core;
+	return &via_fid_cast(via_fid_counter, counter)->core;
 }
 
 static uint64_t counter_read(struct fid_cntr *counter)
@@ -45,20 +45,20 @@ static int counter_wait(struct fid_cntr *counter, uint64_t threshold, int timeou
 
 static int counter_close(struct fid *fid)
 {
-	struct ofi_counter *counter = ofi_cast(ofi_counter, fid);
+	struct via_fid_counter *counter = via_fid_cast(via_fid_counter, fid);
 	int result;
 
-	if (!ofi_object_may_close(&counter->object, &result))
+	if (!via_fid_object_may_close(&counter->object, &result))
 		return result;
 	via_triggers_drop(&counter->domain->core, &counter->core);
 	via_counter_clear(&counter->core);
 	via_domain_drop_strand(&counter->domain->core, counter->core.wait.strand);
-	ofi_object_clear(&counter->object);
+	via_fid_object_clear(&counter->object);
 	free(counter);
 	return 0;
 }
 
-static struct fi_ops fid_ops = OFI_FID_OPS(counter_close, ofi_no_bind, ofi_wait_control);
+static struct fi_ops fid_ops = VIA_FID_OPS(counter_close, via_fid_no_bind, via_fid_wait_control);
 
 static struct fi_ops_cntr counter_ops = {
 	.size = sizeof(counter_ops),
@@ -71,17 +71,17 @@ static struct fi_ops_cntr counter_ops = {
 	.seterr = counter_seterr,
 };
 
-int ofi_counter_open(struct fid_domain *fid, struct fi_cntr_attr *attr, struct fid_cntr **opened,
-		     void *context)
+int via_fid_counter_open(struct fid_domain *fid, struct fi_cntr_attr *attr,
+			 struct fid_cntr **opened, void *context)
 {
-	struct ofi_domain *domain = ofi_cast(ofi_domain, fid);
-	struct ofi_counter *counter;
+	struct via_fid_domain *domain = via_fid_cast(via_fid_domain, fid);
+	struct via_fid_counter *counter;
 	struct via_strand *strand;
 	int error;
 
 	if (attr && (attr->events != FI_CNTR_EVENTS_COMP || attr->flags))
 		return attr->flags ? -FI_EBADFLAGS : -FI_ENOSYS;
-	counter = ofi_allocate(sizeof(*counter));
+	counter = via_fid_allocate(sizeof(*counter));
 	strand = counter ? via_domain_strand(&domain->core) : NULL;
 	if (!strand) {
 		free(counter);
@@ -89,9 +89,9 @@ int ofi_counter_open(struct fid_domain *fid, struct fi_cntr_attr *attr, struct f
 	}
 	counter->fid = (struct fid_cntr){ { FI_CLASS_CNTR, context, &fid_ops }, &counter_ops };
 	counter->domain = domain;
-	ofi_object_init(&counter->object, &domain->object);
+	via_fid_object_init(&counter->object, &domain->object);
 	error = via_counter_init(&counter->core, strand, attr ? attr->wait_obj : FI_WAIT_UNSPEC,
-				 attr ? ofi_wait_set_of(attr->wait_set) : NULL);
+				 attr ? via_fid_wait_set_of(attr->wait_set) : NULL);
 	if (error)
 		counter_close(&counter->fid.fid);
 	else

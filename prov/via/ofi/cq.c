@@ -4,7 +4,7 @@
 
 static struct via_cq *core_of(struct fid_cq *cq)
 {
-	return &ofi_cast(ofi_cq, cq)->core;
+	return &via_fid_cast(via_fid_cq, cq)->core;
 }
 
 static ssize_t cq_read(struct fid_cq *cq, void *buffer, size_t count)
@@ -19,8 +19,8 @@ static ssize_t cq_readfrom(struct fid_cq *cq, void *buffer, size_t count, fi_add
 
 static ssize_t cq_readerr(struct fid_cq *cq, struct fi_cq_err_entry *entry, uint64_t flags)
 {
-	const struct ofi_fabric *fabric = ofi_cast(ofi_cq, cq)->domain->fabric;
-	ssize_t result = via_cq_read_error(core_of(cq), entry, ofi_since_1_5(fabric));
+	const struct via_fid_fabric *fabric = via_fid_cast(via_fid_cq, cq)->domain->fabric;
+	ssize_t result = via_cq_read_error(core_of(cq), entry, via_fid_since_1_5(fabric));
 
 	/* Since 1.20 the entry ends with src_addr, which older headers lack. */
 	if (result > 0 && !FI_VERSION_LT(fabric->fid.api_version, FI_VERSION(1, 20)))
@@ -52,24 +52,24 @@ static int cq_signal(struct fid_cq *cq)
 static const char *cq_strerror(struct fid_cq *cq, int prov_errno, const void *err_data,
 			       char *buffer, size_t size)
 {
-	return ofi_describe_error(prov_errno, err_data, buffer, size);
+	return via_fid_describe_error(prov_errno, err_data, buffer, size);
 }
 
 static int cq_close(struct fid *fid)
 {
-	struct ofi_cq *cq = ofi_cast(ofi_cq, fid);
+	struct via_fid_cq *cq = via_fid_cast(via_fid_cq, fid);
 	int result;
 
-	if (!ofi_object_may_close(&cq->object, &result))
+	if (!via_fid_object_may_close(&cq->object, &result))
 		return result;
 	via_cq_clear(&cq->core);
 	via_domain_drop_strand(&cq->domain->core, cq->core.wait.strand);
-	ofi_object_clear(&cq->object);
+	via_fid_object_clear(&cq->object);
 	free(cq);
 	return 0;
 }
 
-static struct fi_ops fid_ops = OFI_FID_OPS(cq_close, ofi_no_bind, ofi_wait_control);
+static struct fi_ops fid_ops = VIA_FID_OPS(cq_close, via_fid_no_bind, via_fid_wait_control);
 
 static struct fi_ops_cq cq_ops = {
 	.size = sizeof(cq_ops),
@@ -82,8 +82,8 @@ static struct fi_ops_cq cq_ops = {
 	.strerror = cq_strerror,
 };
 
-int ofi_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **opened,
-		void *context)
+int via_fid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **opened,
+		    void *context)
 {
 	static const size_t entry_sizes[] = {
 		[FI_CQ_FORMAT_UNSPEC] = sizeof(struct fi_cq_entry),
@@ -93,22 +93,22 @@ int ofi_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
 		[FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
 	};
 	struct via_strand *strand;
-	struct ofi_cq *cq;
+	struct via_fid_cq *cq;
 	int error;
 
 	if (!attr || attr->format >= via_count_of(entry_sizes))
 		return -FI_EINVAL;
 	if (attr->flags & ~FI_AFFINITY)
 		return -FI_EBADFLAGS;
-	cq = ofi_allocate(sizeof(*cq));
+	cq = via_fid_allocate(sizeof(*cq));
 	if (!cq)
 		return -FI_ENOMEM;
 	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &fid_ops }, &cq_ops };
-	cq->domain = ofi_cast(ofi_domain, domain);
-	ofi_object_init(&cq->object, &cq->domain->object);
+	cq->domain = via_fid_cast(via_fid_domain, domain);
+	via_fid_object_init(&cq->object, &cq->domain->object);
 	strand = via_domain_strand(&cq->domain->core);
 	error = via_cq_init(&cq->core, strand, entry_sizes[attr->format], attr->wait_obj,
-			    ofi_wait_set_of(attr->wait_set));
+			    via_fid_wait_set_of(attr->wait_set));
 	if (error || !strand) {
 		cq_close(&cq->fid.fid);
 		return error ? error : -FI_ENOMEM;

@@ -4,27 +4,27 @@
 
 static struct via_counter *core_of(struct fid_cntr *counter)
 {
-	return counter ? &ofi_cast(ofi_counter, counter)->core : NULL;
+	return counter ? &via_fid_cast(via_fid_counter, counter)->core : NULL;
 }
 
-static void aim(struct via_trigger *trigger, const struct ofi_endpoint *endpoint,
+static void aim(struct via_trigger *trigger, const struct via_fid_ep *endpoint,
 		struct via_counter *completion_counter)
 {
 	bool receives = trigger->kind == VIA_TRIGGER_RECEIVE;
 
-	trigger->queue = receives ? NULL : endpoint->queue;
-	trigger->inbox = receives ? endpoint->inbox : NULL;
+	trigger->ep = receives ? NULL : endpoint->core;
+	trigger->receives = receives ? endpoint->receives : NULL;
 	trigger->target = completion_counter;
 	if (trigger->kind == VIA_TRIGGER_ACCESS) {
 		trigger->access.parent = NULL;
 		if (trigger->access.kind == (FI_RMA | FI_WRITE))
-			via_vector_one(&trigger->access.compare, NULL, 0);
+			via_buffer_one(&trigger->access.compare, NULL, 0);
 	} else {
 		trigger->message.parent = NULL;
 	}
 }
 
-int ofi_defer(struct ofi_endpoint *endpoint, struct via_trigger *trigger, void *context)
+int via_fid_defer(struct via_fid_ep *endpoint, struct via_trigger *trigger, void *context)
 {
 	const struct fi_triggered_context *condition = context;
 
@@ -58,7 +58,7 @@ static int describe_atomic(struct via_access *access, const struct fi_deferred_w
 		call = *work->op.compare_atomic;
 	}
 	call.flags = own(call.flags);
-	return ofi_atomic_from(access, form, &call);
+	return via_fid_atomic_from(access, form, &call);
 }
 
 static int describe(struct via_trigger *trigger, const struct fi_deferred_work *work)
@@ -71,17 +71,17 @@ static int describe(struct via_trigger *trigger, const struct fi_deferred_work *
 	switch (type) {
 	case FI_OP_RECV:
 	case FI_OP_SEND:
-		return ofi_message_from(&trigger->message, &work->op.msg->msg,
-					own(work->op.msg->flags));
+		return via_fid_message_from(&trigger->message, &work->op.msg->msg,
+					    own(work->op.msg->flags));
 	case FI_OP_TRECV:
 	case FI_OP_TSEND:
-		return ofi_tagged_from(&trigger->message, &work->op.tagged->msg,
-				       own(work->op.tagged->flags));
+		return via_fid_tagged_from(&trigger->message, &work->op.tagged->msg,
+					   own(work->op.tagged->flags));
 	case FI_OP_READ:
 	case FI_OP_WRITE:
-		return ofi_rma_from(&trigger->access, &work->op.rma->msg,
-				    type == FI_OP_READ ? FI_READ : FI_WRITE,
-				    own(work->op.rma->flags));
+		return via_fid_rma_from(&trigger->access, &work->op.rma->msg,
+					type == FI_OP_READ ? FI_READ : FI_WRITE,
+					own(work->op.rma->flags));
 	case FI_OP_ATOMIC:
 	case FI_OP_FETCH_ATOMIC:
 	case FI_OP_COMPARE_ATOMIC:
@@ -91,12 +91,12 @@ static int describe(struct via_trigger *trigger, const struct fi_deferred_work *
 	}
 }
 
-int ofi_work_queue(struct ofi_domain *domain, struct fi_deferred_work *work)
+int via_fid_queue_work(struct via_fid_domain *domain, struct fi_deferred_work *work)
 {
 	struct via_trigger trigger = { .counter = core_of(work->triggering_cntr),
 				       .threshold = work->threshold,
 				       .work = work };
-	struct ofi_endpoint *endpoint;
+	struct via_fid_ep *endpoint;
 	int error;
 
 	if (!trigger.counter || !work->op.msg)
@@ -113,14 +113,14 @@ int ofi_work_queue(struct ofi_domain *domain, struct fi_deferred_work *work)
 	if (error)
 		return error;
 	/* Every kind of operation begins with its endpoint. */
-	endpoint = ofi_endpoint_of(work->op.msg->ep);
+	endpoint = via_fid_ep_of(work->op.msg->ep);
 	if (!work->op.msg->ep || endpoint->domain != domain ||
-	    (!endpoint->queue && trigger.kind != VIA_TRIGGER_RECEIVE))
+	    (!endpoint->core && trigger.kind != VIA_TRIGGER_RECEIVE))
 		return -FI_EINVAL;
 	if (trigger.kind == VIA_TRIGGER_RECEIVE)
-		trigger.message.address = ofi_source(endpoint, trigger.message.address);
+		trigger.message.address = via_fid_source(endpoint, trigger.message.address);
 	else if (trigger.kind == VIA_TRIGGER_SEND &&
-		 trigger.message.vector.length >
+		 trigger.message.buffer.length >
 			 (trigger.message.flags & FI_INJECT ? VIA_INJECT_MAX : VIA_MESSAGE_MAX))
 		return -FI_EMSGSIZE;
 	aim(&trigger, endpoint, core_of(work->completion_cntr));

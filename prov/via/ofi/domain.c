@@ -8,27 +8,27 @@ enum { MR_LEGACY_BASIC = 1 };
 
 static int domain_close(struct fid *fid)
 {
-	struct ofi_domain *domain = ofi_cast(ofi_domain, fid);
+	struct via_fid_domain *domain = via_fid_cast(via_fid_domain, fid);
 	int result;
 
-	if (!ofi_object_may_close(&domain->object, &result))
+	if (!via_fid_object_may_close(&domain->object, &result))
 		return result;
 	via_domain_clear(&domain->core);
 	fi_freeinfo(domain->info);
-	ofi_object_clear(&domain->object);
+	via_fid_object_clear(&domain->object);
 	free(domain);
 	return 0;
 }
 
 static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
-	struct ofi_domain *domain = ofi_cast(ofi_domain, fid);
-	struct ofi_eq *eq = ofi_cast(ofi_eq, other);
+	struct via_fid_domain *domain = via_fid_cast(via_fid_domain, fid);
+	struct via_fid_eq *eq = via_fid_cast(via_fid_eq, other);
 	int error;
 
 	if (other->fclass != FI_CLASS_EQ || domain->eq)
 		return -FI_EINVAL;
-	error = ofi_object_use(&domain->object, &eq->object);
+	error = via_fid_object_use(&domain->object, &eq->object);
 	if (error)
 		return error;
 	domain->eq = eq;
@@ -46,7 +46,7 @@ static int map_raw_key(const struct fi_mr_map_raw *map)
 
 static int domain_control(struct fid *fid, int command, void *argument)
 {
-	struct ofi_domain *domain = ofi_cast(ofi_domain, fid);
+	struct via_fid_domain *domain = via_fid_cast(via_fid_domain, fid);
 
 	switch (command) {
 	case FI_MAP_RAW_MR:
@@ -54,12 +54,13 @@ static int domain_control(struct fid *fid, int command, void *argument)
 	case FI_UNMAP_KEY:
 		return 0;
 	case FI_QUEUE_WORK:
-		return argument ? ofi_work_queue(domain, argument) : -FI_EINVAL;
+		return argument ? via_fid_queue_work(domain, argument) : -FI_EINVAL;
 	case FI_CANCEL_WORK:
 		return argument && via_triggers_drop(&domain->core, argument) ? 0 : -FI_ENOENT;
 	case FI_FLUSH_WORK:
 		via_triggers_flush(&domain->core,
-				   argument ? &ofi_cast(ofi_counter, argument)->core : NULL);
+				   argument ? &via_fid_cast(via_fid_counter, argument)->core
+					    : NULL);
 		return 0;
 	default:
 		return -FI_ENOSYS;
@@ -69,7 +70,7 @@ static int domain_control(struct fid *fid, int command, void *argument)
 static int domain_endpoint2(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
 			    uint64_t flags, void *context)
 {
-	return flags ? -FI_EBADFLAGS : ofi_endpoint_open(domain, info, ep, context);
+	return flags ? -FI_EBADFLAGS : via_fid_ep_open(domain, info, ep, context);
 }
 
 static struct fi_ops fid_ops = {
@@ -77,25 +78,25 @@ static struct fi_ops fid_ops = {
 	.close = domain_close,
 	.bind = domain_bind,
 	.control = domain_control,
-	.ops_open = ofi_extension_open,
+	.ops_open = via_fid_extension_open,
 };
 
 static struct fi_ops_domain domain_ops = {
 	.size = sizeof(domain_ops),
-	.av_open = ofi_av_open,
-	.cq_open = ofi_cq_open,
-	.endpoint = ofi_endpoint_open,
-	.scalable_ep = ofi_scalable_open,
-	.cntr_open = ofi_counter_open,
-	.poll_open = ofi_poll_set_open,
-	.stx_ctx = ofi_shared_tx_open,
-	.srx_ctx = ofi_shared_rx_open,
-	.query_atomic = ofi_atomic_query,
-	.query_collective = ofi_collective_query,
+	.av_open = via_fid_av_open,
+	.cq_open = via_fid_cq_open,
+	.endpoint = via_fid_ep_open,
+	.scalable_ep = via_fid_scalable_open,
+	.cntr_open = via_fid_counter_open,
+	.poll_open = via_fid_poll_set_open,
+	.stx_ctx = via_fid_shared_tx_open,
+	.srx_ctx = via_fid_shared_rx_open,
+	.query_atomic = via_fid_atomic_query,
+	.query_collective = via_fid_collective_query,
 	.endpoint2 = domain_endpoint2,
 };
 
-static unsigned region_flags(const struct ofi_domain *domain)
+static unsigned region_flags(const struct via_fid_domain *domain)
 {
 	int mode = domain->info->domain_attr->mr_mode;
 
@@ -104,7 +105,7 @@ static unsigned region_flags(const struct ofi_domain *domain)
 	       (domain->core.settings.adopt ? VIA_REGION_ADOPT : 0);
 }
 
-int ofi_key_import(struct via_key *key, const uint8_t *bytes, size_t size)
+int via_fid_key_import(struct via_key *key, const uint8_t *bytes, size_t size)
 {
 	if (!bytes || !size)
 		return 0;
@@ -115,25 +116,25 @@ int ofi_key_import(struct via_key *key, const uint8_t *bytes, size_t size)
 	return 0;
 }
 
-int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **opened,
-		    void *context)
+int via_fid_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **opened,
+			void *context)
 {
 	const struct fi_domain_attr *attr = info ? info->domain_attr : NULL;
-	struct ofi_domain *domain = attr ? calloc(1, sizeof(*domain)) : NULL;
+	struct via_fid_domain *domain = attr ? calloc(1, sizeof(*domain)) : NULL;
 	int error;
 
 	if (!domain)
 		return attr ? -FI_ENOMEM : -FI_EINVAL;
 	domain->fid = (struct fid_domain){ { FI_CLASS_DOMAIN, context, &fid_ops },
 					   &domain_ops,
-					   &ofi_registration_ops };
-	domain->fabric = ofi_cast(ofi_fabric, fabric);
-	ofi_object_init(&domain->object, &domain->fabric->object);
+					   &via_fid_registration_ops };
+	domain->fabric = via_fid_cast(via_fid_fabric, fabric);
+	via_fid_object_init(&domain->object, &domain->fabric->object);
 	error = via_domain_init(&domain->core, attr->threading == FI_THREAD_DOMAIN,
 				attr->data_progress == FI_PROGRESS_AUTO);
 	if (!error)
-		error = ofi_key_import(&domain->core.settings.job_key, attr->auth_key,
-				       attr->auth_key_size);
+		error = via_fid_key_import(&domain->core.settings.job_key, attr->auth_key,
+					   attr->auth_key_size);
 	if (!error && !(domain->info = fi_dupinfo(info)))
 		error = -FI_ENOMEM;
 	if (error) {

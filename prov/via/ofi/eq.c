@@ -5,8 +5,8 @@
 static ssize_t eq_sread(struct fid_eq *eq, uint32_t *event, void *buffer, size_t size, int timeout,
 			uint64_t flags)
 {
-	return via_eq_read(&ofi_cast(ofi_eq, eq)->core, event, buffer, size, flags & FI_PEEK,
-			   timeout);
+	return via_eq_read(&via_fid_cast(via_fid_eq, eq)->core, event, buffer, size,
+			   flags & FI_PEEK, timeout);
 }
 
 static ssize_t eq_read(struct fid_eq *eq, uint32_t *event, void *buffer, size_t size,
@@ -17,15 +17,15 @@ static ssize_t eq_read(struct fid_eq *eq, uint32_t *event, void *buffer, size_t 
 
 static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *entry, uint64_t flags)
 {
-	struct ofi_eq *eq = ofi_cast(ofi_eq, fid);
+	struct via_fid_eq *eq = via_fid_cast(via_fid_eq, fid);
 
-	return via_eq_read_error(&eq->core, entry, flags & FI_PEEK, ofi_since_1_5(eq->fabric));
+	return via_eq_read_error(&eq->core, entry, flags & FI_PEEK, via_fid_since_1_5(eq->fabric));
 }
 
 static ssize_t eq_write(struct fid_eq *fid, uint32_t event, const void *buffer, size_t size,
 			uint64_t flags)
 {
-	struct ofi_eq *eq = ofi_cast(ofi_eq, fid);
+	struct via_fid_eq *eq = via_fid_cast(via_fid_eq, fid);
 	int error =
 		eq->writable ? via_eq_post(&eq->core, event, buffer, size, NULL, 0) : -FI_EINVAL;
 
@@ -35,23 +35,23 @@ static ssize_t eq_write(struct fid_eq *fid, uint32_t event, const void *buffer, 
 static const char *eq_strerror(struct fid_eq *eq, int prov_errno, const void *err_data,
 			       char *buffer, size_t size)
 {
-	return ofi_describe_error(prov_errno, err_data, buffer, size);
+	return via_fid_describe_error(prov_errno, err_data, buffer, size);
 }
 
 static int eq_close(struct fid *fid)
 {
-	struct ofi_eq *eq = ofi_cast(ofi_eq, fid);
+	struct via_fid_eq *eq = via_fid_cast(via_fid_eq, fid);
 	int result;
 
-	if (!ofi_object_may_close(&eq->object, &result))
+	if (!via_fid_object_may_close(&eq->object, &result))
 		return result;
 	via_eq_clear(&eq->core);
-	ofi_object_clear(&eq->object);
+	via_fid_object_clear(&eq->object);
 	free(eq);
 	return 0;
 }
 
-static struct fi_ops fid_ops = OFI_FID_OPS(eq_close, ofi_no_bind, ofi_wait_control);
+static struct fi_ops fid_ops = VIA_FID_OPS(eq_close, via_fid_no_bind, via_fid_wait_control);
 
 static struct fi_ops_eq eq_ops = {
 	.size = sizeof(eq_ops),
@@ -62,19 +62,19 @@ static struct fi_ops_eq eq_ops = {
 	.strerror = eq_strerror,
 };
 
-int ofi_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **opened,
-		void *context)
+int via_fid_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **opened,
+		    void *context)
 {
-	struct ofi_eq *eq = attr ? calloc(1, sizeof(*eq)) : NULL;
+	struct via_fid_eq *eq = attr ? calloc(1, sizeof(*eq)) : NULL;
 	int error;
 
 	if (!eq)
 		return attr ? -FI_ENOMEM : -FI_EINVAL;
 	eq->fid = (struct fid_eq){ { FI_CLASS_EQ, context, &fid_ops }, &eq_ops };
-	eq->fabric = ofi_cast(ofi_fabric, fabric);
+	eq->fabric = via_fid_cast(via_fid_fabric, fabric);
 	eq->writable = attr->flags & FI_WRITE;
-	ofi_object_init(&eq->object, &eq->fabric->object);
-	error = via_eq_init(&eq->core, attr->wait_obj, ofi_wait_set_of(attr->wait_set));
+	via_fid_object_init(&eq->object, &eq->fabric->object);
+	error = via_eq_init(&eq->core, attr->wait_obj, via_fid_wait_set_of(attr->wait_set));
 	if (error)
 		eq_close(&eq->fid.fid);
 	else

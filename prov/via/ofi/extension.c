@@ -6,19 +6,19 @@
 
 struct fi_via_heap {
 	struct via_heap core;
-	struct ofi_mr *mr;
-	struct ofi_endpoint *endpoint;
+	struct via_fid_mr *mr;
+	struct via_fid_ep *endpoint;
 };
 
 struct import {
 	struct fi_via_import shown;
 	struct via_import core;
-	struct ofi_endpoint *endpoint;
+	struct via_fid_ep *endpoint;
 };
 
-static struct via_queue *queue_of(struct fid_ep *ep)
+static struct via_ep *core_of(struct fid_ep *ep)
 {
-	return ep ? ofi_endpoint_of(ep)->queue : NULL;
+	return ep ? via_fid_ep_of(ep)->core : NULL;
 }
 
 static void release(struct fi_via_heap *heap)
@@ -37,17 +37,17 @@ static int heap_create(struct fid_ep *ep, const fi_addr_t *members, size_t count
 	struct fi_via_heap *heap;
 	int error;
 
-	if (!queue_of(ep) || !members || !created)
+	if (!core_of(ep) || !members || !created)
 		return -FI_EINVAL;
 	heap = calloc(1, sizeof(*heap));
 	if (!heap)
 		return -FI_ENOMEM;
-	heap->endpoint = ofi_endpoint_of(ep);
+	heap->endpoint = via_fid_ep_of(ep);
 	heap->endpoint->object.users++;
 	/* If this fails, the other members must still hear of it. */
-	if (!ofi_mr_allocate(heap->endpoint->domain, size, &heap->mr))
+	if (!via_fid_mr_allocate(heap->endpoint->domain, size, &heap->mr))
 		heap->mr->object.users++;
-	error = via_heap_create(&heap->core, queue_of(ep), members, count, size,
+	error = via_heap_create(&heap->core, core_of(ep), members, count, size,
 				heap->mr ? &heap->mr->core : NULL);
 	if (error)
 		release(heap);
@@ -115,8 +115,8 @@ static int heap_region(struct fi_via_heap *heap, struct fid_mr **mr)
 static int segment_create(struct fid_domain *domain, size_t size, void **pointer,
 			  struct fid_mr **made)
 {
-	struct ofi_mr *mr;
-	int error = ofi_mr_allocate(ofi_cast(ofi_domain, domain), size, &mr);
+	struct via_fid_mr *mr;
+	int error = via_fid_mr_allocate(via_fid_cast(via_fid_domain, domain), size, &mr);
 
 	if (error)
 		return error;
@@ -128,27 +128,28 @@ static int segment_create(struct fid_domain *domain, size_t size, void **pointer
 static int segment_export(struct fid_ep *ep, struct fid_mr *mr, struct fi_via_handle *handle)
 {
 	/* Importing asks the owner with a read. */
-	if (!queue_of(ep) || !mr || !(ofi_cast(ofi_mr, mr)->core.segment.rights & VIA_RIGHT_READ))
+	if (!core_of(ep) || !mr ||
+	    !(via_fid_cast(via_fid_mr, mr)->core.segment.rights & VIA_RIGHT_READ))
 		return -FI_EINVAL;
-	return via_export(queue_of(ep), &ofi_cast(ofi_mr, mr)->core, handle->bytes);
+	return via_export(core_of(ep), &via_fid_cast(via_fid_mr, mr)->core, handle->bytes);
 }
 
 static int segment_import(struct fid_ep *ep, const struct fi_via_handle *handle,
 			  struct fi_via_import **opened)
 {
-	struct import *import = queue_of(ep) && handle ? malloc(sizeof(*import)) : NULL;
+	struct import *import = core_of(ep) && handle ? malloc(sizeof(*import)) : NULL;
 	int error;
 
 	if (!import)
-		return queue_of(ep) && handle ? -FI_ENOMEM : -FI_EINVAL;
-	error = via_import_open(queue_of(ep), handle->bytes, &import->core);
+		return core_of(ep) && handle ? -FI_ENOMEM : -FI_EINVAL;
+	error = via_import_open(core_of(ep), handle->bytes, &import->core);
 	if (error) {
 		free(import);
 		return error;
 	}
 	import->shown = (struct fi_via_import){ show(&import->core.npa), import->core.size,
 						import->core.view.start };
-	import->endpoint = ofi_endpoint_of(ep);
+	import->endpoint = via_fid_ep_of(ep);
 	import->endpoint->object.users++;
 	*opened = &import->shown;
 	return 0;
@@ -188,18 +189,18 @@ static int stats(struct fid_ep *ep, struct fi_via_stats *shown, size_t size)
 	struct via_strand *strand;
 	struct fi_via_stats all;
 
-	if (!queue_of(ep) || !shown)
+	if (!core_of(ep) || !shown)
 		return -FI_EINVAL;
-	strand = via_enter_control(queue_of(ep)->home);
-	via_stats_read(queue_of(ep), &all);
+	strand = via_enter_control(core_of(ep)->home);
+	via_stats_read(core_of(ep), &all);
 	via_leave_control(strand);
 	memset(shown, 0, size);
 	memcpy(shown, &all, via_min(size, sizeof(all)));
 	return 0;
 }
 
-int ofi_extension_open(struct fid *fid, const char *name, uint64_t flags, void **opened,
-		       void *context)
+int via_fid_extension_open(struct fid *fid, const char *name, uint64_t flags, void **opened,
+			   void *context)
 {
 	static struct fi_via_ops ops = {
 		.size = sizeof(ops),

@@ -3,37 +3,37 @@
 #include "ofi/av_set.h"
 #include "ofi/endpoint.h"
 
-static void release(struct ofi_mc *mc)
+static void release(struct via_fid_mc *mc)
 {
 	struct via_av *av = mc->endpoint->av;
 
 	if (mc->group)
-		via_collectives_mute(mc->endpoint->queue, mc);
+		via_collectives_mute(mc->endpoint->core, mc);
 	if (mc->listening)
-		via_queue_leave(mc->endpoint->queue, &mc->address);
+		via_ep_leave(mc->endpoint->core, &mc->address);
 	if (!mc->group && mc->fid.fi_addr != FI_ADDR_NOTAVAIL) {
 		via_av_begin(av);
 		via_av_remove(av, mc->fid.fi_addr);
 		via_av_end(av);
 	}
-	ofi_object_clear(&mc->object);
+	via_fid_object_clear(&mc->object);
 	free(mc->group);
 	free(mc);
 }
 
 static int mc_close(struct fid *fid)
 {
-	struct ofi_mc *mc = ofi_cast(ofi_mc, fid);
+	struct via_fid_mc *mc = via_fid_cast(via_fid_mc, fid);
 	int result;
 
-	if (ofi_object_may_close(&mc->object, &result))
+	if (via_fid_object_may_close(&mc->object, &result))
 		release(mc);
 	return result;
 }
 
 static void report(void *pointer, int error)
 {
-	struct ofi_mc *mc = pointer;
+	struct via_fid_mc *mc = pointer;
 	struct via_eq *eq = &mc->endpoint->eq->core;
 	struct fi_eq_entry entry = { &mc->fid.fid, mc->fid.fid.context, 0 };
 
@@ -45,10 +45,10 @@ static void report(void *pointer, int error)
 		via_eq_post(eq, FI_JOIN_COMPLETE, &entry, sizeof(entry), NULL, 0);
 }
 
-static int join_collective(struct ofi_mc *mc, const struct fi_collective_addr *address)
+static int join_collective(struct via_fid_mc *mc, const struct fi_collective_addr *address)
 {
-	const struct ofi_av_set *set = ofi_cast(ofi_av_set, address->set);
-	int error = address->set ? via_group_create(mc->endpoint->queue, set->members, set->count,
+	const struct via_fid_av_set *set = via_fid_cast(via_fid_av_set, address->set);
+	int error = address->set ? via_group_create(mc->endpoint->core, set->members, set->count,
 						    &mc->group)
 				 : -FI_EINVAL;
 
@@ -60,19 +60,19 @@ static int join_collective(struct ofi_mc *mc, const struct fi_collective_addr *a
 									      .ended = report });
 }
 
-static int join_multicast(struct ofi_mc *mc, const void *raw, uint64_t flags)
+static int join_multicast(struct via_fid_mc *mc, const void *raw, uint64_t flags)
 {
-	struct ofi_endpoint *endpoint = mc->endpoint;
+	struct via_fid_ep *endpoint = mc->endpoint;
 	uint64_t index;
 	int error;
 
-	if (!endpoint->queue->datagrams || endpoint->queue->key.size)
+	if (!endpoint->core->datagrams || endpoint->core->key.size)
 		return -FI_EOPNOTSUPP;
 	if (via_address_import(&mc->address, raw, sizeof(mc->address)) ||
 	    !via_address_is_multicast(&mc->address))
 		return -FI_EINVAL;
 	if (flags & FI_RECV || !(flags & FI_SEND)) {
-		error = via_queue_join(endpoint->queue, &mc->address);
+		error = via_ep_join(endpoint->core, &mc->address);
 		if (error)
 			return error;
 		mc->listening = true;
@@ -87,15 +87,15 @@ static int join_multicast(struct ofi_mc *mc, const void *raw, uint64_t flags)
 	return 0;
 }
 
-int ofi_join(struct fid_ep *ep, const void *address, uint64_t flags, struct fid_mc **opened,
-	     void *context)
+int via_fid_join(struct fid_ep *ep, const void *address, uint64_t flags, struct fid_mc **opened,
+		 void *context)
 {
-	static struct fi_ops ops = OFI_FID_OPS(mc_close, ofi_no_bind, ofi_no_control);
-	struct ofi_endpoint *endpoint = ofi_endpoint_of(ep);
-	struct ofi_mc *mc;
+	static struct fi_ops ops = VIA_FID_OPS(mc_close, via_fid_no_bind, via_fid_no_control);
+	struct via_fid_ep *endpoint = via_fid_ep_of(ep);
+	struct via_fid_mc *mc;
 	int error;
 
-	if (ep->fid.fclass == FI_CLASS_PEP || !address || !endpoint->queue || !endpoint->av)
+	if (ep->fid.fclass == FI_CLASS_PEP || !address || !endpoint->core || !endpoint->av)
 		return -FI_EINVAL;
 	if (!endpoint->eq || !endpoint->enabled)
 		return endpoint->enabled ? -FI_ENOEQ : -FI_EOPBADSTATE;
@@ -104,7 +104,7 @@ int ofi_join(struct fid_ep *ep, const void *address, uint64_t flags, struct fid_
 		return -FI_ENOMEM;
 	mc->fid = (struct fid_mc){ { FI_CLASS_MC, context, &ops }, FI_ADDR_NOTAVAIL };
 	mc->endpoint = endpoint;
-	ofi_object_init(&mc->object, &endpoint->object);
+	via_fid_object_init(&mc->object, &endpoint->object);
 	*opened = &mc->fid;
 	error = flags & FI_COLLECTIVE ? join_collective(mc, address)
 				      : join_multicast(mc, address, flags);

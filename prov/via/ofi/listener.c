@@ -2,64 +2,63 @@
 /* Passive endpoints. One takes its address when that is first asked for, or when it listens. */
 #include "ofi/endpoint.h"
 
-static void release_address(struct ofi_listener *listener)
+static void release_address(struct via_fid_listener *listener)
 {
 	struct via_connection *connection = &listener->connection;
-	struct ofi_fabric *fabric =
-		via_container_of(listener->object.parent, struct ofi_fabric, object);
+	struct via_fid_fabric *fabric =
+		via_container_of(listener->object.parent, struct via_fid_fabric, object);
 
-	if (!connection->queue)
+	if (!connection->ep)
 		return;
 	via_connection_close(connection);
 	pthread_mutex_lock(&fabric->mutex);
-	via_list_splice(&fabric->refused, &connection->invitations);
+	via_list_splice(&fabric->refused, &connection->connreqs);
 	pthread_mutex_unlock(&fabric->mutex);
-	via_queue_close(connection->queue);
+	via_ep_close(connection->ep);
 	via_connection_clear(connection);
 	*connection = (struct via_connection){ 0 };
 }
 
-static int take_address(struct ofi_listener *listener)
+static int take_address(struct via_fid_listener *listener)
 {
-	struct via_queue_config config = { .domain = &listener->domain,
-					   .address = listener->address };
-	struct via_queue *queue;
+	struct via_ep_config config = { .domain = &listener->domain, .address = listener->address };
+	struct via_ep *core;
 	int error;
 
-	if (listener->connection.queue)
+	if (listener->connection.ep)
 		return 0;
-	error = via_queue_open(&config, &queue);
+	error = via_ep_open(&config, &core);
 	if (!error &&
-	    (error = via_connection_init(&listener->connection, queue, &listener->fid.fid)))
+	    (error = via_connection_init(&listener->connection, core, &listener->fid.fid)))
 		release_address(listener);
 	return error;
 }
 
-int ofi_listener_name(struct ofi_listener *listener, union via_address *name)
+int via_fid_listener_name(struct via_fid_listener *listener, union via_address *name)
 {
 	int error = take_address(listener);
 
 	if (!error)
-		*name = listener->connection.queue->greeting.name;
+		*name = listener->connection.ep->greeting.name;
 	return error;
 }
 
-int ofi_listener_cede(struct ofi_listener *listener, union via_address *address)
+int via_fid_listener_cede(struct via_fid_listener *listener, union via_address *address)
 {
-	struct via_queue *queue = listener->connection.queue;
+	struct via_ep *core = listener->connection.ep;
 
 	if (listener->connection.state == VIA_LISTENING)
 		return -FI_EOPBADSTATE;
 	*address = listener->address;
-	if (queue)
-		via_address_set_port(address, via_address_port(&queue->greeting.name));
+	if (core)
+		via_address_set_port(address, via_address_port(&core->greeting.name));
 	release_address(listener);
 	return 0;
 }
 
-int ofi_listener_rename(struct ofi_listener *listener, const union via_address *address)
+int via_fid_listener_rename(struct via_fid_listener *listener, const union via_address *address)
 {
-	int error = ofi_listener_cede(listener, &listener->address);
+	int error = via_fid_listener_cede(listener, &listener->address);
 
 	if (error)
 		return error;
@@ -67,9 +66,9 @@ int ofi_listener_rename(struct ofi_listener *listener, const union via_address *
 	return take_address(listener);
 }
 
-int ofi_listen(struct fid_pep *pep)
+int via_fid_listen(struct fid_pep *pep)
 {
-	struct ofi_listener *listener = ofi_cast(ofi_listener, pep);
+	struct via_fid_listener *listener = via_fid_cast(via_fid_listener, pep);
 	int error;
 
 	if (pep->fid.fclass != FI_CLASS_PEP || listener->connection.state == VIA_LISTENING)
@@ -83,28 +82,29 @@ int ofi_listen(struct fid_pep *pep)
 
 static int listener_close(struct fid *fid)
 {
-	struct ofi_listener *listener = ofi_cast(ofi_listener, fid);
+	struct via_fid_listener *listener = via_fid_cast(via_fid_listener, fid);
 	int result;
 
-	if (!ofi_object_may_close(&listener->object, &result))
+	if (!via_fid_object_may_close(&listener->object, &result))
 		return result;
 	release_address(listener);
 	via_domain_clear(&listener->domain);
 	fi_freeinfo(listener->info);
-	ofi_object_clear(&listener->object);
+	via_fid_object_clear(&listener->object);
 	free(listener);
 	return 0;
 }
 
 static int listener_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
-	struct ofi_listener *listener = ofi_cast(ofi_listener, fid);
+	struct via_fid_listener *listener = via_fid_cast(via_fid_listener, fid);
 	int error = other->fclass != FI_CLASS_EQ || listener->eq
 			    ? -FI_EINVAL
-			    : ofi_object_use(&listener->object, &ofi_cast(ofi_eq, other)->object);
+			    : via_fid_object_use(&listener->object,
+						 &via_fid_cast(via_fid_eq, other)->object);
 
 	if (!error)
-		listener->eq = ofi_cast(ofi_eq, other);
+		listener->eq = via_fid_cast(via_fid_eq, other);
 	return error;
 }
 
@@ -114,35 +114,37 @@ static int listener_control(struct fid *fid, int command, void *argument)
 	return command == FI_BACKLOG ? 0 : -FI_ENOSYS;
 }
 
-static int configure(struct ofi_listener *listener, const struct fi_info *info)
+static int configure(struct via_fid_listener *listener, const struct fi_info *info)
 {
 	struct via_key *key = &listener->domain.settings.job_key;
 	int error = via_domain_init(&listener->domain, false, true);
 
 	if (!error && info->domain_attr)
-		error = ofi_key_import(key, info->domain_attr->auth_key,
-				       info->domain_attr->auth_key_size);
+		error = via_fid_key_import(key, info->domain_attr->auth_key,
+					   info->domain_attr->auth_key_size);
 	if (!error && info->ep_attr)
-		error = ofi_key_import(key, info->ep_attr->auth_key, info->ep_attr->auth_key_size);
+		error = via_fid_key_import(key, info->ep_attr->auth_key,
+					   info->ep_attr->auth_key_size);
 	if (!error)
-		error = ofi_source_address(info, &listener->address);
+		error = via_fid_source_address(info, &listener->address);
 	if (!error && !(listener->info = fi_dupinfo(info)))
 		error = -FI_ENOMEM;
 	return error;
 }
 
-int ofi_listener_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **opened,
-		      void *context)
+int via_fid_listener_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **opened,
+			  void *context)
 {
-	static struct fi_ops ops = OFI_FID_OPS(listener_close, listener_bind, listener_control);
-	struct ofi_listener *listener = info ? calloc(1, sizeof(*listener)) : NULL;
+	static struct fi_ops ops = VIA_FID_OPS(listener_close, listener_bind, listener_control);
+	struct via_fid_listener *listener = info ? calloc(1, sizeof(*listener)) : NULL;
 	int error;
 
 	if (!listener)
 		return info ? -FI_ENOMEM : -FI_EINVAL;
-	listener->fid =
-		(struct fid_pep){ { FI_CLASS_PEP, context, &ops }, &ofi_endpoint_ops, &ofi_cm_ops };
-	ofi_object_init(&listener->object, &ofi_cast(ofi_fabric, fabric)->object);
+	listener->fid = (struct fid_pep){ { FI_CLASS_PEP, context, &ops },
+					  &via_fid_ep_ops,
+					  &via_fid_cm_ops };
+	via_fid_object_init(&listener->object, &via_fid_cast(via_fid_fabric, fabric)->object);
 	error = configure(listener, info);
 	if (error)
 		listener_close(&listener->fid.fid);

@@ -4,37 +4,37 @@
 #include "ops/receive.h"
 #include "ops/send.h"
 
-static VIA_NOINLINE ssize_t defer(struct ofi_endpoint *endpoint, enum via_trigger_kind kind,
+static VIA_NOINLINE ssize_t defer(struct via_fid_ep *endpoint, enum via_trigger_kind kind,
 				  const struct via_message *message)
 {
-	return ofi_defer(endpoint, &(struct via_trigger){ .kind = kind, .message = *message },
-			 message->context);
+	return via_fid_defer(endpoint, &(struct via_trigger){ .kind = kind, .message = *message },
+			     message->context);
 }
 
-static ssize_t send_message(struct ofi_endpoint *endpoint, const struct via_message *message)
+static ssize_t send_message(struct via_fid_ep *endpoint, const struct via_message *message)
 {
 	size_t limit = message->flags & FI_INJECT ? VIA_INJECT_MAX : VIA_MESSAGE_MAX;
 	ssize_t result;
 
-	if (via_unlikely(message->vector.length > limit || !endpoint->queue))
-		return endpoint->queue ? -FI_EMSGSIZE : -FI_EOPNOTSUPP;
+	if (via_unlikely(message->buffer.length > limit || !endpoint->core))
+		return endpoint->core ? -FI_EMSGSIZE : -FI_EOPNOTSUPP;
 	if (via_unlikely(message->flags & FI_TRIGGER))
 		return defer(endpoint, VIA_TRIGGER_SEND, message);
-	result = via_send(endpoint->queue, message);
-	return via_unlikely(result == -FI_EINVAL) && ofi_learn_addresses(endpoint) ? -FI_EAGAIN
-										   : result;
+	result = via_send(endpoint->core, message);
+	return via_unlikely(result == -FI_EINVAL) && via_fid_learn_addresses(endpoint) ? -FI_EAGAIN
+										       : result;
 }
 
-static ssize_t receive_message(struct ofi_endpoint *endpoint, struct via_message *message)
+static ssize_t receive_message(struct via_fid_ep *endpoint, struct via_message *message)
 {
-	message->address = ofi_source(endpoint, message->address);
+	message->address = via_fid_source(endpoint, message->address);
 	if (via_unlikely(message->flags & (FI_TRIGGER | FI_MULTI_RECV))) {
-		if (message->flags & FI_MULTI_RECV && message->vector.count > 1)
+		if (message->flags & FI_MULTI_RECV && message->buffer.count > 1)
 			return -FI_EINVAL;
 		if (message->flags & FI_TRIGGER)
 			return defer(endpoint, VIA_TRIGGER_RECEIVE, message);
 	}
-	return via_receive(endpoint->inbox, message);
+	return via_receive(endpoint->receives, message);
 }
 
 /* Sets only what the engine reads, which spares the fast path from clearing the rest. */
@@ -48,23 +48,24 @@ VIA_INLINE void fill(struct via_message *message, enum via_space space, fi_addr_
 	message->context = context;
 }
 
-VIA_INLINE void fill_from(struct via_message *message, const struct via_buffer *buffer)
+VIA_INLINE void fill_from(struct via_message *message, const struct via_short_message *buffer)
 {
 	fill(message, buffer->space, buffer->address, buffer->tag, buffer->flags, buffer->context);
 	message->ignore = buffer->ignore;
 	message->data = buffer->data;
-	via_vector_one(&message->vector, buffer->start, buffer->size);
+	via_buffer_one(&message->buffer, buffer->start, buffer->size);
 }
 
 VIA_INLINE ssize_t send_buffer(struct fid_ep *ep, enum via_space space, const void *start,
 			       size_t size, fi_addr_t address, uint64_t tag, uint64_t data,
 			       uint64_t flags, void *context)
 {
-	struct via_buffer buffer = { start, size, address, tag, 0, data, flags, space, context };
-	struct ofi_endpoint *endpoint = ofi_endpoint_of(ep);
+	struct via_short_message buffer = { start, size,  address, tag,	   0,
+					    data,  flags, space,   context };
+	struct via_fid_ep *endpoint = via_fid_ep_of(ep);
 	struct via_message message;
 
-	if (via_likely(endpoint->queue && via_send_at_once(endpoint->queue, &buffer)))
+	if (via_likely(endpoint->core && via_send_at_once(endpoint->core, &buffer)))
 		return 0;
 	fill_from(&message, &buffer);
 	return send_message(endpoint, &message);
@@ -74,13 +75,13 @@ VIA_INLINE ssize_t receive_buffer(struct fid_ep *ep, enum via_space space, void 
 				  fi_addr_t address, uint64_t tag, uint64_t ignore, uint64_t flags,
 				  void *context)
 {
-	struct ofi_endpoint *endpoint = ofi_endpoint_of(ep);
-	struct via_buffer buffer = { start, size,   ofi_source(endpoint, address),
-				     tag,   ignore, 0,
-				     flags, space,  context };
+	struct via_fid_ep *endpoint = via_fid_ep_of(ep);
+	struct via_short_message buffer = { start, size,   via_fid_source(endpoint, address),
+					    tag,   ignore, 0,
+					    flags, space,  context };
 	struct via_message message;
 
-	if (via_likely(via_receive_at_once(endpoint->inbox, &buffer)))
+	if (via_likely(via_receive_at_once(endpoint->receives, &buffer)))
 		return 0;
 	fill_from(&message, &buffer);
 	return receive_message(endpoint, &message);
@@ -88,20 +89,21 @@ VIA_INLINE ssize_t receive_buffer(struct fid_ep *ep, enum via_space space, void 
 
 VIA_INLINE uint64_t receive_flags(struct fid_ep *ep, enum via_space space)
 {
-	const struct ofi_direction *rx = &ofi_endpoint_of(ep)->rx;
+	const struct via_fid_direction *rx = &via_fid_ep_of(ep)->rx;
 
-	return ofi_flags(rx, rx->op_flags & ~(space == VIA_SPACE_TAGGED ? FI_MULTI_RECV : 0));
+	return via_fid_flags(rx, rx->op_flags & ~(space == VIA_SPACE_TAGGED ? FI_MULTI_RECV : 0));
 }
 
-int ofi_message_from(struct via_message *message, const struct fi_msg *msg, uint64_t flags)
+int via_fid_message_from(struct via_message *message, const struct fi_msg *msg, uint64_t flags)
 {
 	fill(message, VIA_SPACE_MESSAGE, msg->addr, 0, flags, msg->context);
 	message->ignore = 0;
 	message->data = msg->data;
-	return via_vector_set(&message->vector, msg->msg_iov, msg->iov_count) ? 0 : -FI_EINVAL;
+	return via_buffer_set(&message->buffer, msg->msg_iov, msg->iov_count) ? 0 : -FI_EINVAL;
 }
 
-int ofi_tagged_from(struct via_message *message, const struct fi_msg_tagged *msg, uint64_t flags)
+int via_fid_tagged_from(struct via_message *message, const struct fi_msg_tagged *msg,
+			uint64_t flags)
 {
 	/* A peek has no use for its buffers, which callers leave unset. */
 	size_t count = flags & (FI_PEEK | FI_DISCARD) ? 0 : msg->iov_count;
@@ -109,7 +111,7 @@ int ofi_tagged_from(struct via_message *message, const struct fi_msg_tagged *msg
 	fill(message, VIA_SPACE_TAGGED, msg->addr, msg->tag, flags, msg->context);
 	message->ignore = msg->ignore;
 	message->data = msg->data;
-	return via_vector_set(&message->vector, msg->msg_iov, count) ? 0 : -FI_EINVAL;
+	return via_buffer_set(&message->buffer, msg->msg_iov, count) ? 0 : -FI_EINVAL;
 }
 
 static ssize_t msg_recv(struct fid_ep *ep, void *buffer, size_t size, void *desc, fi_addr_t source,
@@ -121,9 +123,9 @@ static ssize_t msg_recv(struct fid_ep *ep, void *buffer, size_t size, void *desc
 
 static ssize_t msg_recvmsg(struct fid_ep *ep, const struct fi_msg *msg, uint64_t flags)
 {
-	struct ofi_endpoint *endpoint = ofi_endpoint_of(ep);
+	struct via_fid_ep *endpoint = via_fid_ep_of(ep);
 	struct via_message message;
-	int error = ofi_message_from(&message, msg, ofi_flags(&endpoint->rx, flags));
+	int error = via_fid_message_from(&message, msg, via_fid_flags(&endpoint->rx, flags));
 
 	return error ? error : receive_message(endpoint, &message);
 }
@@ -139,14 +141,14 @@ static ssize_t msg_send(struct fid_ep *ep, const void *buffer, size_t size, void
 			fi_addr_t address, void *context)
 {
 	return send_buffer(ep, VIA_SPACE_MESSAGE, buffer, size, address, 0, 0,
-			   ofi_transmit_flags(ep), context);
+			   via_fid_transmit_flags(ep), context);
 }
 
 static ssize_t msg_sendmsg(struct fid_ep *ep, const struct fi_msg *msg, uint64_t flags)
 {
-	struct ofi_endpoint *endpoint = ofi_endpoint_of(ep);
+	struct via_fid_ep *endpoint = via_fid_ep_of(ep);
 	struct via_message message;
-	int error = ofi_message_from(&message, msg, ofi_flags(&endpoint->tx, flags));
+	int error = via_fid_message_from(&message, msg, via_fid_flags(&endpoint->tx, flags));
 
 	return error ? error : send_message(endpoint, &message);
 }
@@ -155,7 +157,7 @@ static ssize_t msg_sendv(struct fid_ep *ep, const struct iovec *iov, void **desc
 			 fi_addr_t address, void *context)
 {
 	return msg_sendmsg(ep, &(struct fi_msg){ iov, desc, count, address, context, 0 },
-			   ofi_transmit_flags(ep));
+			   via_fid_transmit_flags(ep));
 }
 
 static ssize_t msg_inject(struct fid_ep *ep, const void *buffer, size_t size, fi_addr_t address)
@@ -167,7 +169,7 @@ static ssize_t msg_senddata(struct fid_ep *ep, const void *buffer, size_t size, 
 			    uint64_t data, fi_addr_t address, void *context)
 {
 	return send_buffer(ep, VIA_SPACE_MESSAGE, buffer, size, address, 0, data,
-			   ofi_transmit_flags(ep) | FI_REMOTE_CQ_DATA, context);
+			   via_fid_transmit_flags(ep) | FI_REMOTE_CQ_DATA, context);
 }
 
 static ssize_t msg_injectdata(struct fid_ep *ep, const void *buffer, size_t size, uint64_t data,
@@ -177,8 +179,8 @@ static ssize_t msg_injectdata(struct fid_ep *ep, const void *buffer, size_t size
 			   FI_INJECT | FI_REMOTE_CQ_DATA, NULL);
 }
 
-struct fi_ops_msg ofi_message_ops = {
-	.size = sizeof(ofi_message_ops),
+struct fi_ops_msg via_fid_message_ops = {
+	.size = sizeof(via_fid_message_ops),
 	.recv = msg_recv,
 	.recvv = msg_recvv,
 	.recvmsg = msg_recvmsg,
@@ -199,9 +201,9 @@ static ssize_t tagged_recv(struct fid_ep *ep, void *buffer, size_t size, void *d
 
 static ssize_t tagged_recvmsg(struct fid_ep *ep, const struct fi_msg_tagged *msg, uint64_t flags)
 {
-	struct ofi_endpoint *endpoint = ofi_endpoint_of(ep);
+	struct via_fid_ep *endpoint = via_fid_ep_of(ep);
 	struct via_message message;
-	int error = ofi_tagged_from(&message, msg, ofi_flags(&endpoint->rx, flags));
+	int error = via_fid_tagged_from(&message, msg, via_fid_flags(&endpoint->rx, flags));
 
 	if (flags & FI_DISCARD && !(flags & (FI_PEEK | FI_CLAIM)))
 		return -FI_EBADFLAGS;
@@ -220,15 +222,15 @@ static ssize_t tagged_send(struct fid_ep *ep, const void *buffer, size_t size, v
 			   fi_addr_t address, uint64_t tag, void *context)
 {
 	return send_buffer(ep, VIA_SPACE_TAGGED, buffer, size, address, tag, 0,
-			   ofi_transmit_flags(ep), context);
+			   via_fid_transmit_flags(ep), context);
 }
 
 static ssize_t tagged_sendmsg(struct fid_ep *ep, const struct fi_msg_tagged *msg, uint64_t flags)
 {
-	struct ofi_endpoint *endpoint = ofi_endpoint_of(ep);
+	struct via_fid_ep *endpoint = via_fid_ep_of(ep);
 	struct via_message message;
-	int error = ofi_tagged_from(&message, msg,
-				    ofi_flags(&endpoint->tx, flags & ~(FI_PEEK | FI_DISCARD)));
+	int error = via_fid_tagged_from(
+		&message, msg, via_fid_flags(&endpoint->tx, flags & ~(FI_PEEK | FI_DISCARD)));
 
 	return error ? error : send_message(endpoint, &message);
 }
@@ -238,7 +240,7 @@ static ssize_t tagged_sendv(struct fid_ep *ep, const struct iovec *iov, void **d
 {
 	return tagged_sendmsg(
 		ep, &(struct fi_msg_tagged){ iov, desc, count, address, tag, 0, context, 0 },
-		ofi_transmit_flags(ep));
+		via_fid_transmit_flags(ep));
 }
 
 static ssize_t tagged_inject(struct fid_ep *ep, const void *buffer, size_t size, fi_addr_t address,
@@ -251,7 +253,7 @@ static ssize_t tagged_senddata(struct fid_ep *ep, const void *buffer, size_t siz
 			       uint64_t data, fi_addr_t address, uint64_t tag, void *context)
 {
 	return send_buffer(ep, VIA_SPACE_TAGGED, buffer, size, address, tag, data,
-			   ofi_transmit_flags(ep) | FI_REMOTE_CQ_DATA, context);
+			   via_fid_transmit_flags(ep) | FI_REMOTE_CQ_DATA, context);
 }
 
 static ssize_t tagged_injectdata(struct fid_ep *ep, const void *buffer, size_t size, uint64_t data,
@@ -261,8 +263,8 @@ static ssize_t tagged_injectdata(struct fid_ep *ep, const void *buffer, size_t s
 			   FI_INJECT | FI_REMOTE_CQ_DATA, NULL);
 }
 
-struct fi_ops_tagged ofi_tagged_ops = {
-	.size = sizeof(ofi_tagged_ops),
+struct fi_ops_tagged via_fid_tagged_ops = {
+	.size = sizeof(via_fid_tagged_ops),
 	.recv = tagged_recv,
 	.recvv = tagged_recvv,
 	.recvmsg = tagged_recvmsg,

@@ -7,22 +7,22 @@
 
 static int mr_close(struct fid *fid)
 {
-	struct ofi_mr *mr = ofi_cast(ofi_mr, fid);
+	struct via_fid_mr *mr = via_fid_cast(via_fid_mr, fid);
 	int result;
 
-	if (!ofi_object_may_close(&mr->object, &result))
+	if (!via_fid_object_may_close(&mr->object, &result))
 		return result;
 	if (mr->registered)
 		via_region_close(&mr->core);
-	ofi_object_clear(&mr->object);
+	via_fid_object_clear(&mr->object);
 	free(mr);
 	return 0;
 }
 
 static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
-	struct ofi_counter *counter = ofi_cast(ofi_counter, other);
-	struct ofi_mr *mr = ofi_cast(ofi_mr, fid);
+	struct via_fid_counter *counter = via_fid_cast(via_fid_counter, other);
+	struct via_fid_mr *mr = via_fid_cast(via_fid_mr, fid);
 	int error;
 
 	/* A region belongs to its whole domain, so binding it to an endpoint changes nothing. */
@@ -34,11 +34,11 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 		return -FI_EINVAL;
 	if (flags & ~FI_REMOTE_WRITE)
 		return -FI_EBADFLAGS;
-	error = ofi_object_use(&mr->object, &counter->object);
+	error = via_fid_object_use(&mr->object, &counter->object);
 	return error || !mr->registered ? error : via_region_bind(&mr->core, &counter->core);
 }
 
-static int give_raw_key(const struct ofi_mr *mr, struct fi_mr_raw_attr *attr)
+static int give_raw_key(const struct via_fid_mr *mr, struct fi_mr_raw_attr *attr)
 {
 	size_t room = *attr->key_size;
 
@@ -53,26 +53,27 @@ static int give_raw_key(const struct ofi_mr *mr, struct fi_mr_raw_attr *attr)
 static int mr_control(struct fid *fid, int command, void *argument)
 {
 	if (command == FI_GET_RAW_MR)
-		return argument ? give_raw_key(ofi_cast(ofi_mr, fid), argument) : -FI_EINVAL;
+		return argument ? give_raw_key(via_fid_cast(via_fid_mr, fid), argument)
+				: -FI_EINVAL;
 	return command == FI_ENABLE || command == FI_REFRESH ? 0 : -FI_ENOSYS;
 }
 
-static struct fi_ops fid_ops = OFI_FID_OPS(mr_close, mr_bind, mr_control);
+static struct fi_ops fid_ops = VIA_FID_OPS(mr_close, mr_bind, mr_control);
 
-static int finish(struct ofi_domain *domain, struct ofi_mr *mr, void *context, int error)
+static int finish(struct via_fid_domain *domain, struct via_fid_mr *mr, void *context, int error)
 {
 	if (error) {
 		free(mr);
 		return error;
 	}
 	mr->fid = (struct fid_mr){ { FI_CLASS_MR, context, &fid_ops }, mr, mr->core.segment.key };
-	ofi_object_init(&mr->object, &domain->object);
+	via_fid_object_init(&mr->object, &domain->object);
 	return 0;
 }
 
-int ofi_mr_allocate(struct ofi_domain *domain, size_t size, struct ofi_mr **made)
+int via_fid_mr_allocate(struct via_fid_domain *domain, size_t size, struct via_fid_mr **made)
 {
-	struct ofi_mr *mr = calloc(1, sizeof(*mr));
+	struct via_fid_mr *mr = calloc(1, sizeof(*mr));
 	int error;
 
 	if (!mr)
@@ -89,8 +90,8 @@ static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint6
 		   uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **made,
 		   void *context)
 {
-	struct ofi_domain *domain = ofi_cast(ofi_domain, fid);
-	struct ofi_mr *mr = calloc(1, sizeof(*mr));
+	struct via_fid_domain *domain = via_fid_cast(via_fid_domain, fid);
+	struct via_fid_mr *mr = calloc(1, sizeof(*mr));
 	int error = 0;
 
 	if (!mr)
@@ -100,7 +101,7 @@ static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint6
 				  (access & FI_REMOTE_WRITE ? VIA_RIGHT_WRITE : 0);
 	/* fi_mr(3): the key that is asked for a region for local use only is ignored. */
 	mr->registered = mr->core.segment.rights || domain->region_flags & VIA_REGION_FRESH_KEY;
-	if (offset || !via_vector_set(&mr->core.segment.memory, iov, count))
+	if (offset || !via_buffer_set(&mr->core.segment.memory, iov, count))
 		error = -FI_EINVAL;
 	else if (mr->registered)
 		error = via_region_register(&mr->core, &domain->core, domain->region_flags);
@@ -125,14 +126,14 @@ static int mr_reg(struct fid *fid, const void *start, size_t size, uint64_t acce
 static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
 		      struct fid_mr **mr)
 {
-	const struct ofi_domain *domain = ofi_cast(ofi_domain, fid);
+	const struct via_fid_domain *domain = via_fid_cast(via_fid_domain, fid);
 	const struct via_key *key = &domain->core.settings.job_key;
 
 	if (!attr || flags & REGISTER_DMABUF)
 		return attr ? -FI_EBADFLAGS : -FI_EINVAL;
 	/* Keys protect endpoints here. A region cannot have one of its own, and must not seem to.
 	 */
-	if (ofi_since_1_5(domain->fabric) && attr->auth_key_size && attr->auth_key &&
+	if (via_fid_since_1_5(domain->fabric) && attr->auth_key_size && attr->auth_key &&
 	    (attr->auth_key_size != key->size ||
 	     memcmp(attr->auth_key, key->bytes, key->size) != 0))
 		return -FI_EKEYREJECTED;
@@ -140,8 +141,8 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 		       attr->requested_key, flags, mr, attr->context);
 }
 
-struct fi_ops_mr ofi_registration_ops = {
-	.size = sizeof(ofi_registration_ops),
+struct fi_ops_mr via_fid_registration_ops = {
+	.size = sizeof(via_fid_registration_ops),
 	.reg = mr_reg,
 	.regv = mr_regv,
 	.regattr = mr_regattr,

@@ -4,39 +4,40 @@
 
 #include <stdio.h>
 
-void *ofi_allocate(size_t size)
+void *via_fid_allocate(size_t size)
 {
 	void *object = aligned_alloc(VIA_CACHE_LINE, via_round_up(size, VIA_CACHE_LINE));
 
 	return object ? memset(object, 0, size) : NULL;
 }
 
-void ofi_object_init(struct ofi_object *object, struct ofi_object *parent)
+void via_fid_object_init(struct via_fid_object *object, struct via_fid_object *parent)
 {
-	*object = (struct ofi_object){ .fork_generation = via_fork_generation(), .parent = parent };
+	*object = (struct via_fid_object){ .fork_generation = via_fork_generation(),
+					   .parent = parent };
 	if (parent)
 		parent->users++;
 }
 
-int ofi_object_use(struct ofi_object *object, struct ofi_object *used)
+int via_fid_object_use(struct via_fid_object *object, struct via_fid_object *used)
 {
-	if (!via_fifo_prepare(&object->used, struct ofi_object *, 1))
+	if (!via_fifo_prepare(&object->used, struct via_fid_object *, 1))
 		return -FI_ENOMEM;
-	*via_fifo_push(&object->used, struct ofi_object *) = used;
+	*via_fifo_push(&object->used, struct via_fid_object *) = used;
 	used->users++;
 	return 0;
 }
 
-void ofi_object_clear(struct ofi_object *object)
+void via_fid_object_clear(struct via_fid_object *object)
 {
 	for (uint32_t i = 0; i < object->used.count; i++)
-		(*via_fifo_at(&object->used, struct ofi_object *, i))->users--;
+		(*via_fifo_at(&object->used, struct via_fid_object *, i))->users--;
 	via_fifo_clear(&object->used);
 	if (object->parent)
 		object->parent->users--;
 }
 
-bool ofi_object_may_close(struct ofi_object *object, int *result)
+bool via_fid_object_may_close(struct via_fid_object *object, int *result)
 {
 	bool ours = object->fork_generation == via_fork_generation();
 
@@ -44,22 +45,23 @@ bool ofi_object_may_close(struct ofi_object *object, int *result)
 	return ours && !*result;
 }
 
-int ofi_no_bind(struct fid *fid, struct fid *other, uint64_t flags)
+int via_fid_no_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	return -FI_ENOSYS;
 }
 
-int ofi_no_control(struct fid *fid, int command, void *argument)
+int via_fid_no_control(struct fid *fid, int command, void *argument)
 {
 	return -FI_ENOSYS;
 }
 
-int ofi_no_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context)
+int via_fid_no_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops,
+			void *context)
 {
 	return -FI_ENOSYS;
 }
 
-const char *ofi_describe_error(int prov_errno, const void *err_data, char *buffer, size_t size)
+const char *via_fid_describe_error(int prov_errno, const void *err_data, char *buffer, size_t size)
 {
 	const char *text = prov_errno && err_data ? err_data : fi_strerror(prov_errno);
 
@@ -69,7 +71,7 @@ const char *ofi_describe_error(int prov_errno, const void *err_data, char *buffe
 	return buffer;
 }
 
-int ofi_give_address(const union via_address *address, void *buffer, size_t *size)
+int via_fid_give_address(const union via_address *address, void *buffer, size_t *size)
 {
 	size_t room = buffer ? *size : 0;
 

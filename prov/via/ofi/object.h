@@ -14,128 +14,131 @@
 /* Entry points take the arguments that libfabric gives them, needed or not. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-struct ofi_object {
+struct via_fid_object {
 	atomic_size_t users; /* objects that must be closed first */
 	unsigned fork_generation;
 	struct via_fifo used; /* objects that this one is a user of */
-	struct ofi_object *parent;
+	struct via_fid_object *parent;
 };
 
 /* Zeroed, and on cache lines of its own, since threads may each work on one such object. */
-void *ofi_allocate(size_t size);
-void ofi_object_init(struct ofi_object *object, struct ofi_object *parent);
-int ofi_object_use(struct ofi_object *object, struct ofi_object *used);
-void ofi_object_clear(struct ofi_object *object);
+void *via_fid_allocate(size_t size);
+void via_fid_object_init(struct via_fid_object *object, struct via_fid_object *parent);
+int via_fid_object_use(struct via_fid_object *object, struct via_fid_object *used);
+void via_fid_object_clear(struct via_fid_object *object);
 
 /*
  * Whether fi_close may go on; if not, *result is what it returns. In a forked child that is
  * success, with nothing touched, since the object is the parent's.
  */
-bool ofi_object_may_close(struct ofi_object *object, int *result);
+bool via_fid_object_may_close(struct via_fid_object *object, int *result);
 
 /* For the slots of struct fi_ops that an object has no use for. */
-int ofi_no_bind(struct fid *fid, struct fid *other, uint64_t flags);
-int ofi_no_control(struct fid *fid, int command, void *argument);
-int ofi_no_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context);
+int via_fid_no_bind(struct fid *fid, struct fid *other, uint64_t flags);
+int via_fid_no_control(struct fid *fid, int command, void *argument);
+int via_fid_no_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops,
+			void *context);
 
-#define OFI_FID_OPS(close_call, bind_call, control_call)                                           \
+#define VIA_FID_OPS(close_call, bind_call, control_call)                                           \
 	{                                                                                          \
 		.size = sizeof(struct fi_ops), .close = close_call, .bind = bind_call,             \
-		.control = control_call, .ops_open = ofi_no_ops_open                               \
+		.control = control_call, .ops_open = via_fid_no_ops_open                           \
 	}
 
 /* fi_cq_strerror and fi_eq_strerror. */
-const char *ofi_describe_error(int prov_errno, const void *err_data, char *buffer, size_t size);
+const char *via_fid_describe_error(int prov_errno, const void *err_data, char *buffer, size_t size);
 /* fi_getname and its like. */
-int ofi_give_address(const union via_address *address, void *buffer, size_t *size);
+int via_fid_give_address(const union via_address *address, void *buffer, size_t *size);
 
-struct ofi_fabric {
+struct via_fid_fabric {
 	struct fid_fabric fid;
-	struct ofi_object object;
+	struct via_fid_object object;
 	pthread_mutex_t mutex;
-	struct via_list refused; /* invitations of listeners that have closed */
+	struct via_list refused; /* connection requests of listeners that have closed */
 };
 
-struct ofi_eq {
+struct via_fid_eq {
 	struct fid_eq fid;
 	struct via_eq core;
-	struct ofi_object object;
-	struct ofi_fabric *fabric;
+	struct via_fid_object object;
+	struct via_fid_fabric *fabric;
 	bool writable;
 };
 
-struct ofi_domain {
+struct via_fid_domain {
 	struct fid_domain fid;
 	struct via_domain core;
-	struct ofi_object object;
-	struct ofi_fabric *fabric;
+	struct via_fid_object object;
+	struct via_fid_fabric *fabric;
 	struct fi_info *info;
 	unsigned region_flags;
-	struct ofi_eq *eq, *registration_eq;
+	struct via_fid_eq *eq, *registration_eq;
 };
 
-struct ofi_cq {
+struct via_fid_cq {
 	struct fid_cq fid;
 	struct via_cq core;
-	struct ofi_object object;
-	struct ofi_domain *domain;
+	struct via_fid_object object;
+	struct via_fid_domain *domain;
 };
 
-struct ofi_counter {
+struct via_fid_counter {
 	struct fid_cntr fid;
 	struct via_counter core;
-	struct ofi_object object;
-	struct ofi_domain *domain;
+	struct via_fid_object object;
+	struct via_fid_domain *domain;
 };
 
-struct ofi_av {
+struct via_fid_av {
 	struct fid_av fid;
 	struct via_av core;
-	struct ofi_object object;
-	struct ofi_domain *domain;
-	struct ofi_eq *eq;
+	struct via_fid_object object;
+	struct via_fid_domain *domain;
+	struct via_fid_eq *eq;
 	uint64_t flags;
 };
 
-struct ofi_mr {
+struct via_fid_mr {
 	struct fid_mr fid;
 	struct via_region core;
-	struct ofi_object object;
+	struct via_fid_object object;
 	bool registered; /* false if peers have no access, so that its key means nothing */
 };
 
-#define ofi_cast(type, pointer) via_container_of(pointer, struct type, fid)
+#define via_fid_cast(type, pointer) via_container_of(pointer, struct type, fid)
 
-static inline bool ofi_since_1_5(const struct ofi_fabric *fabric)
+static inline bool via_fid_since_1_5(const struct via_fid_fabric *fabric)
 {
 	return !FI_VERSION_LT(fabric->fid.api_version, FI_VERSION(1, 5));
 }
 
 /* NULL for no set. */
-struct via_wait *ofi_wait_set_of(struct fid_wait *set);
+struct via_wait *via_fid_wait_set_of(struct fid_wait *set);
 /* The wait object of a CQ, a counter, an EQ or a wait set; NULL for anything else. */
-struct via_wait *ofi_wait_of(struct fid *fid);
+struct via_wait *via_fid_wait_of(struct fid *fid);
 /* fi_control for those four. */
-int ofi_wait_control(struct fid *fid, int command, void *argument);
+int via_fid_wait_control(struct fid *fid, int command, void *argument);
 
 /* The openers that the fabric's and the domain's tables name. */
-int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
+int via_fid_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
+			void *context);
+int via_fid_listener_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **pep,
+			  void *context);
+int via_fid_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **eq,
 		    void *context);
-int ofi_listener_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **pep,
-		      void *context);
-int ofi_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **eq,
-		void *context);
-int ofi_wait_set_open(struct fid_fabric *fabric, struct fi_wait_attr *attr, struct fid_wait **set);
-int ofi_poll_set_open(struct fid_domain *domain, struct fi_poll_attr *attr, struct fid_poll **set);
-int ofi_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **av,
-		void *context);
-int ofi_av_set_open(struct fid_av *av, struct fi_av_set_attr *attr, struct fid_av_set **set,
+int via_fid_wait_set_open(struct fid_fabric *fabric, struct fi_wait_attr *attr,
+			  struct fid_wait **set);
+int via_fid_poll_set_open(struct fid_domain *domain, struct fi_poll_attr *attr,
+			  struct fid_poll **set);
+int via_fid_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **av,
 		    void *context);
-int ofi_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq,
-		void *context);
-int ofi_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
-		     struct fid_cntr **counter, void *context);
-int ofi_mr_allocate(struct ofi_domain *domain, size_t size, struct ofi_mr **mr);
-int ofi_extension_open(struct fid *fid, const char *name, uint64_t flags, void **ops,
-		       void *context);
-extern struct fi_ops_mr ofi_registration_ops;
+int via_fid_av_set_open(struct fid_av *av, struct fi_av_set_attr *attr, struct fid_av_set **set,
+			void *context);
+int via_fid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq,
+		    void *context);
+int via_fid_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
+			 struct fid_cntr **counter, void *context);
+int via_fid_mr_allocate(struct via_fid_domain *domain, size_t size, struct via_fid_mr **mr);
+int via_fid_extension_open(struct fid *fid, const char *name, uint64_t flags, void **ops,
+			   void *context);
+extern struct fi_ops_mr via_fid_registration_ops;

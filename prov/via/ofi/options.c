@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* struct fi_ops_ep: options, cancellation and room in the queues. */
+/* struct fi_ops_ep: options, cancellation and room in the endpoints. */
 #include "ofi/endpoint.h"
 
 /* Options that are newer than the headers this may be built on. */
@@ -16,34 +16,34 @@ enum {
 };
 
 /* NULL for a listener or a shared transmit context, which have this table too. */
-static struct ofi_endpoint *endpoint_of(fid_t fid)
+static struct via_fid_ep *endpoint_of(fid_t fid)
 {
 	return fid->fclass == FI_CLASS_PEP || fid->fclass == FI_CLASS_STX_CTX
 		       ? NULL
-		       : ofi_cast(ofi_endpoint, fid);
+		       : via_fid_cast(via_fid_ep, fid);
 }
 
 static ssize_t cancel(fid_t fid, void *context)
 {
-	struct ofi_endpoint *endpoint = endpoint_of(fid);
-	struct via_inbox *inbox;
+	struct via_fid_ep *endpoint = endpoint_of(fid);
+	struct via_receive_queue *receives;
 
 	if (!endpoint)
 		return 0;
-	inbox = fid->fclass == FI_CLASS_TX_CTX ? NULL : endpoint->inbox;
+	receives = fid->fclass == FI_CLASS_TX_CTX ? NULL : endpoint->receives;
 	/* Triggers first, since one that fires meanwhile becomes a posted receive. */
 	if (!via_trigger_cancel(&endpoint->domain->core,
-				fid->fclass == FI_CLASS_RX_CTX ? NULL : endpoint->queue, inbox,
+				fid->fclass == FI_CLASS_RX_CTX ? NULL : endpoint->core, receives,
 				context) &&
-	    inbox)
-		via_cancel(inbox, context);
+	    receives)
+		via_cancel(receives, context);
 	return 0;
 }
 
 /* 0 if the option is no limit. */
-static size_t limit_of(const struct ofi_endpoint *endpoint, int name)
+static size_t limit_of(const struct via_fid_ep *endpoint, int name)
 {
-	bool datagrams = endpoint && endpoint->queue && endpoint->queue->datagrams;
+	bool datagrams = endpoint && endpoint->core && endpoint->core->datagrams;
 
 	switch (name) {
 	case FI_OPT_CM_DATA_SIZE:
@@ -66,9 +66,10 @@ static size_t limit_of(const struct ofi_endpoint *endpoint, int name)
 
 static int get_option(fid_t fid, int level, int name, void *value, size_t *size)
 {
-	struct ofi_endpoint *endpoint = endpoint_of(fid);
+	struct via_fid_ep *endpoint = endpoint_of(fid);
 	bool is_minimum = endpoint && name == FI_OPT_MIN_MULTI_RECV;
-	size_t answer = is_minimum ? endpoint->inbox->min_multi_receive : limit_of(endpoint, name);
+	size_t answer =
+		is_minimum ? endpoint->receives->min_multi_receive : limit_of(endpoint, name);
 	size_t room = *size;
 
 	if (level != FI_OPT_ENDPOINT || (!answer && !is_minimum))
@@ -80,18 +81,18 @@ static int get_option(fid_t fid, int level, int name, void *value, size_t *size)
 	return 0;
 }
 
-static void set_minimum(struct via_inbox *inbox, size_t minimum)
+static void set_minimum(struct via_receive_queue *receives, size_t minimum)
 {
-	struct via_strand *strand = via_enter_control(inbox->home);
+	struct via_strand *strand = via_enter_control(receives->home);
 
-	inbox->min_multi_receive = minimum;
+	receives->min_multi_receive = minimum;
 	via_leave_control(strand);
 }
 
 /* A limit can be "set" to anything that via meets anyway. */
 static int set_option(fid_t fid, int level, int name, const void *value, size_t size)
 {
-	struct ofi_endpoint *endpoint = endpoint_of(fid);
+	struct via_fid_ep *endpoint = endpoint_of(fid);
 	size_t wanted;
 
 	if (level != FI_OPT_ENDPOINT || !endpoint || name == FI_OPT_CM_DATA_SIZE)
@@ -105,25 +106,25 @@ static int set_option(fid_t fid, int level, int name, const void *value, size_t 
 	memcpy(&wanted, value, sizeof(wanted));
 	if (name != FI_OPT_MIN_MULTI_RECV)
 		return wanted <= limit_of(endpoint, name) ? 0 : -FI_EINVAL;
-	set_minimum(endpoint->inbox, wanted);
+	set_minimum(endpoint->receives, wanted);
 	for (size_t i = 1; i < endpoint->member_count; i++)
-		set_minimum(endpoint->members[i].queue->inbox, wanted);
+		set_minimum(endpoint->members[i].core->receives, wanted);
 	return 0;
 }
 
-/* The queues grow. */
+/* The endpoints grow. */
 static ssize_t size_left(struct fid_ep *ep)
 {
-	return ofi_endpoint_of(ep)->enabled ? VIA_QUEUE_SIZE_DEFAULT : -FI_EOPBADSTATE;
+	return via_fid_ep_of(ep)->enabled ? VIA_QUEUE_SIZE_DEFAULT : -FI_EOPBADSTATE;
 }
 
-struct fi_ops_ep ofi_endpoint_ops = {
-	.size = sizeof(ofi_endpoint_ops),
+struct fi_ops_ep via_fid_ep_ops = {
+	.size = sizeof(via_fid_ep_ops),
 	.cancel = cancel,
 	.getopt = get_option,
 	.setopt = set_option,
-	.tx_ctx = ofi_tx_context_open,
-	.rx_ctx = ofi_rx_context_open,
+	.tx_ctx = via_fid_tx_context_open,
+	.rx_ctx = via_fid_rx_context_open,
 	.rx_size_left = size_left,
 	.tx_size_left = size_left,
 };

@@ -2,24 +2,24 @@
 /* fi_rma(3). */
 #include "ofi/endpoint.h"
 
-ssize_t ofi_access(struct ofi_endpoint *endpoint, const struct via_access *access)
+ssize_t via_fid_access(struct via_fid_ep *endpoint, const struct via_access *access)
 {
 	ssize_t result;
 
-	if (via_unlikely(!endpoint->queue))
+	if (via_unlikely(!endpoint->core))
 		return -FI_EOPNOTSUPP;
 	if (via_unlikely(access->flags & FI_TRIGGER))
-		return ofi_defer(
+		return via_fid_defer(
 			endpoint,
 			&(struct via_trigger){ .kind = VIA_TRIGGER_ACCESS, .access = *access },
 			access->context);
-	result = via_access(endpoint->queue, access);
-	return via_unlikely(result == -FI_EINVAL) && ofi_learn_addresses(endpoint) ? -FI_EAGAIN
-										   : result;
+	result = via_access(endpoint->core, access);
+	return via_unlikely(result == -FI_EINVAL) && via_fid_learn_addresses(endpoint) ? -FI_EAGAIN
+										       : result;
 }
 
 /* The targets may be longer than the local side, but not shorter. */
-int ofi_fit_targets(struct via_access *access, size_t count)
+int via_fid_fit_targets(struct via_access *access, size_t count)
 {
 	size_t left = access->length;
 
@@ -43,13 +43,13 @@ VIA_INLINE void describe(struct via_access *access, uint64_t direction, fi_addr_
 	access->context = context;
 }
 
-int ofi_rma_from(struct via_access *access, const struct fi_msg_rma *msg, uint64_t direction,
-		 uint64_t flags)
+int via_fid_rma_from(struct via_access *access, const struct fi_msg_rma *msg, uint64_t direction,
+		     uint64_t flags)
 {
-	struct via_vector *local = direction == FI_READ ? &access->result : &access->source;
+	struct via_buffer *local = direction == FI_READ ? &access->result : &access->source;
 	size_t count = msg->rma_iov_count;
 
-	if (count - 1 >= VIA_IOV_MAX || !via_vector_set(local, msg->msg_iov, msg->iov_count))
+	if (count - 1 >= VIA_IOV_MAX || !via_buffer_set(local, msg->msg_iov, msg->iov_count))
 		return -FI_EINVAL;
 	describe(access, direction, msg->addr, msg->data, flags, msg->context);
 	access->length = local->length;
@@ -57,16 +57,16 @@ int ofi_rma_from(struct via_access *access, const struct fi_msg_rma *msg, uint64
 		return -FI_EMSGSIZE;
 	for (size_t i = 0; i < count; i++)
 		access->targets[i] = msg->rma_iov[i];
-	return ofi_fit_targets(access, count);
+	return via_fid_fit_targets(access, count);
 }
 
 VIA_INLINE ssize_t transfer(struct fid_ep *ep, const struct fi_msg_rma *msg, uint64_t direction,
 			    uint64_t flags)
 {
 	struct via_access access;
-	int error = ofi_rma_from(&access, msg, direction, flags);
+	int error = via_fid_rma_from(&access, msg, direction, flags);
 
-	return error ? error : ofi_access(ofi_endpoint_of(ep), &access);
+	return error ? error : via_fid_access(via_fid_ep_of(ep), &access);
 }
 
 VIA_INLINE ssize_t transfer_to_one(struct fid_ep *ep, uint64_t direction, const struct iovec *iov,
@@ -78,13 +78,13 @@ VIA_INLINE ssize_t transfer_to_one(struct fid_ep *ep, uint64_t direction, const 
 
 	/* The usual case is filled in directly. */
 	if (via_likely(count == 1 && iov && iov->iov_len <= VIA_INJECT_MAX)) {
-		via_vector_one(direction == FI_READ ? &access.result : &access.source,
+		via_buffer_one(direction == FI_READ ? &access.result : &access.source,
 			       iov->iov_base, iov->iov_len);
 		describe(&access, direction, node, data, flags, context);
 		access.length = iov->iov_len;
 		access.target_count = 1;
 		access.targets[0] = (struct fi_rma_iov){ offset, iov->iov_len, key };
-		return ofi_access(ofi_endpoint_of(ep), &access);
+		return via_fid_access(via_fid_ep_of(ep), &access);
 	}
 	return transfer(ep,
 			&(struct fi_msg_rma){ iov, NULL, count, node, &target, 1, context, data },
@@ -95,38 +95,38 @@ static ssize_t rma_readv(struct fid_ep *ep, const struct iovec *iov, void **desc
 			 fi_addr_t node, uint64_t offset, uint64_t key, void *context)
 {
 	return transfer_to_one(ep, FI_READ, iov, count, node, offset, key, 0,
-			       ofi_transmit_flags(ep), context);
+			       via_fid_transmit_flags(ep), context);
 }
 
 static ssize_t rma_read(struct fid_ep *ep, void *buffer, size_t size, void *desc, fi_addr_t node,
 			uint64_t offset, uint64_t key, void *context)
 {
 	return transfer_to_one(ep, FI_READ, &(struct iovec){ buffer, size }, 1, node, offset, key,
-			       0, ofi_transmit_flags(ep), context);
+			       0, via_fid_transmit_flags(ep), context);
 }
 
 static ssize_t rma_readmsg(struct fid_ep *ep, const struct fi_msg_rma *msg, uint64_t flags)
 {
-	return transfer(ep, msg, FI_READ, ofi_flags(&ofi_endpoint_of(ep)->tx, flags));
+	return transfer(ep, msg, FI_READ, via_fid_flags(&via_fid_ep_of(ep)->tx, flags));
 }
 
 static ssize_t rma_writev(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
 			  fi_addr_t node, uint64_t offset, uint64_t key, void *context)
 {
 	return transfer_to_one(ep, FI_WRITE, iov, count, node, offset, key, 0,
-			       ofi_transmit_flags(ep), context);
+			       via_fid_transmit_flags(ep), context);
 }
 
 static ssize_t rma_write(struct fid_ep *ep, const void *buffer, size_t size, void *desc,
 			 fi_addr_t node, uint64_t offset, uint64_t key, void *context)
 {
 	return transfer_to_one(ep, FI_WRITE, &(struct iovec){ (void *)buffer, size }, 1, node,
-			       offset, key, 0, ofi_transmit_flags(ep), context);
+			       offset, key, 0, via_fid_transmit_flags(ep), context);
 }
 
 static ssize_t rma_writemsg(struct fid_ep *ep, const struct fi_msg_rma *msg, uint64_t flags)
 {
-	return transfer(ep, msg, FI_WRITE, ofi_flags(&ofi_endpoint_of(ep)->tx, flags));
+	return transfer(ep, msg, FI_WRITE, via_fid_flags(&via_fid_ep_of(ep)->tx, flags));
 }
 
 static ssize_t rma_inject(struct fid_ep *ep, const void *buffer, size_t size, fi_addr_t node,
@@ -141,7 +141,7 @@ static ssize_t rma_writedata(struct fid_ep *ep, const void *buffer, size_t size,
 			     void *context)
 {
 	return transfer_to_one(ep, FI_WRITE, &(struct iovec){ (void *)buffer, size }, 1, node,
-			       offset, key, data, ofi_transmit_flags(ep) | FI_REMOTE_CQ_DATA,
+			       offset, key, data, via_fid_transmit_flags(ep) | FI_REMOTE_CQ_DATA,
 			       context);
 }
 
@@ -152,8 +152,8 @@ static ssize_t rma_injectdata(struct fid_ep *ep, const void *buffer, size_t size
 			       offset, key, data, FI_INJECT | FI_REMOTE_CQ_DATA, NULL);
 }
 
-struct fi_ops_rma ofi_rma_ops = {
-	.size = sizeof(ofi_rma_ops),
+struct fi_ops_rma via_fid_rma_ops = {
+	.size = sizeof(via_fid_rma_ops),
 	.read = rma_read,
 	.readv = rma_readv,
 	.readmsg = rma_readmsg,

@@ -18,12 +18,12 @@ struct via_access {
 	size_t length;
 	size_t target_count;
 	struct fi_rma_iov targets[VIA_IOV_MAX];
-	struct via_vector source, result, compare; /* those that the kind has */
+	struct via_buffer source, result, compare; /* those that the kind has */
 	uint8_t datatype, op, form;
 };
 
-ssize_t via_access(struct via_queue *queue, const struct via_access *access);
-ssize_t via_access_inside(struct via_queue *queue, const struct via_access *access);
+ssize_t via_access(struct via_ep *ep, const struct via_access *access);
+ssize_t via_access_inside(struct via_ep *ep, const struct via_access *access);
 void via_request_refused(struct via_peer *peer, struct via_request *request, uint64_t error);
 
 /* direct.c: access through a mapping of the peer's segment. */

@@ -27,7 +27,7 @@ void via_request_refused(struct via_peer *peer, struct via_request *request, uin
 	snprintf(cause, sizeof(cause), "peer %s over %s: %s",
 		 via_address_format(&peer->sender->reached, address), via_peer_path(peer),
 		 refusals[i].cause);
-	via_fail(peer->queue->strand, request, refusals[i].shown, cause);
+	via_fail(peer->ep->strand, request, refusals[i].shown, cause);
 }
 
 void via_answered(struct via_peer *peer, enum via_channel channel, struct via_request *request,
@@ -35,13 +35,13 @@ void via_answered(struct via_peer *peer, enum via_channel channel, struct via_re
 {
 	/* The path still reads the buffer, so the request can end only with the peer. */
 	if (request->flags & VIA_LENT &&
-	    !via_xtp_confirm(peer->context, channel, request->position)) {
+	    !via_xtp_confirm(peer->circuit, channel, request->position)) {
 		via_requests_push(&peer->finishing, request);
 		via_violation(peer, "it confirmed data that was not sent");
 	} else if (via_unlikely(error)) {
 		via_request_refused(peer, request, error);
 	} else {
-		via_complete(peer->queue->strand, request);
+		via_complete(peer->ep->strand, request);
 	}
 }
 
@@ -59,7 +59,7 @@ static void answer_oldest(struct via_peer *peer, uint64_t error)
 	via_answered(peer, VIA_CHANNEL_REQUEST, request, error);
 }
 
-void via_done_end(struct via_peer *peer, struct via_inflow *in, const uint8_t *gathered)
+void via_done_end(struct via_peer *peer, struct via_rx *in, const uint8_t *gathered)
 {
 	(void)gathered;
 	for (uint64_t left = in->words[1]; left && !peer->ended; left--) {
@@ -70,7 +70,7 @@ void via_done_end(struct via_peer *peer, struct via_inflow *in, const uint8_t *g
 	}
 }
 
-void via_fail_end(struct via_peer *peer, struct via_inflow *in, const uint8_t *gathered)
+void via_fail_end(struct via_peer *peer, struct via_rx *in, const uint8_t *gathered)
 {
 	(void)gathered;
 	if (peer->awaiting.first)
@@ -79,7 +79,7 @@ void via_fail_end(struct via_peer *peer, struct via_inflow *in, const uint8_t *g
 		via_violation(peer, "it answered what was not asked");
 }
 
-bool via_result_begin(struct via_peer *peer, struct via_inflow *in)
+bool via_result_begin(struct via_peer *peer, struct via_rx *in)
 {
 	const struct via_request *request = peer->awaiting.first;
 	size_t length = via_head_body(in->words[0]);
@@ -92,15 +92,15 @@ bool via_result_begin(struct via_peer *peer, struct via_inflow *in)
 	return true;
 }
 
-struct iovec via_result_place(struct via_peer *peer, struct via_inflow *in, size_t offset)
+struct iovec via_result_place(struct via_peer *peer, struct via_rx *in, size_t offset)
 {
 	const struct via_request *request = peer->awaiting.first;
 
 	(void)in;
-	return via_vector_at(&request->result, request->returned + offset);
+	return via_buffer_expose(&request->result, request->returned + offset);
 }
 
-void via_result_end(struct via_peer *peer, struct via_inflow *in, const uint8_t *gathered)
+void via_result_end(struct via_peer *peer, struct via_rx *in, const uint8_t *gathered)
 {
 	(void)gathered;
 	peer->awaiting.first->returned += in->done;

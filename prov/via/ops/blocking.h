@@ -10,10 +10,10 @@ struct via_blocking {
 	int error;
 };
 
-static inline void via_blocking_init(struct via_blocking *blocking, struct via_queue *queue)
+static inline void via_blocking_init(struct via_blocking *blocking, struct via_ep *ep)
 {
 	blocking->ended = false;
-	via_wait_init(&blocking->wait, FI_WAIT_UNSPEC, NULL, queue->home, NULL);
+	via_wait_init(&blocking->wait, FI_WAIT_UNSPEC, NULL, ep->home, NULL);
 }
 
 /* Inside the strand. `error` is positive. */

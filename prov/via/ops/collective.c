@@ -13,7 +13,7 @@ struct collective {
 	struct via_request request; /* the parent of its messages; freed as any request is */
 	struct via_task task;
 	struct via_list node;
-	struct via_queue *queue;
+	struct via_ep *ep;
 	struct via_collective_call call;
 	struct via_schedule schedule;
 	uint64_t tag;
@@ -21,9 +21,9 @@ struct collective {
 	bool abandoned;
 };
 
-static bool is_us(const struct via_queue *queue, const union via_address *address)
+static bool is_us(const struct via_ep *ep, const union via_address *address)
 {
-	const union via_address *name = &queue->greeting.name;
+	const union via_address *name = &ep->greeting.name;
 
 	return via_address_port(address) == via_address_port(name) &&
 	       (via_address_same_host(address, name) || via_address_is_loopback(address) ||
@@ -32,30 +32,30 @@ static bool is_us(const struct via_queue *queue, const union via_address *addres
 
 static int identify(struct via_group *group)
 {
-	struct via_queue *queue = group->queue;
+	struct via_ep *ep = group->ep;
 	uintptr_t joins;
 
 	for (size_t i = 0; i < group->size; i++) {
 		const union via_address *address =
-			queue->av ? via_av_address(queue->av, group->members[i]) : NULL;
+			ep->av ? via_av_address(ep->av, group->members[i]) : NULL;
 
 		if (!address)
 			return -FI_EINVAL;
-		if (is_us(queue, address))
+		if (is_us(ep, address))
 			group->rank = i;
 		group->id = via_hash(group->id + via_address_key(address));
 	}
 	if (group->rank == group->size)
 		return -FI_EINVAL;
 	/* Groups of the same members differ by the order in which they were made. */
-	joins = (uintptr_t)via_table_get(&queue->join_counts, group->id) + 1;
-	if (!via_table_put(&queue->join_counts, group->id, (void *)joins))
+	joins = (uintptr_t)via_table_get(&ep->join_counts, group->id) + 1;
+	if (!via_table_put(&ep->join_counts, group->id, (void *)joins))
 		return -FI_ENOMEM;
 	group->id = via_hash(group->id + joins);
 	return 0;
 }
 
-int via_group_create(struct via_queue *queue, const uint64_t *members, size_t count,
+int via_group_create(struct via_ep *ep, const uint64_t *members, size_t count,
 		     struct via_group **created)
 {
 	struct via_group *group = malloc(sizeof(*group) + count * sizeof(*members));
@@ -64,10 +64,10 @@ int via_group_create(struct via_queue *queue, const uint64_t *members, size_t co
 
 	if (!group)
 		return -FI_ENOMEM;
-	*group = (struct via_group){ .queue = queue, .rank = count, .size = count };
+	*group = (struct via_group){ .ep = ep, .rank = count, .size = count };
 	via_copy(group->members, members, count * sizeof(*members));
-	strand = via_enter_control(queue->home);
-	error = queue->strand ? identify(group) : -FI_EOPBADSTATE;
+	strand = via_enter_control(ep->home);
+	error = ep->strand ? identify(group) : -FI_EOPBADSTATE;
 	via_leave_control(strand);
 	if (error)
 		free(group);
@@ -86,14 +86,14 @@ static void message_ended(struct via_strand *strand, struct via_request *parent,
 	else if (part->entry.flags & FI_RECV && part->entry.data)
 		via_request_set_error(parent, FI_EREMOTEIO,
 				      "the collective failed at another member");
-	else if (part->entry.len != part->vector.length)
+	else if (part->entry.len != part->buffer.length)
 		via_request_set_error(parent, FI_EINVAL, "the members gave different sizes");
 	via_request_free(strand, part);
 	if (!--parent->parts)
 		via_task_defer(strand, &collective->task);
 }
 
-/* It names the receiver too, since several members may share an inbox. */
+/* It names the receiver too, since several members may share a receive queue. */
 static uint64_t tag_of(const struct collective *collective, uint64_t sender, uint64_t receiver)
 {
 	return collective->tag + (receiver << 32) + sender;
@@ -103,7 +103,7 @@ static void post(struct via_strand *strand, struct collective *collective,
 		 const struct via_step *step)
 {
 	struct via_request *parent = &collective->request;
-	struct via_queue *queue = collective->queue;
+	struct via_ep *ep = collective->ep;
 	bool sends = step->kind == VIA_STEP_SEND;
 	struct via_message message = {
 		.address = sends ? step->node : VIA_NO_SOURCE,
@@ -112,24 +112,24 @@ static void post(struct via_strand *strand, struct collective *collective,
 		.data = sends ? (uint64_t)parent->error : step->node,
 		.flags = VIA_OWN_COUNTER | VIA_INSISTENT | (sends ? FI_REMOTE_CQ_DATA : 0),
 		.space = VIA_SPACE_INTERNAL,
-		.context = queue,
+		.context = ep,
 		.parent = parent,
 	};
 	size_t pending = parent->parts++;
 	struct via_peer *peer;
 	ssize_t error;
 
-	via_vector_one(&message.vector, sends ? step->from : step->to, step->length);
-	error = sends ? via_send_inside(queue, &message)
-		      : via_receive_inside(strand, queue->inbox, &message);
+	via_buffer_one(&message.buffer, sends ? step->from : step->to, step->length);
+	error = sends ? via_send_inside(ep, &message)
+		      : via_receive_inside(strand, ep->receives, &message);
 	if (error) {
 		parent->parts--;
 		via_request_set_error(parent, -error,
 				      "a message of the collective could not be posted");
 	} else if (!sends && parent->parts > pending &&
-		   (error = via_peer_for(queue, step->node, &peer))) {
+		   (error = via_peer_for(ep, step->node, &peer))) {
 		/* Only contact with the sender can show that it has died. */
-		via_inbox_withdraw(strand, queue->inbox, queue, step->node, -error, NULL);
+		via_receive_queue_withdraw(strand, ep->receives, ep, step->node, -error, NULL);
 	}
 }
 
@@ -166,7 +166,7 @@ static void advance(struct via_strand *strand, struct via_task *task)
 			post(strand, collective, step);
 	}
 	if (!collective->abandoned)
-		via_queue_flush(collective->queue);
+		via_ep_flush(collective->ep);
 	if (!collective->request.parts)
 		finish(strand, collective);
 }
@@ -174,7 +174,7 @@ static void advance(struct via_strand *strand, struct via_task *task)
 int via_collective_start(struct via_group *group, const struct via_collective_call *call)
 {
 	struct collective *collective = malloc(sizeof(*collective));
-	struct via_queue *queue = group->queue;
+	struct via_ep *ep = group->ep;
 	struct via_strand *strand;
 	struct via_fifo *steps;
 
@@ -184,10 +184,10 @@ int via_collective_start(struct via_group *group, const struct via_collective_ca
 		.request = { .entry = { .op_context = call->context,
 					.flags = FI_COLLECTIVE | FI_SEND },
 			     .flags = call->flags & FI_COMPLETION,
-			     .outlet = call->ended || call->withdraws ? NULL : &queue->tx,
+			     .binding = call->ended || call->withdraws ? NULL : &ep->tx,
 			     .part_ended = message_ended },
 		.task.run = advance,
-		.queue = queue,
+		.ep = ep,
 		.call = *call,
 		.rank = group->rank,
 	};
@@ -205,9 +205,9 @@ int via_collective_start(struct via_group *group, const struct via_collective_ca
 	via_list_init(&collective->task.node);
 	if (call->withdraws)
 		via_request_set_error(&collective->request, FI_ECANCELED, NULL);
-	strand = via_enter(queue->home);
+	strand = via_enter(ep->home);
 	collective->tag = via_hash(group->id + group->sequence++);
-	via_list_append(&queue->collectives, &collective->node);
+	via_list_append(&ep->collectives, &collective->node);
 	via_task_defer(strand, &collective->task);
 	return via_leave_post(strand, 0);
 }
@@ -216,7 +216,7 @@ int via_collective_run(struct via_group *group, struct via_collective_call call)
 {
 	struct via_blocking blocking;
 
-	via_blocking_init(&blocking, group->queue);
+	via_blocking_init(&blocking, group->ep);
 	call.context = &blocking;
 	call.ended = via_blocking_end;
 	return via_blocking_await(&blocking, via_collective_start(group, &call));
@@ -228,30 +228,29 @@ void via_collective_withdraw(struct via_group *group)
 		group, &(struct via_collective_call){ .kind = FI_BARRIER, .withdraws = true });
 }
 
-void via_collectives_peer_ended(struct via_queue *queue, uint64_t source, int error,
-				const char *cause)
+void via_collectives_peer_ended(struct via_ep *ep, uint64_t source, int error, const char *cause)
 {
-	if (!via_list_empty(&queue->collectives) && source != VIA_NO_SOURCE)
-		via_inbox_withdraw(queue->strand, queue->inbox, queue, source, error, cause);
+	if (!via_list_empty(&ep->collectives) && source != VIA_NO_SOURCE)
+		via_receive_queue_withdraw(ep->strand, ep->receives, ep, source, error, cause);
 }
 
-void via_collectives_mute(struct via_queue *queue, const void *context)
+void via_collectives_mute(struct via_ep *ep, const void *context)
 {
-	struct via_strand *strand = via_enter_control(queue->home);
+	struct via_strand *strand = via_enter_control(ep->home);
 
-	via_list_for_each(collective, &queue->collectives, struct collective, node)
+	via_list_for_each(collective, &ep->collectives, struct collective, node)
 		if (collective->call.context == context)
 			collective->call.ended = NULL;
 	via_leave_control(strand);
 }
 
-void via_collectives_abandon(struct via_queue *queue)
+void via_collectives_abandon(struct via_ep *ep)
 {
-	via_list_for_each(collective, &queue->collectives, struct collective, node) {
+	via_list_for_each(collective, &ep->collectives, struct collective, node) {
 		collective->abandoned = true;
-		collective->request.outlet = NULL;
+		collective->request.binding = NULL;
 		collective->call.ended = NULL;
 		via_list_remove(&collective->node);
 	}
-	via_inbox_withdraw(queue->strand, queue->inbox, queue, VIA_NO_SOURCE, FI_ECANCELED, NULL);
+	via_receive_queue_withdraw(ep->strand, ep->receives, ep, VIA_NO_SOURCE, FI_ECANCELED, NULL);
 }

@@ -8,14 +8,14 @@
 #include "endpoint/ep.h"
 
 struct via_group {
-	struct via_queue *queue;
+	struct via_ep *ep;
 	uint64_t id, sequence;
 	size_t rank, size;
 	uint64_t members[];
 };
 
-/* Local. Returns -FI_EINVAL unless the queue is a member, and all are in its address vector. */
-int via_group_create(struct via_queue *queue, const uint64_t *members, size_t count,
+/* Local. Returns -FI_EINVAL unless the endpoint is a member, and all are in its address vector. */
+int via_group_create(struct via_ep *ep, const uint64_t *members, size_t count,
 		     struct via_group **group);
 
 /*
@@ -45,12 +45,11 @@ int via_collective_run(struct via_group *group, struct via_collective_call call)
  */
 void via_collective_withdraw(struct via_group *group);
 
-void via_collectives_peer_ended(struct via_queue *queue, uint64_t source, int error,
-				const char *cause);
+void via_collectives_peer_ended(struct via_ep *ep, uint64_t source, int error, const char *cause);
 /* Those that would call `ended` with this context go on, but end unheard. */
-void via_collectives_mute(struct via_queue *queue, const void *context);
-/* The queue is closing: they take no further step, and end unheard. */
-void via_collectives_abandon(struct via_queue *queue);
+void via_collectives_mute(struct via_ep *ep, const void *context);
+/* The endpoint is closing: they take no further step, and end unheard. */
+void via_collectives_abandon(struct via_ep *ep);
 
 /* schedule.c: the algorithms. */
 struct via_step {

@@ -51,20 +51,20 @@ static void step_confirmed(struct via_strand *strand, struct via_request *parent
 	via_request_free(strand, step);
 }
 
-int via_connection_init(struct via_connection *connection, struct via_queue *queue, struct fid *fid)
+int via_connection_init(struct via_connection *connection, struct via_ep *ep, struct fid *fid)
 {
 	*connection =
-		(struct via_connection){ .queue = queue,
+		(struct via_connection){ .ep = ep,
 					 .fid = fid,
 					 .deadline_ns = VIA_NEVER,
 					 .confirmation = calloc(1, sizeof(struct via_request)) };
-	via_list_init(&connection->invitations);
+	via_list_init(&connection->connreqs);
 	if (!connection->confirmation)
 		return -FI_ENOMEM;
 	connection->confirmation->entry.op_context = connection;
 	connection->confirmation->part_ended = step_confirmed;
-	queue->connection = connection;
-	queue->address_mask = 0;
+	ep->connection = connection;
+	ep->address_mask = 0;
 	return via_random(&connection->token, sizeof(connection->token));
 }
 
@@ -72,24 +72,24 @@ static int send_step(struct via_connection *connection, const union via_address 
 		     enum step step, uint64_t token, const void *data, size_t size,
 		     struct via_peer **peer)
 {
-	struct via_queue *queue = connection->queue;
-	int error = via_peer_at(queue, address, 0, peer);
-	struct via_request *request = error ? NULL : via_request_new(queue->strand);
+	struct via_ep *ep = connection->ep;
+	int error = via_peer_at(ep, address, 0, peer);
+	struct via_request *request = error ? NULL : via_request_new(ep->strand);
 
 	if (!request)
 		return error ? error : -FI_ENOMEM;
-	via_vector_one(&request->vector, data, data ? via_min(size, VIA_CM_DATA_MAX) : 0);
+	via_buffer_one(&request->buffer, data, data ? via_min(size, VIA_CM_DATA_MAX) : 0);
 	request->words[0] =
-		via_head(VIA_RECORD_CONNECT, VIA_RECORD_CONFIRM, 3, request->vector.length);
+		via_head(VIA_RECORD_CONNECT, VIA_RECORD_CONFIRM, 3, request->buffer.length);
 	request->words[1] = step;
 	request->words[2] = token;
 	request->entry.flags = 0;
 	request->flags = FI_INJECT;
-	request->outlet = NULL;
+	request->binding = NULL;
 	request->parent = step == STEP_REJECT ? NULL : connection->confirmation;
-	via_outflow_request(*peer, request);
-	via_queue_flush(queue);
-	via_helper_hand_over(queue->strand);
+	via_tx_request(*peer, request);
+	via_ep_flush(ep);
+	via_helper_hand_over(ep->strand);
 	return 0;
 }
 
@@ -100,20 +100,20 @@ static int take_partner(struct via_connection *connection, struct via_peer *peer
 	connection->partner = peer;
 	peer->vital = true;
 	peer->suspect = false;
-	return via_port_set(&connection->queue->ports, 0, peer) ? 0 : -FI_ENOMEM;
+	return via_port_set(&connection->ep->ports, 0, peer) ? 0 : -FI_ENOMEM;
 }
 
 int via_connection_listen(struct via_connection *connection, const struct fi_info *info)
 {
 	connection->info = info;
 	connection->state = VIA_LISTENING;
-	return via_queue_enable(connection->queue);
+	return via_ep_enable(connection->ep);
 }
 
 int via_connection_connect(struct via_connection *connection, const union via_address *address,
 			   const void *data, size_t size)
 {
-	struct via_strand *strand = via_enter_control(connection->queue->home);
+	struct via_strand *strand = via_enter_control(connection->ep->home);
 	int error = -FI_EOPBADSTATE;
 
 	if (connection->state == VIA_UNCONNECTED)
@@ -128,37 +128,37 @@ int via_connection_connect(struct via_connection *connection, const union via_ad
 	return error;
 }
 
-static void forget(struct via_invitation *invitation)
+static void forget(struct via_connreq *connreq)
 {
-	if (invitation->listener)
-		invitation->listener->invitation_count--;
-	via_list_remove(&invitation->node);
-	free(invitation);
+	if (connreq->listener)
+		connreq->listener->connreq_count--;
+	via_list_remove(&connreq->node);
+	free(connreq);
 }
 
-void via_connection_take(struct via_connection *connection, struct via_invitation *invitation)
+void via_connection_take(struct via_connection *connection, struct via_connreq *connreq)
 {
-	struct via_strand *strand = via_enter_control(invitation->listener->queue->home);
+	struct via_strand *strand = via_enter_control(connreq->listener->ep->home);
 
 	connection->state = VIA_INVITED;
-	connection->token = invitation->token;
-	connection->far_name = invitation->name;
-	connection->far_address = invitation->address;
-	via_list_remove(&invitation->node);
-	invitation->listener->invitation_count--;
-	invitation->listener = NULL;
-	connection->taken = invitation;
+	connection->token = connreq->token;
+	connection->far_name = connreq->name;
+	connection->far_address = connreq->address;
+	via_list_remove(&connreq->node);
+	connreq->listener->connreq_count--;
+	connreq->listener = NULL;
+	connection->taken = connreq;
 	via_leave_control(strand);
 }
 
 int via_connection_accept(struct via_connection *connection, const void *data, size_t size)
 {
-	struct via_strand *strand = via_enter_control(connection->queue->home);
+	struct via_strand *strand = via_enter_control(connection->ep->home);
 	int error = -FI_EOPBADSTATE;
 	struct via_peer *peer;
 
 	if (connection->state == VIA_INVITED)
-		error = via_peer_at(connection->queue, &connection->far_address, 0, &peer);
+		error = via_peer_at(connection->ep, &connection->far_address, 0, &peer);
 	if (!error)
 		error = take_partner(connection, peer);
 	/* First, so that the event precedes all that the other side does on hearing of it. */
@@ -174,35 +174,35 @@ int via_connection_accept(struct via_connection *connection, const void *data, s
 	return error;
 }
 
-static int reject(struct via_invitation *invitation, const void *data, size_t size)
+static int reject(struct via_connreq *connreq, const void *data, size_t size)
 {
 	struct via_peer *peer;
 
-	return send_step(invitation->listener, &invitation->address, STEP_REJECT, invitation->token,
-			 data, size, &peer);
+	return send_step(connreq->listener, &connreq->address, STEP_REJECT, connreq->token, data,
+			 size, &peer);
 }
 
-int via_connection_reject(struct via_invitation *invitation, const void *data, size_t size)
+int via_connection_reject(struct via_connreq *connreq, const void *data, size_t size)
 {
 	struct via_strand *strand;
 	int error;
 
-	if (!invitation->listener)
+	if (!connreq->listener)
 		return -FI_EOPBADSTATE;
-	strand = via_enter_control(invitation->listener->queue->home);
-	error = reject(invitation, data, size);
-	forget(invitation);
+	strand = via_enter_control(connreq->listener->ep->home);
+	error = reject(connreq, data, size);
+	forget(connreq);
 	via_leave_control(strand);
 	return error;
 }
 
 int via_connection_shut_down(struct via_connection *connection)
 {
-	struct via_strand *strand = via_enter_control(connection->queue->home);
+	struct via_strand *strand = via_enter_control(connection->ep->home);
 	int error = connection->state < VIA_CONNECTING ? -FI_ENOTCONN : 0;
 
 	if (connection->partner)
-		strand = via_queue_drain(connection->queue, strand, NULL);
+		strand = via_ep_drain(connection->ep, strand, NULL);
 	if (connection->partner)
 		via_peer_part(connection->partner);
 	via_leave_control(strand);
@@ -211,8 +211,8 @@ int via_connection_shut_down(struct via_connection *connection)
 
 void via_connection_close(struct via_connection *connection)
 {
-	bool invited = connection->state == VIA_INVITED && !via_queue_enable(connection->queue);
-	struct via_strand *strand = via_enter_control(connection->queue->home);
+	bool invited = connection->state == VIA_INVITED && !via_ep_enable(connection->ep);
+	struct via_strand *strand = via_enter_control(connection->ep->home);
 	struct via_peer *peer;
 
 	connection->eq = NULL;
@@ -220,17 +220,17 @@ void via_connection_close(struct via_connection *connection)
 	if (invited)
 		send_step(connection, &connection->far_address, STEP_REJECT, connection->token,
 			  NULL, 0, &peer);
-	via_list_for_each(invitation, &connection->invitations, struct via_invitation, node) {
-		reject(invitation, NULL, 0);
-		invitation->listener = NULL;
+	via_list_for_each(connreq, &connection->connreqs, struct via_connreq, node) {
+		reject(connreq, NULL, 0);
+		connreq->listener = NULL;
 	}
 	via_leave_control(strand);
 }
 
-void via_invitations_free(struct via_list *invitations)
+void via_connreqs_free(struct via_list *connreqs)
 {
-	via_list_for_each(invitation, invitations, struct via_invitation, node)
-		forget(invitation);
+	via_list_for_each(connreq, connreqs, struct via_connreq, node)
+		forget(connreq);
 }
 
 void via_connection_clear(struct via_connection *connection)
@@ -239,80 +239,79 @@ void via_connection_clear(struct via_connection *connection)
 	free(connection->taken);
 }
 
-void via_connection_peer_ended(struct via_queue *queue, struct via_peer *peer, int error,
+void via_connection_peer_ended(struct via_ep *ep, struct via_peer *peer, int error,
 			       const char *cause)
 {
-	struct via_connection *connection = queue->connection;
+	struct via_connection *connection = ep->connection;
 
 	if (peer != connection->partner)
 		return;
 	connection->partner = NULL;
-	via_port_set(&queue->ports, 0, NULL);
+	via_port_set(&ep->ports, 0, NULL);
 	/* A listener may close as soon as it has passed our request on. */
 	if (connection->state == VIA_CONNECTING && peer->error == ESHUTDOWN)
-		connection->deadline_ns = queue->awake_ns + queue->domain->settings.peer_timeout_ns;
+		connection->deadline_ns = ep->awake_ns + ep->domain->settings.peer_timeout_ns;
 	else if (connection->state == VIA_CONNECTING)
 		fail(connection, error, true, cause, strlen(cause) + 1);
 	else if (connection->state == VIA_CONNECTED)
 		announce(connection, VIA_DISCONNECTED, NULL, 0);
 }
 
-void via_connection_review(struct via_queue *queue)
+void via_connection_review(struct via_ep *ep)
 {
 	static const char cause[] = "the listener has closed, and nothing accepted the connection";
-	struct via_connection *connection = queue->connection;
+	struct via_connection *connection = ep->connection;
 
-	if (connection->state == VIA_CONNECTING && queue->awake_ns > connection->deadline_ns)
+	if (connection->state == VIA_CONNECTING && ep->awake_ns > connection->deadline_ns)
 		fail(connection, FI_ETIMEDOUT, true, cause, sizeof(cause));
 }
 
-static struct fi_info *describe(const struct via_connection *listener,
-				struct via_invitation *invitation)
+static struct fi_info *describe(const struct via_connection *listener, struct via_connreq *connreq)
 {
 	struct fi_info draft = *listener->info;
 
-	draft.src_addr = &listener->queue->greeting.name;
-	draft.dest_addr = &invitation->name;
+	draft.src_addr = &listener->ep->greeting.name;
+	draft.dest_addr = &connreq->name;
 	draft.src_addrlen = via_address_size(draft.src_addr);
 	draft.dest_addrlen = via_address_size(draft.dest_addr);
-	draft.handle = &invitation->fid;
+	draft.handle = &connreq->fid;
 	return via_library_copy_info(&draft);
 }
 
 static bool invite(struct via_connection *listener, const struct via_peer *peer, uint64_t token,
 		   const void *data, size_t size)
 {
-	bool has_room = listener->invitation_count < listener->queue->domain->settings.max_peers;
-	struct via_invitation *invitation = has_room ? malloc(sizeof(*invitation)) : NULL;
+	bool has_room = listener->connreq_count < listener->ep->domain->settings.max_peers;
+	struct via_connreq *connreq = has_room ? malloc(sizeof(*connreq)) : NULL;
 	struct fi_eq_cm_entry entry = { .fid = listener->fid };
 
-	if (!invitation)
+	if (!connreq)
 		return false;
-	*invitation = (struct via_invitation){ .fid.fclass = FI_CLASS_CONNREQ,
-					       .listener = listener,
-					       .name = peer->sender->name,
-					       .address = peer->sender->reached,
-					       .token = token };
-	via_list_append(&listener->invitations, &invitation->node);
-	listener->invitation_count++;
-	entry.info = describe(listener, invitation);
+	*connreq = (struct via_connreq){ .fid.fclass = FI_CLASS_CONNREQ,
+					 .listener = listener,
+					 .name = peer->sender->name,
+					 .address = peer->sender->reached,
+					 .token = token };
+	via_list_append(&listener->connreqs, &connreq->node);
+	listener->connreq_count++;
+	entry.info = describe(listener, connreq);
 	if (entry.info && !via_eq_post_request(listener->eq, &entry, data, size))
 		return true;
 	fi_freeinfo(entry.info);
-	forget(invitation);
+	forget(connreq);
 	return false;
 }
 
-bool via_connect_begin(struct via_peer *peer, struct via_inflow *in)
+bool via_connect_begin(struct via_peer *peer, struct via_rx *in)
 {
 	(void)peer;
 	in->gathering = true;
 	return true;
 }
 
-void via_connect_end(struct via_peer *peer, struct via_inflow *in, const uint8_t *gathered)
+void via_connect_end(struct via_peer *peer, struct via_rx *in, const uint8_t *gathered)
 {
-	struct via_connection *connection = peer->queue->connection;
+	struct via_connection *connection = peer->ep->connection;
 	bool awaited = connection && connection->state == VIA_CONNECTING &&
 		       connection->token == in->words[2];
 	size_t size = via_head_body(in->words[0]);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Connections, for FI_EP_MSG. A client asks a listener's queue, and the endpoint that accepts
- * answers from a queue of its own. From then on each of the two has one peer, its partner.
+ * Connections, for FI_EP_MSG. A client asks a listener's endpoint, and the endpoint that accepts
+ * answers from an endpoint of its own. From then on each of the two has one peer, its partner.
  */
 #pragma once
 
@@ -20,22 +20,22 @@ enum via_connection_state {
 struct via_connection {
 	enum via_connection_state state;
 	bool accepted; /* by this side */
-	struct via_queue *queue;
+	struct via_ep *ep;
 	struct via_eq *eq;
 	struct fid *fid;
 	struct via_peer *partner; /* while connecting, the listener */
 	union via_address far_name, far_address;
-	uint64_t token, deadline_ns;	  /* by the queue's awake_ns */
+	uint64_t token, deadline_ns;	  /* by the endpoint's awake_ns */
 	struct via_request *confirmation; /* the parent of our CONNECT records */
 	const struct fi_info *info;	  /* a listener's */
-	struct via_list invitations;
-	size_t invitation_count;
-	struct via_invitation *taken;
+	struct via_list connreqs;
+	size_t connreq_count;
+	struct via_connreq *taken;
 };
 
 /* The handle of an FI_CONNREQ. It lives until it is rejected, or the endpoint that took it closes.
  */
-struct via_invitation {
+struct via_connreq {
 	struct fid fid;
 	struct via_connection *listener; /* NULL once it is taken, or the listener has closed */
 	struct via_list node;
@@ -43,25 +43,24 @@ struct via_invitation {
 	uint64_t token;
 };
 
-/* The queue is not yet enabled. */
-int via_connection_init(struct via_connection *connection, struct via_queue *queue,
-			struct fid *fid);
+/* The endpoint is not yet enabled. */
+int via_connection_init(struct via_connection *connection, struct via_ep *ep, struct fid *fid);
 /*
- * The first comes before the queue closes, and refuses whoever still waits; the second after. Their
- * invitations stay on the list, since the application may hold them.
+ * The first comes before the endpoint closes, and refuses whoever still waits; the second after.
+ * Their connection requests stay on the list, since the application may hold them.
  */
 void via_connection_close(struct via_connection *connection);
 void via_connection_clear(struct via_connection *connection);
-void via_invitations_free(struct via_list *invitations);
+void via_connreqs_free(struct via_list *connreqs);
 
 int via_connection_listen(struct via_connection *connection, const struct fi_info *info);
 int via_connection_connect(struct via_connection *connection, const union via_address *address,
 			   const void *data, size_t size);
-void via_connection_take(struct via_connection *connection, struct via_invitation *invitation);
+void via_connection_take(struct via_connection *connection, struct via_connreq *connreq);
 int via_connection_accept(struct via_connection *connection, const void *data, size_t size);
-int via_connection_reject(struct via_invitation *invitation, const void *data, size_t size);
+int via_connection_reject(struct via_connreq *connreq, const void *data, size_t size);
 int via_connection_shut_down(struct via_connection *connection);
 
-void via_connection_peer_ended(struct via_queue *queue, struct via_peer *peer, int error,
+void via_connection_peer_ended(struct via_ep *ep, struct via_peer *peer, int error,
 			       const char *cause);
-void via_connection_review(struct via_queue *queue);
+void via_connection_review(struct via_ep *ep);

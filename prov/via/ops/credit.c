@@ -20,7 +20,7 @@ void via_offer_make(struct via_request *request)
 	unsigned flags = via_head_flags(words[0]);
 
 	words[0] = via_head(VIA_RECORD_OFFER, flags & VIA_RECORD_SPACE, 4, 0);
-	words[2] = request->vector.length;
+	words[2] = request->buffer.length;
 	if (flags & VIA_RECORD_HAS_DATA)
 		via_record_extend(words, VIA_RECORD_HAS_DATA, data);
 }
@@ -30,13 +30,12 @@ void via_offer_add(struct via_peer *peer, struct via_request *request)
 	request->words[3] = peer->next_offer;
 	request->claimed = false;
 	if (!via_table_put(&peer->offers, via_offer_number(peer->next_offer), request)) {
-		via_fail(peer->queue->strand, request, FI_ENOMEM,
-			 "there is no memory for an offer");
+		via_fail(peer->ep->strand, request, FI_ENOMEM, "there is no memory for an offer");
 		return;
 	}
 	peer->next_offer++;
 	peer->copied_offers += via_copy_cost(request);
-	peer->queue->offer_count++;
+	peer->ep->offer_count++;
 	if (!via_offers_list(peer))
 		via_peer_make_busy(peer);
 }
@@ -90,7 +89,7 @@ static void stretch(struct via_credit *credit, const struct via_settings *settin
 				    : credit->allowance + step / (2 * (credit->allowance / step));
 }
 
-void via_credit_end(struct via_peer *peer, struct via_inflow *in, const uint8_t *gathered)
+void via_credit_end(struct via_peer *peer, struct via_rx *in, const uint8_t *gathered)
 {
 	struct via_credit *credit = &peer->credit;
 	uint64_t behind = via_offer_number(credit->next_listed - in->words[2]);
@@ -114,7 +113,7 @@ void via_credit_end(struct via_peer *peer, struct via_inflow *in, const uint8_t 
 	if (word.flow == VIA_FLOW_EAGER)
 		credit->allowance = ALLOWANCE_MIN;
 	else if (word.flags & VIA_CREDIT_WAITING && peer->copied_offers >= credit->allowance)
-		stretch(credit, &peer->queue->domain->settings);
+		stretch(credit, &peer->ep->domain->settings);
 	via_peer_update(peer);
 	via_peer_make_busy(peer);
 }

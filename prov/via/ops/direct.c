@@ -102,13 +102,13 @@ VIA_INLINE bool may_overtake(const struct via_peer *peer, uint64_t flags)
 {
 	if (!peer->clear || peer->awaiting.first)
 		return false;
-	return !(flags & FI_FENCE || peer->queue->orders_after_sends) ||
+	return !(flags & FI_FENCE || peer->ep->orders_after_sends) ||
 	       (!via_peer_has_pending(peer) && !via_shm_backlog(peer->pair));
 }
 
-static void *start_of(const struct via_vector *vector)
+static void *start_of(const struct via_buffer *buffer)
 {
-	return vector->iov[0].iov_base;
+	return buffer->iov[0].iov_base;
 }
 
 static bool apply_atomic(const struct via_access *access, void *target)
@@ -139,7 +139,7 @@ int via_direct_access(struct via_peer *peer, const struct via_access *access)
 	if (via_unlikely(!mapping || mapping->segment.key != target->key || !is_current(mapping)) &&
 	    !(mapping = find_mapping(peer, target->key)))
 		return VIA_NOT_DIRECT;
-	if (access->target_count > 1 || access->flags & FI_REMOTE_CQ_DATA || peer->queue->verify ||
+	if (access->target_count > 1 || access->flags & FI_REMOTE_CQ_DATA || peer->ep->verify ||
 	    peer->directory->closed || !may_overtake(peer, access->flags))
 		return VIA_NOT_DIRECT;
 	error = via_rmmu_check(&mapping->segment, target->addr, target->len, 0, &spa);
@@ -150,10 +150,10 @@ int via_direct_access(struct via_peer *peer, const struct via_access *access)
 			return VIA_NOT_DIRECT;
 		modifies = access->op != FI_ATOMIC_READ;
 	} else if (modifies) {
-		via_vector_gather(&access->source, 0, start_of(&spa.memory), target->len);
+		via_buffer_read(&access->source, 0, start_of(&spa.memory), target->len);
 		atomic_thread_fence(memory_order_seq_cst);
 	} else {
-		via_vector_scatter(&access->result, 0, start_of(&spa.memory), target->len);
+		via_buffer_write(&access->result, 0, start_of(&spa.memory), target->len);
 		atomic_thread_fence(memory_order_acquire);
 	}
 	if (via_unlikely(!is_current(mapping)))
@@ -161,8 +161,8 @@ int via_direct_access(struct via_peer *peer, const struct via_access *access)
 	peer->direct_accesses++;
 	if (modifies && mapping->entry->tallied) {
 		mapping->entry->tally++;
-		if (mapping->entry->watched && peer->pair->porch->asleep)
-			via_shm_ring_bell(peer->pair);
+		if (mapping->entry->watched && peer->pair->header->asleep)
+			via_shm_ring_doorbell(peer->pair);
 	}
 	return 0;
 }

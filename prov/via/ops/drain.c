@@ -42,7 +42,7 @@ static bool holds(const struct via_requests *list,
 
 static bool is_under_way(const struct via_peer *peer, enum via_channel channel)
 {
-	return peer->context && via_xtp_unacknowledged(peer->context, channel);
+	return peer->circuit && via_xtp_unacknowledged(peer->circuit, channel);
 }
 
 bool via_peer_lacks_data(const struct via_peer *peer)
@@ -66,13 +66,13 @@ bool via_peer_must_part(const struct via_peer *peer)
 
 static void announce(struct via_peer *peer)
 {
-	if (peer->told_parting || !peer->answered || !(peer->pair || peer->context))
+	if (peer->told_parting || !peer->answered || !(peer->pair || peer->circuit))
 		return;
 	peer->told_parting = true;
 	via_reply_word(peer, VIA_RECORD_PARTING, 0);
 }
 
-void via_parting_end(struct via_peer *peer, struct via_inflow *in, const uint8_t *gathered)
+void via_parting_end(struct via_peer *peer, struct via_rx *in, const uint8_t *gathered)
 {
 	(void)in;
 	(void)gathered;
@@ -87,8 +87,8 @@ enum via_debt via_drain_look(const struct via_drain *drain, struct via_peer *pee
 		return VIA_DEBT_NONE;
 	if (drain->data_owed_ns > ANNOUNCE_NS)
 		announce(peer);
-	settled = !peer->context || via_xtp_drain(peer->context);
-	peer->queue->emit_due |= !settled;
+	settled = !peer->circuit || via_xtp_drain(peer->circuit);
+	peer->ep->emit_due |= !settled;
 	if (!peer->parting && via_peer_lacks_data(peer))
 		return VIA_DEBT_DATA;
 	return !settled || peer->dones_owed || peer->backlog[VIA_CHANNEL_REPLY].first ||
@@ -116,18 +116,17 @@ void via_drain_nap(const struct via_drain *drain)
 		nanosleep(&(struct timespec){ 0, via_min(drain->waited_ns / 8, NAP_MAX_NS) }, NULL);
 }
 
-struct via_strand *via_queue_drain(struct via_queue *queue, struct via_strand *strand,
-				   struct via_cq *cq)
+struct via_strand *via_ep_drain(struct via_ep *ep, struct via_strand *strand, struct via_cq *cq)
 {
 	struct via_drain drain = { 0 };
 
-	queue->loss_error = 0;
+	ep->loss_error = 0;
 	for (;;) {
 		enum via_debt debt = VIA_DEBT_NONE;
 		unsigned events;
 
-		via_list_for_each(peer, &queue->peers, struct via_peer, node)
-			if (queue->closing || queue->connection || via_peer_must_part(peer))
+		via_list_for_each(peer, &ep->peers, struct via_peer, node)
+			if (ep->closing || ep->connection || via_peer_must_part(peer))
 				debt = via_max(debt, via_drain_look(&drain, peer));
 		if (!via_drain_continues(&drain, debt))
 			break;
@@ -136,19 +135,19 @@ struct via_strand *via_queue_drain(struct via_queue *queue, struct via_strand *s
 		via_leave_control(strand);
 		if (!events)
 			via_drain_nap(&drain);
-		strand = via_enter_control(queue->home);
+		strand = via_enter_control(ep->home);
 	}
-	if (queue->loss_error && cq)
-		via_report_loss(strand, &(struct via_outlet){ .cq = cq }, queue->loss_error,
+	if (ep->loss_error && cq)
+		via_report_loss(strand, &(struct via_binding){ .cq = cq }, ep->loss_error,
 				"a peer was lost during fi_close, before it had all that was sent");
 	return strand;
 }
 
 void via_peer_part(struct via_peer *peer)
 {
-	if (peer->context && !peer->ended) {
-		via_xtp_farewell(peer->context);
-		via_remote_emit(peer->queue);
+	if (peer->circuit && !peer->ended) {
+		via_xtp_farewell(peer->circuit);
+		via_remote_emit(peer->ep);
 	}
 	via_peer_destroy(peer);
 }

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What a queue owes its peers before it goes, by fi_close (drain.c) or with its process (exit.c).
+/* What an endpoint owes its peers before it goes, by fi_close (drain.c) or with its process
+ * (exit.c).
  */
 #pragma once
 
@@ -30,10 +31,9 @@ bool via_peer_must_part(const struct via_peer *peer);
 
 /*
  * Waits until peers have what was sent, or are gone. `cq`, which may be NULL, hears of a loss. If
- * the queue stays, only peers that must part are waited for. The strand was entered for control.
+ * the endpoint stays, only peers that must part are waited for. The strand was entered for control.
  */
-struct via_strand *via_queue_drain(struct via_queue *queue, struct via_strand *strand,
-				   struct via_cq *cq);
+struct via_strand *via_ep_drain(struct via_ep *ep, struct via_strand *strand, struct via_cq *cq);
 
 /* On the helper, which attends them no longer. `steps` goes up for as long as it is not stuck. */
 void via_strands_exit(struct via_list *strands, atomic_uint *steps);

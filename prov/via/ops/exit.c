@@ -23,17 +23,17 @@ static void forsake_results(struct via_requests *list)
 		request->result.count = 0;
 }
 
-static void forsake_queue(struct via_queue *queue)
+static void forsake_ep(struct via_ep *ep)
 {
-	queue->closing = queue->exiting = true;
-	queue->tx = (struct via_outlet){ 0 };
-	via_collectives_abandon(queue);
-	via_queue_forsake_receives(queue, queue->strand, queue->inbox);
-	via_list_for_each(peer, &queue->peers, struct via_peer, node) {
+	ep->closing = ep->exiting = true;
+	ep->tx = (struct via_binding){ 0 };
+	via_collectives_abandon(ep);
+	via_ep_forsake_receives(ep, ep->strand, ep->receives);
+	via_list_for_each(peer, &ep->peers, struct via_peer, node) {
 		forsake_results(&peer->awaiting);
 		forsake_results(&peer->backlog[VIA_CHANNEL_REQUEST]);
-		if (peer->context)
-			via_xtp_withhold_loans(peer->context);
+		if (peer->circuit)
+			via_xtp_withhold_lent(peer->circuit);
 	}
 }
 
@@ -58,9 +58,9 @@ static bool has_stopped(const struct via_peer *peer)
 	for (unsigned channel = VIA_CHANNEL_REQUEST; channel <= VIA_CHANNEL_DATA; channel++) {
 		const struct via_request *next = peer->backlog[channel].first;
 
-		if (peer->context && via_xtp_withheld(peer->context, channel))
+		if (peer->circuit && via_xtp_withheld(peer->circuit, channel))
 			stopped = true;
-		else if ((peer->context && via_xtp_unacknowledged(peer->context, channel)) ||
+		else if ((peer->circuit && via_xtp_unacknowledged(peer->circuit, channel)) ||
 			 (next && !via_request_borrows(next)))
 			return false;
 		else
@@ -73,15 +73,15 @@ static bool has_stopped(const struct via_peer *peer)
 static size_t work_left(const struct via_peer *peer)
 {
 	return peer->backlog_count[VIA_CHANNEL_REQUEST] * (VIA_MESSAGE_COST + 2 * VIA_WHOLE_MAX) +
-	       peer->copied_offers + (peer->context ? via_xtp_unsent(peer->context) : 0);
+	       peer->copied_offers + (peer->circuit ? via_xtp_unsent(peer->circuit) : 0);
 }
 
 static enum via_debt look(struct via_strand *strand, const struct via_drain *drain, size_t *left)
 {
 	enum via_debt debt = VIA_DEBT_NONE;
 
-	via_list_for_each(queue, &strand->queues, struct via_queue, strand_node) {
-		via_list_for_each(peer, &queue->peers, struct via_peer, node) {
+	via_list_for_each(ep, &strand->eps, struct via_ep, strand_node) {
+		via_list_for_each(peer, &ep->peers, struct via_peer, node) {
 			if (has_stopped(peer))
 				continue;
 			debt = via_max(debt, via_drain_look(drain, peer));
@@ -141,13 +141,13 @@ void via_strands_exit(struct via_list *strands, atomic_uint *steps)
 		via_list_remove(&strand->helper_node);
 		via_list_append(&held, &strand->helper_node);
 		forsake_domain(strand->domain);
-		via_list_for_each(queue, &strand->queues, struct via_queue, strand_node)
-			forsake_queue(queue);
+		via_list_for_each(ep, &strand->eps, struct via_ep, strand_node)
+			forsake_ep(ep);
 	}
 	deliver(&held, steps);
 	via_list_for_each(strand, &held, struct via_strand, helper_node) {
-		via_list_for_each(queue, &strand->queues, struct via_queue, strand_node) {
-			via_list_for_each(peer, &queue->peers, struct via_peer, node) {
+		via_list_for_each(ep, &strand->eps, struct via_ep, strand_node) {
+			via_list_for_each(peer, &ep->peers, struct via_peer, node) {
 				part(peer);
 				++*steps;
 			}

@@ -10,10 +10,10 @@
 
 #include "core/record.h"
 
-struct via_inbox;
+struct via_receive_queue;
 struct via_match;
 struct via_peer;
-struct via_queue;
+struct via_ep;
 struct via_request;
 struct via_strand;
 
@@ -52,7 +52,7 @@ struct via_grant {
 	uint32_t polls_seen;
 	uint64_t first_skipped, source;
 	uint64_t served, served_seen, served_ns;
-	struct via_list node; /* among its queue's peers that are held back */
+	struct via_list node; /* among its endpoint's peers that are held back */
 };
 
 /* credit.c: the sender. */
@@ -70,7 +70,7 @@ void via_grant_clear(struct via_peer *peer);
 /* Tops up the peer's credit, or tells it why not. */
 void via_grant_review(struct via_peer *peer);
 /* Looks again at the peers that are held back. */
-void via_grants_review(struct via_queue *queue);
+void via_grants_review(struct via_ep *ep);
 /* Whether an offer stays with its sender for now. `receive` is the one that matches, or NULL. */
 bool via_grant_skips(struct via_peer *peer, const uint64_t *words, const struct via_match *receive);
 /* Whether a receive has seen all offers that this pass has forgotten. */
@@ -79,14 +79,14 @@ bool via_grant_may_match(const struct via_grant *grant, const struct via_match *
 void via_grant_claim(struct via_peer *peer, uint64_t number);
 
 /* scout.c: a peek that finds nothing leaves a scout, which looks among the forgotten offers. */
-struct via_unexpected *via_scout_peek(struct via_strand *strand, struct via_inbox *inbox,
+struct via_unexpected *via_scout_peek(struct via_strand *strand, struct via_receive_queue *receives,
 				      enum via_space space, const struct via_match *peek,
 				      bool claims);
 void via_scouts_show(struct via_peer *peer, const uint64_t *words);
 /* What they saw of one offer, or with VIA_ANY_OFFER of all the peer's, no longer holds. */
 void via_scouts_forget(struct via_peer *peer, uint64_t number);
-/* Frees them, unless a peer of the inbox is still held back. */
-void via_scouts_retire(struct via_strand *strand, struct via_inbox *inbox);
-void via_scouts_clear(struct via_inbox *inbox);
+/* Frees them, unless a peer of the receive queue is still held back. */
+void via_scouts_retire(struct via_strand *strand, struct via_receive_queue *receives);
+void via_scouts_clear(struct via_receive_queue *receives);
 
 #define VIA_ANY_OFFER UINT64_MAX

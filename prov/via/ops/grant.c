@@ -25,20 +25,20 @@ void via_grant_init(struct via_grant *grant)
 static void set_flow(struct via_peer *peer, enum via_flow flow, int64_t credit)
 {
 	struct via_grant *grant = &peer->grant;
-	struct via_queue *queue = peer->queue;
+	struct via_ep *ep = peer->ep;
 
 	if (grant->flow == VIA_FLOW_SCAN)
 		via_scouts_forget(peer, VIA_ANY_OFFER);
 	if (grant->flow == VIA_FLOW_EAGER) {
 		grant->eager_left = credit + (int64_t)VIA_EAGER_MAX;
-		grant->served_ns = queue->now_ns;
-		via_list_append(&queue->held_back, &grant->node);
+		grant->served_ns = ep->now_ns;
+		via_list_append(&ep->held_back, &grant->node);
 	}
 	grant->flow = flow;
 	grant->pass += flow == VIA_FLOW_SCAN;
 	if (flow == VIA_FLOW_EAGER) {
 		via_list_remove(&grant->node);
-		via_scouts_retire(queue->strand, queue->inbox);
+		via_scouts_retire(ep->strand, ep->receives);
 	}
 }
 
@@ -46,7 +46,7 @@ void via_grant_clear(struct via_peer *peer)
 {
 	if (peer->grant.flow != VIA_FLOW_EAGER)
 		set_flow(peer, VIA_FLOW_EAGER, 0);
-	peer->queue->promised -= peer->grant.window - VIA_WINDOW_MIN;
+	peer->ep->promised -= peer->grant.window - VIA_WINDOW_MIN;
 }
 
 /* A limit that was reached holds until a quarter is free, so that the flow does not flap. */
@@ -57,15 +57,15 @@ static bool is_full(size_t used, size_t limit, bool was_full)
 
 static enum via_flow choose_flow(const struct via_peer *peer)
 {
-	const struct via_inbox *inbox = peer->queue->inbox;
+	const struct via_receive_queue *receives = peer->ep->receives;
 	enum via_flow flow = peer->grant.flow;
 
 	/* Datagrams beyond the limits are dropped. */
-	if (peer->queue->datagrams)
+	if (peer->ep->datagrams)
 		return VIA_FLOW_EAGER;
-	if (is_full(inbox->count, inbox->settings->unexpected_count, flow == VIA_FLOW_SCAN))
+	if (is_full(receives->count, receives->settings->unexpected_count, flow == VIA_FLOW_SCAN))
 		return peer->sender->users > FAIR_SHARE ? VIA_FLOW_SCAN : VIA_FLOW_OFFERS;
-	return is_full(inbox->data, inbox->settings->unexpected_data, flow != VIA_FLOW_EAGER)
+	return is_full(receives->data, receives->settings->unexpected_data, flow != VIA_FLOW_EAGER)
 		       ? VIA_FLOW_OFFERS
 		       : VIA_FLOW_EAGER;
 }
@@ -73,20 +73,20 @@ static enum via_flow choose_flow(const struct via_peer *peer)
 /* Returns how much credit that adds. */
 static uint32_t top_up(struct via_peer *peer, int64_t credit)
 {
-	const struct via_settings *settings = peer->queue->inbox->settings;
+	const struct via_settings *settings = peer->ep->receives->settings;
 	size_t pool = via_min(via_min(POOL_MAX, settings->unexpected_data),
 			      via_min(settings->unexpected_count, POOL_MAX) * VIA_MESSAGE_COST);
 	struct via_grant *grant = &peer->grant;
-	struct via_queue *queue = peer->queue;
+	struct via_ep *ep = peer->ep;
 
-	queue->promised -= grant->window - VIA_WINDOW_MIN;
+	ep->promised -= grant->window - VIA_WINDOW_MIN;
 	grant->window = VIA_WINDOW_MIN;
 	if (grant->flow == VIA_FLOW_EAGER)
-		grant->window += via_min(via_min(pool / queue->peer_count, WINDOW_MAX),
-					 pool - via_min(pool, queue->promised));
+		grant->window += via_min(via_min(pool / ep->peer_count, WINDOW_MAX),
+					 pool - via_min(pool, ep->promised));
 	if (grant->window < credit)
 		grant->window = credit;
-	queue->promised += grant->window - VIA_WINDOW_MIN;
+	ep->promised += grant->window - VIA_WINDOW_MIN;
 	grant->until_review = grant->window - grant->window / 2;
 	return grant->window - credit;
 }
@@ -116,9 +116,9 @@ static void tell(struct via_peer *peer, bool tops_up, unsigned flags, uint64_t c
 }
 
 /* The lists of those who might want an offer: each space's receives, and then the scouts. */
-static struct via_list *seekers(struct via_inbox *inbox, unsigned index)
+static struct via_list *seekers(struct via_receive_queue *receives, unsigned index)
 {
-	return index < VIA_SPACES ? &inbox->matchers[index].posted.entries : &inbox->scouts;
+	return index < VIA_SPACES ? &receives->matchers[index].posted.entries : &receives->scouts;
 }
 
 bool via_grant_may_match(const struct via_grant *grant, const struct via_match *receive)
@@ -130,10 +130,10 @@ bool via_grant_may_match(const struct via_grant *grant, const struct via_match *
 /* Whether a receive could want the peer's offers: in this pass, or else only in the next. */
 static bool is_wanted(struct via_peer *peer, bool in_this_pass)
 {
-	uint64_t source = via_source_of(peer->queue, peer->sender);
+	uint64_t source = via_source_of(peer->ep, peer->sender);
 
 	for (unsigned i = 0; i <= VIA_SPACES; i++)
-		via_list_for_each(receive, seekers(peer->queue->inbox, i), struct via_match, node)
+		via_list_for_each(receive, seekers(peer->ep->receives, i), struct via_match, node)
 			if ((receive->source == VIA_NO_SOURCE || receive->source == source) &&
 			    via_grant_may_match(&peer->grant, receive) == in_this_pass)
 				return true;
@@ -145,7 +145,7 @@ static bool needs_new_pass(struct via_peer *peer)
 {
 	const struct via_grant *grant = &peer->grant;
 
-	return grant->source != via_source_of(peer->queue, peer->sender) ||
+	return grant->source != via_source_of(peer->ep, peer->sender) ||
 	       (is_wanted(peer, false) && (grant->listed_all || !is_wanted(peer, true)));
 }
 
@@ -173,29 +173,29 @@ VIA_NOINLINE void via_grant_review(struct via_peer *peer)
 /* One that computes will come back, and one that expects nothing cannot be waiting for the peer. */
 static bool application_waits(const struct via_peer *peer)
 {
-	struct via_queue *queue = peer->queue;
-	bool expects = queue->offer_count;
+	struct via_ep *ep = peer->ep;
+	bool expects = ep->offer_count;
 
 	for (unsigned i = 0; i <= VIA_SPACES; i++)
-		expects |= !via_list_empty(seekers(queue->inbox, i));
-	return expects && peer->grant.polls_seen != queue->strand->polls;
+		expects |= !via_list_empty(seekers(ep->receives, i));
+	return expects && peer->grant.polls_seen != ep->strand->polls;
 }
 
-void via_grants_review(struct via_queue *queue)
+void via_grants_review(struct via_ep *ep)
 {
-	via_list_for_each(peer, &queue->held_back, struct via_peer, grant.node) {
+	via_list_for_each(peer, &ep->held_back, struct via_peer, grant.node) {
 		struct via_grant *grant = &peer->grant;
 
 		/* Our words must not pile up for a peer that does not read them. */
 		if (peer->ended || peer->backlog[VIA_CHANNEL_REPLY].first)
 			continue;
 		grant->stuck = grant->served == grant->served_seen;
-		if (!grant->stuck || queue->now_ns - grant->served_ns >= WAITING_NS) {
+		if (!grant->stuck || ep->now_ns - grant->served_ns >= WAITING_NS) {
 			if (grant->stuck && application_waits(peer))
 				tell(peer, false, VIA_CREDIT_WAITING, 0);
 			grant->served_seen = grant->served;
-			grant->served_ns = queue->now_ns;
-			grant->polls_seen = queue->strand->polls;
+			grant->served_ns = ep->now_ns;
+			grant->polls_seen = ep->strand->polls;
 		}
 		via_grant_review(peer);
 	}
@@ -204,18 +204,18 @@ void via_grants_review(struct via_queue *queue)
 /* Receives are stamped only here, so that posting one costs nothing for it. */
 static void begin_skipping(struct via_peer *peer, uint64_t number)
 {
-	struct via_inbox *inbox = peer->queue->inbox;
+	struct via_receive_queue *receives = peer->ep->receives;
 	struct via_grant *grant = &peer->grant;
 
-	inbox->stamp += 1 + (inbox->stamp == UINT32_MAX);
+	receives->stamp += 1 + (receives->stamp == UINT32_MAX);
 	for (unsigned i = 0; i <= VIA_SPACES; i++)
-		via_list_for_each(receive, seekers(inbox, i), struct via_match, node)
+		via_list_for_each(receive, seekers(receives, i), struct via_match, node)
 			if (!receive->stamp)
-				receive->stamp = inbox->stamp;
+				receive->stamp = receives->stamp;
 	grant->skipping = true;
-	grant->horizon = inbox->stamp;
+	grant->horizon = receives->stamp;
 	grant->first_skipped = number;
-	grant->source = via_source_of(peer->queue, peer->sender);
+	grant->source = via_source_of(peer->ep, peer->sender);
 }
 
 bool via_grant_skips(struct via_peer *peer, const uint64_t *words, const struct via_match *receive)
@@ -247,5 +247,5 @@ void via_grant_claim(struct via_peer *peer, uint64_t number)
 {
 	via_scouts_forget(peer, number);
 	tell(peer, true, VIA_CREDIT_REWIND | VIA_CREDIT_CLAIM, number);
-	via_queue_flush(peer->queue);
+	via_ep_flush(peer->ep);
 }

@@ -68,10 +68,10 @@ static void clear(struct via_heap *heap)
 	free(heap->group);
 }
 
-int via_heap_create(struct via_heap *heap, struct via_queue *queue, const uint64_t *members,
-		    size_t count, size_t size, const struct via_region *region)
+int via_heap_create(struct via_heap *heap, struct via_ep *ep, const uint64_t *members, size_t count,
+		    size_t size, const struct via_region *region)
 {
-	int error = via_group_create(queue, members, count, &heap->group);
+	int error = via_group_create(ep, members, count, &heap->group);
 	struct via_symmetric_member own;
 
 	if (error)
@@ -165,7 +165,7 @@ int via_heap_pointer(struct via_heap *heap, const void *pointer, size_t member, 
 	first = npa;
 	first.offset = heap->layout.members[member].start;
 	if (!view->start)
-		error = via_segment_reach(heap->group->queue, &first, heap->layout.size, view);
+		error = via_segment_reach(heap->group->ep, &first, heap->layout.size, view);
 	if (view->start)
 		*direct = (char *)view->start + (npa.offset - first.offset);
 	return error;

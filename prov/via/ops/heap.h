@@ -19,8 +19,8 @@ struct via_heap {
  * All but the last are collective, and unless a member dies they give an error on every member or
  * on none. `heap` is zeroed at first. `region` is the caller's, and NULL if it could not be made.
  */
-int via_heap_create(struct via_heap *heap, struct via_queue *queue, const uint64_t *members,
-		    size_t count, size_t size, const struct via_region *region);
+int via_heap_create(struct via_heap *heap, struct via_ep *ep, const uint64_t *members, size_t count,
+		    size_t size, const struct via_region *region);
 int via_heap_destroy(struct via_heap *heap);
 int via_heap_allocate(struct via_heap *heap, size_t size, size_t alignment, void **pointer);
 int via_heap_free(struct via_heap *heap, void *pointer);

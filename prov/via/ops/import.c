@@ -14,7 +14,7 @@ static void probe_ended(struct via_strand *strand, struct via_request *parent,
 	via_request_free(strand, probe);
 }
 
-int via_segment_reach(struct via_queue *queue, const struct via_npa *npa, size_t size,
+int via_segment_reach(struct via_ep *ep, const struct via_npa *npa, size_t size,
 		      struct via_view *view)
 {
 	struct via_blocking blocking;
@@ -32,44 +32,43 @@ int via_segment_reach(struct via_queue *queue, const struct via_npa *npa, size_t
 	int error;
 
 	view->start = NULL;
-	via_blocking_init(&blocking, queue);
-	error = via_blocking_await(&blocking, via_access(queue, &probe));
+	via_blocking_init(&blocking, ep);
+	error = via_blocking_await(&blocking, via_access(ep, &probe));
 	if (error)
 		return error;
-	strand = via_enter(queue->home);
-	if (!via_peer_for(queue, npa->node, &peer))
+	strand = via_enter(ep->home);
+	if (!via_peer_for(ep, npa->node, &peer))
 		via_direct_view(peer, npa, size, view);
 	via_leave(strand);
 	return 0;
 }
 
-int via_export(struct via_queue *queue, struct via_region *region, uint8_t handle[VIA_HANDLE_SIZE])
+int via_export(struct via_ep *ep, struct via_region *region, uint8_t handle[VIA_HANDLE_SIZE])
 {
-	int error = region->domain == queue->domain ? via_region_export(region) : -FI_EINVAL;
+	int error = region->domain == ep->domain ? via_region_export(region) : -FI_EINVAL;
 
 	if (!error)
-		via_handle_encode(&(struct via_handle){ queue->greeting.name,
+		via_handle_encode(&(struct via_handle){ ep->greeting.name,
 							region->exported->segment.key, 0,
 							region->segment.memory.length },
 				  handle);
 	return error;
 }
 
-int via_import_open(struct via_queue *queue, const uint8_t bytes[VIA_HANDLE_SIZE],
+int via_import_open(struct via_ep *ep, const uint8_t bytes[VIA_HANDLE_SIZE],
 		    struct via_import *import)
 {
 	struct via_handle handle;
-	int error = queue->av ? via_handle_decode(bytes, &handle) : -FI_ENOAV;
+	int error = ep->av ? via_handle_decode(bytes, &handle) : -FI_ENOAV;
 
 	if (error)
 		return error;
-	*import = (struct via_import){
-		queue->av, { 0, handle.key, handle.start }, handle.size, { 0 }
-	};
-	via_av_begin(queue->av);
-	error = via_av_insert(queue->av, &handle.owner, &import->npa.node);
-	via_av_end(queue->av);
-	if (!error && (error = via_segment_reach(queue, &import->npa, import->size, &import->view)))
+	*import =
+		(struct via_import){ ep->av, { 0, handle.key, handle.start }, handle.size, { 0 } };
+	via_av_begin(ep->av);
+	error = via_av_insert(ep->av, &handle.owner, &import->npa.node);
+	via_av_end(ep->av);
+	if (!error && (error = via_segment_reach(ep, &import->npa, import->size, &import->view)))
 		via_import_close(import);
 	return error;
 }

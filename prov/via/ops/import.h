@@ -10,7 +10,7 @@
  * Asks the owner whether the range exists, and waits for the answer. If it does and can be mapped,
  * `view` is opened on it; otherwise view->start is NULL.
  */
-int via_segment_reach(struct via_queue *queue, const struct via_npa *npa, size_t size,
+int via_segment_reach(struct via_ep *ep, const struct via_npa *npa, size_t size,
 		      struct via_view *view);
 
 struct via_import {
@@ -20,8 +20,8 @@ struct via_import {
 	struct via_view view;
 };
 
-int via_export(struct via_queue *queue, struct via_region *region, uint8_t handle[VIA_HANDLE_SIZE]);
-/* Puts the owner in the queue's address vector, until the import is closed. */
-int via_import_open(struct via_queue *queue, const uint8_t handle[VIA_HANDLE_SIZE],
+int via_export(struct via_ep *ep, struct via_region *region, uint8_t handle[VIA_HANDLE_SIZE]);
+/* Puts the owner in the endpoint's address vector, until the import is closed. */
+int via_import_open(struct via_ep *ep, const uint8_t handle[VIA_HANDLE_SIZE],
 		    struct via_import *import);
 void via_import_close(struct via_import *import);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The application's side of an inbox: receives, peeks, claims and cancellation. */
+/* The application's side of a receive queue: receives, peeks, claims and cancellation. */
 #include "ops/receive.h"
 
 #include <rdma/fi_errno.h>
@@ -13,23 +13,23 @@ static struct via_unexpected *message_of(struct via_match *match)
 	return match ? via_container_of(match, struct via_unexpected, match) : NULL;
 }
 
-void via_inbox_init(struct via_inbox *inbox, struct via_strand *home,
-		    const struct via_settings *settings)
+void via_receive_queue_init(struct via_receive_queue *receives, struct via_strand *home,
+			    const struct via_settings *settings)
 {
-	*inbox = (struct via_inbox){ .home = home,
-				     .outlet = &inbox->own_outlet,
-				     .min_multi_receive = MIN_MULTI_RECEIVE_DEFAULT,
-				     .settings = settings };
-	via_list_init(&inbox->claimed);
-	via_list_init(&inbox->scouts);
+	*receives = (struct via_receive_queue){ .home = home,
+						.binding = &receives->own_binding,
+						.min_multi_receive = MIN_MULTI_RECEIVE_DEFAULT,
+						.settings = settings };
+	via_list_init(&receives->claimed);
+	via_list_init(&receives->scouts);
 	for (unsigned space = 0; space < VIA_SPACES; space++)
-		via_matcher_init(&inbox->matchers[space]);
+		via_matcher_init(&receives->matchers[space]);
 }
 
-static void drop_from(struct via_list *list, const struct via_queue *queue)
+static void drop_from(struct via_list *list, const struct via_ep *ep)
 {
 	via_list_for_each(message, list, struct via_unexpected, match.node) {
-		if (queue && message->queue != queue)
+		if (ep && message->ep != ep)
 			continue;
 		via_unexpected_unlink(message);
 		if (message->arriving)
@@ -39,19 +39,19 @@ static void drop_from(struct via_list *list, const struct via_queue *queue)
 	}
 }
 
-void via_inbox_drop_messages(struct via_inbox *inbox, const struct via_queue *queue)
+void via_receive_queue_drop_messages(struct via_receive_queue *receives, const struct via_ep *ep)
 {
-	drop_from(&inbox->claimed, queue);
+	drop_from(&receives->claimed, ep);
 	for (unsigned space = 0; space < VIA_SPACES; space++)
-		drop_from(&inbox->matchers[space].unexpected.entries, queue);
+		drop_from(&receives->matchers[space].unexpected.entries, ep);
 }
 
-void via_inbox_clear(struct via_inbox *inbox)
+void via_receive_queue_clear(struct via_receive_queue *receives)
 {
-	via_inbox_drop_messages(inbox, NULL);
-	via_scouts_clear(inbox);
+	via_receive_queue_drop_messages(receives, NULL);
+	via_scouts_clear(receives);
 	for (unsigned space = 0; space < VIA_SPACES; space++)
-		via_matcher_clear(&inbox->matchers[space]);
+		via_matcher_clear(&receives->matchers[space]);
 }
 
 /* A multi-receive with messages still landing in it ends after the last of them. */
@@ -67,25 +67,26 @@ static void withdraw(struct via_strand *strand, struct via_matcher *matcher,
 		via_complete(strand, receive);
 }
 
-void via_inbox_drop_receives(struct via_strand *strand, struct via_inbox *inbox)
+void via_receive_queue_drop_receives(struct via_strand *strand, struct via_receive_queue *receives)
 {
-	for (struct via_matcher *matcher = inbox->matchers; matcher < inbox->matchers + VIA_SPACES;
-	     matcher++) {
+	for (struct via_matcher *matcher = receives->matchers;
+	     matcher < receives->matchers + VIA_SPACES; matcher++) {
 		via_list_for_each(receive, &matcher->posted.entries, struct via_request,
 				  match.node) {
-			receive->outlet = NULL;
+			receive->binding = NULL;
 			withdraw(strand, matcher, receive);
 		}
 	}
 }
 
-void via_inbox_withdraw(struct via_strand *strand, struct via_inbox *inbox,
-			const struct via_queue *queue, uint64_t node, int error, const char *cause)
+void via_receive_queue_withdraw(struct via_strand *strand, struct via_receive_queue *receives,
+				const struct via_ep *ep, uint64_t node, int error,
+				const char *cause)
 {
-	struct via_matcher *matcher = &inbox->matchers[VIA_SPACE_INTERNAL];
+	struct via_matcher *matcher = &receives->matchers[VIA_SPACE_INTERNAL];
 
 	via_list_for_each(receive, &matcher->posted.entries, struct via_request, match.node) {
-		if (receive->entry.op_context == queue &&
+		if (receive->entry.op_context == ep &&
 		    (node == VIA_NO_SOURCE || node == receive->source)) {
 			via_request_set_error(receive, error, cause);
 			withdraw(strand, matcher, receive);
@@ -93,22 +94,23 @@ void via_inbox_withdraw(struct via_strand *strand, struct via_inbox *inbox,
 	}
 }
 
-struct via_outlet *via_inbox_outlet(struct via_strand *strand, struct via_inbox *inbox)
+struct via_binding *via_receive_queue_binding(struct via_strand *strand,
+					      struct via_receive_queue *receives)
 {
-	via_list_for_each(queue, &strand->queues, struct via_queue, strand_node)
-		if (!inbox->outlet->cq && queue->inbox == inbox && queue->rx.cq)
-			return &queue->rx;
-	return inbox->outlet;
+	via_list_for_each(ep, &strand->eps, struct via_ep, strand_node)
+		if (!receives->binding->cq && ep->receives == receives && ep->rx.cq)
+			return &ep->rx;
+	return receives->binding;
 }
 
-static bool cancel_in(struct via_strand *strand, struct via_inbox *inbox, enum via_space space,
-		      void *context)
+static bool cancel_in(struct via_strand *strand, struct via_receive_queue *receives,
+		      enum via_space space, void *context)
 {
-	struct via_matcher *matcher = &inbox->matchers[space];
+	struct via_matcher *matcher = &receives->matchers[space];
 
 	via_list_for_each(receive, &matcher->posted.entries, struct via_request, match.node) {
 		if (receive->entry.op_context == context) {
-			receive->outlet = via_inbox_outlet(strand, inbox);
+			receive->binding = via_receive_queue_binding(strand, receives);
 			withdraw(strand, matcher, receive);
 			return true;
 		}
@@ -116,12 +118,12 @@ static bool cancel_in(struct via_strand *strand, struct via_inbox *inbox, enum v
 	return false;
 }
 
-void via_cancel(struct via_inbox *inbox, void *context)
+void via_cancel(struct via_receive_queue *receives, void *context)
 {
-	struct via_strand *strand = via_enter(inbox->home);
+	struct via_strand *strand = via_enter(receives->home);
 
-	if (!cancel_in(strand, inbox, VIA_SPACE_TAGGED, context))
-		cancel_in(strand, inbox, VIA_SPACE_MESSAGE, context);
+	if (!cancel_in(strand, receives, VIA_SPACE_TAGGED, context))
+		cancel_in(strand, receives, VIA_SPACE_MESSAGE, context);
 	via_leave_post(strand, 0);
 }
 
@@ -129,7 +131,7 @@ void via_cancel(struct via_inbox *inbox, void *context)
 static bool pair_up(struct via_request *receive, struct via_unexpected *message)
 {
 	struct via_request *request =
-		via_arrival_take(message->queue, receive, message->sender, message->words);
+		via_arrival_take(message->ep, receive, message->sender, message->words);
 
 	if (!request)
 		return false;
@@ -156,9 +158,9 @@ static VIA_NOINLINE void take_waiting(struct via_matcher *matcher, struct via_re
 		continue;
 }
 
-static struct via_unexpected *find_claimed(struct via_inbox *inbox, void *context)
+static struct via_unexpected *find_claimed(struct via_receive_queue *receives, void *context)
 {
-	via_list_for_each(message, &inbox->claimed, struct via_unexpected, match.node)
+	via_list_for_each(message, &receives->claimed, struct via_unexpected, match.node)
 		if (message->claimer == context)
 			return message;
 	return NULL;
@@ -171,15 +173,16 @@ static bool discard(struct via_strand *strand, struct via_unexpected *message)
 
 	if (!sink)
 		return false;
-	sink->outlet = NULL;
+	sink->binding = NULL;
 	sink->flags = 0;
-	via_vector_one(&sink->vector, NULL, 0);
+	via_buffer_one(&sink->buffer, NULL, 0);
 	via_unexpected_unlink(message);
 	via_arrival_consume(message, sink);
 	return true;
 }
 
-static VIA_NOINLINE ssize_t peek_or_claim(struct via_strand *strand, struct via_inbox *inbox,
+static VIA_NOINLINE ssize_t peek_or_claim(struct via_strand *strand,
+					  struct via_receive_queue *receives,
 					  struct via_matcher *matcher, struct via_request *request)
 {
 	uint64_t flags = request->flags;
@@ -193,14 +196,14 @@ static VIA_NOINLINE ssize_t peek_or_claim(struct via_strand *strand, struct via_
 			message = message_of(via_match_unexpected(matcher, &request->match));
 		}
 		if (!message)
-			message = via_scout_peek(strand, inbox, matcher - inbox->matchers,
+			message = via_scout_peek(strand, receives, matcher - receives->matchers,
 						 &request->match, flags & (FI_CLAIM | FI_DISCARD));
-	} else if (!(message = find_claimed(inbox, request->entry.op_context))) {
+	} else if (!(message = find_claimed(receives, request->entry.op_context))) {
 		via_request_free(strand, request);
 		return -FI_EINVAL;
 	}
 	if (flags & (FI_PEEK | FI_DISCARD)) {
-		via_vector_one(&request->vector, NULL, SIZE_MAX);
+		via_buffer_one(&request->buffer, NULL, SIZE_MAX);
 		if (flags & FI_PEEK && !(flags & VIA_OWN_COUNTER)) {
 			request->flags |= VIA_OWN_COUNTER | FI_COMPLETION;
 			request->counter = 0;
@@ -209,11 +212,11 @@ static VIA_NOINLINE ssize_t peek_or_claim(struct via_strand *strand, struct via_
 	if (!message) {
 		request->entry.len = request->entry.data = 0;
 		request->entry.tag = request->match.tag;
-		request->outlet = via_inbox_outlet(strand, inbox);
+		request->binding = via_receive_queue_binding(strand, receives);
 		via_fail(strand, request, FI_ENOMSG, NULL);
 		return 0;
 	}
-	via_arrival_describe(message->queue, request, message->sender, message->words);
+	via_arrival_describe(message->ep, request, message->sender, message->words);
 	if (flags & FI_DISCARD) {
 		if (!discard(strand, message)) {
 			via_request_free(strand, request);
@@ -226,28 +229,28 @@ static VIA_NOINLINE ssize_t peek_or_claim(struct via_strand *strand, struct via_
 			return 0;
 		}
 		message->claimer = request->entry.op_context;
-		via_list_append(&inbox->claimed, &message->match.node);
+		via_list_append(&receives->claimed, &message->match.node);
 	}
 	via_complete(strand, request);
 	return 0;
 }
 
-ssize_t via_receive_inside(struct via_strand *strand, struct via_inbox *inbox,
+ssize_t via_receive_inside(struct via_strand *strand, struct via_receive_queue *receives,
 			   const struct via_message *message)
 {
-	struct via_matcher *matcher = &inbox->matchers[message->space];
+	struct via_matcher *matcher = &receives->matchers[message->space];
 	struct via_request *request = via_request_new(strand);
 
 	if (via_unlikely(!request))
 		return -FI_ENOMEM;
-	via_receive_prepare(request, inbox,
-			    &(struct via_buffer){ .address = message->address,
-						  .tag = message->tag,
-						  .ignore = message->ignore,
-						  .flags = message->flags,
-						  .space = message->space,
-						  .context = message->context });
-	via_vector_assign(&request->vector, &message->vector);
+	via_receive_prepare(request, receives,
+			    &(struct via_short_message){ .address = message->address,
+							 .tag = message->tag,
+							 .ignore = message->ignore,
+							 .flags = message->flags,
+							 .space = message->space,
+							 .context = message->context });
+	via_buffer_assign(&request->buffer, &message->buffer);
 	if (via_unlikely(message->flags & VIA_UNUSUAL_RECEIVES)) {
 		request->parts = 0;
 		if (message->flags & VIA_OWN_COUNTER) {
@@ -256,7 +259,7 @@ ssize_t via_receive_inside(struct via_strand *strand, struct via_inbox *inbox,
 			request->source = message->data;
 		}
 		if (message->flags & (FI_PEEK | FI_CLAIM))
-			return peek_or_claim(strand, inbox, matcher, request);
+			return peek_or_claim(strand, receives, matcher, request);
 	}
 	via_match_append(&matcher->posted, &request->match);
 	if (!via_list_empty(&matcher->unexpected.entries))
@@ -264,40 +267,40 @@ ssize_t via_receive_inside(struct via_strand *strand, struct via_inbox *inbox,
 	return 0;
 }
 
-ssize_t via_receive(struct via_inbox *inbox, const struct via_message *message)
+ssize_t via_receive(struct via_receive_queue *receives, const struct via_message *message)
 {
-	struct via_strand *strand = via_enter(inbox->home);
+	struct via_strand *strand = via_enter(receives->home);
 
-	return via_leave_post(strand, via_receive_inside(strand, inbox, message));
+	return via_leave_post(strand, via_receive_inside(strand, receives, message));
 }
 
-static bool update_sources(struct via_inbox *inbox, struct via_match_list *list)
+static bool update_sources(struct via_receive_queue *receives, struct via_match_list *list)
 {
 	bool changed = false;
 
 	via_list_for_each(message, &list->entries, struct via_unexpected, match.node) {
-		uint64_t source = via_source_of(message->queue, message->sender);
+		uint64_t source = via_source_of(message->ep, message->sender);
 
 		if (source == message->match.source)
 			continue;
 		if (!changed)
 			via_match_forget_indexes(list);
 		changed = true;
-		inbox->strangers +=
+		receives->strangers +=
 			(source == VIA_NO_SOURCE) - (message->match.source == VIA_NO_SOURCE);
 		message->match.source = source;
 	}
 	return changed;
 }
 
-void via_inbox_revisit(struct via_inbox *inbox)
+void via_receive_queue_revisit(struct via_receive_queue *receives)
 {
-	if (!inbox->strangers && !inbox->sources_stale)
+	if (!receives->strangers && !receives->sources_stale)
 		return;
-	inbox->sources_stale = false;
-	for (struct via_matcher *matcher = inbox->matchers; matcher < inbox->matchers + VIA_SPACES;
-	     matcher++) {
-		if (!update_sources(inbox, &matcher->unexpected))
+	receives->sources_stale = false;
+	for (struct via_matcher *matcher = receives->matchers;
+	     matcher < receives->matchers + VIA_SPACES; matcher++) {
+		if (!update_sources(receives, &matcher->unexpected))
 			continue;
 		via_list_for_each(message, &matcher->unexpected.entries, struct via_unexpected,
 				  match.node) {

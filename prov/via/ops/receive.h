@@ -10,35 +10,37 @@
 #define VIA_UNUSUAL_RECEIVES (VIA_OWN_COUNTER | FI_PEEK | FI_CLAIM | FI_MULTI_RECV)
 
 /* Sets all but the vector. */
-VIA_INLINE void via_receive_prepare(struct via_request *request, const struct via_inbox *inbox,
-				    const struct via_buffer *buffer)
+VIA_INLINE void via_receive_prepare(struct via_request *request,
+				    const struct via_receive_queue *receives,
+				    const struct via_short_message *buffer)
 {
 	request->entry.op_context = buffer->context;
 	request->entry.flags = FI_RECV | via_space_flag(buffer->space);
 	request->entry.buf = NULL;
 	request->flags = buffer->flags;
-	request->outlet = inbox->outlet;
+	request->binding = receives->binding;
 	request->match.tag = buffer->tag;
 	request->match.ignore = buffer->ignore;
 	request->match.source = buffer->address;
 }
 
 /* Returns false, with nothing done, if the receive needs via_receive. */
-VIA_INLINE bool via_receive_at_once(struct via_inbox *inbox, const struct via_buffer *buffer)
+VIA_INLINE bool via_receive_at_once(struct via_receive_queue *receives,
+				    const struct via_short_message *buffer)
 {
-	struct via_matcher *matcher = &inbox->matchers[buffer->space];
+	struct via_matcher *matcher = &receives->matchers[buffer->space];
 	struct via_strand *strand;
 	bool posted;
 
 	if (via_unlikely(buffer->flags & (VIA_UNUSUAL_RECEIVES | FI_TRIGGER)))
 		return false;
-	strand = via_enter(inbox->home);
+	strand = via_enter(receives->home);
 	posted = strand->spare_requests && via_list_empty(&matcher->unexpected.entries);
 	if (via_likely(posted)) {
 		struct via_request *request = via_request_new(strand);
 
-		via_receive_prepare(request, inbox, buffer);
-		via_vector_one(&request->vector, buffer->start, buffer->size);
+		via_receive_prepare(request, receives, buffer);
+		via_buffer_one(&request->buffer, buffer->start, buffer->size);
 		via_match_append(&matcher->posted, &request->match);
 	}
 	via_leave(strand);

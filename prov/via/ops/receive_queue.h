@@ -1,15 +1,16 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* An inbox is the receiving side of one or more queues: posted receives and unexpected messages. */
+/* A receive queue is the receiving side of one or more endpoints: posted receives and unexpected
+ * messages. */
 #pragma once
 
 #include "core/completion.h"
 #include "endpoint/av.h"
 
-struct via_queue;
+struct via_ep;
 
 /* A send or a receive, as the application posts it. */
 struct via_message {
-	struct via_vector vector;
+	struct via_buffer buffer;
 	uint64_t address, tag, ignore, flags;
 	uint64_t data; /* for a collective's receive, the node that will send */
 	enum via_space space;
@@ -19,7 +20,7 @@ struct via_message {
 };
 
 /* A message in one piece, for the short ways: unlike a via_message, it can stay in registers. */
-struct via_buffer {
+struct via_short_message {
 	const void *start;
 	size_t size;
 	uint64_t address, tag, ignore, data, flags;
@@ -27,24 +28,24 @@ struct via_buffer {
 	void *context;
 };
 
-struct via_inbox {
+struct via_receive_queue {
 	struct via_strand *home;
-	struct via_outlet *outlet; /* for receives that no message has met */
-	size_t data, count;	   /* of unexpected messages */
-	size_t strangers;	   /* those of them with no known source */
+	struct via_binding *binding; /* for receives that no message has met */
+	size_t data, count;	     /* of unexpected messages */
+	size_t strangers;	     /* those of them with no known source */
 	bool sources_stale;
 	uint32_t stamp; /* the latest that flow control gave to receives */
 	size_t min_multi_receive;
 	const struct via_settings *settings;
-	struct via_outlet own_outlet; /* of a shared one */
+	struct via_binding own_binding; /* of a shared one */
 	struct via_list claimed, scouts;
 	struct via_matcher matchers[VIA_SPACES];
 };
 
 struct via_unexpected {
 	struct via_match match;
-	struct via_queue *queue;
-	struct via_inbox *inbox;
+	struct via_ep *ep;
+	struct via_receive_queue *receives;
 	struct via_sender *sender;
 	uint64_t words[VIA_RECORD_WORDS_MAX];
 	bool arriving, cut_short;
@@ -54,26 +55,29 @@ struct via_unexpected {
 	uint8_t body[];
 };
 
-void via_inbox_init(struct via_inbox *inbox, struct via_strand *home,
-		    const struct via_settings *settings);
-void via_inbox_clear(struct via_inbox *inbox);
+void via_receive_queue_init(struct via_receive_queue *receives, struct via_strand *home,
+			    const struct via_settings *settings);
+void via_receive_queue_clear(struct via_receive_queue *receives);
 
 /* These two enter the strand. */
-ssize_t via_receive(struct via_inbox *inbox, const struct via_message *message);
-void via_cancel(struct via_inbox *inbox, void *context);
+ssize_t via_receive(struct via_receive_queue *receives, const struct via_message *message);
+void via_cancel(struct via_receive_queue *receives, void *context);
 
-ssize_t via_receive_inside(struct via_strand *strand, struct via_inbox *inbox,
+ssize_t via_receive_inside(struct via_strand *strand, struct via_receive_queue *receives,
 			   const struct via_message *message);
-/* For a receive that meets no message. A shared inbox may borrow that of a queue that uses it. */
-struct via_outlet *via_inbox_outlet(struct via_strand *strand, struct via_inbox *inbox);
-/* Fails the receives of a queue's collectives that wait for a node; for VIA_NO_SOURCE, all. */
-void via_inbox_withdraw(struct via_strand *strand, struct via_inbox *inbox,
-			const struct via_queue *queue, uint64_t node, int error, const char *cause);
+/* For a receive that meets no message. A shared receive queue may borrow that of an endpoint that
+ * uses it. */
+struct via_binding *via_receive_queue_binding(struct via_strand *strand,
+					      struct via_receive_queue *receives);
+/* Fails the receives of an endpoint's collectives that wait for a node; for VIA_NO_SOURCE, all. */
+void via_receive_queue_withdraw(struct via_strand *strand, struct via_receive_queue *receives,
+				const struct via_ep *ep, uint64_t node, int error,
+				const char *cause);
 void via_unexpected_free(struct via_unexpected *message);
 /* The address vector has changed, and with it perhaps the sources of waiting messages. */
-void via_inbox_revisit(struct via_inbox *inbox);
-void via_inbox_drop_receives(struct via_strand *strand, struct via_inbox *inbox);
-void via_inbox_drop_messages(struct via_inbox *inbox, const struct via_queue *queue);
+void via_receive_queue_revisit(struct via_receive_queue *receives);
+void via_receive_queue_drop_receives(struct via_strand *strand, struct via_receive_queue *receives);
+void via_receive_queue_drop_messages(struct via_receive_queue *receives, const struct via_ep *ep);
 
 VIA_INLINE size_t via_message_size(const uint64_t *words)
 {

@@ -46,12 +46,12 @@ static void count_writes(struct via_region *region, struct via_counter *counter)
 	}
 }
 
-static void recall_loans(struct via_domain *domain, const struct via_vector *memory)
+static void recall_loans(struct via_domain *domain, const struct via_buffer *memory)
 {
 	via_list_for_each(strand, &domain->strands, struct via_strand, domain_node)
-		via_list_for_each(queue, &strand->queues, struct via_queue, strand_node)
-			if (queue->shm)
-				via_shm_recall_loans(queue->shm, memory);
+		via_list_for_each(ep, &strand->eps, struct via_ep, strand_node)
+			if (ep->shm)
+				via_shm_recall(ep->shm, memory);
 }
 
 /* Pages are exchanged only under the domain's lock, since a receive may be landing in them. */
@@ -84,30 +84,31 @@ int via_region_allocate(struct via_region *region, struct via_domain *domain, si
 	if (error)
 		return error;
 	region->segment.rights = BOTH_RIGHTS;
-	via_vector_one(&region->segment.memory, via_mappable_start(region->mappable), size);
+	via_buffer_one(&region->segment.memory, via_mappable_start(region->mappable), size);
 	return via_region_register(region, domain,
 				   (flags & ~VIA_REGION_ADOPT) | VIA_REGION_FRESH_KEY);
 }
 
 int via_region_export(struct via_region *region)
 {
-	struct via_region *twin;
+	struct via_region *successor;
 	int error = 0;
 
 	via_domain_lock(region->domain);
 	if (!region->exported) {
-		twin = malloc(sizeof(*twin));
-		if (twin)
-			*twin = (struct via_region){ .segment = { .memory = region->segment.memory,
+		successor = malloc(sizeof(*successor));
+		if (successor)
+			*successor =
+				(struct via_region){ .segment = { .memory = region->segment.memory,
 								  .rights =
 									  region->segment.rights },
 						     .mappable = region->mappable };
-		error = twin ? enter(twin, region->domain, true) : -ENOMEM;
+		error = successor ? enter(successor, region->domain, true) : -ENOMEM;
 		if (error) {
-			free(twin);
+			free(successor);
 		} else {
-			count_writes(twin, region->counter);
-			region->exported = twin;
+			count_writes(successor, region->counter);
+			region->exported = successor;
 		}
 	}
 	via_domain_unlock(region->domain);

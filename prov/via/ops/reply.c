@@ -4,19 +4,19 @@
 #include "endpoint/tx.h"
 
 static void enqueue_reply(struct via_peer *peer, const uint64_t *words, size_t count,
-			  const struct via_vector *body)
+			  const struct via_buffer *body)
 {
-	struct via_request *reply = via_request_new(peer->queue->strand);
+	struct via_request *reply = via_request_new(peer->ep->strand);
 
 	if (reply) {
-		reply->outlet = NULL;
+		reply->binding = NULL;
 		reply->flags = 0;
 		memcpy(reply->words, words, 8 * count);
-		via_vector_one(&reply->vector, NULL, 0);
+		via_buffer_one(&reply->buffer, NULL, 0);
 		if (body)
-			reply->vector = *body;
+			reply->buffer = *body;
 		if (via_request_copy_body(reply)) {
-			via_outflow_enqueue(peer, VIA_CHANNEL_REPLY, reply);
+			via_tx_enqueue(peer, VIA_CHANNEL_REPLY, reply);
 			return;
 		}
 		via_request_destroy(reply);
@@ -25,7 +25,7 @@ static void enqueue_reply(struct via_peer *peer, const uint64_t *words, size_t c
 }
 
 VIA_INLINE void send_reply(struct via_peer *peer, const uint64_t *words,
-			   const struct via_vector *body)
+			   const struct via_buffer *body)
 {
 	if (via_unlikely(peer->backlog[VIA_CHANNEL_REPLY].first ||
 			 !via_write_whole(peer, VIA_CHANNEL_REPLY, words, body)))
@@ -41,7 +41,7 @@ void via_reply_dones(struct via_peer *peer)
 	send_reply(peer, words, NULL);
 }
 
-void via_reply(struct via_peer *peer, const uint64_t *words, const struct via_vector *body)
+void via_reply(struct via_peer *peer, const uint64_t *words, const struct via_buffer *body)
 {
 	if (peer->dones_owed)
 		via_reply_dones(peer);

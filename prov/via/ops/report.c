@@ -37,8 +37,8 @@ void via_stats_add(struct fi_via_stats *stats, const struct via_peer *peer)
 {
 	struct via_xtp_statistics xtp = { 0 };
 
-	if (peer->context)
-		via_xtp_statistics(peer->context, &xtp);
+	if (peer->circuit)
+		via_xtp_statistics(peer->circuit, &xtp);
 	stats->bytes_sent += peer->bytes_sent;
 	stats->bytes_received += peer->bytes_received;
 	stats->frames_sent += xtp.frames_sent;
@@ -47,33 +47,33 @@ void via_stats_add(struct fi_via_stats *stats, const struct via_peer *peer)
 	stats->direct_accesses += peer->direct_accesses;
 }
 
-void via_stats_read(struct via_queue *queue, struct fi_via_stats *stats)
+void via_stats_read(struct via_ep *ep, struct fi_via_stats *stats)
 {
-	*stats = queue->totals;
-	via_list_for_each(peer, &queue->peers, struct via_peer, node) {
+	*stats = ep->totals;
+	via_list_for_each(peer, &ep->peers, struct via_peer, node) {
 		via_stats_add(stats, peer);
 		*(peer->pair ? &stats->local_peers : &stats->remote_peers) += 1;
 		stats->pending_operations += pending_with(peer);
 	}
 	for (unsigned space = 0; space < VIA_SPACES; space++)
-		via_list_for_each(match, &queue->inbox->matchers[space].posted.entries,
+		via_list_for_each(match, &ep->receives->matchers[space].posted.entries,
 				  struct via_match, node)
 			stats->posted_receives++;
-	stats->unexpected_messages = queue->inbox->count;
-	stats->unexpected_bytes = queue->inbox->data;
-	stats->frames_rejected = queue->xtp ? via_xtp_strays(queue->xtp) : 0;
+	stats->unexpected_messages = ep->receives->count;
+	stats->unexpected_bytes = ep->receives->data;
+	stats->frames_rejected = ep->xtp ? via_xtp_strays(ep->xtp) : 0;
 }
 
 #define FIELD(out, source, name) fprintf(out, "\t" #name "=%" PRIu64, (uint64_t)(source)->name)
 
-static void write_endpoint(FILE *out, struct via_queue *queue)
+static void write_endpoint(FILE *out, struct via_ep *ep)
 {
 	char text[VIA_ADDRESS_TEXT_MAX];
 	struct fi_via_stats stats;
 
-	via_stats_read(queue, &stats);
+	via_stats_read(ep, &stats);
 	fprintf(out, "endpoint\taddress=%s\tcontext=%u",
-		via_address_format(&queue->greeting.name, text), queue->greeting.queue);
+		via_address_format(&ep->greeting.name, text), ep->greeting.ep);
 	FIELD(out, &stats, local_peers);
 	FIELD(out, &stats, remote_peers);
 	FIELD(out, &stats, peers_lost);
@@ -92,14 +92,14 @@ static void write_endpoint(FILE *out, struct via_queue *queue)
 	fputc('\n', out);
 }
 
-void via_report_print(struct via_queue *queue)
+void via_report_print(struct via_ep *ep)
 {
 	char line[1024] = "";
 	FILE *out = fmemopen(line, sizeof(line) - 1, "w");
 
 	if (!out)
 		return;
-	write_endpoint(out, queue);
+	write_endpoint(out, ep);
 	fclose(out);
 	/* In one write, since all ranks of a job share the stream. */
 	fprintf(stderr, "via: %s", line);
@@ -159,8 +159,8 @@ static void write_peer(FILE *out, const struct via_peer *peer)
 			? (via_now_ns() - peer->heard_ns) / VIA_MILLISECOND
 			: 0,
 		pending_with(peer));
-	if (peer->context) {
-		via_xtp_statistics(peer->context, &xtp);
+	if (peer->circuit) {
+		via_xtp_statistics(peer->circuit, &xtp);
 		FIELD(out, &xtp, frames_sent);
 		FIELD(out, &xtp, frames_resent);
 		FIELD(out, &xtp, round_trip_ns);
@@ -190,7 +190,7 @@ static void write_list(FILE *out, struct via_matcher *matcher, const char *space
 		else
 			FIELD(out, match, source);
 		fprintf(out, "\tbytes=%zu\n",
-			posted ? via_container_of(match, struct via_request, match)->vector.length
+			posted ? via_container_of(match, struct via_request, match)->buffer.length
 			       : via_message_size(
 					 via_container_of(match, struct via_unexpected, match)
 						 ->words));
@@ -209,12 +209,12 @@ static void write_strand(FILE *out, struct via_strand *strand)
 		}
 		nanosleep(&(struct timespec){ 0, 20 * VIA_MICROSECOND }, NULL);
 	}
-	via_list_for_each(queue, &strand->queues, struct via_queue, strand_node) {
-		write_endpoint(out, queue);
-		via_list_for_each(peer, &queue->peers, struct via_peer, node)
+	via_list_for_each(ep, &strand->eps, struct via_ep, strand_node) {
+		write_endpoint(out, ep);
+		via_list_for_each(peer, &ep->peers, struct via_peer, node)
 			write_peer(out, peer);
 		for (unsigned i = 0; i < 2 * VIA_SPACES; i++)
-			write_list(out, &queue->inbox->matchers[i / 2], spaces[i / 2], i % 2 == 0);
+			write_list(out, &ep->receives->matchers[i / 2], spaces[i / 2], i % 2 == 0);
 	}
 	via_strand_unclaim(strand);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What a queue can tell of itself: to the extension, at its close, and to `via stat`. */
+/* What an endpoint can tell of itself: to the extension, at its close, and to `via stat`. */
 #pragma once
 
 #include <rdma/fi_ext_via.h>
@@ -8,8 +8,8 @@
 
 /* Inside the strand. */
 void via_stats_add(struct fi_via_stats *stats, const struct via_peer *peer);
-void via_stats_read(struct via_queue *queue, struct fi_via_stats *stats);
-void via_report_print(struct via_queue *queue);
+void via_stats_read(struct via_ep *ep, struct fi_via_stats *stats);
+void via_report_print(struct via_ep *ep);
 
 /* The helper's socket for `via stat`. A process does without one if it cannot be had. */
 void via_report_open(void);

@@ -11,7 +11,7 @@
 
 static ssize_t send_datagram(struct via_peer *peer, struct via_request *request)
 {
-	struct via_queue *queue = peer->queue;
+	struct via_ep *ep = peer->ep;
 	struct iovec iov[1 + VIA_IOV_MAX] = { { request->words,
 						8 * via_head_words(request->words[0]) } };
 	const struct via_batch *batch;
@@ -20,22 +20,22 @@ static ssize_t send_datagram(struct via_peer *peer, struct via_request *request)
 		request->words[0] |= via_head(0, VIA_RECORD_MULTICAST, 0, 0);
 		request->entry.flags |= FI_MULTICAST;
 	}
-	memcpy(iov + 1, request->vector.iov, request->vector.count * sizeof(*iov));
-	batch = via_xtp_datagram(queue->xtp, iov, 1 + request->vector.count);
+	memcpy(iov + 1, request->buffer.iov, request->buffer.count * sizeof(*iov));
+	batch = via_xtp_datagram(ep->xtp, iov, 1 + request->buffer.count);
 	via_route_send(peer->route, batch, via_now_ns());
-	peer->bytes_sent += iov[0].iov_len + request->vector.length;
-	via_complete(queue->strand, request);
+	peer->bytes_sent += iov[0].iov_len + request->buffer.length;
+	via_complete(ep->strand, request);
 	return 0;
 }
 
 static bool is_unreliable(const struct via_peer *peer)
 {
-	return peer->queue->datagrams && peer->route && !peer->queue->key.size && !peer->number;
+	return peer->ep->datagrams && peer->route && !peer->ep->key.size && !peer->number;
 }
 
 static int admit(struct via_peer *peer, const struct via_message *message)
 {
-	if (via_unlikely(peer->queue->datagrams) && message->vector.length > VIA_DATAGRAM_MAX)
+	if (via_unlikely(peer->ep->datagrams) && message->buffer.length > VIA_DATAGRAM_MAX)
 		return -FI_EMSGSIZE;
 	if (is_unreliable(peer))
 		return 0;
@@ -43,20 +43,20 @@ static int admit(struct via_peer *peer, const struct via_message *message)
 	    (message->flags & (FI_INJECT | VIA_INSISTENT)) == FI_INJECT &&
 	    peer->copied_offers >= peer->credit.allowance)
 		return -FI_EAGAIN;
-	return via_outflow_admit(peer, message->flags);
+	return via_tx_admit(peer, message->flags);
 }
 
-ssize_t via_send_inside(struct via_queue *queue, const struct via_message *message)
+ssize_t via_send_inside(struct via_ep *ep, const struct via_message *message)
 {
-	size_t length = message->vector.length;
+	size_t length = message->buffer.length;
 	uint64_t flags = message->flags;
 	struct via_request *request;
 	struct via_peer *peer;
-	int error = via_peer_for(queue, message->address, &peer);
+	int error = via_peer_for(ep, message->address, &peer);
 
 	if (error || (error = admit(peer, message)))
 		return error;
-	request = via_request_new(queue->strand);
+	request = via_request_new(ep->strand);
 	if (via_unlikely(!request))
 		return -FI_ENOMEM;
 	request->entry =
@@ -64,12 +64,12 @@ ssize_t via_send_inside(struct via_queue *queue, const struct via_message *messa
 					     .flags = FI_SEND | via_space_flag(message->space),
 					     .len = length };
 	request->flags = flags;
-	request->outlet = &queue->tx;
+	request->binding = &ep->tx;
 	if (via_unlikely(flags & VIA_OWN_COUNTER)) {
 		request->counter = message->counter;
 		request->parent = message->parent;
 	}
-	via_vector_assign(&request->vector, &message->vector);
+	via_buffer_assign(&request->buffer, &message->buffer);
 	request->words[0] = via_head(VIA_RECORD_SEND, message->space, 2, length);
 	request->words[1] = message->tag;
 	if (flags & FI_REMOTE_CQ_DATA)
@@ -80,42 +80,42 @@ ssize_t via_send_inside(struct via_queue *queue, const struct via_message *messa
 	if (via_unlikely(length > VIA_EAGER_MAX || flags & FI_MATCH_COMPLETE)) {
 		via_offer_make(request);
 	} else {
-		if (via_unlikely(queue->verify))
+		if (via_unlikely(ep->verify))
 			via_record_extend(request->words, VIA_RECORD_CHECKED,
-					  via_vector_crc(&request->vector, length));
+					  via_buffer_crc(&request->buffer, length));
 		/* A peer that has never answered may not exist, and the caller should learn that.
 		 */
-		if (flags & VIA_CONFIRMED_LEVELS || (!peer->answered && !queue->datagrams) ||
+		if (flags & VIA_CONFIRMED_LEVELS || (!peer->answered && !ep->datagrams) ||
 		    (!peer->pair && length > VIA_COPIED_MAX))
 			request->words[0] |= via_head(0, VIA_RECORD_CONFIRM, 0, 0);
 	}
-	via_outflow_request(peer, request);
+	via_tx_request(peer, request);
 	via_posted(peer, flags);
 	return 0;
 }
 
-void via_accept_end(struct via_peer *peer, struct via_inflow *in, const uint8_t *gathered)
+void via_accept_end(struct via_peer *peer, struct via_rx *in, const uint8_t *gathered)
 {
 	struct via_request *request = via_table_get(&peer->offers, in->words[1]);
 	size_t size = in->words[2];
 	bool confirm;
 
 	(void)gathered;
-	if (!request || size > request->vector.length) {
+	if (!request || size > request->buffer.length) {
 		via_violation(peer, "it accepted what was not offered");
 		return;
 	}
 	via_table_remove(&peer->offers, in->words[1]);
-	peer->queue->offer_count--;
+	peer->ep->offer_count--;
 	confirm = request->flags & VIA_CONFIRMED_LEVELS || (!peer->pair && size > VIA_COPIED_MAX);
 	request->words[0] = via_head(VIA_RECORD_DATA, confirm ? VIA_RECORD_CONFIRM : 0, 1, size);
-	if (peer->queue->verify)
+	if (peer->ep->verify)
 		via_record_extend(request->words, VIA_RECORD_CHECKED,
-				  via_vector_crc(&request->vector, size));
-	via_outflow_enqueue(peer, VIA_CHANNEL_DATA, request);
+				  via_buffer_crc(&request->buffer, size));
+	via_tx_enqueue(peer, VIA_CHANNEL_DATA, request);
 }
 
-void via_finish_end(struct via_peer *peer, struct via_inflow *in, const uint8_t *gathered)
+void via_finish_end(struct via_peer *peer, struct via_rx *in, const uint8_t *gathered)
 {
 	struct via_request *request = via_requests_pop(&peer->finishing);
 

@@ -10,45 +10,45 @@ enum { INDIVISIBLE_MAX = 64 };
 
 static struct via_segment_table *segments_of(const struct via_peer *peer)
 {
-	return &peer->queue->domain->segments;
+	return &peer->ep->domain->segments;
 }
 
-static struct via_npa npa_of(const struct via_inflow *in)
+static struct via_npa npa_of(const struct via_rx *in)
 {
 	return (struct via_npa){ .key = in->words[1], .offset = in->words[2] };
 }
 
-static bool is_checked(const struct via_inflow *in)
+static bool is_checked(const struct via_rx *in)
 {
 	return via_head_flags(in->words[0]) & VIA_RECORD_CHECKED;
 }
 
-static bool is_last_part(const struct via_inflow *in)
+static bool is_last_part(const struct via_rx *in)
 {
 	return !(via_head_flags(in->words[0]) & VIA_RECORD_PARTIAL);
 }
 
-static bool awaits_cq(const struct via_peer *peer, const struct via_inflow *in)
+static bool awaits_cq(const struct via_peer *peer, const struct via_rx *in)
 {
 	return via_unlikely(via_head_flags(in->words[0]) & VIA_RECORD_HAS_DATA) &&
-	       via_cq_full(peer->queue->rx.cq);
+	       via_cq_full(peer->ep->rx.cq);
 }
 
 static int report_data(struct via_peer *peer, const uint64_t *words, uint64_t kind, size_t length)
 {
-	struct via_queue *queue = peer->queue;
+	struct via_ep *ep = peer->ep;
 	struct via_request *event;
 
-	if (!queue->rx.cq)
+	if (!ep->rx.cq)
 		return 0;
-	event = via_request_new(queue->strand);
+	event = via_request_new(ep->strand);
 	if (!event)
 		return ENOMEM;
 	event->entry = (struct fi_cq_tagged_entry){ .flags = kind | FI_REMOTE_CQ_DATA,
 						    .len = length,
 						    .data = via_record_data(words) };
-	event->source = via_source_of(queue, peer->sender);
-	via_cq_push(queue->rx.cq, event);
+	event->source = via_source_of(ep, peer->sender);
+	via_cq_push(ep->rx.cq, event);
 	return 0;
 }
 
@@ -68,7 +68,7 @@ static void count_regions(struct via_peer *peer)
 		for (size_t earlier = 0; earlier < i; earlier++)
 			if (counters[earlier] == counters[i])
 				counters[i] = NULL;
-		via_count(peer->queue->strand, counters[i]);
+		via_count(peer->ep->strand, counters[i]);
 	}
 }
 
@@ -96,26 +96,25 @@ static VIA_NOINLINE bool add_part(struct via_peer *peer, bool last, int error,
  * Counters and the completion queue learn of an operation once, after its last part is visible, and
  * not if any part failed. Takes and returns this part's error.
  */
-VIA_INLINE int announce(struct via_peer *peer, const struct via_inflow *in, int error,
+VIA_INLINE int announce(struct via_peer *peer, const struct via_rx *in, int error,
 			const struct via_segment *segment, uint64_t kind, bool modified,
 			size_t length)
 {
-	struct via_queue *queue = peer->queue;
+	struct via_ep *ep = peer->ep;
 
 	if (via_unlikely(error || peer->parts.open || !is_last_part(in))) {
 		if (!add_part(peer, is_last_part(in), error, modified ? segment : NULL))
 			return error;
 	} else if (modified) {
-		via_count(queue->strand, ((struct via_region *)segment->owner)->counter);
+		via_count(ep->strand, ((struct via_region *)segment->owner)->counter);
 	}
-	via_count(queue->strand,
-		  kind & FI_REMOTE_READ ? queue->remote_reads : queue->remote_writes);
+	via_count(ep->strand, kind & FI_REMOTE_READ ? ep->remote_reads : ep->remote_writes);
 	return via_head_flags(in->words[0]) & VIA_RECORD_HAS_DATA
 		       ? report_data(peer, in->words, kind, length)
 		       : 0;
 }
 
-static void translate_write(struct via_peer *peer, const struct via_inflow *in, uint64_t generation)
+static void translate_write(struct via_peer *peer, const struct via_rx *in, uint64_t generation)
 {
 	struct via_npa npa = npa_of(in);
 
@@ -128,14 +127,14 @@ static void translate_write(struct via_peer *peer, const struct via_inflow *in, 
 }
 
 /* The region may be closed between two pieces of a write. */
-static bool may_write(struct via_peer *peer, const struct via_inflow *in)
+static bool may_write(struct via_peer *peer, const struct via_rx *in)
 {
 	if (!peer->write_error && peer->spa_generation != segments_of(peer)->generation)
 		translate_write(peer, in, peer->segment_generation);
 	return !peer->write_error;
 }
 
-bool via_write_begin(struct via_peer *peer, struct via_inflow *in)
+bool via_write_begin(struct via_peer *peer, struct via_rx *in)
 {
 	if (awaits_cq(peer, in))
 		return false;
@@ -146,22 +145,22 @@ bool via_write_begin(struct via_peer *peer, struct via_inflow *in)
 	return true;
 }
 
-struct iovec via_write_place(struct via_peer *peer, struct via_inflow *in, size_t offset)
+struct iovec via_write_place(struct via_peer *peer, struct via_rx *in, size_t offset)
 {
-	return may_write(peer, in) ? via_vector_at(&peer->spa.memory, offset)
+	return may_write(peer, in) ? via_buffer_expose(&peer->spa.memory, offset)
 				   : (struct iovec){ NULL, 0 };
 }
 
 /* The bytes are summed on their way in: once they are in the region, anyone may change them. */
-static void store_checked(struct via_peer *peer, struct via_inflow *in, size_t offset,
+static void store_checked(struct via_peer *peer, struct via_rx *in, size_t offset,
 			  const uint8_t *bytes, size_t length)
 {
 	peer->write_crc = via_crc(offset ? peer->write_crc : UINT32_MAX, bytes, length);
 	if (may_write(peer, in))
-		via_vector_scatter(&peer->spa.memory, offset, bytes, length);
+		via_buffer_write(&peer->spa.memory, offset, bytes, length);
 }
 
-bool via_write_take_piece(struct via_peer *peer, struct via_inflow *in, const uint8_t *bytes,
+bool via_write_take_piece(struct via_peer *peer, struct via_rx *in, const uint8_t *bytes,
 			  size_t length)
 {
 	if (via_head_type(in->words[0]) != VIA_RECORD_WRITE ||
@@ -172,7 +171,7 @@ bool via_write_take_piece(struct via_peer *peer, struct via_inflow *in, const ui
 	return true;
 }
 
-static VIA_NOINLINE void end_checked(struct via_peer *peer, struct via_inflow *in,
+static VIA_NOINLINE void end_checked(struct via_peer *peer, struct via_rx *in,
 				     const uint8_t *gathered)
 {
 	if (!peer->write_in_pieces)
@@ -182,7 +181,7 @@ static VIA_NOINLINE void end_checked(struct via_peer *peer, struct via_inflow *i
 		peer->write_error = EBADMSG;
 }
 
-void via_write_end(struct via_peer *peer, struct via_inflow *in, const uint8_t *gathered)
+void via_write_end(struct via_peer *peer, struct via_rx *in, const uint8_t *gathered)
 {
 	size_t length = via_head_body(in->words[0]);
 	int error;
@@ -190,14 +189,14 @@ void via_write_end(struct via_peer *peer, struct via_inflow *in, const uint8_t *
 	if (via_unlikely(is_checked(in)))
 		end_checked(peer, in, gathered);
 	else if (may_write(peer, in) && in->gathering)
-		via_vector_scatter(&peer->spa.memory, 0, gathered, length);
+		via_buffer_write(&peer->spa.memory, 0, gathered, length);
 	error = peer->write_error;
 	error = announce(peer, in, error, peer->spa.segment, FI_RMA | FI_REMOTE_WRITE, true,
 			 in->words[3]);
 	via_reply_outcome(peer, error);
 }
 
-static void reply_result(struct via_peer *peer, const struct via_vector *bytes)
+static void reply_result(struct via_peer *peer, const struct via_buffer *bytes)
 {
 	via_reply(peer,
 		  (uint64_t[VIA_RECORD_WORDS_MAX]){
@@ -205,7 +204,7 @@ static void reply_result(struct via_peer *peer, const struct via_vector *bytes)
 		  bytes);
 }
 
-void via_read_end(struct via_peer *peer, struct via_inflow *in, const uint8_t *gathered)
+void via_read_end(struct via_peer *peer, struct via_rx *in, const uint8_t *gathered)
 {
 	struct via_npa npa = npa_of(in);
 	size_t length = in->words[3];
@@ -221,11 +220,11 @@ void via_read_end(struct via_peer *peer, struct via_inflow *in, const uint8_t *g
 	} else {
 		reply_result(peer, &spa.memory);
 		if (is_last_part(in))
-			via_count(peer->queue->strand, peer->queue->remote_reads);
+			via_count(peer->ep->strand, peer->ep->remote_reads);
 	}
 }
 
-static struct via_atomic_word word_of(const struct via_inflow *in)
+static struct via_atomic_word word_of(const struct via_rx *in)
 {
 	struct via_atomic_word word;
 
@@ -233,7 +232,7 @@ static struct via_atomic_word word_of(const struct via_inflow *in)
 	return word;
 }
 
-bool via_atomic_begin(struct via_peer *peer, struct via_inflow *in)
+bool via_atomic_begin(struct via_peer *peer, struct via_rx *in)
 {
 	struct via_atomic_word word = word_of(in);
 	size_t operands = word.form == VIA_ATOMIC_COMPARE ? 2 : word.op != FI_ATOMIC_READ;
@@ -248,7 +247,7 @@ bool via_atomic_begin(struct via_peer *peer, struct via_inflow *in)
 }
 
 /* The parts of a region may lie anywhere, so no element may reach from one into the next. */
-static int apply(struct via_atomic_word word, const struct via_vector *memory,
+static int apply(struct via_atomic_word word, const struct via_buffer *memory,
 		 const uint8_t *operands, uint8_t *result)
 {
 	for (size_t i = 1; i < memory->count; i++)
@@ -264,14 +263,14 @@ static int apply(struct via_atomic_word word, const struct via_vector *memory,
 	return 0;
 }
 
-void via_atomic_end(struct via_peer *peer, struct via_inflow *in, const uint8_t *gathered)
+void via_atomic_end(struct via_peer *peer, struct via_rx *in, const uint8_t *gathered)
 {
 	struct via_atomic_word word = word_of(in);
 	bool fetches = word.form != VIA_ATOMIC_PLAIN, modifies = word.op != FI_ATOMIC_READ;
 	unsigned rights = (fetches ? VIA_RIGHT_READ : 0) | (modifies ? VIA_RIGHT_WRITE : 0);
 	struct via_npa npa = npa_of(in);
 	uint8_t result[VIA_ATOMIC_MAX];
-	struct via_vector returned;
+	struct via_buffer returned;
 	struct via_spa spa;
 	int error = via_rmmu_translate(segments_of(peer), &npa, 0, word.length, rights, &spa);
 
@@ -284,6 +283,6 @@ void via_atomic_end(struct via_peer *peer, struct via_inflow *in, const uint8_t 
 		via_reply_outcome(peer, error);
 		return;
 	}
-	via_vector_one(&returned, result, word.length);
+	via_buffer_one(&returned, result, word.length);
 	reply_result(peer, &returned);
 }

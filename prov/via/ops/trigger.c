@@ -16,11 +16,11 @@ static void *context_of(const struct via_trigger *trigger)
 						   : trigger->message.context;
 }
 
-static char *keep_bytes(struct via_vector *vector, char *to)
+static char *keep_bytes(struct via_buffer *buffer, char *to)
 {
-	via_vector_gather(vector, 0, to, vector->length);
-	via_vector_one(vector, to, vector->length);
-	return to + vector->length;
+	via_buffer_read(buffer, 0, to, buffer->length);
+	via_buffer_one(buffer, to, buffer->length);
+	return to + buffer->length;
 }
 
 static struct via_trigger *copy_of(const struct via_trigger *given)
@@ -34,7 +34,7 @@ static struct via_trigger *copy_of(const struct via_trigger *given)
 		return NULL;
 	*trigger = *given;
 	if (sends)
-		keep_bytes(&trigger->message.vector, trigger->injected);
+		keep_bytes(&trigger->message.buffer, trigger->injected);
 	if (writes)
 		keep_bytes(&trigger->access.compare,
 			   keep_bytes(&trigger->access.source, trigger->injected));
@@ -96,8 +96,8 @@ size_t via_triggers_drop(struct via_domain *domain, const void *object)
 
 	via_domain_lock(domain);
 	via_list_for_each(trigger, &domain->triggers, struct via_trigger, domain_node) {
-		if (object == trigger->work || object == trigger->queue ||
-		    object == trigger->inbox || object == trigger->counter ||
+		if (object == trigger->work || object == trigger->ep ||
+		    object == trigger->receives || object == trigger->counter ||
 		    object == trigger->target) {
 			drop(trigger);
 			count++;
@@ -134,19 +134,20 @@ static void report(struct via_strand *strand, struct via_trigger *trigger, int e
 	};
 	request->flags = *flags_of(trigger);
 	request->counter = trigger->target ? trigger->target->number : 0;
-	request->outlet = receives ? via_inbox_outlet(strand, trigger->inbox) : &trigger->queue->tx;
+	request->binding =
+		receives ? via_receive_queue_binding(strand, trigger->receives) : &trigger->ep->tx;
 	via_fail(strand, request, error, cause);
 }
 
-bool via_trigger_cancel(struct via_domain *domain, const struct via_queue *queue,
-			const struct via_inbox *inbox, const void *context)
+bool via_trigger_cancel(struct via_domain *domain, const struct via_ep *ep,
+			const struct via_receive_queue *receives, const void *context)
 {
 	bool found = false;
 
 	via_domain_lock(domain);
 	via_list_for_each(trigger, &domain->triggers, struct via_trigger, domain_node) {
 		found = !trigger->work && context_of(trigger) == context &&
-			(trigger->queue ? trigger->queue == queue : trigger->inbox == inbox);
+			(trigger->ep ? trigger->ep == ep : trigger->receives == receives);
 		if (found) {
 			report(domain->only_strand, trigger, FI_ECANCELED, NULL);
 			drop(trigger);
@@ -163,11 +164,11 @@ static void fire(struct via_strand *strand, struct via_trigger *trigger)
 	ssize_t error = 0;
 
 	if (trigger->kind == VIA_TRIGGER_SEND) {
-		error = via_send_inside(trigger->queue, &trigger->message);
+		error = via_send_inside(trigger->ep, &trigger->message);
 	} else if (trigger->kind == VIA_TRIGGER_RECEIVE) {
-		error = via_receive_inside(strand, trigger->inbox, &trigger->message);
+		error = via_receive_inside(strand, trigger->receives, &trigger->message);
 	} else if (trigger->kind == VIA_TRIGGER_ACCESS) {
-		error = via_access_inside(trigger->queue, &trigger->access);
+		error = via_access_inside(trigger->ep, &trigger->access);
 	} else {
 		target->value =
 			trigger->value + (trigger->kind == VIA_TRIGGER_ADD ? target->value : 0);

@@ -17,9 +17,9 @@ struct via_trigger {
 	struct via_counter *counter;
 	struct via_counter *target; /* counts its completion, or is set or added to; may be NULL */
 	uint64_t threshold;
-	const void *work;	 /* the fi_deferred_work, for which errors count too; or NULL */
-	struct via_queue *queue; /* for a send or an access */
-	struct via_inbox *inbox; /* for a receive */
+	const void *work;  /* the fi_deferred_work, for which errors count too; or NULL */
+	struct via_ep *ep; /* for a send or an access */
+	struct via_receive_queue *receives; /* for a receive */
 	union {
 		struct via_message message;
 		struct via_access access;
@@ -31,11 +31,13 @@ struct via_trigger {
 
 /* Keeps a copy, and fires it at once if it is due. */
 int via_trigger_add(struct via_domain *domain, const struct via_trigger *trigger);
-/* Drops those that name `object` as their work, queue, inbox or a counter. Returns how many. */
+/* Drops those that name `object` as their work, endpoint, receive queue or a counter. Returns how
+ * many. */
 size_t via_triggers_drop(struct via_domain *domain, const void *object);
 /* Drops the deferred work that waits for `counter`; for NULL, all. */
 void via_triggers_flush(struct via_domain *domain, const struct via_counter *counter);
-/* Ends a triggered operation of the queue or the inbox with FI_ECANCELED, if there is one. */
-bool via_trigger_cancel(struct via_domain *domain, const struct via_queue *queue,
-			const struct via_inbox *inbox, const void *context);
+/* Ends a triggered operation of the endpoint or the receive queue with FI_ECANCELED, if there is
+ * one. */
+bool via_trigger_cancel(struct via_domain *domain, const struct via_ep *ep,
+			const struct via_receive_queue *receives, const void *context);
 void via_triggers_fire(struct via_strand *strand, struct via_task *task);

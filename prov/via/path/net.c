@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The network path: joins a queue's xtp to its link, and takes the calls that come back from both.
+/* The network path: joins an endpoint's xtp to its link, and takes the calls that come back from
+ * both.
  */
 #include <via/log.h>
 #include <via/system.h>
@@ -8,24 +9,24 @@
 
 static void fit_frames(struct via_peer *peer)
 {
-	via_xtp_set_frame_size(peer->context, via_route_frame_size(peer->route));
+	via_xtp_set_frame_size(peer->circuit, via_route_frame_size(peer->route));
 }
 
 static void *accept_peer(void *owner, const void *greeting, size_t size,
-			 const struct via_origin *origin, struct via_xtp_context *context)
+			 const struct via_origin *origin, struct via_xtp_circuit *circuit)
 {
-	struct via_queue *queue = owner;
-	struct via_peer *peer = via_peer_admit(queue, greeting, size, &origin->address);
+	struct via_ep *ep = owner;
+	struct via_peer *peer = via_peer_admit(ep, greeting, size, &origin->address);
 
 	if (!peer)
 		return NULL;
-	peer->route = via_route_open(queue->link, &origin->address, origin);
+	peer->route = via_route_open(ep->link, &origin->address, origin);
 	if (!peer->route) {
 		via_peer_end(peer, ENOMEM, "there is no memory for it");
 		return NULL;
 	}
-	queue->remote_count++;
-	peer->context = context;
+	ep->remote_count++;
+	peer->circuit = circuit;
 	fit_frames(peer);
 	via_peer_greeted(peer, greeting, size);
 	return peer;
@@ -42,7 +43,7 @@ static void answered(void *pointer, const void *greeting, size_t size,
 
 static uint16_t locate(void *owner, uint32_t number)
 {
-	struct via_family *family = ((struct via_queue *)owner)->family;
+	struct via_port_map *family = ((struct via_ep *)owner)->family;
 
 	return family && number < VIA_CONTEXTS_MAX ? family->ports[number] : 0;
 }
@@ -58,7 +59,7 @@ static void troubled(void *pointer, const char *what)
 	struct via_xtp_statistics statistics;
 	char text[VIA_ADDRESS_TEXT_MAX];
 
-	via_xtp_statistics(peer->context, &statistics);
+	via_xtp_statistics(peer->circuit, &statistics);
 	via_info("peer %s: %s; frames are now at most %u bytes",
 		 via_address_format(&peer->sender->reached, text), what,
 		 (unsigned)statistics.frame_size);
@@ -72,7 +73,7 @@ static void ended(void *peer, int error, const char *cause)
 
 static void reply(void *owner, const struct via_origin *origin, const struct via_batch *batch)
 {
-	via_link_reply(((struct via_queue *)owner)->link, origin, batch);
+	via_link_reply(((struct via_ep *)owner)->link, origin, batch);
 }
 
 static const struct via_xtp_callbacks xtp_callbacks = {
@@ -80,7 +81,7 @@ static const struct via_xtp_callbacks xtp_callbacks = {
 	.answered = answered,
 	.locate = locate,
 	.redirected = redirected,
-	.deliver = via_inflow_deliver,
+	.deliver = via_rx_deliver,
 	.datagram = via_datagram_arrived,
 	.troubled = troubled,
 	.ended = ended,
@@ -89,16 +90,16 @@ static const struct via_xtp_callbacks xtp_callbacks = {
 
 static void arrived(void *owner, const struct via_arrival *arrival)
 {
-	struct via_queue *queue = owner;
+	struct via_ep *ep = owner;
 
 	/* A long poll has many arrivals, and a sender that waits for its status should not. */
-	if (queue->arrived_bytes >= 32 * VIA_KIB) {
-		queue->arrived_bytes = 0;
-		via_remote_emit(queue);
+	if (ep->arrived_bytes >= 32 * VIA_KIB) {
+		ep->arrived_bytes = 0;
+		via_remote_emit(ep);
 	}
-	queue->arrived_bytes += arrival->length;
-	via_xtp_receive(queue->xtp, arrival, queue->now_ns);
-	queue->emit_due = true;
+	ep->arrived_bytes += arrival->length;
+	via_xtp_receive(ep->xtp, arrival, ep->now_ns);
+	ep->emit_due = true;
 }
 
 static void note_error(struct via_peer *peer, int error)
@@ -109,145 +110,145 @@ static void note_error(struct via_peer *peer, int error)
 	}
 	peer->send_error = error;
 	if (error == ECONNREFUSED) {
-		via_xtp_port_closed(peer->context, peer->queue->now_ns);
-		peer->queue->emit_due = true;
+		via_xtp_port_closed(peer->circuit, peer->ep->now_ns);
+		peer->ep->emit_due = true;
 	}
 }
 
 static void refused(void *owner, const union via_address *address, int error)
 {
-	struct via_queue *queue = owner;
+	struct via_ep *ep = owner;
 
-	via_list_for_each(peer, &queue->peers, struct via_peer, node)
-		if (peer->context &&
+	via_list_for_each(peer, &ep->peers, struct via_peer, node)
+		if (peer->circuit &&
 		    via_address_key(via_route_address(peer->route)) == via_address_key(address))
 			note_error(peer, error);
 }
 
 static const struct via_link_callbacks link_callbacks = { arrived, refused };
 
-int via_remote_open(struct via_queue *queue)
+int via_remote_open(struct via_ep *ep)
 {
-	const struct via_settings *settings = &queue->domain->settings;
-	struct via_link_config link = { &link_callbacks,      queue,	  settings, queue->bound,
-					queue->greeting.name, queue->dscp };
+	const struct via_settings *settings = &ep->domain->settings;
+	struct via_link_config link = { &link_callbacks,   ep,	    settings, ep->bound,
+					ep->greeting.name, ep->dscp };
 	struct via_xtp_config xtp = { .callbacks = &xtp_callbacks,
-				      .owner = queue,
-				      .queue = queue->greeting.queue,
-				      .greeting = &queue->greeting,
-				      .greeting_size = sizeof(queue->greeting),
-				      .key = &queue->key,
+				      .owner = ep,
+				      .queue = ep->greeting.ep,
+				      .greeting = &ep->greeting,
+				      .greeting_size = sizeof(ep->greeting),
+				      .key = &ep->key,
 				      .now_ns = via_now_ns(),
 				      .wall_ns = via_clock_ns(CLOCK_REALTIME),
 				      .peer_timeout_ns = settings->peer_timeout_ns,
 				      .max_half_open = settings->max_half_open };
 	char reason[VIA_REASON_MAX];
-	int error = via_link_open(&link, &queue->link, reason);
+	int error = via_link_open(&link, &ep->link, reason);
 
 	if (error) {
 		via_warn("%s", reason);
 		return error;
 	}
-	xtp.receive_budget = via_link_capacity(queue->link);
+	xtp.receive_budget = via_link_capacity(ep->link);
 	error = via_random(xtp.seed, sizeof(xtp.seed));
-	if (!error && !(queue->xtp = via_xtp_create(&xtp)))
+	if (!error && !(ep->xtp = via_xtp_create(&xtp)))
 		error = -ENOMEM;
 	return error;
 }
 
-void via_remote_close(struct via_queue *queue)
+void via_remote_close(struct via_ep *ep)
 {
-	if (queue->xtp)
-		via_xtp_destroy(queue->xtp);
-	if (queue->link)
-		via_link_close(queue->link);
-	queue->xtp = NULL;
-	queue->link = NULL;
+	if (ep->xtp)
+		via_xtp_destroy(ep->xtp);
+	if (ep->link)
+		via_link_close(ep->link);
+	ep->xtp = NULL;
+	ep->link = NULL;
 }
 
 int via_remote_open_context(struct via_peer *peer)
 {
-	struct via_queue *queue = peer->queue;
+	struct via_ep *ep = peer->ep;
 
 	if (via_address_is_multicast(&peer->sender->reached))
 		return -EINVAL;
-	peer->context = via_xtp_open(queue->xtp, peer, peer->number,
-				     via_route_frame_size(peer->route), via_now_ns());
-	if (!peer->context)
+	peer->circuit = via_xtp_open(ep->xtp, peer, peer->number, via_route_frame_size(peer->route),
+				     via_now_ns());
+	if (!peer->circuit)
 		return -ENOMEM;
-	via_xtp_set_lanes(peer->context, queue->greeting.lane, VIA_LANE_NORMAL);
-	queue->emit_due = true;
+	via_xtp_set_lanes(peer->circuit, ep->greeting.lane, VIA_LANE_NORMAL);
+	ep->emit_due = true;
 	return 0;
 }
 
 int via_remote_dial(struct via_peer *peer)
 {
-	struct via_queue *queue = peer->queue;
+	struct via_ep *ep = peer->ep;
 
-	if (peer->sender->reached.any.sa_family != queue->bound.any.sa_family)
+	if (peer->sender->reached.any.sa_family != ep->bound.any.sa_family)
 		return -EAFNOSUPPORT;
-	peer->route = via_route_open(queue->link, &peer->sender->reached, NULL);
+	peer->route = via_route_open(ep->link, &peer->sender->reached, NULL);
 	if (!peer->route)
 		return -ENOMEM;
-	queue->remote_count++;
-	return queue->datagrams && !queue->key.size && !peer->number && !peer->rerouting
+	ep->remote_count++;
+	return ep->datagrams && !ep->key.size && !peer->number && !peer->rerouting
 		       ? 0
 		       : via_remote_open_context(peer);
 }
 
-static bool send_batch(struct via_queue *queue)
+static bool send_batch(struct via_ep *ep)
 {
 	void *pointer;
-	const struct via_batch *batch = via_xtp_emit(queue->xtp, queue->now_ns, &pointer);
+	const struct via_batch *batch = via_xtp_emit(ep->xtp, ep->now_ns, &pointer);
 	struct via_peer *peer = batch ? pointer : NULL;
 	int error;
 
 	if (!batch)
 		return false;
-	error = via_route_send(peer->route, batch, queue->now_ns);
+	error = via_route_send(peer->route, batch, ep->now_ns);
 	if (via_unlikely(error))
 		note_error(peer, -error);
 	if (batch->frame_count > 1)
-		queue->now_ns = via_now_ns();
+		ep->now_ns = via_now_ns();
 	return true;
 }
 
-VIA_NOINLINE void via_remote_emit(struct via_queue *queue)
+VIA_NOINLINE void via_remote_emit(struct via_ep *ep)
 {
-	queue->emit_due = false;
-	queue->now_ns = via_now_ns();
-	while (send_batch(queue))
+	ep->emit_due = false;
+	ep->now_ns = via_now_ns();
+	while (send_batch(ep))
 		continue;
 }
 
 bool via_remote_emit_bulk(struct via_peer *peer)
 {
-	size_t before = via_xtp_unsent(peer->context);
+	size_t before = via_xtp_unsent(peer->circuit);
 
 	if (before < VIA_BATCH_BYTES)
 		return false;
-	peer->queue->now_ns = via_now_ns();
-	while (send_batch(peer->queue) && via_xtp_unsent(peer->context) >= VIA_BATCH_BYTES)
+	peer->ep->now_ns = via_now_ns();
+	while (send_batch(peer->ep) && via_xtp_unsent(peer->circuit) >= VIA_BATCH_BYTES)
 		continue;
-	return via_xtp_unsent(peer->context) < before;
+	return via_xtp_unsent(peer->circuit) < before;
 }
 
-int via_queue_join(struct via_queue *queue, const union via_address *group)
+int via_ep_join(struct via_ep *ep, const union via_address *group)
 {
-	struct via_strand *strand = via_enter_control(queue->home);
-	int error = queue->key.size ? -EOPNOTSUPP : via_link_join(queue->link, group);
+	struct via_strand *strand = via_enter_control(ep->home);
+	int error = ep->key.size ? -EOPNOTSUPP : via_link_join(ep->link, group);
 
-	if (queue->key.size)
+	if (ep->key.size)
 		via_warn("multicast cannot be used under a job key");
 	via_helper_hand_over(strand);
 	via_leave_control(strand);
 	return error;
 }
 
-void via_queue_leave(struct via_queue *queue, const union via_address *group)
+void via_ep_leave(struct via_ep *ep, const union via_address *group)
 {
-	struct via_strand *strand = via_enter_control(queue->home);
+	struct via_strand *strand = via_enter_control(ep->home);
 
-	via_link_leave(queue->link, group);
+	via_link_leave(ep->link, group);
 	via_leave_control(strand);
 }

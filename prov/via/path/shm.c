@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The shared-memory path: what a queue is called there, and the calls that come back from it. */
+/* The shared-memory path: what an endpoint is called there, and the calls that come back from it.
+ */
 #include <stdio.h>
 #include <via/log.h>
 
@@ -37,7 +38,7 @@ static void ended(void *pointer, int error, const char *cause)
 	struct via_peer *peer = pointer;
 
 	if (peer->answered || error == EPROTO || error == ECONNRESET) {
-		via_outflow_collect(peer);
+		via_tx_collect(peer);
 		via_peer_end(peer, error, cause);
 		return;
 	}
@@ -46,26 +47,24 @@ static void ended(void *pointer, int error, const char *cause)
 	via_peer_make_busy(peer);
 }
 
-static const struct via_shm_callbacks callbacks = { accept_peer,	answered,
-						    via_inflow_deliver, ended,
-						    via_inflow_place,	via_inflow_placed };
+static const struct via_shm_callbacks callbacks = { accept_peer, answered,     via_rx_deliver,
+						    ended,	 via_rx_place, via_rx_placed };
 
-int via_local_open(struct via_queue *queue)
+int via_local_open(struct via_ep *ep)
 {
-	union via_address address = queue->bound;
+	union via_address address = ep->bound;
 	char name[VIA_SHM_NAME_MAX];
 
-	via_address_set_port(&address, via_address_port(&queue->greeting.name));
-	return via_shm_open(
-		&(struct via_shm_config){ &callbacks, queue,
-					  name_for(name, &address, queue->greeting.queue),
-					  &queue->greeting, sizeof(queue->greeting),
-					  queue->domain->settings.cma, &queue->key },
-		&queue->shm);
+	via_address_set_port(&address, via_address_port(&ep->greeting.name));
+	return via_shm_open(&(struct via_shm_config){ &callbacks, ep,
+						      name_for(name, &address, ep->greeting.ep),
+						      &ep->greeting, sizeof(ep->greeting),
+						      ep->domain->settings.cma, &ep->key },
+			    &ep->shm);
 }
 
 /* If we already have a peer there under another address, *peer becomes that one. */
-int via_local_dial(struct via_queue *queue, struct via_peer **peer)
+int via_local_dial(struct via_ep *ep, struct via_peer **peer)
 {
 	const union via_address *address = &(*peer)->sender->reached;
 	union via_address bindings[] = { *address, via_address_wildcard(address) };
@@ -73,10 +72,10 @@ int via_local_dial(struct via_queue *queue, struct via_peer **peer)
 	char name[VIA_SHM_NAME_MAX];
 	struct via_shm_pair *pair;
 
-	if (!queue->shm || via_address_is_multicast(address) || !via_address_is_local(address))
+	if (!ep->shm || via_address_is_multicast(address) || !via_address_is_local(address))
 		return error;
 	for (size_t i = 0; i < via_count_of(bindings) && error == -ECONNREFUSED; i++)
-		error = via_shm_connect(queue->shm, name_for(name, &bindings[i], (*peer)->number),
+		error = via_shm_connect(ep->shm, name_for(name, &bindings[i], (*peer)->number),
 					*peer, &pair);
 	if (!error)
 		(*peer)->pair = pair;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* How much a context may have in flight, and how long it waits before it doubts a frame. */
+/* How much a circuit may have in flight, and how long it waits before it doubts a frame. */
 #pragma once
 
 #include <via/base.h>

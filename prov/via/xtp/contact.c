@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Long headers: first contact, and all that is said without a context. A first frame is delivered
+ * Long headers: first contact, and all that is said without a circuit. A first frame is delivered
  * at once only if it cannot be the replay of one that we have forgotten; otherwise its sender must
  * echo a cookie, for which we keep no state.
  */
 #include <errno.h>
-#include <via/vector.h>
+#include <via/buffer.h>
 
-#include "xtp/context.h"
+#include "xtp/circuit.h"
 
 #define RECENT_NS (10 * VIA_SECOND)
 
@@ -33,23 +33,23 @@ static size_t write_header(const struct via_xtp *xtp, struct xtp_long *header, u
 	return sizeof(*header) + header->greeting_size;
 }
 
-size_t xtp_write_long(const struct via_xtp_context *context, uint8_t *to)
+size_t xtp_write_long(const struct via_xtp_circuit *circuit, uint8_t *to)
 {
 	struct xtp_long header = {
-		.type = context->state == XTP_OPENING ? XTP_OPEN : XTP_LONG,
-		.detail = context->frame_ceiling,
-		.from_nonce = context->nonce,
-		.to_nonce = context->peer_nonce,
-		.queue = context->peer_queue,
-		.unanswered = context->troubled,
-		.from_key = context->key,
-		.to_key = context->peer_key,
-		.number = context->next_number,
-		.opened_ns = context->opened_ns,
-		.cookie = context->cookie,
+		.type = circuit->state == XTP_OPENING ? XTP_OPEN : XTP_LONG,
+		.detail = circuit->frame_ceiling,
+		.from_nonce = circuit->nonce,
+		.to_nonce = circuit->peer_nonce,
+		.queue = circuit->peer_queue,
+		.unanswered = circuit->troubled,
+		.from_key = circuit->key,
+		.to_key = circuit->peer_key,
+		.number = circuit->next_number,
+		.opened_ns = circuit->opened_ns,
+		.cookie = circuit->cookie,
 	};
 
-	return write_header(context->xtp, &header, to);
+	return write_header(circuit->xtp, &header, to);
 }
 
 static const struct via_batch *wrap(struct via_xtp *xtp, size_t length)
@@ -139,34 +139,34 @@ static bool unseal(struct via_xtp *xtp, struct xtp_seal *seal, struct contact *c
 				contact->body_size, xtp->scratch);
 }
 
-static struct via_xtp_context *admit(struct via_xtp *xtp, struct contact *contact,
+static struct via_xtp_circuit *admit(struct via_xtp *xtp, struct contact *contact,
 				     struct xtp_seal *opener, bool proven)
 {
 	const struct xtp_long *header = &contact->header;
-	struct via_xtp_context *context = xtp_context_create(xtp);
+	struct via_xtp_circuit *circuit = xtp_circuit_create(xtp);
 
-	if (!context) {
+	if (!circuit) {
 		xtp_seal_clear(opener);
 		return NULL;
 	}
-	context->opener = *opener;
-	context->state = XTP_ANSWERING;
-	context->peer_nonce = header->from_nonce;
-	context->peer_key = header->from_key & XTP_KEY_MAX;
-	context->opened_ns = header->opened_ns;
-	context->half_open = !proven;
+	circuit->opener = *opener;
+	circuit->state = XTP_ANSWERING;
+	circuit->peer_nonce = header->from_nonce;
+	circuit->peer_key = header->from_key & XTP_KEY_MAX;
+	circuit->opened_ns = header->opened_ns;
+	circuit->half_open = !proven;
 	xtp->half_open += !proven;
-	via_xtp_set_frame_size(context, header->detail);
-	context->accepted = xtp_seal_init(&context->sealer, xtp->config.key, context->nonce,
-					  context->peer_nonce) &&
-			    via_table_put(&xtp->accepted, context->peer_nonce, context);
-	if (context->accepted)
-		context->peer = xtp->config.callbacks->accept(xtp->config.owner, contact->greeting,
+	via_xtp_set_frame_size(circuit, header->detail);
+	circuit->accepted = xtp_seal_init(&circuit->sealer, xtp->config.key, circuit->nonce,
+					  circuit->peer_nonce) &&
+			    via_table_put(&xtp->accepted, circuit->peer_nonce, circuit);
+	if (circuit->accepted)
+		circuit->peer = xtp->config.callbacks->accept(xtp->config.owner, contact->greeting,
 							      header->greeting_size,
-							      contact->origin, context);
-	if (context->peer)
-		return context;
-	xtp_context_destroy(context);
+							      contact->origin, circuit);
+	if (circuit->peer)
+		return circuit;
+	xtp_circuit_destroy(circuit);
 	return NULL;
 }
 
@@ -174,7 +174,7 @@ static void receive_first(struct via_xtp *xtp, struct contact *contact)
 {
 	const struct xtp_long *header = &contact->header;
 	bool proven = has_cookie(xtp, contact);
-	struct via_xtp_context *context;
+	struct via_xtp_circuit *circuit;
 	struct xtp_seal opener;
 
 	if (header->queue != xtp->config.queue) {
@@ -197,8 +197,8 @@ static void receive_first(struct via_xtp *xtp, struct contact *contact)
 	} else if (!unseal(xtp, &opener, contact)) {
 		xtp_seal_clear(&opener);
 		refuse(xtp, contact, XTP_REFUSE_KEY);
-	} else if ((context = admit(xtp, contact, &opener, proven))) {
-		xtp_receive_chunks(context, header->number, contact->body, contact->body_size);
+	} else if ((circuit = admit(xtp, contact, &opener, proven))) {
+		xtp_receive_chunks(circuit, header->number, contact->body, contact->body_size);
 	} else {
 		refuse(xtp, contact, XTP_REFUSE_FULL);
 	}
@@ -206,74 +206,74 @@ static void receive_first(struct via_xtp *xtp, struct contact *contact)
 
 static void receive_open(struct via_xtp *xtp, struct contact *contact)
 {
-	struct via_xtp_context *context = via_table_get(&xtp->accepted, contact->header.from_nonce);
+	struct via_xtp_circuit *circuit = via_table_get(&xtp->accepted, contact->header.from_nonce);
 
-	if (!context) {
+	if (!circuit) {
 		receive_first(xtp, contact);
-	} else if (context->state >= XTP_ENDED) {
+	} else if (circuit->state >= XTP_ENDED) {
 		/* A ghost outlives the repeats, also of an opener that has no timeout. */
-		context->probes = 0;
+		circuit->probes = 0;
 		refuse(xtp, contact, XTP_REFUSE_UNKNOWN);
-	} else if (unseal(xtp, &context->opener, contact)) {
-		xtp_receive_chunks(context, contact->header.number, contact->body,
+	} else if (unseal(xtp, &circuit->opener, contact)) {
+		xtp_receive_chunks(circuit, contact->header.number, contact->body,
 				   contact->body_size);
 	}
 }
 
-static bool take_answer(struct via_xtp_context *context, struct contact *contact)
+static bool take_answer(struct via_xtp_circuit *circuit, struct contact *contact)
 {
 	const struct xtp_long *header = &contact->header;
-	struct via_xtp *xtp = context->xtp;
+	struct via_xtp *xtp = circuit->xtp;
 
-	if (!xtp_seal_init(&context->opener, xtp->config.key, header->from_nonce, context->nonce) ||
-	    !unseal(xtp, &context->opener, contact)) {
-		xtp_seal_clear(&context->opener);
+	if (!xtp_seal_init(&circuit->opener, xtp->config.key, header->from_nonce, circuit->nonce) ||
+	    !unseal(xtp, &circuit->opener, contact)) {
+		xtp_seal_clear(&circuit->opener);
 		return false;
 	}
-	context->state = XTP_OPEN_BOTH;
-	context->peer_nonce = header->from_nonce;
-	context->peer_key = header->from_key & XTP_KEY_MAX;
-	via_xtp_set_frame_size(context, header->detail);
-	xtp->config.callbacks->answered(context->peer, contact->greeting, header->greeting_size,
+	circuit->state = XTP_OPEN_BOTH;
+	circuit->peer_nonce = header->from_nonce;
+	circuit->peer_key = header->from_key & XTP_KEY_MAX;
+	via_xtp_set_frame_size(circuit, header->detail);
+	xtp->config.callbacks->answered(circuit->peer, contact->greeting, header->greeting_size,
 					contact->origin);
 	return true;
 }
 
-static void receive_known(struct via_xtp *xtp, struct via_xtp_context *context,
+static void receive_known(struct via_xtp *xtp, struct via_xtp_circuit *circuit,
 			  struct contact *contact)
 {
-	if (!context ||
-	    (context->peer_nonce && context->peer_nonce != contact->header.from_nonce)) {
+	if (!circuit ||
+	    (circuit->peer_nonce && circuit->peer_nonce != contact->header.from_nonce)) {
 		refuse(xtp, contact, XTP_REFUSE_UNKNOWN);
 		return;
 	}
-	if (context->state == XTP_OPENING ? !take_answer(context, contact)
-					  : !unseal(xtp, &context->opener, contact))
+	if (circuit->state == XTP_OPENING ? !take_answer(circuit, contact)
+					  : !unseal(xtp, &circuit->opener, contact))
 		return;
-	context->state = XTP_OPEN_BOTH;
+	circuit->state = XTP_OPEN_BOTH;
 	/* Both ends have spoken, so this is a probe after a silence, and its answer is precious. */
-	context->twice_due |= context->opener_heard_us && contact->header.unanswered;
-	context->opener_heard_us = true;
-	if (contact->header.unanswered && contact->header.number > context->largest)
-		xtp->config.callbacks->troubled(context->peer, "our answers do not reach it");
-	xtp_context_proven(context);
-	xtp_receive_chunks(context, contact->header.number, contact->body, contact->body_size);
+	circuit->twice_due |= circuit->opener_heard_us && contact->header.unanswered;
+	circuit->opener_heard_us = true;
+	if (contact->header.unanswered && contact->header.number > circuit->largest)
+		xtp->config.callbacks->troubled(circuit->peer, "our answers do not reach it");
+	xtp_circuit_proven(circuit);
+	xtp_receive_chunks(circuit, contact->header.number, contact->body, contact->body_size);
 }
 
-static void receive_refusal(struct via_xtp_context *context, const struct xtp_long *header)
+static void receive_refusal(struct via_xtp_circuit *circuit, const struct xtp_long *header)
 {
-	if (context->state != XTP_OPENING) {
+	if (circuit->state != XTP_OPENING) {
 		if (header->detail == XTP_REFUSE_UNKNOWN &&
-		    header->cookie == xtp_seal_proof(context->xtp->config.key, context->nonce))
-			xtp_context_end(context, ECONNRESET, "it has restarted, or closed");
+		    header->cookie == xtp_seal_proof(circuit->xtp->config.key, circuit->nonce))
+			xtp_circuit_end(circuit, ECONNRESET, "it has restarted, or closed");
 	} else if (header->detail == XTP_REFUSE_VERSION) {
-		xtp_context_end(
-			context, EPROTO,
-			via_version_clash(context->xtp->clash, header->version, XTP_VERSION));
+		xtp_circuit_end(
+			circuit, EPROTO,
+			via_version_clash(circuit->xtp->clash, header->version, XTP_VERSION));
 	} else if (header->detail == XTP_REFUSE_KEY) {
-		xtp_context_end(context, EKEYREJECTED, "its job key is not ours");
+		xtp_circuit_end(circuit, EKEYREJECTED, "its job key is not ours");
 	} else {
-		xtp_context_end(context, ECONNREFUSED,
+		xtp_circuit_end(circuit, ECONNREFUSED,
 				header->detail == XTP_REFUSE_QUEUE  ? "it has no such context"
 				: header->detail == XTP_REFUSE_FULL ? "it takes no more peers"
 								    : "it has closed");
@@ -281,33 +281,33 @@ static void receive_refusal(struct via_xtp_context *context, const struct xtp_lo
 }
 
 /* Every frame of a first flight gets the same reply, and only the first of them is acted on. */
-static void receive_detour(struct via_xtp_context *context, const struct contact *contact)
+static void receive_detour(struct via_xtp_circuit *circuit, const struct contact *contact)
 {
 	const struct xtp_long *header = &contact->header;
 	struct via_origin origin = *contact->origin;
 
-	if (context->state != XTP_OPENING || context->xtp->now_ns < context->detour_ns)
+	if (circuit->state != XTP_OPENING || circuit->xtp->now_ns < circuit->detour_ns)
 		return;
 	if (header->type == XTP_COOKIE) {
-		context->cookie = header->cookie;
-		context->detour_ns =
-			context->xtp->now_ns + xtp_congestion_patience(&context->congestion) / 2;
-	} else if (context->redirected) {
+		circuit->cookie = header->cookie;
+		circuit->detour_ns =
+			circuit->xtp->now_ns + xtp_congestion_patience(&circuit->congestion) / 2;
+	} else if (circuit->redirected) {
 		return;
 	} else {
-		context->redirected = true;
+		circuit->redirected = true;
 		via_address_set_port(&origin.address, header->detail);
-		context->xtp->config.callbacks->redirected(context->peer, &origin);
+		circuit->xtp->config.callbacks->redirected(circuit->peer, &origin);
 	}
-	xtp_resend_all(context);
+	xtp_resend_all(circuit);
 }
 
-static struct via_xtp_context *addressee(struct via_xtp *xtp, const struct xtp_long *header)
+static struct via_xtp_circuit *addressee(struct via_xtp *xtp, const struct xtp_long *header)
 {
-	struct via_xtp_context *context =
-		header->to_key < xtp->key_count ? xtp->contexts[header->to_key] : NULL;
+	struct via_xtp_circuit *circuit =
+		header->to_key < xtp->key_count ? xtp->circuits[header->to_key] : NULL;
 
-	return context && context->nonce == header->to_nonce && context->state < XTP_ENDED ? context
+	return circuit && circuit->nonce == header->to_nonce && circuit->state < XTP_ENDED ? circuit
 											   : NULL;
 }
 
@@ -340,20 +340,20 @@ void xtp_receive_long(struct via_xtp *xtp, const uint8_t *frame, size_t length,
 {
 	struct contact contact = { .origin = origin };
 	const struct xtp_long *header = &contact.header;
-	struct via_xtp_context *context;
+	struct via_xtp_circuit *circuit;
 	bool foreign;
 
 	if (!parse(&contact, frame, length)) {
 		xtp->strays++;
 		return;
 	}
-	context = addressee(xtp, header);
+	circuit = addressee(xtp, header);
 	foreign = header->version != XTP_VERSION;
-	if (header->type == XTP_REFUSE && context) {
-		receive_refusal(context, header);
-	} else if ((header->type == XTP_COOKIE || header->type == XTP_REDIRECT) && context &&
+	if (header->type == XTP_REFUSE && circuit) {
+		receive_refusal(circuit, header);
+	} else if ((header->type == XTP_COOKIE || header->type == XTP_REDIRECT) && circuit &&
 		   !foreign) {
-		receive_detour(context, &contact);
+		receive_detour(circuit, &contact);
 	} else if (foreign || header->keyed != xtp_keyed(xtp)) {
 		xtp->strays++;
 		if (header->type == XTP_OPEN)
@@ -361,7 +361,7 @@ void xtp_receive_long(struct via_xtp *xtp, const uint8_t *frame, size_t length,
 	} else if (header->type == XTP_OPEN) {
 		receive_open(xtp, &contact);
 	} else if (header->type == XTP_LONG) {
-		receive_known(xtp, context, &contact);
+		receive_known(xtp, circuit, &contact);
 	} else if (header->type == XTP_DATAGRAM && !header->keyed) {
 		xtp->config.callbacks->datagram(xtp->config.owner, contact.greeting,
 						header->greeting_size, contact.body,

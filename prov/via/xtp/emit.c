@@ -3,7 +3,7 @@
  * Cuts channels into frames. Headers and small pieces are written to the scratch buffer, and large
  * pieces are only pointed at. Full frames are equally long, so that a batch is one GSO send.
  */
-#include "xtp/context.h"
+#include "xtp/circuit.h"
 
 enum {
 	COPY_MAX = 192,
@@ -18,7 +18,7 @@ enum {
 };
 
 struct builder {
-	struct via_xtp_context *context;
+	struct via_xtp_circuit *circuit;
 	struct via_batch *batch;
 	uint8_t *at;	   /* in the scratch buffer */
 	struct iovec *iov; /* the one that ends at `at` */
@@ -35,7 +35,7 @@ static void wrote(struct builder *builder, size_t length)
 
 static void add_bytes(struct builder *builder, const uint8_t *bytes, size_t length)
 {
-	if (length <= COPY_MAX || builder->context->sealer.cipher) {
+	if (length <= COPY_MAX || builder->circuit->sealer.cipher) {
 		via_copy(builder->at, bytes, length);
 		wrote(builder, length);
 		return;
@@ -48,12 +48,12 @@ static void add_bytes(struct builder *builder, const uint8_t *bytes, size_t leng
 	builder->length += length;
 }
 
-static bool window_open(const struct via_xtp_context *context)
+static bool window_open(const struct via_xtp_circuit *circuit)
 {
-	const struct xtp_congestion *congestion = &context->congestion;
+	const struct xtp_congestion *congestion = &circuit->congestion;
 
-	if (via_unlikely(context->half_open))
-		return context->flights.count < HALF_OPEN_FRAMES;
+	if (via_unlikely(circuit->half_open))
+		return circuit->flights.count < HALF_OPEN_FRAMES;
 	return congestion->in_flight < xtp_congestion_limit(congestion);
 }
 
@@ -61,19 +61,19 @@ static bool window_open(const struct via_xtp_context *context)
  * Unreported data has left the network, and no status can name it before the holes ahead of it are
  * filled. So it holds back only new data.
  */
-static bool may_repair(const struct via_xtp_context *context, struct xtp_outflow *out)
+static bool may_repair(const struct via_xtp_circuit *circuit, struct xtp_outflow *out)
 {
-	const struct xtp_congestion *congestion = &context->congestion;
+	const struct xtp_congestion *congestion = &circuit->congestion;
 
-	return !context->half_open && xtp_outflow_next(out).length && out->lost.count &&
-	       congestion->in_flight < xtp_congestion_limit(congestion) + context->unreported;
+	return !circuit->half_open && xtp_outflow_next(out).length && out->lost.count &&
+	       congestion->in_flight < xtp_congestion_limit(congestion) + circuit->unreported;
 }
 
-static bool has_data(struct via_xtp_context *context)
+static bool has_data(struct via_xtp_circuit *circuit)
 {
-	for (struct xtp_outflow *out = context->out; out < context->out + VIA_CHANNEL_COUNT; out++)
+	for (struct xtp_outflow *out = circuit->out; out < circuit->out + VIA_CHANNEL_COUNT; out++)
 		if (out->first && xtp_outflow_next(out).length &&
-		    (window_open(context) || may_repair(context, out)))
+		    (window_open(circuit) || may_repair(circuit, out)))
 			return true;
 	return false;
 }
@@ -81,9 +81,9 @@ static bool has_data(struct via_xtp_context *context)
 /* Adds the channel's next contiguous piece, and returns its flight; NULL if none fits. */
 static struct xtp_flight *add_piece(struct builder *builder, enum via_channel channel)
 {
-	struct via_xtp_context *context = builder->context;
-	struct xtp_outflow *out = &context->out[channel];
-	size_t room = context->frame_size - builder->length;
+	struct via_xtp_circuit *circuit = builder->circuit;
+	struct xtp_outflow *out = &circuit->out[channel];
+	size_t room = circuit->frame_size - builder->length;
 	struct xtp_span span = xtp_outflow_next(out);
 	struct xtp_flight *flight;
 	const uint8_t *bytes;
@@ -99,71 +99,71 @@ static struct xtp_flight *add_piece(struct builder *builder, enum via_channel ch
 	add_bytes(builder, bytes, span.length);
 	if (xtp_outflow_advance(out, span.length)) {
 		builder->resent += span.length;
-		context->ask_due = true;
+		circuit->ask_due = true;
 	}
-	flight = via_fifo_push(&context->flights, struct xtp_flight);
-	*flight = (struct xtp_flight){ .number = context->next_number,
-				       .sent_ns = context->xtp->now_ns,
+	flight = via_fifo_push(&circuit->flights, struct xtp_flight);
+	*flight = (struct xtp_flight){ .number = circuit->next_number,
+				       .sent_ns = circuit->xtp->now_ns,
 				       .offset = span.offset,
 				       .length = span.length,
 				       .charge = span.length,
 				       .channel = channel };
-	context->congestion.in_flight += span.length;
+	circuit->congestion.in_flight += span.length;
 	return flight;
 }
 
 static void add_data(struct builder *builder)
 {
-	struct via_xtp_context *context = builder->context;
-	bool reverse = ++context->frames_since_turn % TURN_FRAMES == 0;
-	bool open = window_open(context);
+	struct via_xtp_circuit *circuit = builder->circuit;
+	bool reverse = ++circuit->frames_since_turn % TURN_FRAMES == 0;
+	bool open = window_open(circuit);
 	struct xtp_flight *flights[PIECES_PER_FRAME];
 	size_t count = 0, charged = 0, rest;
 
-	if (!via_fifo_prepare(&context->flights, struct xtp_flight, PIECES_PER_FRAME))
+	if (!via_fifo_prepare(&circuit->flights, struct xtp_flight, PIECES_PER_FRAME))
 		return;
 	for (unsigned i = 0; i < VIA_CHANNEL_COUNT; i++) {
 		enum via_channel channel = reverse ? VIA_CHANNEL_COUNT - 1 - i : i;
 
-		while (context->out[channel].first && count < PIECES_PER_FRAME &&
-		       (open || may_repair(context, &context->out[channel])) &&
+		while (circuit->out[channel].first && count < PIECES_PER_FRAME &&
+		       (open || may_repair(circuit, &circuit->out[channel])) &&
 		       (flights[count] = add_piece(builder, channel)))
 			charged += flights[count++]->charge;
 	}
 	if (!count)
 		return;
 	if (flights[count - 1]->channel != VIA_CHANNEL_REPLY)
-		builder->batch->lane = context->our_lane;
+		builder->batch->lane = circuit->our_lane;
 	rest = via_max(builder->length, CHARGE_MIN) - charged;
 	flights[0]->charge += rest;
-	context->congestion.in_flight += rest;
-	context->unasked_bytes += charged + rest;
-	context->unasked_frames++;
-	context->frames_resent += 2 * builder->resent > charged;
+	circuit->congestion.in_flight += rest;
+	circuit->unasked_bytes += charged + rest;
+	circuit->unasked_frames++;
+	circuit->frames_resent += 2 * builder->resent > charged;
 	while (count)
 		flights[--count]->frame_length = builder->length;
 }
 
 static void add_ask(struct builder *builder)
 {
-	struct via_xtp_context *context = builder->context;
-	struct xtp_ask ask = { XTP_ASK, context->xtp->now_ns >> XTP_STAMP_SHIFT };
+	struct via_xtp_circuit *circuit = builder->circuit;
+	struct xtp_ask ask = { XTP_ASK, circuit->xtp->now_ns >> XTP_STAMP_SHIFT };
 
 	memcpy(builder->at, &ask, sizeof(ask));
 	wrote(builder, sizeof(ask));
-	context->ask_due = false;
-	context->unasked_bytes = context->unasked_frames = 0;
+	circuit->ask_due = false;
+	circuit->unasked_bytes = circuit->unasked_frames = 0;
 }
 
-static bool should_ask(const struct via_xtp_context *context)
+static bool should_ask(const struct via_xtp_circuit *circuit)
 {
-	return context->ask_due || context->draining || context->state != XTP_OPEN_BOTH ||
-	       context->unasked_frames >= ASK_FRAMES ||
-	       context->unasked_bytes + context->frame_size >=
-		       xtp_congestion_limit(&context->congestion) / 4;
+	return circuit->ask_due || circuit->draining || circuit->state != XTP_OPEN_BOTH ||
+	       circuit->unasked_frames >= ASK_FRAMES ||
+	       circuit->unasked_bytes + circuit->frame_size >=
+		       xtp_congestion_limit(&circuit->congestion) / 4;
 }
 
-static void seal(struct via_xtp_context *context, struct iovec *iov, const struct iovec *last,
+static void seal(struct via_xtp_circuit *circuit, struct iovec *iov, const struct iovec *last,
 		 size_t header_size)
 {
 	uint8_t *frame = iov->iov_base;
@@ -171,17 +171,17 @@ static void seal(struct via_xtp_context *context, struct iovec *iov, const struc
 	size_t skipped = is_short ? header_size + XTP_CRC_SIZE : 0;
 	uint32_t crc;
 
-	if (context->sealer.cipher) {
+	if (circuit->sealer.cipher) {
 		size_t body_size = iov->iov_len - header_size - XTP_TAG_SIZE;
 
 		/* If the cipher fails, the frame is as good as lost, and gives nothing away. */
-		if (!xtp_seal_encrypt(&context->sealer, context->next_number, frame, header_size,
+		if (!xtp_seal_encrypt(&circuit->sealer, circuit->next_number, frame, header_size,
 				      body_size))
 			memset(frame + header_size, 0, XTP_TAG_SIZE + body_size);
 		if (is_short)
 			return;
 	}
-	crc = is_short ? xtp_short_seed(&context->sealer, context->next_number) : UINT32_MAX;
+	crc = is_short ? xtp_short_seed(&circuit->sealer, circuit->next_number) : UINT32_MAX;
 	crc = via_crc(crc, frame + skipped, iov->iov_len - skipped);
 	while (iov++ < last)
 		crc = via_crc(crc, iov->iov_base, iov->iov_len);
@@ -189,30 +189,30 @@ static void seal(struct via_xtp_context *context, struct iovec *iov, const struc
 	       sizeof(crc));
 }
 
-static bool headers_are_short(const struct via_xtp_context *context)
+static bool headers_are_short(const struct via_xtp_circuit *circuit)
 {
-	return context->state == XTP_OPEN_BOTH && context->probes <= XTP_QUIET_PROBES;
+	return circuit->state == XTP_OPEN_BOTH && circuit->probes <= XTP_QUIET_PROBES;
 }
 
 static size_t add_header(struct builder *builder)
 {
-	struct via_xtp_context *context = builder->context;
-	struct xtp_short header = { XTP_SHORT | context->peer_key << 8, context->next_number };
-	size_t tag_size = context->sealer.cipher ? XTP_TAG_SIZE : 0, size;
+	struct via_xtp_circuit *circuit = builder->circuit;
+	struct xtp_short header = { XTP_SHORT | circuit->peer_key << 8, circuit->next_number };
+	size_t tag_size = circuit->sealer.cipher ? XTP_TAG_SIZE : 0, size;
 
-	if (via_likely(headers_are_short(context))) {
+	if (via_likely(headers_are_short(circuit))) {
 		memcpy(builder->at, &header, sizeof(header));
 		wrote(builder, sizeof(header) + (tag_size ? tag_size : XTP_CRC_SIZE));
 		return sizeof(header);
 	}
-	size = xtp_write_long(context, builder->at);
+	size = xtp_write_long(circuit, builder->at);
 	wrote(builder, size + tag_size);
 	return size;
 }
 
 static void add_frame(struct builder *builder, bool with_data)
 {
-	struct via_xtp_context *context = builder->context;
+	struct via_xtp_circuit *circuit = builder->circuit;
 	struct via_batch *batch = builder->batch;
 	struct iovec *first = builder->iov;
 	size_t header_size;
@@ -220,25 +220,25 @@ static void add_frame(struct builder *builder, bool with_data)
 	*first = (struct iovec){ builder->at, 0 };
 	builder->length = builder->resent = 0;
 	header_size = add_header(builder);
-	if (context->status_due || context->status_stale || context->farewell_due)
-		wrote(builder, xtp_write_status(context, builder->at, context->frame_size / 2));
-	if (context->farewell_due) {
+	if (circuit->status_due || circuit->status_stale || circuit->farewell_due)
+		wrote(builder, xtp_write_status(circuit, builder->at, circuit->frame_size / 2));
+	if (circuit->farewell_due) {
 		*builder->at = XTP_FAREWELL;
 		wrote(builder, 1);
-	} else if (with_data ? should_ask(context)
-			     : context->ask_due || context->state == XTP_ANSWERING) {
+	} else if (with_data ? should_ask(circuit)
+			     : circuit->ask_due || circuit->state == XTP_ANSWERING) {
 		add_ask(builder);
 	}
 	if (with_data)
 		add_data(builder);
 	if (!builder->iov->iov_len)
 		builder->iov--;
-	seal(context, first, builder->iov++, header_size);
+	seal(circuit, first, builder->iov++, header_size);
 	batch->frames[batch->frame_count++] =
 		(struct via_batch_frame){ first - batch->iov, builder->iov - first,
 					  builder->length };
-	context->next_number++;
-	context->frames_sent++;
+	circuit->next_number++;
+	circuit->frames_sent++;
 }
 
 /* The copy has the same number, as if the network had made it. */
@@ -255,64 +255,64 @@ static void repeat_only_frame(struct via_batch *batch)
 static bool batch_has_room(const struct builder *builder)
 {
 	const struct via_batch *batch = builder->batch;
-	size_t frame_size = builder->context->frame_size;
+	size_t frame_size = builder->circuit->frame_size;
 
 	return builder->length == frame_size && batch->frame_count < VIA_BATCH_FRAMES &&
 	       (batch->frame_count + 1) * frame_size <= VIA_BATCH_BYTES &&
 	       builder->iov + IOVS_PER_FRAME <= batch->iov + VIA_BATCH_IOVS;
 }
 
-static void fill_batch(struct via_xtp_context *context, struct via_batch *batch)
+static void fill_batch(struct via_xtp_circuit *circuit, struct via_batch *batch)
 {
-	struct builder builder = { context, batch, context->xtp->scratch, batch->iov, 0, 0 };
-	bool was_idle = !context->flights.count, data;
+	struct builder builder = { circuit, batch, circuit->xtp->scratch, batch->iov, 0, 0 };
+	bool was_idle = !circuit->flights.count, data;
 
-	batch->lane = context->their_lane;
+	batch->lane = circuit->their_lane;
 	batch->slot = VIA_NO_SLOT;
 	batch->frame_count = 0;
-	if (via_unlikely(context->farewell_due)) {
+	if (via_unlikely(circuit->farewell_due)) {
 		for (unsigned i = 0; i < FAREWELL_COPIES; i++)
 			add_frame(&builder, false);
-		context->farewell_due = false;
+		circuit->farewell_due = false;
 		return;
 	}
-	data = has_data(context);
-	if (!data && !context->status_due && !context->ask_due)
+	data = has_data(circuit);
+	if (!data && !circuit->status_due && !circuit->ask_due)
 		return;
 	do {
-		uint64_t flight_count = context->flights.count;
+		uint64_t flight_count = circuit->flights.count;
 
 		add_frame(&builder, data);
 		/* Without memory to note a flight, data waits for the timer. */
-		data = context->flights.count > flight_count && has_data(context);
-	} while (data && !context->twice_due && batch_has_room(&builder));
+		data = circuit->flights.count > flight_count && has_data(circuit);
+	} while (data && !circuit->twice_due && batch_has_room(&builder));
 	/* Should a long header reach the wrong peer, it would pass for a first contact. */
-	if ((batch->frame_count - 1) * context->frame_size >= WORTH_A_SLOT &&
-	    headers_are_short(context))
-		batch->slot = xtp_slot_take(context);
-	if (via_unlikely(context->twice_due)) {
-		context->twice_due = false;
+	if ((batch->frame_count - 1) * circuit->frame_size >= WORTH_A_SLOT &&
+	    headers_are_short(circuit))
+		batch->slot = xtp_slot_take(circuit);
+	if (via_unlikely(circuit->twice_due)) {
+		circuit->twice_due = false;
 		repeat_only_frame(batch);
 	}
-	if (data || context->ask_due)
-		xtp_make_ready(context);
+	if (data || circuit->ask_due)
+		xtp_make_ready(circuit);
 	/* A mere answer leaves a running timer alone, or a peer that keeps asking would stop it. */
-	if (was_idle && !context->probes &&
-	    (context->flights.count || context->deadline_ns == VIA_NEVER))
-		xtp_reschedule(context);
+	if (was_idle && !circuit->probes &&
+	    (circuit->flights.count || circuit->deadline_ns == VIA_NEVER))
+		xtp_reschedule(circuit);
 }
 
 const struct via_batch *via_xtp_emit(struct via_xtp *xtp, uint64_t now_ns, void **peer)
 {
 	while (!via_list_empty(&xtp->ready)) {
-		struct via_xtp_context *context =
-			via_container_of(xtp->ready.next, struct via_xtp_context, ready_node);
+		struct via_xtp_circuit *circuit =
+			via_container_of(xtp->ready.next, struct via_xtp_circuit, ready_node);
 
 		xtp->now_ns = now_ns;
-		via_list_remove(&context->ready_node);
-		fill_batch(context, &xtp->batch);
+		via_list_remove(&circuit->ready_node);
+		fill_batch(circuit, &xtp->batch);
 		if (xtp->batch.frame_count) {
-			*peer = context->peer;
+			*peer = circuit->peer;
 			return &xtp->batch;
 		}
 	}

@@ -2,73 +2,73 @@
 /* Arriving frames. The receiver only reacts: it delivers, holds what is early, and answers asks. */
 #include <errno.h>
 
-#include "xtp/context.h"
+#include "xtp/circuit.h"
 
 enum { EPOCH_SHIFT = 23 }; /* about 8 ms */
 
 #define WARY_NS VIA_SECOND
 #define REDELIVER_NS (200 * VIA_MICROSECOND)
 
-static void stall(struct via_xtp_context *context)
+static void stall(struct via_xtp_circuit *circuit)
 {
-	context->stalled = true;
-	xtp_schedule(context, via_min(context->deadline_ns, context->xtp->now_ns + REDELIVER_NS));
+	circuit->stalled = true;
+	xtp_schedule(circuit, via_min(circuit->deadline_ns, circuit->xtp->now_ns + REDELIVER_NS));
 }
 
 /* The bytes begin at or before what has been taken. Returns false if some were left. */
-static bool offer(struct via_xtp_context *context, enum via_channel channel, uint64_t offset,
+static bool offer(struct via_xtp_circuit *circuit, enum via_channel channel, uint64_t offset,
 		  const uint8_t *bytes, size_t length)
 {
-	struct xtp_inflow *in = &context->in[channel];
+	struct xtp_inflow *in = &circuit->in[channel];
 	size_t known = in->taken - offset;
 
 	if (known < length)
-		in->taken += context->xtp->config.callbacks->deliver(context->peer, channel,
+		in->taken += circuit->xtp->config.callbacks->deliver(circuit->peer, channel,
 								     bytes + known, length - known);
 	if (via_likely(in->taken >= offset + length))
 		return true;
-	stall(context);
+	stall(circuit);
 	return false;
 }
 
-static void offer_held(struct via_xtp_context *context, enum via_channel channel)
+static void offer_held(struct via_xtp_circuit *circuit, enum via_channel channel)
 {
-	struct xtp_inflow *in = &context->in[channel];
+	struct xtp_inflow *in = &circuit->in[channel];
 
 	via_list_for_each(fragment, &in->held, struct xtp_fragment, node) {
 		if (fragment->offset > in->taken ||
-		    !offer(context, channel, fragment->offset, fragment->bytes, fragment->length))
+		    !offer(circuit, channel, fragment->offset, fragment->bytes, fragment->length))
 			break;
-		xtp_inflow_drop(in, &context->xtp->held, fragment);
+		xtp_inflow_drop(in, &circuit->xtp->held, fragment);
 	}
 }
 
-void xtp_redeliver(struct via_xtp_context *context)
+void xtp_redeliver(struct via_xtp_circuit *circuit)
 {
-	context->stalled = false;
+	circuit->stalled = false;
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
-		offer_held(context, channel);
+		offer_held(circuit, channel);
 	/* The sender may be waiting for room, and has no reason to ask soon. */
-	if (!context->stalled) {
-		context->status_due = true;
-		xtp_make_ready(context);
+	if (!circuit->stalled) {
+		circuit->status_due = true;
+		xtp_make_ready(circuit);
 	}
 }
 
-static void gap_filled(struct via_xtp_context *context, uint64_t number, enum via_channel channel)
+static void gap_filled(struct via_xtp_circuit *circuit, uint64_t number, enum via_channel channel)
 {
 	/* The newest frame was sent again; one that was only overtaken is older. */
-	if (number == context->largest)
-		context->xtp->wary_until_ns = context->xtp->now_ns + WARY_NS;
-	offer_held(context, channel);
+	if (number == circuit->largest)
+		circuit->xtp->wary_until_ns = circuit->xtp->now_ns + WARY_NS;
+	offer_held(circuit, channel);
 }
 
-static void count_sender(struct via_xtp_context *context)
+static void count_sender(struct via_xtp_circuit *circuit)
 {
-	struct via_xtp *xtp = context->xtp;
+	struct via_xtp *xtp = circuit->xtp;
 	uint32_t epoch = xtp->now_ns >> EPOCH_SHIFT;
 
-	if (via_likely(context->epoch == epoch))
+	if (via_likely(circuit->epoch == epoch))
 		return;
 	if (xtp->epoch != epoch) {
 		xtp->previous_senders = epoch - xtp->epoch == 1 ? xtp->senders : 0;
@@ -76,20 +76,20 @@ static void count_sender(struct via_xtp_context *context)
 		xtp->senders = xtp->arrived = 0;
 		xtp->epoch = epoch;
 	}
-	context->epoch = epoch;
+	circuit->epoch = epoch;
 	xtp->senders++;
 }
 
 /* Senders at forged addresses must leave room for real ones. */
-static size_t held_max(const struct via_xtp_context *context)
+static size_t held_max(const struct via_xtp_circuit *circuit)
 {
-	return context->half_open ? XTP_HELD_MAX / 4 : XTP_HELD_MAX;
+	return circuit->half_open ? XTP_HELD_MAX / 4 : XTP_HELD_MAX;
 }
 
-static size_t read_data(struct via_xtp_context *context, uint64_t number, const uint8_t *chunk,
+static size_t read_data(struct via_xtp_circuit *circuit, uint64_t number, const uint8_t *chunk,
 			size_t left)
 {
-	struct xtp_inflow *in = &context->in[*chunk];
+	struct xtp_inflow *in = &circuit->in[*chunk];
 	const uint8_t *bytes = chunk + sizeof(struct xtp_data);
 	struct xtp_data data;
 	uint64_t offset;
@@ -100,36 +100,36 @@ static size_t read_data(struct via_xtp_context *context, uint64_t number, const 
 	offset = xtp_widen(data.offset, in->taken);
 	if (data.length > left - sizeof(data) || (int64_t)offset < 0)
 		return 0;
-	context->status_stale = true;
-	count_sender(context);
-	context->xtp->arrived += data.length;
+	circuit->status_stale = true;
+	count_sender(circuit);
+	circuit->xtp->arrived += data.length;
 	if (via_unlikely(offset + data.length <= in->taken)) {
-		context->duplicates++;
-	} else if (offset <= in->taken && !(context->stalled && in->memory) &&
-		   offer(context, data.channel, offset, bytes, data.length)) {
+		circuit->duplicates++;
+	} else if (offset <= in->taken && !(circuit->stalled && in->memory) &&
+		   offer(circuit, data.channel, offset, bytes, data.length)) {
 		if (via_unlikely(in->memory))
-			gap_filled(context, number, data.channel);
-	} else if (!xtp_inflow_hold(in, &context->xtp->held, held_max(context), offset, bytes,
+			gap_filled(circuit, number, data.channel);
+	} else if (!xtp_inflow_hold(in, &circuit->xtp->held, held_max(circuit), offset, bytes,
 				    data.length)) {
-		context->duplicates++;
+		circuit->duplicates++;
 	}
 	return sizeof(data) + data.length;
 }
 
-static size_t read_ask(struct via_xtp_context *context, const uint8_t *chunk, size_t left)
+static size_t read_ask(struct via_xtp_circuit *circuit, const uint8_t *chunk, size_t left)
 {
 	struct xtp_ask ask;
 
 	if (left < sizeof(ask))
 		return 0;
 	memcpy(&ask, chunk, sizeof(ask));
-	context->echo = ask.stamp;
-	context->status_due = context->echo_due = true;
-	xtp_make_ready(context);
+	circuit->echo = ask.stamp;
+	circuit->status_due = circuit->echo_due = true;
+	xtp_make_ready(circuit);
 	return sizeof(ask);
 }
 
-static size_t read_status(struct via_xtp_context *context, uint64_t number, const uint8_t *chunk,
+static size_t read_status(struct via_xtp_circuit *circuit, uint64_t number, const uint8_t *chunk,
 			  size_t left)
 {
 	struct xtp_status status;
@@ -141,34 +141,34 @@ static size_t read_status(struct via_xtp_context *context, uint64_t number, cons
 	size = sizeof(status) + status.range_count * sizeof(struct xtp_range);
 	if (size > left || status.range_count > XTP_RANGES_MAX)
 		return 0;
-	if (number > context->status_number) {
-		context->status_number = number;
-		xtp_read_status(context, &status, chunk + sizeof(status));
+	if (number > circuit->status_number) {
+		circuit->status_number = number;
+		xtp_read_status(circuit, &status, chunk + sizeof(status));
 	}
 	return size;
 }
 
-void xtp_receive_chunks(struct via_xtp_context *context, uint64_t number, const uint8_t *chunks,
+void xtp_receive_chunks(struct via_xtp_circuit *circuit, uint64_t number, const uint8_t *chunks,
 			size_t length)
 {
 	/* Offsets have 32 bits, so a very old frame could be mistaken for new data. */
-	if (via_unlikely(number + XTP_LATE_FRAMES_MAX < context->largest))
+	if (via_unlikely(number + XTP_LATE_FRAMES_MAX < circuit->largest))
 		return;
-	context->largest = via_max(context->largest, number);
-	context->frames_received++;
-	while (length && context->state < XTP_ENDED) {
+	circuit->largest = via_max(circuit->largest, number);
+	circuit->frames_received++;
+	while (length && circuit->state < XTP_ENDED) {
 		size_t used = 0;
 
 		if (*chunks < VIA_CHANNEL_COUNT)
-			used = read_data(context, number, chunks, length);
+			used = read_data(circuit, number, chunks, length);
 		else if (*chunks == XTP_STATUS)
-			used = read_status(context, number, chunks, length);
+			used = read_status(circuit, number, chunks, length);
 		else if (*chunks == XTP_ASK)
-			used = read_ask(context, chunks, length);
+			used = read_ask(circuit, chunks, length);
 		else if (*chunks == XTP_FAREWELL)
-			xtp_context_end(context, ESHUTDOWN, "it has closed its endpoint");
+			xtp_circuit_end(circuit, ESHUTDOWN, "it has closed its endpoint");
 		if (via_unlikely(!used))
-			xtp_context_end(context, EPROTO, "it sent a malformed frame");
+			xtp_circuit_end(circuit, EPROTO, "it sent a malformed frame");
 		chunks += used;
 		length -= used;
 	}
@@ -177,7 +177,7 @@ void xtp_receive_chunks(struct via_xtp_context *context, uint64_t number, const 
 static bool receive_short(struct via_xtp *xtp, const uint8_t *frame, size_t length)
 {
 	const uint8_t *check = frame + sizeof(struct xtp_short), *body;
-	struct via_xtp_context *context;
+	struct via_xtp_circuit *circuit;
 	struct xtp_short header;
 	uint64_t number;
 	uint32_t crc;
@@ -187,29 +187,29 @@ static bool receive_short(struct via_xtp *xtp, const uint8_t *frame, size_t leng
 	memcpy(&header, frame, sizeof(header));
 	if (header.type_and_key >> 8 >= xtp->key_count)
 		return false;
-	context = xtp->contexts[header.type_and_key >> 8];
-	if (!context || context->state == XTP_OPENING || context->state >= XTP_ENDED)
+	circuit = xtp->circuits[header.type_and_key >> 8];
+	if (!circuit || circuit->state == XTP_OPENING || circuit->state >= XTP_ENDED)
 		return false;
-	number = xtp_widen(header.number, context->largest);
-	if (context->opener.cipher) {
+	number = xtp_widen(header.number, circuit->largest);
+	if (circuit->opener.cipher) {
 		length -= sizeof(header) + XTP_TAG_SIZE;
 		body = xtp->scratch;
-		if (!xtp_seal_decrypt(&context->opener, number, frame, sizeof(header), check,
+		if (!xtp_seal_decrypt(&circuit->opener, number, frame, sizeof(header), check,
 				      length, xtp->scratch))
 			return false;
 	} else {
 		length -= sizeof(header) + XTP_CRC_SIZE;
 		body = check + XTP_CRC_SIZE;
 		memcpy(&crc, check, sizeof(crc));
-		if (crc != via_crc(xtp_short_seed(&context->opener, number), body, length))
+		if (crc != via_crc(xtp_short_seed(&circuit->opener, number), body, length))
 			return false;
 	}
-	if (via_unlikely(context->state == XTP_ANSWERING)) {
-		context->state = XTP_OPEN_BOTH;
-		context->opener_heard_us = true;
-		xtp_context_proven(context);
+	if (via_unlikely(circuit->state == XTP_ANSWERING)) {
+		circuit->state = XTP_OPEN_BOTH;
+		circuit->opener_heard_us = true;
+		xtp_circuit_proven(circuit);
 	}
-	xtp_receive_chunks(context, number, body, length);
+	xtp_receive_chunks(circuit, number, body, length);
 	return true;
 }
 

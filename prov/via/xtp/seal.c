@@ -52,11 +52,11 @@ void xtp_seal_clear(struct xtp_seal *seal)
 static bool begin(struct xtp_seal *seal, bool encrypt, uint64_t number, const uint8_t *header,
 		  size_t header_size)
 {
-	uint8_t vector[12] = { 0 };
+	uint8_t buffer[12] = { 0 };
 	int length;
 
-	via_store64(vector, number);
-	return EVP_CipherInit_ex(seal->cipher, NULL, NULL, NULL, vector, encrypt) &&
+	via_store64(buffer, number);
+	return EVP_CipherInit_ex(seal->cipher, NULL, NULL, NULL, buffer, encrypt) &&
 	       EVP_CipherUpdate(seal->cipher, NULL, &length, header, (int)header_size);
 }
 

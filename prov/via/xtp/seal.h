@@ -8,7 +8,7 @@
 #include "xtp/wire.h"
 
 struct xtp_seal {
-	uint32_t crc_seed; /* ties a short frame to its context */
+	uint32_t crc_seed; /* ties a short frame to its circuit */
 	void *cipher;	   /* NULL without a job key */
 };
 

@@ -4,32 +4,32 @@
  * time, so the slot is free only when each of its frames is known to have arrived or been lost. A
  * frame that was wrongly taken for lost may be overwritten on its way, and then fails its check.
  */
-#include "xtp/context.h"
+#include "xtp/circuit.h"
 
 static bool is_free(const struct xtp_slot *slot)
 {
-	return !slot->context || !slot->context->flights.count ||
-	       via_fifo_at(&slot->context->flights, struct xtp_flight, 0)->number >
+	return !slot->circuit || !slot->circuit->flights.count ||
+	       via_fifo_at(&slot->circuit->flights, struct xtp_flight, 0)->number >
 		       slot->last_number;
 }
 
 /* The lowest is the one whose pages are most likely to exist. */
-unsigned xtp_slot_take(const struct via_xtp_context *context)
+unsigned xtp_slot_take(const struct via_xtp_circuit *circuit)
 {
 	for (unsigned i = 0; i < VIA_OUTBOX_SLOTS; i++) {
-		struct xtp_slot *slot = &context->xtp->slots[i];
+		struct xtp_slot *slot = &circuit->xtp->slots[i];
 
 		if (is_free(slot)) {
-			*slot = (struct xtp_slot){ context, context->next_number - 1 };
+			*slot = (struct xtp_slot){ circuit, circuit->next_number - 1 };
 			return i;
 		}
 	}
 	return VIA_NO_SLOT;
 }
 
-void xtp_slots_release(const struct via_xtp_context *context)
+void xtp_slots_release(const struct via_xtp_circuit *circuit)
 {
 	for (unsigned i = 0; i < VIA_OUTBOX_SLOTS; i++)
-		if (context->xtp->slots[i].context == context)
-			context->xtp->slots[i].context = NULL;
+		if (circuit->xtp->slots[i].circuit == circuit)
+			circuit->xtp->slots[i].circuit = NULL;
 }

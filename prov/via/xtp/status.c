@@ -5,7 +5,7 @@
  */
 #include <errno.h>
 
-#include "xtp/context.h"
+#include "xtp/circuit.h"
 
 enum {
 	REORDER_FRAMES = 80,
@@ -31,9 +31,9 @@ struct report {
 	} ranges[XTP_RANGES_MAX];
 };
 
-static uint16_t grant(const struct via_xtp_context *context)
+static uint16_t grant(const struct via_xtp_circuit *circuit)
 {
-	const struct via_xtp *xtp = context->xtp;
+	const struct via_xtp *xtp = circuit->xtp;
 	size_t senders = via_max(xtp->senders, xtp->previous_senders);
 	size_t share = xtp->config.receive_budget;
 
@@ -46,7 +46,7 @@ static uint16_t grant(const struct via_xtp_context *context)
 	return via_min(share, GRANT_MAX) / XTP_GRANT_UNIT;
 }
 
-static void write_ranges(const struct via_xtp_context *context, struct xtp_status *status,
+static void write_ranges(const struct via_xtp_circuit *circuit, struct xtp_status *status,
 			 uint8_t *to, size_t room)
 {
 	size_t most = via_min(room / sizeof(struct xtp_range), XTP_RANGES_MAX);
@@ -54,7 +54,7 @@ static void write_ranges(const struct via_xtp_context *context, struct xtp_statu
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++) {
 		uint64_t start = 0, end = 0;
 
-		via_list_for_each(fragment, &context->in[channel].held, struct xtp_fragment, node) {
+		via_list_for_each(fragment, &circuit->in[channel].held, struct xtp_fragment, node) {
 			struct xtp_range range;
 
 			if (!end || fragment->offset > end) {
@@ -73,24 +73,24 @@ static void write_ranges(const struct via_xtp_context *context, struct xtp_statu
 	}
 }
 
-size_t xtp_write_status(struct via_xtp_context *context, uint8_t *to, size_t room)
+size_t xtp_write_status(struct via_xtp_circuit *circuit, uint8_t *to, size_t room)
 {
 	struct xtp_status status = { .kind = XTP_STATUS,
-				     .flags = context->echo_due ? XTP_STATUS_ECHOES : 0,
-				     .duplicates = context->duplicates,
-				     .grant = grant(context),
-				     .largest = context->largest,
-				     .echo = context->echo };
+				     .flags = circuit->echo_due ? XTP_STATUS_ECHOES : 0,
+				     .duplicates = circuit->duplicates,
+				     .grant = grant(circuit),
+				     .largest = circuit->largest,
+				     .echo = circuit->echo };
 	size_t held = 0;
 
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++) {
-		status.taken[channel] = context->in[channel].taken;
-		held += context->in[channel].memory;
+		status.taken[channel] = circuit->in[channel].taken;
+		held += circuit->in[channel].memory;
 	}
 	if (via_unlikely(held))
-		write_ranges(context, &status, to + sizeof(status), room - sizeof(status));
+		write_ranges(circuit, &status, to + sizeof(status), room - sizeof(status));
 	memcpy(to, &status, sizeof(status));
-	context->status_due = context->echo_due = context->status_stale = false;
+	circuit->status_due = circuit->echo_due = circuit->status_stale = false;
 	return sizeof(status) + status.range_count * sizeof(struct xtp_range);
 }
 
@@ -119,31 +119,31 @@ static enum fate look_up(const struct report *report, const struct xtp_flight *f
 	return report->truncated ? UNREPORTED : MISSING;
 }
 
-static void settle(struct via_xtp_context *context, struct xtp_flight *flight)
+static void settle(struct via_xtp_circuit *circuit, struct xtp_flight *flight)
 {
-	context->congestion.in_flight -= flight->charge;
+	circuit->congestion.in_flight -= flight->charge;
 	flight->charge = 0;
 }
 
-static bool mark_lost(struct via_xtp_context *context, struct xtp_flight *flight)
+static bool mark_lost(struct via_xtp_circuit *circuit, struct xtp_flight *flight)
 {
-	if (!xtp_outflow_lose(&context->out[flight->channel],
+	if (!xtp_outflow_lose(&circuit->out[flight->channel],
 			      (struct xtp_span){ flight->offset, flight->length }))
 		return false;
-	settle(context, flight);
+	settle(circuit, flight);
 	return true;
 }
 
-void xtp_resend_all(struct via_xtp_context *context)
+void xtp_resend_all(struct via_xtp_circuit *circuit)
 {
-	for (; context->flights.count; via_fifo_pop(&context->flights)) {
-		struct xtp_flight *flight = via_fifo_at(&context->flights, struct xtp_flight, 0);
+	for (; circuit->flights.count; via_fifo_pop(&circuit->flights)) {
+		struct xtp_flight *flight = via_fifo_at(&circuit->flights, struct xtp_flight, 0);
 
-		if (flight->charge && !mark_lost(context, flight))
+		if (flight->charge && !mark_lost(circuit, flight))
 			break;
 	}
-	context->ask_due = true;
-	xtp_make_ready(context);
+	circuit->ask_due = true;
+	xtp_make_ready(circuit);
 }
 
 /* The sizes that tunnels leave of Ethernet's MTU, then IPv6's smallest, then IPv4's. */
@@ -153,38 +153,38 @@ static size_t smaller_frame(size_t size)
 }
 
 /* Probes get through and large frames never do: the path's MTU has shrunk without a word. */
-static void count_blackout(struct via_xtp_context *context, size_t lost_length)
+static void count_blackout(struct via_xtp_circuit *circuit, size_t lost_length)
 {
-	context->blackout_length =
-		context->blackouts ? via_min(context->blackout_length, lost_length) : lost_length;
-	if (++context->blackouts < BLACKOUTS_MAX)
+	circuit->blackout_length =
+		circuit->blackouts ? via_min(circuit->blackout_length, lost_length) : lost_length;
+	if (++circuit->blackouts < BLACKOUTS_MAX)
 		return;
-	context->blackouts = 0;
-	context->frame_size = smaller_frame(context->blackout_length);
-	context->raise_ns = context->xtp->now_ns + RAISE_NS;
-	context->xtp->config.callbacks->troubled(context->peer, "large frames do not arrive");
+	circuit->blackouts = 0;
+	circuit->frame_size = smaller_frame(circuit->blackout_length);
+	circuit->raise_ns = circuit->xtp->now_ns + RAISE_NS;
+	circuit->xtp->config.callbacks->troubled(circuit->peer, "large frames do not arrive");
 }
 
 /* Where every other frame is lost, the one that all others wait for can fall in step with that. */
-static void count_fruitless(struct via_xtp_context *context, const struct xtp_flight *lost)
+static void count_fruitless(struct via_xtp_circuit *circuit, const struct xtp_flight *lost)
 {
-	if (lost->offset > context->out[lost->channel].taken ||
-	    ++context->fruitless < FRUITLESS_MAX)
+	if (lost->offset > circuit->out[lost->channel].taken ||
+	    ++circuit->fruitless < FRUITLESS_MAX)
 		return;
-	context->fruitless = 0;
-	context->twice_due = true;
+	circuit->fruitless = 0;
+	circuit->twice_due = true;
 }
 
 /* Returns whether some data is missing that may yet have been only overtaken. */
-static bool judge_flights(struct via_xtp_context *context, const struct report *report,
+static bool judge_flights(struct via_xtp_circuit *circuit, const struct report *report,
 			  struct xtp_feedback *feedback)
 {
 	size_t longest_lost = 0, longest_arrived = 0;
 	bool doubtful = false;
 
-	context->unreported = 0;
-	for (uint32_t i = 0; i < context->flights.count; i++) {
-		struct xtp_flight *flight = via_fifo_at(&context->flights, struct xtp_flight, i);
+	circuit->unreported = 0;
+	for (uint32_t i = 0; i < circuit->flights.count; i++) {
+		struct xtp_flight *flight = via_fifo_at(&circuit->flights, struct xtp_flight, i);
 		size_t charge = flight->charge;
 		enum fate fate;
 
@@ -192,59 +192,59 @@ static bool judge_flights(struct via_xtp_context *context, const struct report *
 			break;
 		if (!charge)
 			continue;
-		fate = look_up(report, flight, context->out[flight->channel].taken);
+		fate = look_up(report, flight, circuit->out[flight->channel].taken);
 		if (fate == ARRIVED) {
 			feedback->arrived += charge;
 			longest_arrived = via_max(longest_arrived, flight->frame_length);
-			settle(context, flight);
+			settle(circuit, flight);
 		} else if (fate == MISSING &&
 			   (report->largest - flight->number > REORDER_FRAMES ||
-			    flight->sent_ns + context->congestion.reorder_ns < report->echoed_ns) &&
-			   mark_lost(context, flight)) {
-			count_fruitless(context, flight);
+			    flight->sent_ns + circuit->congestion.reorder_ns < report->echoed_ns) &&
+			   mark_lost(circuit, flight)) {
+			count_fruitless(circuit, flight);
 			feedback->lost += charge;
 			feedback->last_lost_number = flight->number;
-			if (flight->frame_length <= context->frame_size)
+			if (flight->frame_length <= circuit->frame_size)
 				longest_lost = via_max(longest_lost, flight->frame_length);
 		} else {
-			context->unreported += fate == UNREPORTED ? charge : 0;
+			circuit->unreported += fate == UNREPORTED ? charge : 0;
 			doubtful = true;
 		}
 	}
-	while (context->flights.count &&
-	       !via_fifo_at(&context->flights, struct xtp_flight, 0)->charge)
-		via_fifo_pop(&context->flights);
-	if (longest_arrived >= context->blackout_length)
-		context->blackouts = 0;
+	while (circuit->flights.count &&
+	       !via_fifo_at(&circuit->flights, struct xtp_flight, 0)->charge)
+		via_fifo_pop(&circuit->flights);
+	if (longest_arrived >= circuit->blackout_length)
+		circuit->blackouts = 0;
 	if (longest_lost > via_max(longest_arrived, VIA_XTP_FRAME_MIN))
-		count_blackout(context, longest_lost);
+		count_blackout(circuit, longest_lost);
 	return doubtful;
 }
 
-static bool decode(struct via_xtp_context *context, const struct xtp_status *status,
+static bool decode(struct via_xtp_circuit *circuit, const struct xtp_status *status,
 		   const uint8_t *ranges, struct report *report)
 {
-	uint64_t now_ns = context->xtp->now_ns;
+	uint64_t now_ns = circuit->xtp->now_ns;
 	uint64_t age_ns = (uint64_t)((uint32_t)(now_ns >> XTP_STAMP_SHIFT) - status->echo)
 			  << XTP_STAMP_SHIFT;
 
-	report->largest = xtp_widen(status->largest, context->next_number);
+	report->largest = xtp_widen(status->largest, circuit->next_number);
 	report->truncated = status->flags & XTP_STATUS_TRUNCATED;
 	report->range_count = status->range_count;
 	report->echoed_ns = 0;
 	if (status->flags & XTP_STATUS_ECHOES && age_ns < via_min(ECHO_AGE_MAX_NS, now_ns)) {
 		report->echoed_ns = now_ns - age_ns;
-		xtp_congestion_sample(&context->congestion, age_ns);
+		xtp_congestion_sample(&circuit->congestion, age_ns);
 	}
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++) {
-		struct xtp_outflow *out = &context->out[channel];
+		struct xtp_outflow *out = &circuit->out[channel];
 		uint64_t taken = xtp_widen(status->taken[channel], out->taken);
 
 		if (taken > out->sent)
 			return false;
 		if (taken > out->taken) {
-			xtp_outflow_release(out, &context->xtp->pool, taken);
-			context->fruitless = 0;
+			xtp_outflow_release(out, &circuit->xtp->pool, taken);
+			circuit->fruitless = 0;
 		}
 	}
 	for (unsigned i = 0; i < report->range_count; i++) {
@@ -254,50 +254,50 @@ static bool decode(struct via_xtp_context *context, const struct xtp_status *sta
 		memcpy(&range, ranges + i * sizeof(range), sizeof(range));
 		if (range.channel >= VIA_CHANNEL_COUNT)
 			return false;
-		offset = xtp_widen(range.offset, context->out[range.channel].taken);
+		offset = xtp_widen(range.offset, circuit->out[range.channel].taken);
 		report->ranges[i] = (struct range){ range.channel, offset, offset + range.length };
 	}
-	return report->largest < context->next_number;
+	return report->largest < circuit->next_number;
 }
 
-void xtp_read_status(struct via_xtp_context *context, const struct xtp_status *status,
+void xtp_read_status(struct via_xtp_circuit *circuit, const struct xtp_status *status,
 		     const uint8_t *ranges)
 {
-	struct xtp_congestion *congestion = &context->congestion;
-	struct xtp_feedback feedback = { .next_number = context->next_number,
-					 .frame_size = context->frame_size,
-					 .yielding = context->our_lane >= VIA_LANE_BULK };
-	uint64_t now_ns = context->xtp->now_ns;
+	struct xtp_congestion *congestion = &circuit->congestion;
+	struct xtp_feedback feedback = { .next_number = circuit->next_number,
+					 .frame_size = circuit->frame_size,
+					 .yielding = circuit->our_lane >= VIA_LANE_BULK };
+	uint64_t now_ns = circuit->xtp->now_ns;
 	struct report report;
 	bool doubtful;
 
-	if (!decode(context, status, ranges, &report)) {
-		xtp_context_end(context, EPROTO, "it acknowledged what was never sent");
+	if (!decode(circuit, status, ranges, &report)) {
+		xtp_circuit_end(circuit, EPROTO, "it acknowledged what was never sent");
 		return;
 	}
-	if (via_unlikely(status->duplicates != context->peer_duplicates)) {
-		context->peer_duplicates = status->duplicates;
+	if (via_unlikely(status->duplicates != circuit->peer_duplicates)) {
+		circuit->peer_duplicates = status->duplicates;
 		xtp_congestion_reordered(congestion);
 	}
 	congestion->grant =
-		via_max(status->grant * XTP_GRANT_UNIT, GRANT_FRAMES_MIN * context->frame_size);
-	doubtful = judge_flights(context, &report, &feedback);
+		via_max(status->grant * XTP_GRANT_UNIT, GRANT_FRAMES_MIN * circuit->frame_size);
+	doubtful = judge_flights(circuit, &report, &feedback);
 	xtp_congestion_update(congestion, &feedback, now_ns);
-	if (via_unlikely(context->frame_size < context->frame_ceiling &&
-			 now_ns > context->raise_ns))
-		context->frame_size = context->frame_ceiling;
+	if (via_unlikely(circuit->frame_size < circuit->frame_ceiling &&
+			 now_ns > circuit->raise_ns))
+		circuit->frame_size = circuit->frame_ceiling;
 
-	context->probes = 0;
-	context->silent_ns = 0;
-	context->closed_ns = VIA_NEVER;
-	context->troubled = false;
-	xtp_reschedule(context);
+	circuit->probes = 0;
+	circuit->silent_ns = 0;
+	circuit->closed_ns = VIA_NEVER;
+	circuit->troubled = false;
+	xtp_reschedule(circuit);
 	if (doubtful)
-		xtp_schedule(context,
-			     via_min(context->deadline_ns, now_ns + congestion->reorder_ns));
-	if (feedback.lost || via_xtp_unsent(context) ||
-	    context->out[VIA_CHANNEL_REPLY].lost.count ||
-	    context->out[VIA_CHANNEL_REQUEST].lost.count ||
-	    context->out[VIA_CHANNEL_DATA].lost.count)
-		xtp_make_ready(context);
+		xtp_schedule(circuit,
+			     via_min(circuit->deadline_ns, now_ns + congestion->reorder_ns));
+	if (feedback.lost || via_xtp_unsent(circuit) ||
+	    circuit->out[VIA_CHANNEL_REPLY].lost.count ||
+	    circuit->out[VIA_CHANNEL_REQUEST].lost.count ||
+	    circuit->out[VIA_CHANNEL_DATA].lost.count)
+		xtp_make_ready(circuit);
 }

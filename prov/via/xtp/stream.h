@@ -8,7 +8,7 @@
 /* How far a sender may run ahead of what the receiver has taken. */
 #define XTP_STREAM_WINDOW (16 * VIA_MIB)
 
-/* What all contexts of a queue may hold together: eight channels that each wait for one frame. */
+/* What all circuits of a queue may hold together: eight channels that each wait for one frame. */
 #define XTP_HELD_MAX (8 * XTP_STREAM_WINDOW)
 
 enum xtp_segment_kind { XTP_SEGMENT_LENT, XTP_SEGMENT_SMALL, XTP_SEGMENT_LARGE, XTP_SEGMENT_KINDS };
@@ -22,7 +22,7 @@ struct xtp_segment {
 	_Alignas(8) uint8_t storage[];
 };
 
-/* Spares, so that a steady stream never calls malloc and an idle context holds nothing. */
+/* Spares, so that a steady stream never calls malloc and an idle circuit holds nothing. */
 struct xtp_segment_pool {
 	struct xtp_segment *spares[XTP_SEGMENT_KINDS];
 	unsigned counts[XTP_SEGMENT_KINDS];

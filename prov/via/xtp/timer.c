@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Timers, which only a sender needs. When one expires the peer is asked for its status, and nothing
- * is sent again until the answer says so. Silence through the whole timeout ends the context.
+ * is sent again until the answer says so. Silence through the whole timeout ends the circuit.
  * Time is counted from one expiry to the next, so that what passes while we do not run is left out.
  */
 #include <errno.h>
 
-#include "xtp/context.h"
+#include "xtp/circuit.h"
 
 enum { PROBES_MIN = 8 };   /* however short the timeout, a few lost frames are no death */
 enum { GHOST_STEPS = 16 }; /* a pause of ours uses up only one */
@@ -24,162 +24,162 @@ enum { GHOST_STEPS = 16 }; /* a pause of ours uses up only one */
 /* Reports further apart than this are separate accidents. */
 #define CLOSED_MAX_NS (10 * VIA_SECOND)
 
-void xtp_schedule(struct via_xtp_context *context, uint64_t deadline_ns)
+void xtp_schedule(struct via_xtp_circuit *circuit, uint64_t deadline_ns)
 {
-	struct via_xtp *xtp = context->xtp;
+	struct via_xtp *xtp = circuit->xtp;
 
-	context->deadline_ns = deadline_ns;
-	if (via_list_empty(&context->timed_node))
-		via_list_append(&xtp->timed, &context->timed_node);
+	circuit->deadline_ns = deadline_ns;
+	if (via_list_empty(&circuit->timed_node))
+		via_list_append(&xtp->timed, &circuit->timed_node);
 	if (deadline_ns < xtp->deadline_ns)
 		xtp->deadline_ns = deadline_ns;
 }
 
-void xtp_schedule_ghost(struct via_xtp_context *context)
+void xtp_schedule_ghost(struct via_xtp_circuit *circuit)
 {
-	struct via_xtp *xtp = context->xtp;
+	struct via_xtp *xtp = circuit->xtp;
 	uint64_t life_ns = 2 * via_min(xtp->config.peer_timeout_ns, TIMEOUT_MAX_NS);
 
-	xtp_schedule(context, xtp->now_ns + life_ns / GHOST_STEPS);
+	xtp_schedule(circuit, xtp->now_ns + life_ns / GHOST_STEPS);
 }
 
-static bool has_lost_data(const struct via_xtp_context *context)
+static bool has_lost_data(const struct via_xtp_circuit *circuit)
 {
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
-		if (context->out[channel].lost.count)
+		if (circuit->out[channel].lost.count)
 			return true;
 	return false;
 }
 
 /* How long until the peer should be asked, or VIA_NEVER. */
-static uint64_t wait_ns(const struct via_xtp_context *context)
+static uint64_t wait_ns(const struct via_xtp_circuit *circuit)
 {
-	uint64_t timeout_ns = context->xtp->config.peer_timeout_ns;
+	uint64_t timeout_ns = circuit->xtp->config.peer_timeout_ns;
 	/* A peer that was stopped at first contact leaves a round trip of many seconds. */
 	uint64_t patience_ns =
-		via_min(xtp_congestion_patience(&context->congestion), BACKOFF_MAX_NS);
+		via_min(xtp_congestion_patience(&circuit->congestion), BACKOFF_MAX_NS);
 
-	if (context->flights.count || context->probes || context->state != XTP_OPEN_BOTH) {
+	if (circuit->flights.count || circuit->probes || circuit->state != XTP_OPEN_BOTH) {
 		/* The first few probes come at an even pace, as a lost one is the likelier cause.
 		 */
-		unsigned doublings = via_min(context->probes - via_min(context->probes, 2), 20);
+		unsigned doublings = via_min(circuit->probes - via_min(circuit->probes, 2), 20);
 
 		return via_min(patience_ns << doublings,
 			       via_max(via_min(BACKOFF_MAX_NS, timeout_ns / (2 * PROBES_MIN)),
 				       via_min(patience_ns, timeout_ns)));
 	}
-	if (!xtp_all_acknowledged(context))
-		return has_lost_data(context) ? patience_ns : via_max(patience_ns, HELD_NS);
+	if (!xtp_all_acknowledged(circuit))
+		return has_lost_data(circuit) ? patience_ns : via_max(patience_ns, HELD_NS);
 	return VIA_NEVER;
 }
 
-void xtp_reschedule(struct via_xtp_context *context)
+void xtp_reschedule(struct via_xtp_circuit *circuit)
 {
-	uint64_t wait = wait_ns(context);
+	uint64_t wait = wait_ns(circuit);
 
-	/* Probes of several contexts that keep in step can lose the same race every time. */
-	if (context->probes > XTP_QUIET_PROBES)
-		wait -= via_hash(context->nonce + context->next_number) % (wait / 2 + 1);
+	/* Probes of several circuits that keep in step can lose the same race every time. */
+	if (circuit->probes > XTP_QUIET_PROBES)
+		wait -= via_hash(circuit->nonce + circuit->next_number) % (wait / 2 + 1);
 	/* However much traffic there is, it must not put off the next offer of held data. */
-	if (context->stalled) {
-		xtp_schedule(context,
-			     via_min(context->deadline_ns,
-				     context->xtp->now_ns + via_min(wait, VIA_MILLISECOND)));
+	if (circuit->stalled) {
+		xtp_schedule(circuit,
+			     via_min(circuit->deadline_ns,
+				     circuit->xtp->now_ns + via_min(wait, VIA_MILLISECOND)));
 		return;
 	}
 	if (wait != VIA_NEVER) {
-		xtp_schedule(context, context->xtp->now_ns + wait);
+		xtp_schedule(circuit, circuit->xtp->now_ns + wait);
 		return;
 	}
-	context->draining = false;
-	context->deadline_ns = VIA_NEVER;
-	via_list_remove(&context->timed_node);
+	circuit->draining = false;
+	circuit->deadline_ns = VIA_NEVER;
+	via_list_remove(&circuit->timed_node);
 }
 
 /* An address that may be forged is waited for without limit only while that crowds out nobody. */
-static uint64_t silence_max_ns(const struct via_xtp_context *context)
+static uint64_t silence_max_ns(const struct via_xtp_circuit *circuit)
 {
-	const struct via_xtp *xtp = context->xtp;
+	const struct via_xtp *xtp = circuit->xtp;
 
-	return context->half_open && xtp->half_open >= xtp->config.max_half_open
+	return circuit->half_open && xtp->half_open >= xtp->config.max_half_open
 		       ? via_min(xtp->config.peer_timeout_ns, TIMEOUT_MAX_NS)
 		       : xtp->config.peer_timeout_ns;
 }
 
-static void probe(struct via_xtp_context *context)
+static void probe(struct via_xtp_circuit *circuit)
 {
-	struct via_xtp *xtp = context->xtp;
+	struct via_xtp *xtp = circuit->xtp;
 
-	if (context->probes)
-		context->silent_ns +=
-			via_min(xtp->now_ns - via_min(xtp->now_ns, context->probed_ns),
-				wait_ns(context) + LATENESS_MAX_NS);
-	context->probed_ns = xtp->now_ns;
-	if (++context->probes > PROBES_MIN && context->silent_ns >= silence_max_ns(context)) {
-		xtp_context_end(context, ETIMEDOUT,
-				context->state == XTP_OPENING
+	if (circuit->probes)
+		circuit->silent_ns +=
+			via_min(xtp->now_ns - via_min(xtp->now_ns, circuit->probed_ns),
+				wait_ns(circuit) + LATENESS_MAX_NS);
+	circuit->probed_ns = xtp->now_ns;
+	if (++circuit->probes > PROBES_MIN && circuit->silent_ns >= silence_max_ns(circuit)) {
+		xtp_circuit_end(circuit, ETIMEDOUT,
+				circuit->state == XTP_OPENING
 					? "it never answered; check the address, and any firewall"
 					: "it stopped answering; its host or the network is down");
 		return;
 	}
 	/* A peer that computes is answered for within a few ticks of its helper. */
-	if (context->probes > XTP_QUIET_PROBES && !context->troubled &&
-	    context->state == XTP_OPEN_BOTH && context->silent_ns > 50 * VIA_MILLISECOND) {
-		context->troubled = true;
-		xtp->config.callbacks->troubled(context->peer, "probes go unanswered");
+	if (circuit->probes > XTP_QUIET_PROBES && !circuit->troubled &&
+	    circuit->state == XTP_OPEN_BOTH && circuit->silent_ns > 50 * VIA_MILLISECOND) {
+		circuit->troubled = true;
+		xtp->config.callbacks->troubled(circuit->peer, "probes go unanswered");
 	}
-	context->twice_due |= context->probes > XTP_QUIET_PROBES && !context->half_open;
-	context->ask_due = true;
-	xtp_make_ready(context);
+	circuit->twice_due |= circuit->probes > XTP_QUIET_PROBES && !circuit->half_open;
+	circuit->ask_due = true;
+	xtp_make_ready(circuit);
 }
 
-void via_xtp_poke(struct via_xtp_context *context, uint64_t now_ns)
+void via_xtp_poke(struct via_xtp_circuit *circuit, uint64_t now_ns)
 {
-	if (context->state >= XTP_ENDED ||
-	    (!via_list_empty(&context->timed_node) && wait_ns(context) != VIA_NEVER))
+	if (circuit->state >= XTP_ENDED ||
+	    (!via_list_empty(&circuit->timed_node) && wait_ns(circuit) != VIA_NEVER))
 		return;
-	context->xtp->now_ns = now_ns;
-	probe(context);
-	xtp_reschedule(context);
+	circuit->xtp->now_ns = now_ns;
+	probe(circuit);
+	xtp_reschedule(circuit);
 }
 
-void via_xtp_port_closed(struct via_xtp_context *context, uint64_t now_ns)
+void via_xtp_port_closed(struct via_xtp_circuit *circuit, uint64_t now_ns)
 {
-	bool first = context->closed_ns == VIA_NEVER;
+	bool first = circuit->closed_ns == VIA_NEVER;
 
-	if (context->state >= XTP_ENDED)
+	if (circuit->state >= XTP_ENDED)
 		return;
-	if (first || context->silent_ns - context->closed_ns > CLOSED_MAX_NS)
-		context->closed_ns = context->silent_ns;
-	if (first && context->state == XTP_OPENING)
-		xtp_schedule(context, now_ns + CLOSED_GRACE_NS);
-	else if (context->silent_ns - context->closed_ns < CLOSED_MIN_NS)
-		via_xtp_poke(context, now_ns);
+	if (first || circuit->silent_ns - circuit->closed_ns > CLOSED_MAX_NS)
+		circuit->closed_ns = circuit->silent_ns;
+	if (first && circuit->state == XTP_OPENING)
+		xtp_schedule(circuit, now_ns + CLOSED_GRACE_NS);
+	else if (circuit->silent_ns - circuit->closed_ns < CLOSED_MIN_NS)
+		via_xtp_poke(circuit, now_ns);
 	else
-		xtp_context_end(context, ECONNRESET,
+		xtp_circuit_end(circuit, ECONNRESET,
 				"its port has closed; its process has probably ended");
 }
 
-static void expire(struct via_xtp_context *context)
+static void expire(struct via_xtp_circuit *circuit)
 {
-	if (context->state == XTP_GHOST) {
-		if (++context->probes < GHOST_STEPS)
-			xtp_schedule_ghost(context);
+	if (circuit->state == XTP_GHOST) {
+		if (++circuit->probes < GHOST_STEPS)
+			xtp_schedule_ghost(circuit);
 		else
-			xtp_context_destroy(context);
+			xtp_circuit_destroy(circuit);
 		return;
 	}
-	if (context->state == XTP_OPENING && context->closed_ns != VIA_NEVER) {
-		xtp_context_end(context, ECONNREFUSED, "nothing listens there");
+	if (circuit->state == XTP_OPENING && circuit->closed_ns != VIA_NEVER) {
+		xtp_circuit_end(circuit, ECONNREFUSED, "nothing listens there");
 		return;
 	}
-	if (context->stalled)
-		xtp_redeliver(context);
-	if (wait_ns(context) != VIA_NEVER)
-		probe(context);
-	context->deadline_ns = VIA_NEVER;
-	if (context->state < XTP_ENDED)
-		xtp_reschedule(context);
+	if (circuit->stalled)
+		xtp_redeliver(circuit);
+	if (wait_ns(circuit) != VIA_NEVER)
+		probe(circuit);
+	circuit->deadline_ns = VIA_NEVER;
+	if (circuit->state < XTP_ENDED)
+		xtp_reschedule(circuit);
 }
 
 void via_xtp_tick(struct via_xtp *xtp, uint64_t now_ns)
@@ -188,11 +188,11 @@ void via_xtp_tick(struct via_xtp *xtp, uint64_t now_ns)
 	if (now_ns < xtp->deadline_ns)
 		return;
 	xtp->deadline_ns = VIA_NEVER;
-	via_list_for_each(context, &xtp->timed, struct via_xtp_context, timed_node) {
-		if (context->deadline_ns <= now_ns)
-			expire(context);
+	via_list_for_each(circuit, &xtp->timed, struct via_xtp_circuit, timed_node) {
+		if (circuit->deadline_ns <= now_ns)
+			expire(circuit);
 		else
-			xtp->deadline_ns = via_min(xtp->deadline_ns, context->deadline_ns);
+			xtp->deadline_ns = via_min(xtp->deadline_ns, circuit->deadline_ns);
 	}
 }
 

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The reliable protocol. A via_xtp serves one queue and holds a context for each peer. It makes no
+ * The reliable protocol. A via_xtp serves one queue and holds a circuit for each peer. It makes no
  * system call and reads no clock: time, randomness and frames are arguments. The caller serialises
- * all calls. Callbacks may open and write to contexts, but not close one, receive, emit or tick.
+ * all calls. Callbacks may open and write to circuits, but not close one, receive, emit or tick.
  */
 #pragma once
 
@@ -10,16 +10,16 @@
 #include <via/settings.h>
 
 struct via_xtp;
-struct via_xtp_context;
+struct via_xtp_circuit;
 
 enum { VIA_XTP_FRAME_MIN = 512 };
 
-/* Each returns or takes the `peer` pointer that the caller keeps with a context. */
+/* Each returns or takes the `peer` pointer that the caller keeps with a circuit. */
 struct via_xtp_callbacks {
-	/* A first contact. Returns the peer that takes the new context, or NULL to refuse. */
+	/* A first contact. Returns the peer that takes the new circuit, or NULL to refuse. */
 	void *(*accept)(void *owner, const void *greeting, size_t size,
-			const struct via_origin *origin, struct via_xtp_context *context);
-	/* A context that we opened has its first answer, from `origin`. Precedes any data. */
+			const struct via_origin *origin, struct via_xtp_circuit *circuit);
+	/* A circuit that we opened has its first answer, from `origin`. Precedes any data. */
 	void (*answered)(void *peer, const void *greeting, size_t size,
 			 const struct via_origin *origin);
 	/* The port of another queue under our address, or 0 if there is no such queue. */
@@ -37,12 +37,12 @@ struct via_xtp_callbacks {
 	/* Probes go unanswered, or large frames vanish: time to doubt the route. Not fatal. */
 	void (*troubled)(void *peer, const char *what);
 	/*
-	 * The context has ended, and touches no lent memory again; the caller must still close it.
+	 * The circuit has ended, and touches no lent memory again; the caller must still close it.
 	 * `error` is a positive errno: ESHUTDOWN if the peer closed in good order, ETIMEDOUT,
 	 * ECONNRESET (restarted), ECONNREFUSED, EPROTO (version), EKEYREJECTED.
 	 */
 	void (*ended)(void *peer, int error, const char *cause);
-	/* Sends one frame that belongs to no context: a cookie or a refusal. */
+	/* Sends one frame that belongs to no circuit: a cookie or a refusal. */
 	void (*reply)(void *owner, const struct via_origin *origin, const struct via_batch *batch);
 };
 
@@ -73,56 +73,56 @@ void via_xtp_destroy(struct via_xtp *xtp);
 void via_xtp_start_ciphers(void);
 
 /* Data may follow at once. `frame_size` is the largest frame that our side of the route takes. */
-struct via_xtp_context *via_xtp_open(struct via_xtp *xtp, void *peer, uint32_t queue,
+struct via_xtp_circuit *via_xtp_open(struct via_xtp *xtp, void *peer, uint32_t queue,
 				     size_t frame_size, uint64_t now_ns);
-/* For an accepted context, and when the kernel reports a smaller MTU. */
-void via_xtp_set_frame_size(struct via_xtp_context *context, size_t frame_size);
-void via_xtp_set_lanes(struct via_xtp_context *context, enum via_lane ours, enum via_lane theirs);
+/* For an accepted circuit, and when the kernel reports a smaller MTU. */
+void via_xtp_set_frame_size(struct via_xtp_circuit *circuit, size_t frame_size);
+void via_xtp_set_lanes(struct via_xtp_circuit *circuit, enum via_lane ours, enum via_lane theirs);
 /* Has the next emit tell the peer that we are done, and acknowledge all that has come. */
-void via_xtp_farewell(struct via_xtp_context *context);
-/* Forgets the context at once, with whatever it had not sent. */
-void via_xtp_close(struct via_xtp_context *context);
+void via_xtp_farewell(struct via_xtp_circuit *circuit);
+/* Forgets the circuit at once, with whatever it had not sent. */
+void via_xtp_close(struct via_xtp_circuit *circuit);
 
 /* Contiguous room at the end of a channel, or NULL while too much is unacknowledged. */
-void *via_xtp_reserve(struct via_xtp_context *context, enum via_channel channel, size_t length);
-void via_xtp_commit(struct via_xtp_context *context, enum via_channel channel, size_t length);
+void *via_xtp_reserve(struct via_xtp_circuit *circuit, enum via_channel channel, size_t length);
+void via_xtp_commit(struct via_xtp_circuit *circuit, enum via_channel channel, size_t length);
 /*
  * Appends memory without copying it; false while enough is waiting. It stays in use until it is
- * acknowledged or confirmed, or the context ends.
+ * acknowledged or confirmed, or the circuit ends.
  */
-bool via_xtp_lend(struct via_xtp_context *context, enum via_channel channel, const void *bytes,
+bool via_xtp_lend(struct via_xtp_circuit *circuit, enum via_channel channel, const void *bytes,
 		  size_t length);
 /* What was lent may be gone: each channel stops before its first loan, for good. */
-void via_xtp_withhold_loans(struct via_xtp_context *context);
+void via_xtp_withhold_lent(struct via_xtp_circuit *circuit);
 /* Whether the peer has acknowledged all up to such a stop. */
-bool via_xtp_withheld(const struct via_xtp_context *context, enum via_channel channel);
+bool via_xtp_withheld(const struct via_xtp_circuit *circuit, enum via_channel channel);
 /* How many bytes were ever appended to the channel. */
-uint64_t via_xtp_position(const struct via_xtp_context *context, enum via_channel channel);
+uint64_t via_xtp_position(const struct via_xtp_circuit *circuit, enum via_channel channel);
 /*
  * The caller has learnt that the peer took the channel up to `position`: those bytes are let go.
  * Returns false if they were never sent.
  */
-bool via_xtp_confirm(struct via_xtp_context *context, enum via_channel channel, uint64_t position);
+bool via_xtp_confirm(struct via_xtp_circuit *circuit, enum via_channel channel, uint64_t position);
 /* Whether the peer has acknowledged all. If not, it is asked for its status without delay. */
-bool via_xtp_drain(struct via_xtp_context *context);
+bool via_xtp_drain(struct via_xtp_circuit *circuit);
 /* Bytes that were appended and not yet sent, on all channels. */
-size_t via_xtp_unsent(const struct via_xtp_context *context);
-/* Asks an idle peer whether it is still there. Silence ends the context, as ever. */
-void via_xtp_poke(struct via_xtp_context *context, uint64_t now_ns);
+size_t via_xtp_unsent(const struct via_xtp_circuit *circuit);
+/* Asks an idle peer whether it is still there. Silence ends the circuit, as ever. */
+void via_xtp_poke(struct via_xtp_circuit *circuit, uint64_t now_ns);
 /*
- * The network reports the peer's port closed. That soon ends a context that has had no answer, and
+ * The network reports the peer's port closed. That soon ends a circuit that has had no answer, and
  * another only if the reports go on for a second in which the peer answers no probe.
  */
-void via_xtp_port_closed(struct via_xtp_context *context, uint64_t now_ns);
-/* Whether the channel has bytes that the peer has not acknowledged, or had when the context ended.
+void via_xtp_port_closed(struct via_xtp_circuit *circuit, uint64_t now_ns);
+/* Whether the channel has bytes that the peer has not acknowledged, or had when the circuit ended.
  */
-bool via_xtp_unacknowledged(const struct via_xtp_context *context, enum via_channel channel);
+bool via_xtp_unacknowledged(const struct via_xtp_circuit *circuit, enum via_channel channel);
 
 void via_xtp_receive(struct via_xtp *xtp, const struct via_arrival *arrival, uint64_t now_ns);
 
 /*
  * Nothing is sent until the caller asks. Returns the next batch and whose it is, or NULL when no
- * context may send more. The batch is valid until the next call into xtp.
+ * circuit may send more. The batch is valid until the next call into xtp.
  */
 const struct via_batch *via_xtp_emit(struct via_xtp *xtp, uint64_t now_ns, void **peer);
 /* Frames one unreliable message. Returns NULL under a key, since a replay could not be told. */
@@ -133,7 +133,7 @@ const struct via_batch *via_xtp_datagram(struct via_xtp *xtp, const struct iovec
 void via_xtp_tick(struct via_xtp *xtp, uint64_t now_ns);
 uint64_t via_xtp_deadline(const struct via_xtp *xtp);
 
-void via_xtp_statistics(const struct via_xtp_context *context,
+void via_xtp_statistics(const struct via_xtp_circuit *circuit,
 			struct via_xtp_statistics *statistics);
-/* Frames that were damaged, foreign or of another version, and belong to no context. */
+/* Frames that were damaged, foreign or of another version, and belong to no circuit. */
 uint64_t via_xtp_strays(const struct via_xtp *xtp);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What the files of this folder know of a context and of the queue that holds it. */
+/* What the files of this folder know of a circuit and of the queue that holds it. */
 #pragma once
 
 #include <via/list.h>
@@ -31,7 +31,7 @@ enum xtp_state {
 	XTP_GHOST, /* closed, and kept only to refuse the opener's repeats */
 };
 
-struct via_xtp_context {
+struct via_xtp_circuit {
 	struct via_xtp *xtp;
 	void *peer;
 	enum xtp_state state;
@@ -72,7 +72,7 @@ struct via_xtp_context {
 };
 
 struct xtp_slot {
-	const struct via_xtp_context *context; /* whose batch it last held */
+	const struct via_xtp_circuit *circuit; /* whose batch it last held */
 	uint64_t last_number;
 };
 
@@ -80,16 +80,16 @@ struct via_xtp {
 	struct via_xtp_config config;
 	uint64_t now_ns, deadline_ns;
 	struct via_list ready, timed;
-	struct via_xtp_context **contexts; /* by key */
+	struct via_xtp_circuit **circuits; /* by key */
 	uint32_t key_count, key_capacity;
 	struct via_fifo free_keys;
 	struct via_table accepted; /* by the opener's nonce */
 	size_t half_open, ghosts;  /* a half-open ghost counts only as half open */
 	size_t held;		   /* the memory of all fragments */
 	uint64_t nonce_count, strays;
-	/* When a context with a nonce of this hash was last forgotten, or else our birth. */
+	/* When a circuit with a nonce of this hash was last forgotten, or else our birth. */
 	uint64_t tombstones_ns[XTP_TOMBSTONES];
-	/* The receive budget is shared among the contexts that sent data in the latest epochs. */
+	/* The receive budget is shared among the circuits that sent data in the latest epochs. */
 	uint32_t epoch, senders, previous_senders;
 	size_t arrived, previously_arrived;
 	uint64_t wary_until_ns; /* frames for us were lost lately */
@@ -110,44 +110,44 @@ static inline uint64_t xtp_wall_ns(const struct via_xtp *xtp)
 	return xtp->config.wall_ns + (xtp->now_ns - xtp->config.now_ns);
 }
 
-static inline void xtp_make_ready(struct via_xtp_context *context)
+static inline void xtp_make_ready(struct via_xtp_circuit *circuit)
 {
-	if (via_list_empty(&context->ready_node) && context->state < XTP_ENDED)
-		via_list_append(&context->xtp->ready, &context->ready_node);
+	if (via_list_empty(&circuit->ready_node) && circuit->state < XTP_ENDED)
+		via_list_append(&circuit->xtp->ready, &circuit->ready_node);
 }
 
-/* context.c */
-struct via_xtp_context *xtp_context_create(struct via_xtp *xtp);
-void xtp_context_destroy(struct via_xtp_context *context);
-void xtp_context_end(struct via_xtp_context *context, int error, const char *cause);
-void xtp_context_proven(struct via_xtp_context *context);
-bool xtp_all_acknowledged(const struct via_xtp_context *context);
+/* circuit.c */
+struct via_xtp_circuit *xtp_circuit_create(struct via_xtp *xtp);
+void xtp_circuit_destroy(struct via_xtp_circuit *circuit);
+void xtp_circuit_end(struct via_xtp_circuit *circuit, int error, const char *cause);
+void xtp_circuit_proven(struct via_xtp_circuit *circuit);
+bool xtp_all_acknowledged(const struct via_xtp_circuit *circuit);
 
 /* contact.c */
 void xtp_receive_long(struct via_xtp *xtp, const uint8_t *frame, size_t length,
 		      const struct via_origin *origin);
-size_t xtp_write_long(const struct via_xtp_context *context, uint8_t *to);
+size_t xtp_write_long(const struct via_xtp_circuit *circuit, uint8_t *to);
 
 /* receive.c */
-void xtp_receive_chunks(struct via_xtp_context *context, uint64_t number, const uint8_t *chunks,
+void xtp_receive_chunks(struct via_xtp_circuit *circuit, uint64_t number, const uint8_t *chunks,
 			size_t length);
 /* Offers held data to the caller again. */
-void xtp_redeliver(struct via_xtp_context *context);
+void xtp_redeliver(struct via_xtp_circuit *circuit);
 
 /* slots.c */
 /* For the batch that was just built; VIA_NO_SLOT if none is free. */
-unsigned xtp_slot_take(const struct via_xtp_context *context);
-void xtp_slots_release(const struct via_xtp_context *context);
+unsigned xtp_slot_take(const struct via_xtp_circuit *circuit);
+void xtp_slots_release(const struct via_xtp_circuit *circuit);
 
 /* status.c */
-size_t xtp_write_status(struct via_xtp_context *context, uint8_t *to, size_t room);
-void xtp_read_status(struct via_xtp_context *context, const struct xtp_status *status,
+size_t xtp_write_status(struct via_xtp_circuit *circuit, uint8_t *to, size_t room);
+void xtp_read_status(struct via_xtp_circuit *circuit, const struct xtp_status *status,
 		     const uint8_t *ranges);
 /* Treats all that is in flight as lost, and as no sign of congestion. */
-void xtp_resend_all(struct via_xtp_context *context);
+void xtp_resend_all(struct via_xtp_circuit *circuit);
 
 /* timer.c */
-void xtp_schedule(struct via_xtp_context *context, uint64_t deadline_ns);
-void xtp_schedule_ghost(struct via_xtp_context *context);
-/* Sets the timer from what the context is waiting for. */
-void xtp_reschedule(struct via_xtp_context *context);
+void xtp_schedule(struct via_xtp_circuit *circuit, uint64_t deadline_ns);
+void xtp_schedule_ghost(struct via_xtp_circuit *circuit);
+/* Sets the timer from what the circuit is waiting for. */
+void xtp_reschedule(struct via_xtp_circuit *circuit);

@@ -1,0 +1,316 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The life of a circuit, and the calls that put data on its channels. */
+#include "xtp/circuit.h"
+
+#include <stdlib.h>
+
+/* What a channel buffers beyond twice the window. */
+#define BUFFER_MIN (256 * VIA_KIB)
+
+struct via_xtp *via_xtp_create(const struct via_xtp_config *config)
+{
+	struct via_xtp *xtp = malloc(sizeof(*xtp));
+
+	if (!xtp)
+		return NULL;
+	memset(xtp, 0, offsetof(struct via_xtp, batch));
+	xtp->config = *config;
+	xtp->now_ns = config->now_ns;
+	xtp->deadline_ns = VIA_NEVER;
+	via_list_init(&xtp->ready);
+	via_list_init(&xtp->timed);
+	for (unsigned i = 0; i < XTP_TOMBSTONES; i++)
+		xtp->tombstones_ns[i] = config->wall_ns;
+	return xtp;
+}
+
+void via_xtp_destroy(struct via_xtp *xtp)
+{
+	for (uint32_t key = 0; key < xtp->key_count; key++)
+		if (xtp->circuits[key])
+			xtp_circuit_destroy(xtp->circuits[key]);
+	xtp_segment_pool_clear(&xtp->pool);
+	via_fifo_clear(&xtp->free_keys);
+	via_table_clear(&xtp->accepted);
+	free(xtp->circuits);
+	free(xtp);
+}
+
+static bool add_key(struct via_xtp *xtp)
+{
+	if (xtp->key_count == xtp->key_capacity) {
+		uint32_t capacity = via_max(2 * xtp->key_capacity, 16);
+		void *grown = realloc(xtp->circuits, capacity * sizeof(*xtp->circuits));
+
+		if (!grown)
+			return false;
+		xtp->circuits = grown;
+		xtp->key_capacity = capacity;
+	}
+	/* Room for every key, so that giving one back cannot fail. */
+	if (xtp->key_count > XTP_KEY_MAX ||
+	    !via_fifo_prepare(&xtp->free_keys, uint32_t, xtp->key_count + 1))
+		return false;
+	xtp->circuits[xtp->key_count] = NULL;
+	*via_fifo_push(&xtp->free_keys, uint32_t) = xtp->key_count++;
+	return true;
+}
+
+struct via_xtp_circuit *xtp_circuit_create(struct via_xtp *xtp)
+{
+	struct via_xtp_circuit *circuit;
+
+	if ((!xtp->free_keys.count && !add_key(xtp)) || !(circuit = calloc(1, sizeof(*circuit))))
+		return NULL;
+	circuit->xtp = xtp;
+	circuit->key = *via_fifo_at(&xtp->free_keys, uint32_t, 0);
+	via_fifo_pop(&xtp->free_keys);
+	xtp->circuits[circuit->key] = circuit;
+	circuit->nonce = xtp_keyed_hash(xtp->config.seed, &xtp->nonce_count, 1) | 1;
+	xtp->nonce_count++;
+	circuit->next_number = 1;
+	circuit->our_lane = circuit->their_lane = VIA_LANE_NORMAL;
+	circuit->frame_size = circuit->frame_ceiling = VIA_FRAME_MAX;
+	circuit->deadline_ns = circuit->closed_ns = VIA_NEVER;
+	via_list_init(&circuit->ready_node);
+	via_list_init(&circuit->timed_node);
+	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
+		via_list_init(&circuit->in[channel].held);
+	xtp_congestion_init(&circuit->congestion);
+	return circuit;
+}
+
+void xtp_circuit_proven(struct via_xtp_circuit *circuit)
+{
+	circuit->xtp->half_open -= circuit->half_open;
+	circuit->half_open = false;
+}
+
+bool via_xtp_unacknowledged(const struct via_xtp_circuit *circuit, enum via_channel channel)
+{
+	return circuit->out[channel].taken != circuit->out[channel].end ||
+	       circuit->abandoned >> channel & 1;
+}
+
+static void empty(struct via_xtp_circuit *circuit)
+{
+	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++) {
+		circuit->abandoned |= via_xtp_unacknowledged(circuit, channel) << channel;
+		xtp_outflow_clear(&circuit->out[channel], &circuit->xtp->pool);
+		xtp_inflow_clear(&circuit->in[channel], &circuit->xtp->held);
+	}
+	via_fifo_clear(&circuit->flights);
+	xtp_slots_release(circuit);
+	circuit->congestion.in_flight = 0;
+	via_list_remove(&circuit->ready_node);
+	via_list_remove(&circuit->timed_node);
+}
+
+void xtp_circuit_destroy(struct via_xtp_circuit *circuit)
+{
+	struct via_xtp *xtp = circuit->xtp;
+
+	empty(circuit);
+	xtp->ghosts -= circuit->state == XTP_GHOST && !circuit->half_open;
+	xtp_circuit_proven(circuit);
+	if (circuit->accepted) {
+		via_table_remove(&xtp->accepted, circuit->peer_nonce);
+		xtp->tombstones_ns[via_hash(circuit->peer_nonce) % XTP_TOMBSTONES] =
+			xtp_wall_ns(xtp);
+	}
+	xtp_seal_clear(&circuit->sealer);
+	xtp_seal_clear(&circuit->opener);
+	xtp->circuits[circuit->key] = NULL;
+	*via_fifo_push(&xtp->free_keys, uint32_t) = circuit->key;
+	free(circuit);
+}
+
+void xtp_circuit_end(struct via_xtp_circuit *circuit, int error, const char *cause)
+{
+	if (circuit->state >= XTP_ENDED)
+		return;
+	circuit->state = XTP_ENDED;
+	empty(circuit);
+	circuit->xtp->config.callbacks->ended(circuit->peer, error, cause);
+}
+
+struct via_xtp_circuit *via_xtp_open(struct via_xtp *xtp, void *peer, uint32_t queue,
+				     size_t frame_size, uint64_t now_ns)
+{
+	struct via_xtp_circuit *circuit;
+
+	xtp->now_ns = now_ns;
+	circuit = xtp_circuit_create(xtp);
+	if (!circuit)
+		return NULL;
+	circuit->peer = peer;
+	circuit->peer_queue = queue;
+	circuit->opened_ns = xtp_wall_ns(xtp);
+	if (!xtp_seal_init(&circuit->sealer, xtp->config.key, circuit->nonce, circuit->opened_ns)) {
+		xtp_circuit_destroy(circuit);
+		return NULL;
+	}
+	via_xtp_set_frame_size(circuit, frame_size);
+	circuit->ask_due = true;
+	xtp_make_ready(circuit);
+	return circuit;
+}
+
+/*
+ * First data must not count twice. An opener that never heard from us would send it again, and if
+ * the opener's clock is ahead, a late copy would look younger than our tombstone.
+ */
+void via_xtp_close(struct via_xtp_circuit *circuit)
+{
+	struct via_xtp *xtp = circuit->xtp;
+
+	if (!circuit->accepted ||
+	    (circuit->opener_heard_us && circuit->opened_ns <= xtp_wall_ns(xtp))) {
+		xtp_circuit_destroy(circuit);
+		return;
+	}
+	empty(circuit);
+	circuit->state = XTP_GHOST;
+	circuit->probes = 0;
+	xtp->ghosts += !circuit->half_open;
+	xtp_schedule_ghost(circuit);
+}
+
+void via_xtp_set_frame_size(struct via_xtp_circuit *circuit, size_t frame_size)
+{
+	circuit->frame_ceiling =
+		via_max(via_min(circuit->frame_ceiling, frame_size), VIA_XTP_FRAME_MIN);
+	circuit->frame_size = via_min(circuit->frame_size, circuit->frame_ceiling);
+}
+
+void via_xtp_set_lanes(struct via_xtp_circuit *circuit, enum via_lane ours, enum via_lane theirs)
+{
+	circuit->our_lane = ours;
+	circuit->their_lane = theirs;
+}
+
+void via_xtp_farewell(struct via_xtp_circuit *circuit)
+{
+	circuit->farewell_due = true;
+	xtp_make_ready(circuit);
+}
+
+static bool has_room(const struct via_xtp_circuit *circuit, const struct xtp_outflow *out)
+{
+	return circuit->state < XTP_ENDED &&
+	       out->end - out->taken < BUFFER_MIN + 2 * xtp_congestion_limit(&circuit->congestion);
+}
+
+void *via_xtp_reserve(struct via_xtp_circuit *circuit, enum via_channel channel, size_t length)
+{
+	struct xtp_outflow *out = &circuit->out[channel];
+
+	return has_room(circuit, out) ? xtp_outflow_reserve(out, &circuit->xtp->pool, length)
+				      : NULL;
+}
+
+void via_xtp_commit(struct via_xtp_circuit *circuit, enum via_channel channel, size_t length)
+{
+	xtp_outflow_commit(&circuit->out[channel], length);
+	xtp_make_ready(circuit);
+}
+
+bool via_xtp_lend(struct via_xtp_circuit *circuit, enum via_channel channel, const void *bytes,
+		  size_t length)
+{
+	struct xtp_outflow *out = &circuit->out[channel];
+
+	if (circuit->state >= XTP_ENDED || out->end - out->taken >= 2 * XTP_STREAM_WINDOW ||
+	    !xtp_outflow_lend(out, &circuit->xtp->pool, bytes, length))
+		return false;
+	xtp_make_ready(circuit);
+	return true;
+}
+
+/* A record's head comes before its body, so no loan is at offset 0. */
+void via_xtp_withhold_lent(struct via_xtp_circuit *circuit)
+{
+	for (struct xtp_outflow *out = circuit->out; out < circuit->out + VIA_CHANNEL_COUNT; out++)
+		for (struct xtp_segment *next = out->first; next && !out->withheld;
+		     next = next->next)
+			if (next->kind == XTP_SEGMENT_LENT)
+				out->withheld = next->offset;
+}
+
+bool via_xtp_withheld(const struct via_xtp_circuit *circuit, enum via_channel channel)
+{
+	return circuit->out[channel].withheld &&
+	       circuit->out[channel].taken >= circuit->out[channel].withheld;
+}
+
+uint64_t via_xtp_position(const struct via_xtp_circuit *circuit, enum via_channel channel)
+{
+	return circuit->out[channel].end;
+}
+
+bool via_xtp_confirm(struct via_xtp_circuit *circuit, enum via_channel channel, uint64_t position)
+{
+	if (position > circuit->out[channel].sent)
+		return false;
+	xtp_outflow_release(&circuit->out[channel], &circuit->xtp->pool, position);
+	return true;
+}
+
+bool xtp_all_acknowledged(const struct via_xtp_circuit *circuit)
+{
+	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
+		if (circuit->out[channel].taken != circuit->out[channel].end)
+			return false;
+	return true;
+}
+
+bool via_xtp_drain(struct via_xtp_circuit *circuit)
+{
+	if (xtp_all_acknowledged(circuit))
+		return true;
+	if (!circuit->draining) {
+		circuit->draining = circuit->ask_due = true;
+		xtp_make_ready(circuit);
+	}
+	return false;
+}
+
+size_t via_xtp_unsent(const struct via_xtp_circuit *circuit)
+{
+	size_t unsent = 0;
+
+	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
+		unsent += circuit->out[channel].end - circuit->out[channel].sent;
+	return unsent;
+}
+
+void via_xtp_statistics(const struct via_xtp_circuit *circuit,
+			struct via_xtp_statistics *statistics)
+{
+	const struct xtp_congestion *congestion = &circuit->congestion;
+
+	*statistics = (struct via_xtp_statistics){
+		.frames_sent = circuit->frames_sent,
+		.frames_received = circuit->frames_received,
+		.frames_resent = circuit->frames_resent,
+		.round_trip_ns = congestion->least_ns == VIA_NEVER ? 0 : congestion->smoothed_ns,
+		.window = congestion->window,
+		.credit = congestion->grant,
+		.in_flight = congestion->in_flight,
+		.frame_size = circuit->frame_size,
+		.memory = sizeof(*circuit) + circuit->flights.capacity * sizeof(struct xtp_flight),
+	};
+	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++) {
+		statistics->memory += circuit->in[channel].memory;
+		for (const struct xtp_segment *segment = circuit->out[channel].first; segment;
+		     segment = segment->next)
+			statistics->memory +=
+				sizeof(*segment) + segment->room +
+				(segment->kind == XTP_SEGMENT_LENT ? 0 : segment->length);
+	}
+}
+
+uint64_t via_xtp_strays(const struct via_xtp *xtp)
+{
+	return xtp->strays;
+}

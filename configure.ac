@@ -19,6 +19,7 @@ AC_DEFUN([VIA_OPTION],
 VIA_OPTION([werror], [no], [--enable-werror], [treat compiler warnings as errors])
 VIA_OPTION([sanitize], [no], [--enable-sanitize=LIST],
   [build with sanitizers: address,undefined or thread])
+VIA_OPTION([debug], [no], [--enable-debug], [assert invariants; sanitizers imply it])
 VIA_OPTION([coverage], [no], [--enable-coverage], [count executed lines for gcov])
 VIA_OPTION([lto], [auto], [--disable-lto], [do not optimize across source files])
 
@@ -103,6 +104,8 @@ AS_IF([test "$enable_sanitize" != no],
   [VIA_IF_FLAGS([-fsanitize=$enable_sanitize], [], [AC_MSG_ERROR([no such sanitizers])])
    VIA_CFLAGS="$VIA_CFLAGS -fsanitize=$enable_sanitize -fno-sanitize-recover=all"
    VIA_CFLAGS="$VIA_CFLAGS -fno-omit-frame-pointer"])
+AS_IF([test "$enable_debug,$enable_sanitize" = no,no],
+  [AC_DEFINE([NDEBUG], [1], [Define to leave assertions out.])])
 # GCC warns of every fence that ThreadSanitizer cannot follow.
 AS_CASE([$enable_sanitize], [*thread*],
   [VIA_IF_FLAGS([-Wtsan], [VIA_CFLAGS="$VIA_CFLAGS -Wno-tsan"])])

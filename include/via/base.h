@@ -2,6 +2,7 @@
 /* Compiler vocabulary and arithmetic that every folder uses. */
 #pragma once
 
+#include <assert.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>

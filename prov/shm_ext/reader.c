@@ -26,7 +26,7 @@ VIA_INLINE bool deliver(struct via_shm *shm, struct via_shm_pair *pair, unsigned
 	size_t done = pair->partly_read;
 
 	if (via_unlikely(!bytes || channel >= VIA_CHANNEL_COUNT || done >= length)) {
-		via_pair_end(pair, EPROTO, "its ring is damaged");
+		via_pair_end(pair, -EPROTO, "its ring is damaged");
 		return false;
 	}
 	done += shm->callbacks->deliver(pair->peer, channel, bytes + done, length - done);
@@ -121,9 +121,9 @@ static unsigned answer_doorbell(struct via_shm *shm, struct via_shm_pair *pair)
 		shm->doorbells_owed |= UINT64_C(1) << pair->own_doorbell;
 	} else if (abandoned) {
 		if (atomic_load(&pair->in->open))
-			via_pair_end(pair, ECONNRESET, "its process has died");
+			via_pair_end(pair, -ECONNRESET, "its process has died");
 		else
-			via_pair_end(pair, ESHUTDOWN, "it has closed its endpoint");
+			via_pair_end(pair, -ESHUTDOWN, "it has closed its endpoint");
 		return count + 1;
 	}
 	if (count)

@@ -191,7 +191,7 @@ static int say_hello(struct via_shm_pair *pair)
 static void give_up(struct via_shm_pair *pair, const char *cause)
 {
 	if (!pair->in || via_pair_withdraw(pair))
-		via_pair_end(pair, ECONNREFUSED, cause);
+		via_pair_end(pair, -ECONNREFUSED, cause);
 }
 
 static void end_if_failed(struct via_shm_pair *pair, int error)
@@ -316,7 +316,7 @@ static void complete(struct via_shm_pair *pair, const struct via_shm_hello *hell
 		if (!via_pair_settle(pair) && asks)
 			end_if_failed(pair, say_hello(pair));
 	} else if (error != -ESTALE || !asks) {
-		via_pair_end(pair, -error, "its shared memory cannot be mapped");
+		via_pair_end(pair, error, "its shared memory cannot be mapped");
 		if (asks)
 			refuse(pair->shm, hello);
 	}
@@ -347,7 +347,7 @@ void via_rendezvous_hello(struct via_shm *shm, const struct via_shm_hello *hello
 		else if (named && hello->kind == VIA_SHM_ASK)
 			refuse(shm, hello);
 	} else if (!sound) {
-		via_pair_end(pair, EPROTO,
+		via_pair_end(pair, -EPROTO,
 			     via_version_clash(shm->clash, hello->version, VIA_SHM_VERSION));
 	} else if (hello->kind == VIA_SHM_REFUSE || !proven) {
 		give_up(pair, "it has another key, or no room for us");

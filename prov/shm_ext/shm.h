@@ -30,7 +30,7 @@ struct via_shm_callbacks {
 	size_t (*deliver)(void *peer, enum via_channel channel, const void *bytes, size_t length);
 	/*
 	 * All that the peer committed has been delivered, and no more will come; the caller must
-	 * still disconnect. `error` is a positive errno: ESHUTDOWN if the peer closed in good
+	 * still disconnect. `error` is a negative errno: ESHUTDOWN if the peer closed in good
 	 * order, ECONNRESET if it died, EPROTO for a damaged ring or another version, or whatever
 	 * kept a pair from being answered.
 	 */

@@ -44,9 +44,9 @@ static void ended(void *peer, int error, const char *cause)
 {
 	struct side *side = peer;
 
-	cr_assert(error == ESHUTDOWN || error == ECONNREFUSED, "%s", cause);
-	side->ended += error == ESHUTDOWN;
-	side->refused += error == ECONNREFUSED;
+	cr_assert(error == -ESHUTDOWN || error == -ECONNREFUSED, "%s", cause);
+	side->ended += error == -ESHUTDOWN;
+	side->refused += error == -ECONNREFUSED;
 }
 
 static char target[VIA_SHM_LOAN_MIN];

@@ -37,7 +37,7 @@ Test(silence, counts_only_while_we_run)
 	simulator_run(&s, HOUR + 9 * VIA_SECOND);
 	cr_assert_eq(flow->error, 0);
 	simulator_run(&s, 2 * VIA_SECOND);
-	cr_assert_eq(flow->error, ETIMEDOUT);
+	cr_assert_eq(flow->error, -ETIMEDOUT);
 	simulator_stop(&s);
 }
 
@@ -55,7 +55,7 @@ Test(silence, without_a_timeout_ends_only_half_open_circuits_that_crowd_out_othe
 	cr_assert(!flow->error && !flow->other->error);
 	s.nodes[1].xtp->config.max_half_open = 1;
 	simulator_run(&s, HOUR);
-	cr_assert(!flow->error && flow->other->error == ETIMEDOUT);
+	cr_assert(!flow->error && flow->other->error == -ETIMEDOUT);
 	cr_assert_eq(s.nodes[1].xtp->accepted.count, 0);
 	simulator_stop(&s);
 }
@@ -84,7 +84,7 @@ Test(closed_port, is_believed_only_if_reports_go_on_and_the_peer_is_silent)
 	report_closed(&s, flow, 2);
 	cr_assert_eq(flow->error, 0);
 	report_closed(&s, flow, 10);
-	cr_assert_eq(flow->error, ECONNRESET);
+	cr_assert_eq(flow->error, -ECONNRESET);
 	simulator_stop(&s);
 }
 
@@ -97,7 +97,7 @@ Test(closed_port, refuses_a_first_contact_unless_the_answer_is_just_behind)
 		simulator_start(&s, 2, NULL);
 		flow = simulator_open(&s, 0, 1, 10);
 		report_closed(&s, flow, 1);
-		cr_assert_eq(flow->error, answered ? 0 : ECONNREFUSED);
+		cr_assert_eq(flow->error, answered ? 0 : -ECONNREFUSED);
 		simulator_stop(&s);
 	}
 }

@@ -180,7 +180,7 @@ Test(protocol, r17_a_replayed_first_frame_is_not_delivered)
 		cr_assert_eq(s.nodes[1].xtp->accepted.count, 0);
 		via_xtp_poke(flow->circuit, s.now_ns);
 		simulator_run(&s, VIA_SECOND);
-		cr_assert_eq(flow->error, ECONNRESET);
+		cr_assert_eq(flow->error, -ECONNRESET);
 		simulator_stop(&s);
 	}
 }
@@ -216,7 +216,7 @@ Test(protocol, a_receiver_that_takes_nothing_still_notices_death)
 	s.weather.loss = 10000;
 	via_xtp_poke(flow->other->circuit, s.now_ns);
 	simulator_run(&s, 21 * VIA_SECOND);
-	cr_assert_eq(flow->other->error, ETIMEDOUT);
+	cr_assert_eq(flow->other->error, -ETIMEDOUT);
 	simulator_stop(&s);
 }
 
@@ -275,7 +275,7 @@ Test(protocol, silence_ends_in_a_timeout_and_an_unproven_address_gets_no_bulk)
 	cr_assert_leq(flow->other->circuit->out[0].sent + flow->other->circuit->out[2].sent,
 		      2 * 1472);
 	simulator_run(&s, 2 * VIA_SECOND);
-	cr_assert(flow->error == ETIMEDOUT && flow->other->error == ETIMEDOUT);
+	cr_assert(flow->error == -ETIMEDOUT && flow->other->error == -ETIMEDOUT);
 	simulator_stop(&s);
 }
 
@@ -295,7 +295,7 @@ Test(protocol, r14_another_version_is_refused_by_name)
 			&(struct via_arrival){ (void *)&header, sizeof(header), sizeof(header),
 					       &(struct via_origin){ .link = 0 } },
 			s.now_ns);
-	cr_assert_eq(flow->error, EPROTO);
+	cr_assert_eq(flow->error, -EPROTO);
 	for (int version = XTP_VERSION; version <= XTP_VERSION + 1; version++) {
 		char name[32];
 

@@ -58,7 +58,7 @@ static void report_errors(struct via_link *link)
 			via_routes_measure(link, &address);
 		/* The kernel's own report of a send has no port; via_route_send returned it. */
 		if (via_address_port(&address))
-			link->callbacks->refused(link->owner, &address, error);
+			link->callbacks->refused(link->owner, &address, -error);
 	}
 }
 

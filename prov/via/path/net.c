@@ -68,7 +68,7 @@ static void troubled(void *pointer, const char *what)
 
 static void ended(void *peer, int error, const char *cause)
 {
-	via_peer_end(peer, error, cause);
+	via_peer_end(peer, -error, cause);
 }
 
 static void reply(void *owner, const struct via_origin *origin, const struct via_batch *batch)
@@ -122,7 +122,7 @@ static void refused(void *owner, const union via_address *address, int error)
 	via_list_for_each(peer, &ep->peers, struct via_peer, node)
 		if (peer->circuit &&
 		    via_address_key(via_route_address(peer->route)) == via_address_key(address))
-			note_error(peer, error);
+			note_error(peer, -error);
 }
 
 static const struct via_link_callbacks link_callbacks = { arrived, refused };

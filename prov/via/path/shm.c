@@ -37,9 +37,9 @@ static void ended(void *pointer, int error, const char *cause)
 {
 	struct via_peer *peer = pointer;
 
-	if (peer->answered || error == EPROTO || error == ECONNRESET) {
+	if (peer->answered || error == -EPROTO || error == -ECONNRESET) {
 		via_tx_collect(peer);
-		via_peer_end(peer, error, cause);
+		via_peer_end(peer, -error, cause);
 		return;
 	}
 	via_info("shared memory with a local peer failed (%s); trying the network", cause);

@@ -265,15 +265,15 @@ static void receive_refusal(struct via_xtp_circuit *circuit, const struct xtp_lo
 	if (circuit->state != XTP_OPENING) {
 		if (header->detail == XTP_REFUSE_UNKNOWN &&
 		    header->cookie == xtp_seal_proof(circuit->xtp->config.key, circuit->nonce))
-			xtp_circuit_end(circuit, ECONNRESET, "it has restarted, or closed");
+			xtp_circuit_end(circuit, -ECONNRESET, "it has restarted, or closed");
 	} else if (header->detail == XTP_REFUSE_VERSION) {
 		xtp_circuit_end(
-			circuit, EPROTO,
+			circuit, -EPROTO,
 			via_version_clash(circuit->xtp->clash, header->version, XTP_VERSION));
 	} else if (header->detail == XTP_REFUSE_KEY) {
-		xtp_circuit_end(circuit, EKEYREJECTED, "its job key is not ours");
+		xtp_circuit_end(circuit, -EKEYREJECTED, "its job key is not ours");
 	} else {
-		xtp_circuit_end(circuit, ECONNREFUSED,
+		xtp_circuit_end(circuit, -ECONNREFUSED,
 				header->detail == XTP_REFUSE_QUEUE  ? "it has no such context"
 				: header->detail == XTP_REFUSE_FULL ? "it takes no more peers"
 								    : "it has closed");

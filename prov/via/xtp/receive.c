@@ -166,9 +166,9 @@ void xtp_receive_chunks(struct via_xtp_circuit *circuit, uint64_t number, const 
 		else if (*chunks == XTP_ASK)
 			used = read_ask(circuit, chunks, length);
 		else if (*chunks == XTP_FAREWELL)
-			xtp_circuit_end(circuit, ESHUTDOWN, "it has closed its endpoint");
+			xtp_circuit_end(circuit, -ESHUTDOWN, "it has closed its endpoint");
 		if (via_unlikely(!used))
-			xtp_circuit_end(circuit, EPROTO, "it sent a malformed frame");
+			xtp_circuit_end(circuit, -EPROTO, "it sent a malformed frame");
 		chunks += used;
 		length -= used;
 	}

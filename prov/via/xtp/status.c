@@ -272,7 +272,7 @@ void xtp_read_status(struct via_xtp_circuit *circuit, const struct xtp_status *s
 	bool doubtful;
 
 	if (!decode(circuit, status, ranges, &report)) {
-		xtp_circuit_end(circuit, EPROTO, "it acknowledged what was never sent");
+		xtp_circuit_end(circuit, -EPROTO, "it acknowledged what was never sent");
 		return;
 	}
 	if (via_unlikely(status->duplicates != circuit->peer_duplicates)) {

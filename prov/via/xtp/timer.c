@@ -116,7 +116,7 @@ static void probe(struct via_xtp_circuit *circuit)
 				wait_ns(circuit) + LATENESS_MAX_NS);
 	circuit->probed_ns = xtp->now_ns;
 	if (++circuit->probes > PROBES_MIN && circuit->silent_ns >= silence_max_ns(circuit)) {
-		xtp_circuit_end(circuit, ETIMEDOUT,
+		xtp_circuit_end(circuit, -ETIMEDOUT,
 				circuit->state == XTP_OPENING
 					? "it never answered; check the address, and any firewall"
 					: "it stopped answering; its host or the network is down");
@@ -156,7 +156,7 @@ void via_xtp_port_closed(struct via_xtp_circuit *circuit, uint64_t now_ns)
 	else if (circuit->silent_ns - circuit->closed_ns < CLOSED_MIN_NS)
 		via_xtp_poke(circuit, now_ns);
 	else
-		xtp_circuit_end(circuit, ECONNRESET,
+		xtp_circuit_end(circuit, -ECONNRESET,
 				"its port has closed; its process has probably ended");
 }
 
@@ -170,7 +170,7 @@ static void expire(struct via_xtp_circuit *circuit)
 		return;
 	}
 	if (circuit->state == XTP_OPENING && circuit->closed_ns != VIA_NEVER) {
-		xtp_circuit_end(circuit, ECONNREFUSED, "nothing listens there");
+		xtp_circuit_end(circuit, -ECONNREFUSED, "nothing listens there");
 		return;
 	}
 	if (circuit->stalled)

@@ -38,7 +38,7 @@ struct via_xtp_callbacks {
 	void (*troubled)(void *peer, const char *what);
 	/*
 	 * The circuit has ended, and touches no lent memory again; the caller must still close it.
-	 * `error` is a positive errno: ESHUTDOWN if the peer closed in good order, ETIMEDOUT,
+	 * `error` is a negative errno: ESHUTDOWN if the peer closed in good order, ETIMEDOUT,
 	 * ECONNRESET (restarted), ECONNREFUSED, EPROTO (version), EKEYREJECTED.
 	 */
 	void (*ended)(void *peer, int error, const char *cause);

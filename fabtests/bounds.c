@@ -37,7 +37,7 @@ TEST(an_endpoint_and_its_addresses_are_small, .ranks = 1, .paths = PATH_SHM)
 	CHECK_MEMORY(resident_bytes() - before, 128 * ADDRESSES);
 }
 
-TEST(r19_injected_atomics_are_throttled, .paths = PATH_RELIABLE)
+TEST(injected_atomics_are_throttled, .paths = PATH_RELIABLE)
 {
 	struct endpoint *e = ENDPOINT(.caps = FI_ATOMIC, .counters = FI_WRITE);
 	uint64_t sum = 0, one = 1, count = 0;
@@ -79,7 +79,7 @@ static void visit_and_vanish(void *server)
 	_exit(0);
 }
 
-TEST(r20_short_lived_clients_leave_nothing_behind, .paths = PATH_SHM | PATH_UDP, .seconds = 120)
+TEST(short_lived_clients_leave_nothing_behind, .paths = PATH_SHM | PATH_UDP, .seconds = 120)
 {
 	const unsigned clients = rounds(400, 10000);
 	size_t memory = 0, descriptors = 0, mappings = 0;
@@ -114,7 +114,7 @@ TEST(r20_short_lived_clients_leave_nothing_behind, .paths = PATH_SHM | PATH_UDP,
 	CHECK_MEMORY(resident_bytes(), memory + 8 * MIB);
 }
 
-TEST(r7_hundreds_of_local_endpoints_talk, .ranks = 4, .paths = PATH_SHM, .seconds = 240)
+TEST(hundreds_of_local_endpoints_talk, .ranks = 4, .paths = PATH_SHM, .seconds = 240)
 {
 	const unsigned each = rounds(75, 150), all = 4 * each, reached = rounds(4, all);
 	struct fid_ep **eps = allocate(each * sizeof(*eps));
@@ -144,7 +144,7 @@ TEST(r7_hundreds_of_local_endpoints_talk, .ranks = 4, .paths = PATH_SHM, .second
 	AWAIT_COUNT(e->counters[RECEIVED], each * reached + (job.rank ? 0 : all));
 }
 
-TEST(r21_hundreds_of_senders_need_no_tuning, .ranks = 4, .paths = PATH_AUTO, .seconds = 120)
+TEST(hundreds_of_senders_need_no_tuning, .ranks = 4, .paths = PATH_AUTO, .seconds = 120)
 {
 	enum { EACH = 86 };
 	char *data = patterned(MIB, 1);

@@ -14,7 +14,7 @@ static const struct ending {
 	bool cut;
 } endings[] = { { "killed", false }, { "cut_off", true } };
 
-TEST(r15_every_pending_operation_ends_once, ROWS(endings), .ranks = 3, .own_network = true,
+TEST(every_pending_operation_ends_once, ROWS(endings), .ranks = 3, .own_network = true,
      .paths = PATH_ALL & ~PATH_LOSSY)
 {
 	enum { EACH = 40 };
@@ -68,7 +68,7 @@ static void stream_until_killed(void *server)
 		      SEND(e, .buffer = data, .size = (size_t[]){ 8, 60 * KIB, 300 * KIB }[i % 3]));
 }
 
-TEST(r1_r16_clients_are_killed_at_any_moment, .paths = PATH_RELIABLE, .seconds = 90)
+TEST(clients_are_killed_at_any_moment, .paths = PATH_RELIABLE, .seconds = 90)
 {
 	atomic_uint *started = job.board;
 	atomic_bool *over = (atomic_bool *)job.board + 64;
@@ -119,7 +119,7 @@ static void serve_one_life(void *life)
 	IDLE_UNTIL(false);
 }
 
-TEST(r17_a_restarted_peer_is_reachable_at_the_same_address)
+TEST(a_restarted_peer_is_reachable_at_the_same_address)
 {
 	atomic_uint *served = job.board;
 	struct endpoint *e;
@@ -149,7 +149,7 @@ TEST(r17_a_restarted_peer_is_reachable_at_the_same_address)
 	}
 }
 
-TEST(r18_a_peer_that_computes_is_not_dead)
+TEST(a_peer_that_computes_is_not_dead)
 {
 	struct endpoint *e;
 
@@ -160,7 +160,7 @@ TEST(r18_a_peer_that_computes_is_not_dead)
 	pass_round(e, MIB, 1);
 }
 
-TEST(r18_a_stopped_peer_is_waited_for_on_its_host_and_timed_out_elsewhere, .paths = PATH_RELIABLE)
+TEST(a_stopped_peer_is_waited_for_on_its_host_and_timed_out_elsewhere, .paths = PATH_RELIABLE)
 {
 	struct endpoint *e;
 	struct op *op;
@@ -181,7 +181,7 @@ TEST(r18_a_stopped_peer_is_waited_for_on_its_host_and_timed_out_elsewhere, .path
 	AWAIT(e, job.path == PATH_SHM ? op : SEND(e, .flags = FI_DELIVERY_COMPLETE));
 }
 
-TEST(r18_a_failing_send_is_reported_where_it_failed, .paths = PATH_UDP)
+TEST(a_failing_send_is_reported_where_it_failed, .paths = PATH_UDP)
 {
 	struct endpoint *e;
 
@@ -217,7 +217,7 @@ static void linger(void *unused)
 	IDLE_UNTIL(*(atomic_bool *)job.board);
 }
 
-TEST(r24_children_disturb_nothing_and_hide_no_death, .paths = PATH_RELIABLE)
+TEST(children_disturb_nothing_and_hide_no_death, .paths = PATH_RELIABLE)
 {
 	struct endpoint *e = ENDPOINT();
 	pid_t child;

@@ -22,7 +22,7 @@ static void exchange(struct endpoint *e, uint64_t key)
 	BARRIER();
 }
 
-TEST(r2_dev_shm_is_not_needed, .paths = PATH_SHM)
+TEST(dev_shm_is_not_needed, .paths = PATH_SHM)
 {
 	struct fi_via_heap *heap;
 	struct endpoint *e;
@@ -57,7 +57,7 @@ static const struct refusal {
 	{ "sched_setattr", SYS_sched_setattr, false, true },
 };
 
-TEST(r3_a_refused_system_call_means_another_way, ROWS(refusals), .paths = PATH_SHM)
+TEST(a_refused_system_call_means_another_way, ROWS(refusals), .paths = PATH_SHM)
 {
 	const struct refusal *refusal = job.row;
 	struct endpoint *e;
@@ -129,12 +129,12 @@ static void separate(void *unused)
 }
 
 /* In PID namespaces of their own, both processes are number 1. */
-TEST(r4_r5_shared_memory_crosses_namespaces, ROWS(separations), .paths = PATH_SHM)
+TEST(shared_memory_crosses_namespaces, ROWS(separations), .paths = PATH_SHM)
 {
 	child_join(child_start(separate, NULL));
 }
 
-TEST(r6_a_receiver_without_descriptors_is_still_reached, .paths = PATH_SHM)
+TEST(a_receiver_without_descriptors_is_still_reached, .paths = PATH_SHM)
 {
 	struct rlimit limit;
 	struct endpoint *e;

@@ -14,7 +14,7 @@ static const struct refusal {
 	{ "setting", "PEER_TIMEOUT", "soon", "FI_VIA_PEER_TIMEOUT", 0 },
 };
 
-TEST(r30_a_refusal_gives_its_cause_in_one_line, ROWS(refusals), .ranks = 1, .paths = PATH_SHM)
+TEST(a_refusal_gives_its_cause_in_one_line, ROWS(refusals), .ranks = 1, .paths = PATH_SHM)
 {
 	const struct refusal *refusal = job.row;
 	struct fi_info *hints, *info;

@@ -40,7 +40,7 @@ TEST(long_transfers_are_copied_once_if_both_sides_allow_it, ROWS(choices), .path
 	CHECK_EQ(stats_of(e).bytes_copied_once > 0, choice->lends);
 }
 
-TEST(r3_a_refusal_is_logged_once, .paths = PATH_SHM)
+TEST(a_refusal_is_logged_once, .paths = PATH_SHM)
 {
 	struct endpoint *e;
 

@@ -15,7 +15,7 @@ static void sweep(struct endpoint *e)
 			pass_round(e, size, size);
 }
 
-TEST(r8_r9_the_good_link_is_found_among_useless_ones, .paths = PATH_RELIABLE, .own_network = true)
+TEST(the_good_link_is_found_among_useless_ones, .paths = PATH_RELIABLE, .own_network = true)
 {
 	struct endpoint *e;
 
@@ -52,7 +52,7 @@ static const struct outage {
 	  "true" },
 };
 
-TEST(r10_r11_a_local_job_needs_no_network, ROWS(outages), .ranks = 4, .paths = PATH_SHM,
+TEST(a_local_job_needs_no_network, ROWS(outages), .ranks = 4, .paths = PATH_SHM,
      .own_network = true)
 {
 	const struct outage *outage = job.row;
@@ -70,7 +70,7 @@ TEST(r10_r11_a_local_job_needs_no_network, ROWS(outages), .ranks = 4, .paths = P
 	AWAIT(e, RECEIVE(e, .tag = 2));
 }
 
-TEST(r11_closing_behind_a_firewall_ends_and_says_why, .paths = PATH_AUTO, .own_network = true)
+TEST(closing_behind_a_firewall_ends_and_says_why, .paths = PATH_AUTO, .own_network = true)
 {
 	struct endpoint *e;
 
@@ -94,7 +94,7 @@ static const struct narrowing {
 	{ "shrinking_hop", { 9000, 9000 }, 9000, 1280 },
 };
 
-TEST(r12_the_path_mtu_is_found, ROWS(narrowings), .paths = PATH_UDP | PATH_RAW | PATH_AUTO,
+TEST(the_path_mtu_is_found, ROWS(narrowings), .paths = PATH_UDP | PATH_RAW | PATH_AUTO,
      .own_network = true)
 {
 	const struct narrowing *row = job.row;
@@ -150,7 +150,7 @@ TEST(messages_pass_a_switch_that_drops_every_other_frame, .paths = PATH_UDP | PA
 		pass_round(e, size, size);
 }
 
-TEST(r13_all_traffic_stays_in_the_port_range, .paths = PATH_UDP, .own_network = true)
+TEST(all_traffic_stays_in_the_port_range, .paths = PATH_UDP, .own_network = true)
 {
 	struct endpoint *e;
 	struct fid_ep *ninth;
@@ -167,7 +167,7 @@ TEST(r13_all_traffic_stays_in_the_port_range, .paths = PATH_UDP, .own_network = 
 	CHECK_LE(1, log_count("FI_VIA_PORT_RANGE"));
 }
 
-TEST(r14_foreign_packets_are_counted_and_dropped, .paths = PATH_UDP)
+TEST(foreign_packets_are_counted_and_dropped, .paths = PATH_UDP)
 {
 	enum { PACKETS = 60 };
 	struct endpoint *e = ENDPOINT();

@@ -222,7 +222,7 @@ TEST(a_short_read_never_overtakes_a_long_one, .paths = PATH_RELIABLE)
 	CHECK_LE(*last, later);
 }
 
-TEST(r28_delivery_and_fence_leave_no_stale_byte, ROWS(memories), .ranks = 3, .placement = "011",
+TEST(delivery_and_fence_leave_no_stale_byte, ROWS(memories), .ranks = 3, .placement = "011",
      .paths = PATH_AUTO | PATH_LOSSY)
 {
 	struct window w = WINDOW(.caps = FI_FENCE, .progress = FI_PROGRESS_AUTO);
@@ -252,7 +252,7 @@ TEST(r28_delivery_and_fence_leave_no_stale_byte, ROWS(memories), .ranks = 3, .pl
 	}
 }
 
-TEST(r27_atomics_finish_while_the_target_spins_or_sleeps, ROWS(memories), .ranks = 3,
+TEST(atomics_finish_while_the_target_spins_or_sleeps, ROWS(memories), .ranks = 3,
      .placement = "011", .paths = PATH_AUTO | PATH_LOSSY)
 {
 	enum { ADDS = 1000 };
@@ -282,7 +282,7 @@ TEST(r27_atomics_finish_while_the_target_spins_or_sleeps, ROWS(memories), .ranks
 }
 
 /* One target endpoint, and another for each context, which the target has never heard of. */
-TEST(r26_the_calls_of_sandia_openshmem, ROWS(memories), .paths = PATH_EACH_KIND)
+TEST(the_calls_of_sandia_openshmem, ROWS(memories), .paths = PATH_EACH_KIND)
 {
 	enum { PUTS = 3000 };
 	struct window w = WINDOW(.caps = FI_RMA_EVENT, .progress = FI_PROGRESS_AUTO,

@@ -44,7 +44,7 @@ static void sleep_for_entry(struct endpoint *e)
 	}
 }
 
-TEST(r23_no_wake_up_is_missed, ROWS(ways), .ranks = 3, .placement = "001",
+TEST(no_wake_up_is_missed, ROWS(ways), .ranks = 3, .placement = "001",
      .paths = PATH_AUTO | PATH_LOSSY)
 {
 	struct endpoint *e =

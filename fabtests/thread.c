@@ -73,7 +73,7 @@ static void *sleep_on_queue(void *argument)
 	return NULL;
 }
 
-TEST(r25_eight_threads_share_an_endpoint_with_a_sleeper, .paths = PATH_EACH_KIND, .seconds = 90)
+TEST(eight_threads_share_an_endpoint_with_a_sleeper, .paths = PATH_EACH_KIND, .seconds = 90)
 {
 	struct endpoint *e =
 		ENDPOINT(.threading = FI_THREAD_SAFE, .wait = FI_WAIT_UNSPEC, .caps = FI_RMA);

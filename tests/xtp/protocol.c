@@ -159,7 +159,7 @@ Test(protocol, the_first_message_waits_for_nothing_and_later_ones_have_short_hea
 	simulator_stop(&s);
 }
 
-Test(protocol, r17_a_replayed_first_frame_is_not_delivered)
+Test(protocol, a_replayed_first_frame_is_not_delivered)
 {
 	for (unsigned way = 0; way < 4; way++) {
 		struct simulator s = { .weather = { NEARBY } };
@@ -279,7 +279,7 @@ Test(protocol, silence_ends_in_a_timeout_and_an_unproven_address_gets_no_bulk)
 	simulator_stop(&s);
 }
 
-Test(protocol, r14_another_version_is_refused_by_name)
+Test(protocol, another_version_is_refused_by_name)
 {
 	struct simulator s = { .weather = { NEARBY, .loss = 10000 } };
 	struct xtp_long header = { .type = XTP_REFUSE,

@@ -93,5 +93,12 @@ bool via_shm_write_whole(struct via_shm_pair *pair, enum via_channel channel,
  */
 size_t via_shm_write(struct via_shm_pair *pair, enum via_channel channel, const void *bytes,
 		     size_t length, size_t total);
+
+/* Whether via_shm_write has to be repeated to learn how much of a CMA transfer the peer took. */
+static inline bool via_shm_awaits_collection(const struct via_shm_pair *pair)
+{
+	return via_unlikely(pair->lent) && !pair->withdrawn;
+}
+
 /* On return, peers write no more to that memory (NULL: any), and what they read does not count. */
 void via_shm_recall(struct via_shm *shm, const struct via_buffer *memory);

@@ -103,6 +103,6 @@ bool via_tx_pump(struct via_peer *peer);
 /* A local peer that has taken a loan may answer it, or leave, before a poll has seen that. */
 static inline void via_tx_collect(struct via_peer *peer)
 {
-	if (peer->pair && via_unlikely(peer->pair->lent) && !peer->pair->withdrawn)
+	if (peer->pair && via_shm_awaits_collection(peer->pair))
 		via_tx_pump(peer);
 }

@@ -10,28 +10,12 @@
 #include <via/frame.h>
 #include <via/settings.h>
 
+#include "link/interface.h"
+
 struct via_link;
 struct via_route;
 
-enum { VIA_LINK_FDS_MAX = 4, VIA_INTERFACE_NAME_MAX = 16 };
-
-struct via_interface {
-	char name[VIA_INTERFACE_NAME_MAX];
-	union via_address address; /* port 0 */
-	unsigned index, mtu, prefix_length;
-};
-
-/*
- * The interface that `address` belongs to or, with `toward`, that leads to it; for NULL, the best
- * of those that FI_VIA_IFACE allows, and loopback if none works. Opens no lasting descriptor.
- * Returns 0, or a negative errno and a line with the cause and remedy.
- */
-int via_interface_choose(const struct via_settings *settings, int family,
-			 const union via_address *address, bool toward,
-			 struct via_interface *interface, char reason[VIA_REASON_MAX]);
-
-/* Whether the kind of link that the settings demand can be had; if not, as above. */
-int via_link_available(const struct via_settings *settings, char reason[VIA_REASON_MAX]);
+enum { VIA_LINK_FDS_MAX = 4 };
 
 struct via_link_callbacks {
 	/* May send, and open and close routes. The frames are valid during the call. */

@@ -134,7 +134,7 @@ int via_remote_open(struct via_ep *ep)
 					ep->greeting.name, ep->dscp };
 	struct via_xtp_config xtp = { .callbacks = &xtp_callbacks,
 				      .owner = ep,
-				      .queue = ep->greeting.ep,
+				      .context = ep->greeting.ep,
 				      .greeting = &ep->greeting,
 				      .greeting_size = sizeof(ep->greeting),
 				      .key = &ep->key,

@@ -177,7 +177,7 @@ static void receive_first(struct via_xtp *xtp, struct contact *contact)
 	struct via_xtp_circuit *circuit;
 	struct xtp_seal opener;
 
-	if (header->queue != xtp->config.queue) {
+	if (header->queue != xtp->config.context) {
 		uint16_t port = xtp->config.callbacks->locate(xtp->config.owner, header->queue);
 
 		if (port)

@@ -49,7 +49,7 @@ struct via_xtp_callbacks {
 struct via_xtp_config {
 	const struct via_xtp_callbacks *callbacks;
 	void *owner;
-	uint32_t queue;		   /* our number within the port */
+	uint32_t context;	   /* our number within the port */
 	const void *greeting;	   /* these two outlive the via_xtp */
 	const struct via_key *key; /* size 0: frames carry a CRC and are not encrypted */
 	size_t greeting_size;

@@ -18,8 +18,9 @@
 #define WINDOW_SIZE (8 * VIA_MIB)
 /* Peers choose where their objects lie, and get no more than a quarter of those. */
 #define PEER_WINDOWS_MAX 16384
-/* Regions can do without the arena, so they leave this part to queues: 256 MiB of a 4 GiB limit. */
-#define QUEUES_SHARE 16
+/* Regions can do without the arena, so they leave this part to endpoints: 256 MiB of a 4 GiB limit.
+ */
+#define ENDPOINTS_SHARE 16
 
 struct window {
 	struct via_list node;
@@ -326,10 +327,10 @@ uint64_t via_arena_carve(struct via_process *self, size_t size)
 	return offset;
 }
 
-/* In a small arena regions keep apart from queues, so that recycled ones can join. */
+/* In a small arena regions keep apart from endpoints, so that recycled ones can join. */
 static uint64_t cut_from_top(struct via_process *self, size_t size)
 {
-	uint64_t least = via_max(self->carved, self->size / QUEUES_SHARE), top = self->top;
+	uint64_t least = via_max(self->carved, self->size / ENDPOINTS_SHARE), top = self->top;
 
 	size = size > WINDOW_SIZE ? via_round_up(size, WINDOW_SIZE) : whole_pages(size);
 	if (size > top % WINDOW_SIZE)

@@ -2,21 +2,21 @@
 /*
  * The choice of a way for pieces of a kilobyte or more. Between cores that share a cache, two
  * copies through the pool are fastest. Between others they are far slower, unless the first
- * bypasses the cache, and a loan may beat both. A process may move, so both sides keep timing what
- * they do, and the writer now and then tries a way that it takes for slower.
+ * bypasses the cache, and a CMA transfer may beat both. A process may move, so both sides keep
+ * timing what they do, and the writer now and then tries a way that it takes for slower.
  */
 #include <errno.h>
 #include <via/system.h>
 #include <via/uncached.h>
 
-#include "shm_ext/queue.h"
+#include "shm_ext/endpoint.h"
 
 enum {
 	PIECE_MAX = 32 * 1024,
 	SCRAP_SIZE = 2048,    /* what a ring takes when other peers hold the whole pool */
 	TRIAL_INTERVAL = 256, /* in pieces */
 	COLD_MAX = VIA_SHM_BLOCKS_PER_PAIR * VIA_SHM_BLOCK_SIZE,
-	CALL_NS = 1500,	     /* what a loan costs however short it is: in the system calls, */
+	CALL_NS = 1500, /* what a CMA transfer costs however short it is: in the system calls, */
 	HANDSHAKE_NS = 1000, /* and in the sides' waiting for each other */
 };
 
@@ -40,9 +40,9 @@ void via_bulk_was_read(struct via_shm_pair *pair, enum via_shm_way way, uint64_t
 	uint32_t *cost = &pair->timings[via_bulk_grade(length)].read_costs[way];
 	uint64_t told = atomic_load_explicit(shown, memory_order_relaxed);
 
-	if (way == VIA_WAY_LENT && length < VIA_SHM_LOAN_MIN)
+	if (way == VIA_WAY_CMA && length < VIA_SHM_CMA_MIN)
 		return;
-	learn(cost, took_ns - (way == VIA_WAY_LENT ? via_min(took_ns / 2, CALL_NS) : 0), length);
+	learn(cost, took_ns - (way == VIA_WAY_CMA ? via_min(took_ns / 2, CALL_NS) : 0), length);
 	/* Each change takes a cache line from the writer. */
 	if (*cost < told - told / 4 || *cost > told + told / 4)
 		atomic_store_explicit(shown, *cost, memory_order_relaxed);
@@ -60,24 +60,24 @@ static uint64_t cost_of(const struct via_shm_pair *pair, enum via_shm_way way, s
 	uint64_t write = pair->timings[via_bulk_grade(length)].write_costs[way];
 	uint64_t read = read_cost(pair, way, length);
 
-	if (way == VIA_WAY_LENT)
+	if (way == VIA_WAY_CMA)
 		return read * length + (CALL_NS + HANDSHAKE_NS) * VIA_KIB;
 	return (via_max(read, write) + via_min(read, write) / 2) * length;
 }
 
-static enum via_shm_way choose(struct via_shm_pair *pair, size_t length, bool may_lend)
+static enum via_shm_way choose(struct via_shm_pair *pair, size_t length, bool may_use_cma)
 {
 	struct via_shm_timing *timing = &pair->timings[via_bulk_grade(length)];
-	unsigned ways = may_lend ? VIA_WAYS : VIA_WAY_LENT, best = VIA_WAY_CACHED;
+	unsigned ways = may_use_cma ? VIA_WAYS : VIA_WAY_CMA, best = VIA_WAY_CACHED;
 
-	if (may_lend && pair->shm->cma == VIA_CMA_ON)
-		return VIA_WAY_LENT;
+	if (may_use_cma && pair->shm->cma == VIA_CMA_ON)
+		return VIA_WAY_CMA;
 	if (length < VIA_SHM_TIMED_MIN)
 		return VIA_WAY_CACHED;
 	for (unsigned way = best + 1; way < ways; way++)
 		if (cost_of(pair, way, length) < cost_of(pair, best, length))
 			best = way;
-	timing->since_trial += best == VIA_WAY_LENT ? 1 + length / PIECE_MAX : 1;
+	timing->since_trial += best == VIA_WAY_CMA ? 1 + length / PIECE_MAX : 1;
 	if (timing->since_trial <= timing->trial_interval)
 		return best;
 	timing->since_trial = 0;
@@ -117,10 +117,10 @@ bool via_shm_write_whole(struct via_shm_pair *pair, enum via_channel channel,
 	return true;
 }
 
-static bool may_lend(const struct via_shm_pair *pair, size_t length)
+static bool may_use_cma(const struct via_shm_pair *pair, size_t length)
 {
-	return length >= VIA_SHM_LOAN_MIN && pair->shm->cma != VIA_CMA_OFF &&
-	       !atomic_load_explicit(&pair->out->takes_no_loans, memory_order_relaxed);
+	return length >= VIA_SHM_CMA_MIN && pair->shm->cma != VIA_CMA_OFF &&
+	       !atomic_load_explicit(&pair->out->refuses_cma, memory_order_relaxed);
 }
 
 size_t via_shm_write(struct via_shm_pair *pair, enum via_channel channel, const void *bytes,
@@ -128,8 +128,8 @@ size_t via_shm_write(struct via_shm_pair *pair, enum via_channel channel, const 
 {
 	/* Small pieces let the reader begin early; large ones cost less. */
 	size_t piece = via_max(total / 4 & ~(VIA_SHM_LONG_MIN - 1), VIA_SHM_LONG_MIN);
-	bool was_lent = pair->lent;
-	ssize_t taken = was_lent ? via_loan_collect(pair, channel) : 0;
+	bool was_offered = pair->cma_from;
+	ssize_t taken = was_offered ? via_cma_collect(pair, channel) : 0;
 	enum via_shm_way way;
 
 	if (taken)
@@ -140,14 +140,14 @@ size_t via_shm_write(struct via_shm_pair *pair, enum via_channel channel, const 
 			return 0;
 		piece = SCRAP_SIZE;
 	}
-	length = via_min(length, VIA_SHM_LOAN_MAX);
-	/* What comes back from a loan untaken is copied. */
-	way = choose(pair, length, !was_lent && may_lend(pair, length));
-	if (way != VIA_WAY_LENT) {
+	length = via_min(length, VIA_SHM_CMA_MAX);
+	/* What comes back from a CMA transfer untaken is copied. */
+	way = choose(pair, length, !was_offered && may_use_cma(pair, length));
+	if (way != VIA_WAY_CMA) {
 		copy_piece(pair, channel, way, &(struct iovec){ (void *)bytes, piece }, 1, piece);
 		return piece;
 	}
-	via_loan_offer(pair, channel, bytes, length);
+	via_cma_offer(pair, channel, bytes, length);
 	pair->timings[via_bulk_grade(length)].written_way = way;
 	return 0;
 }

@@ -26,7 +26,7 @@ enum {
 enum via_shm_way {
 	VIA_WAY_CACHED,
 	VIA_WAY_UNCACHED,
-	VIA_WAY_LENT, /* the slot holds an address in the writer's memory */
+	VIA_WAY_CMA, /* the slot holds an address in the writer's memory */
 	VIA_WAYS
 };
 
@@ -42,18 +42,18 @@ struct via_shm_slot {
 #define VIA_SHM_IN_SPARE UINT32_MAX
 
 /* The writer offers, helps and recalls; the reader makes the other moves. */
-enum via_shm_loan_state {
-	VIA_LOAN_OFFERED,
-	VIA_LOAN_SHARED, /* the second half may be claimed */
-	VIA_LOAN_HELPING,
-	VIA_LOAN_HELPED,
-	VIA_LOAN_UNHELPED,
-	VIA_LOAN_RECALLED,
-	VIA_LOAN_TAKEN,
-	VIA_LOAN_DECLINED,
+enum via_shm_cma_state {
+	VIA_CMA_OFFERED,
+	VIA_CMA_SHARED, /* the second half may be claimed */
+	VIA_CMA_HELPING,
+	VIA_CMA_HELPED,
+	VIA_CMA_UNHELPED,
+	VIA_CMA_RECALLED,
+	VIA_CMA_TAKEN,
+	VIA_CMA_DECLINED,
 };
 
-struct via_shm_loan {
+struct via_shm_cma {
 	_Atomic uint32_t state;
 	_Atomic uint32_t length; /* how much of it the reader takes, */
 	_Atomic uint64_t to;	 /* and where that goes in the reader's memory */
@@ -67,22 +67,23 @@ struct via_shm_ring {
 	_Alignas(2 * VIA_CACHE_LINE) _Atomic uint32_t open;
 	_Atomic uint32_t attended;     /* the reader polls this ring, and needs no doorbell */
 	_Atomic uint32_t holds_header; /* it was closed with pieces in the pool still to be read */
-	_Atomic uint32_t takes_no_loans;
+	_Atomic uint32_t refuses_cma;
 	_Atomic uint32_t read_costs[VIA_SHM_GRADES]
 				   [VIA_WAYS]; /* in ns per KiB, as the reader has measured them */
 	_Atomic uint64_t receipt;
 	_Alignas(2 * VIA_CACHE_LINE) _Atomic uint32_t taken;
-	_Alignas(2 * VIA_CACHE_LINE) struct via_shm_loan loan; /* one at a time */
+	_Alignas(2 * VIA_CACHE_LINE) struct via_shm_cma transfer; /* one at a time */
 	/* Keeps a pair moving while other peers hold the whole pool. */
 	_Alignas(2 * VIA_CACHE_LINE) uint8_t spare[VIA_SHM_SPARE_SIZE];
 	struct via_shm_slot slots[VIA_SHM_SLOTS];
 };
 
-/* One for each queue: where writers ring, and the pool that its own longer pieces go through. */
+/* One for each endpoint: where writers ring, and the pool that its own longer pieces go through. */
 struct via_shm_header {
 	_Atomic uint64_t doorbells;
-	_Atomic uint32_t asleep;  /* whoever clears it sends a datagram to the wake socket */
-	_Atomic uint32_t holders; /* its queue, and closed rings; the last gives its pages back */
+	_Atomic uint32_t asleep; /* whoever clears it sends a datagram to the wake socket */
+	_Atomic uint32_t
+		holders; /* its endpoint, and closed rings; the last gives its pages back */
 	/*
 	 * Half a page in, since large buffers begin just after a page's start, and some CPUs copy
 	 * four times slower to an address that is a few bytes further into its page than the

@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "shm_ext/queue.h"
+#include "shm_ext/endpoint.h"
 
 int via_pair_create(struct via_shm *shm, const char *name, struct via_shm_pair **created)
 {
@@ -156,11 +156,11 @@ void via_pair_destroy(struct via_shm_pair *pair)
 	free(pair);
 }
 
-/* A pair that leaves first stays on the queue's list until via_shm_serve finds it abandoned. */
+/* A pair that leaves first stays on the endpoint's list until via_shm_serve finds it abandoned. */
 void via_shm_disconnect(struct via_shm_pair *pair)
 {
 	silence(pair);
-	via_loan_end(pair);
+	via_cma_end(pair);
 	pair->disconnected = true;
 	via_writer_reclaim(pair->shm);
 	if (pair->block_count) {

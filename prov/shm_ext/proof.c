@@ -6,7 +6,7 @@
  */
 #include <openssl/hmac.h>
 
-#include "shm_ext/queue.h"
+#include "shm_ext/endpoint.h"
 
 /* The two kinds of text differ in size from each other, and from those that the network signs. */
 static bool sign(const struct via_key *key, const void *text, size_t size, uint64_t *signature)

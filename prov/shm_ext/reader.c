@@ -6,7 +6,7 @@
 #include <errno.h>
 #include <via/system.h>
 
-#include "shm_ext/queue.h"
+#include "shm_ext/endpoint.h"
 
 enum { READ_BUDGET = 64 };
 
@@ -50,13 +50,13 @@ static VIA_NOINLINE bool read_long(struct via_shm *shm, struct via_shm_pair *pai
 	bool whole;
 
 	channel -= way << VIA_SHM_WAY_SHIFT;
-	if (way == VIA_WAY_LENT && channel < VIA_CHANNEL_COUNT) {
+	if (way == VIA_WAY_CMA && channel < VIA_CHANNEL_COUNT) {
 		*previous = way;
-		return via_loan_take(pair, channel, where, length);
+		return via_cma_take(pair, channel, where, length);
 	}
 	if (via_bulk_times(length, pair->read, way, previous))
 		start_ns = via_now_ns();
-	whole = deliver(shm, pair, channel, way < VIA_WAY_LENT ? locate(pair, where, length) : NULL,
+	whole = deliver(shm, pair, channel, way < VIA_WAY_CMA ? locate(pair, where, length) : NULL,
 			length);
 	if (start_ns && whole)
 		via_bulk_was_read(pair, way, via_now_ns() - start_ns, length);

@@ -23,12 +23,12 @@ struct via_shm_pair {
 	struct via_shm_header *header;
 	void *peer;
 
-	const char *lent; /* NULL: no loan of ours is out */
-	char *borrowed;	  /* where the peer's loan goes */
-	uint32_t lent_length, borrowed_length;
-	uint8_t lent_channel;
-	bool withdrawn; /* our loan's bytes went through the ring after all */
-	bool borrowing, declining, cma_refused;
+	const char *cma_from; /* NULL: no CMA transfer of ours is out */
+	char *cma_to;	      /* where the peer's CMA transfer goes */
+	uint32_t cma_from_length, cma_to_length;
+	uint8_t cma_channel;
+	bool withdrawn; /* our CMA transfer's bytes went through the ring after all */
+	bool cma_reading, declining, cma_refused;
 	int pid; /* of the process that said hello */
 	struct via_shm_timing {
 		uint32_t since_trial, trial_interval, trials;
@@ -36,7 +36,7 @@ struct via_shm_pair {
 		enum via_shm_way written_way, read_way; /* of the latest piece */
 	} timings[VIA_SHM_GRADES];
 	uint32_t cold; /* bytes of our blocks that were last written past the cache */
-	uint64_t lent_ns, borrowed_ns, pid_checked_ns;
+	uint64_t cma_offered_ns, cma_read_ns, pid_checked_ns;
 
 	struct via_shm *shm;
 	struct via_process *process;

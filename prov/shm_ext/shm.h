@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Shared memory between queues on one host. A via_shm serves one queue, and a pair is its two
+ * Shared memory between endpoints on one host. A via_shm serves one endpoint, and a pair is its two
  * single-producer rings with one peer. No call blocks. The caller serialises the calls on a via_shm
- * and its pairs; what the queues of a process share is locked inside. Callbacks may write to any
+ * and its pairs; what the endpoints of a process share is locked inside. Callbacks may write to any
  * pair, but not disconnect one, poll or serve.
  */
 #pragma once
@@ -67,7 +67,8 @@ int via_shm_connect(struct via_shm *shm, const char *name, void *peer, struct vi
 /* What was committed still reaches the peer, even if this process ends. */
 void via_shm_disconnect(struct via_shm_pair *pair);
 
-/* Delivers a bounded number of pieces and returns how many. Only loans make system calls. */
+/* Delivers a bounded number of pieces and returns how many. Only CMA transfers make system calls.
+ */
 unsigned via_shm_poll(struct via_shm *shm);
 /* The slow work: first contacts, dead peers, idle rings. Returns the number of events. */
 unsigned via_shm_serve(struct via_shm *shm, uint64_t now_ns);
@@ -89,7 +90,8 @@ bool via_shm_write_whole(struct via_shm_pair *pair, enum via_channel channel,
 			 const struct iovec *parts, size_t count, size_t size);
 /*
  * Passes on some of a body that is `total` bytes long, and returns how many. After 0 they may be on
- * loan: they must stay as they are, and this call be repeated before the channel is written again.
+ * CMA transfer: they must stay as they are, and this call be repeated before the channel is written
+ * again.
  */
 size_t via_shm_write(struct via_shm_pair *pair, enum via_channel channel, const void *bytes,
 		     size_t length, size_t total);
@@ -97,7 +99,7 @@ size_t via_shm_write(struct via_shm_pair *pair, enum via_channel channel, const 
 /* Whether via_shm_write has to be repeated to learn how much of a CMA transfer the peer took. */
 static inline bool via_shm_awaits_collection(const struct via_shm_pair *pair)
 {
-	return via_unlikely(pair->lent) && !pair->withdrawn;
+	return via_unlikely(pair->cma_from) && !pair->withdrawn;
 }
 
 /* On return, peers write no more to that memory (NULL: any), and what they read does not count. */

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The writer's slow paths: a full ring, the queue's pool of blocks, and the reader's doorbell. */
-#include "shm_ext/queue.h"
+/* The writer's slow paths: a full ring, the endpoint's pool of blocks, and the reader's doorbell.
+ */
+#include "shm_ext/endpoint.h"
 
 static uint32_t taken(const struct via_shm_pair *pair)
 {
@@ -108,5 +109,5 @@ void via_shm_ring_doorbell(struct via_shm_pair *pair)
 
 	atomic_fetch_or(&header->doorbells, UINT64_C(1) << pair->peer_doorbell);
 	if (atomic_load(&header->asleep) && atomic_exchange(&header->asleep, 0))
-		via_rendezvous_wake(pair);
+		via_contact_wake(pair);
 }

@@ -5,7 +5,7 @@
 
 #include "fuzz/input.h"
 #include "isolate.h"
-#include "shm_ext/queue.h"
+#include "shm_ext/endpoint.h"
 
 static uint32_t digest;
 static char source[40000], target[40000];
@@ -43,15 +43,15 @@ static void placed(void *peer, enum via_channel channel, size_t length)
 }
 
 /* A peer is trusted with the address of its own memory, which here is ours. */
-static void meddle_with_loan(struct via_shm_pair *pair, struct input *input)
+static void meddle_with_transfer(struct via_shm_pair *pair, struct input *input)
 {
-	struct via_shm_loan *loan = &pair->out->loan;
+	struct via_shm_cma *transfer = &pair->out->transfer;
 
 	via_shm_write(pair, VIA_CHANNEL_DATA, source, 1 + take(input, 2) % sizeof(source),
 		      sizeof(source));
-	loan->to = (uintptr_t)target;
-	loan->length = take(input, 4);
-	loan->state = take(input, 1);
+	transfer->to = (uintptr_t)target;
+	transfer->length = take(input, 4);
+	transfer->state = take(input, 1);
 	pair->out->read_costs[1][take(input, 1) % VIA_WAYS] = take(input, 4);
 }
 
@@ -95,15 +95,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 			hello.ring = pair->out_offset;
 			take_bytes(&input, (char *)&hello + length % (sizeof(hello) - 8),
 				   1 + length % 8);
-			via_rendezvous_hello(shm, &hello, sizeof(hello) - take(&input, 1) % 2,
-					     (struct via_shm_sender){ -1, 0 });
+			via_contact_hello(shm, &hello, sizeof(hello) - take(&input, 1) % 2,
+					  (struct via_shm_sender){ -1, 0 });
 		} else if (action == 4) {
-			meddle_with_loan(pair, &input);
+			meddle_with_transfer(pair, &input);
 		}
 		via_shm_poll(shm);
 	}
 	/* Closing would wait for a live peer that says it is still copying. */
-	pair->in->loan.state = VIA_LOAN_DECLINED;
+	pair->in->transfer.state = VIA_CMA_DECLINED;
 	via_shm_close(shm);
 	return 0;
 }

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Many queues in one process: first contact, the pool's fallback, and what peers cost in memory. */
+/* Many endpoints in one process: first contact, the pool's fallback, and what peers cost in memory.
+ */
 #include <criterion/criterion.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -10,16 +11,16 @@
 #include <via/system.h>
 
 #include "isolate.h"
-#include "shm_ext/queue.h"
+#include "shm_ext/endpoint.h"
 
-enum { QUEUES = 128 };
+enum { ENDPOINTS = 128 };
 
 static struct side {
 	struct via_shm *shm;
-	struct via_shm_pair *pairs[QUEUES];
-	size_t received, borrowed, ended, refused;
-} sides[QUEUES];
-static const struct via_key *keys[QUEUES];
+	struct via_shm_pair *pairs[ENDPOINTS];
+	size_t received, cma_to, ended, refused;
+} sides[ENDPOINTS];
+static const struct via_key *keys[ENDPOINTS];
 
 static void *accept_pair(void *owner, const void *greeting, size_t size, struct via_shm_pair *pair)
 {
@@ -49,7 +50,7 @@ static void ended(void *peer, int error, const char *cause)
 	side->refused += error == -ECONNREFUSED;
 }
 
-static char target[VIA_SHM_LOAN_MIN];
+static char target[VIA_SHM_CMA_MIN];
 static struct iovec wanted = { target, sizeof(target) };
 
 static struct iovec place(void *peer, enum via_channel channel)
@@ -61,7 +62,7 @@ static struct iovec place(void *peer, enum via_channel channel)
 static void placed(void *peer, enum via_channel channel, size_t length)
 {
 	cr_assert_eq(channel, VIA_CHANNEL_DATA);
-	((struct side *)peer)->borrowed += length;
+	((struct side *)peer)->cma_to += length;
 }
 
 static void open_all(unsigned count, bool connected)
@@ -113,7 +114,7 @@ static size_t arena_bytes(struct via_process *self)
 	return status.st_blocks * 512;
 }
 
-/* Peers 1 to 3 hold all the blocks of queue 0, and peer 4 none. */
+/* Peers 1 to 3 hold all the blocks of endpoint 0, and peer 4 none. */
 static void open_five_and_fill_the_pool(void)
 {
 	open_all(5, true);
@@ -172,7 +173,7 @@ static void close_all(unsigned count)
 		via_shm_close(sides[count].shm);
 }
 
-/* As the pair's queue has sent it. */
+/* As the pair's endpoint has sent it. */
 static struct via_shm_hello hello_of(const struct via_shm_pair *pair)
 {
 	struct via_shm_hello hello = pair->shm->hello;
@@ -184,8 +185,7 @@ static struct via_shm_hello hello_of(const struct via_shm_pair *pair)
 
 static void tell(unsigned side, const struct via_shm_hello *hello)
 {
-	via_rendezvous_hello(sides[side].shm, hello, sizeof(*hello),
-			     (struct via_shm_sender){ -1, 0 });
+	via_contact_hello(sides[side].shm, hello, sizeof(*hello), (struct via_shm_sender){ -1, 0 });
 }
 
 Test(rings, a_peer_that_asks_writes_and_leaves_before_we_look_is_still_heard)
@@ -307,7 +307,7 @@ Test(rings, a_peer_that_scatters_its_objects_gets_a_bounded_number_of_mappings)
 	via_process_release(self);
 }
 
-Test(rings, the_last_reader_gives_back_the_pool_of_a_closed_queue)
+Test(rings, the_last_reader_gives_back_the_pool_of_a_closed_endpoint)
 {
 	struct via_process *self;
 	size_t sent = 0;
@@ -328,7 +328,7 @@ Test(rings, the_last_reader_gives_back_the_pool_of_a_closed_queue)
 }
 
 /* The writer has taken up its half, and stays at it. */
-static struct via_shm_pair *begin_slow_loan(char *to, const char *from, size_t size)
+static struct via_shm_pair *begin_slow_transfer(char *to, const char *from, size_t size)
 {
 	struct via_shm_pair *pair;
 
@@ -336,27 +336,27 @@ static struct via_shm_pair *begin_slow_loan(char *to, const char *from, size_t s
 	open_all(2, true);
 	pair = sides[1].pairs[0];
 	cr_assert_eq(via_shm_write(sides[0].pairs[1], VIA_CHANNEL_DATA, from, size, size), 0);
-	pair->borrowing = true;
-	pair->borrowed = to;
-	pair->borrowed_length = size;
-	pair->shm->loans++;
-	pair->in->loan.state = VIA_LOAN_HELPING;
+	pair->cma_reading = true;
+	pair->cma_to = to;
+	pair->cma_to_length = size;
+	pair->shm->cma_transfers++;
+	pair->in->transfer.state = VIA_CMA_HELPING;
 	return pair;
 }
 
-Test(rings, a_loan_holds_only_its_own_memory_and_only_while_that_is_wanted, .timeout = 20)
+Test(rings, a_cma_transfer_holds_only_its_own_memory_and_only_while_that_is_wanted, .timeout = 20)
 {
-	static char from[VIA_SHM_LOAN_MAX], to[VIA_SHM_LOAN_MAX];
-	struct via_shm_pair *pair = begin_slow_loan(to, from, sizeof(to));
+	static char from[VIA_SHM_CMA_MAX], to[VIA_SHM_CMA_MAX];
+	struct via_shm_pair *pair = begin_slow_transfer(to, from, sizeof(to));
 	struct via_buffer other;
 
 	memset(from, 1, sizeof(from));
 	via_buffer_one(&other, target, sizeof(target));
 	via_shm_recall(pair->shm, &other);
 	wanted = (struct iovec){ NULL, 0 };
-	pair->in->loan.state = VIA_LOAN_UNHELPED;
+	pair->in->transfer.state = VIA_CMA_UNHELPED;
 	via_shm_poll(pair->shm);
-	cr_assert(pair->in->loan.state == VIA_LOAN_DECLINED && !to[sizeof(to) - 1]);
+	cr_assert(pair->in->transfer.state == VIA_CMA_DECLINED && !to[sizeof(to) - 1]);
 	for (unsigned i = 0; i < 2; i++)
 		via_shm_close(sides[i].shm);
 }
@@ -366,29 +366,29 @@ Test(rings, all_to_all_among_128_takes_under_4_mib_each_and_gives_it_back)
 	struct via_process *self;
 
 	cr_assert_eq(via_process_self(&self), 0);
-	open_all(QUEUES, true);
-	for (unsigned from = 0; from < QUEUES; from++) {
-		for (unsigned i = 0; i < 40 * QUEUES; i++)
+	open_all(ENDPOINTS, true);
+	for (unsigned from = 0; from < ENDPOINTS; from++) {
+		for (unsigned i = 0; i < 40 * ENDPOINTS; i++)
 			if (i / 40 != from)
 				send_piece(sides[from].pairs[i / 40], i < 400 ? 30000 : 3000);
-		for (unsigned i = 0; i < VIA_SHM_SLOTS * QUEUES; i++)
+		for (unsigned i = 0; i < VIA_SHM_SLOTS * ENDPOINTS; i++)
 			if (i / VIA_SHM_SLOTS != from)
 				send_piece(sides[from].pairs[i / VIA_SHM_SLOTS], 8);
 	}
-	cr_assert_gt(arena_bytes(self) / QUEUES, 3 * VIA_MIB);
-	cr_assert_lt(arena_bytes(self) / QUEUES, 4 * VIA_MIB);
-	for (unsigned i = 0; i < QUEUES; i++)
+	cr_assert_gt(arena_bytes(self) / ENDPOINTS, 3 * VIA_MIB);
+	cr_assert_lt(arena_bytes(self) / ENDPOINTS, 4 * VIA_MIB);
+	for (unsigned i = 0; i < ENDPOINTS; i++)
 		while (via_shm_poll(sides[i].shm))
 			continue;
-	for (unsigned i = 0; i < QUEUES; i++)
+	for (unsigned i = 0; i < ENDPOINTS; i++)
 		via_shm_close(sides[i].shm);
 	cr_assert_lt(arena_bytes(self), VIA_MIB);
 	via_process_release(self);
 }
 
-Test(rings, a_peer_that_claims_the_arena_of_another_process_gets_no_loans)
+Test(rings, a_peer_that_claims_the_arena_of_another_process_gets_no_cma)
 {
-	static const char zeroes[VIA_SHM_LOAN_MIN];
+	static const char zeroes[VIA_SHM_CMA_MIN];
 
 	open_all(3, true);
 	sides[2].pairs[0]->pid++;
@@ -396,7 +396,7 @@ Test(rings, a_peer_that_claims_the_arena_of_another_process_gets_no_loans)
 		while (!via_shm_write(sides[0].pairs[i], VIA_CHANNEL_DATA, zeroes, sizeof(zeroes),
 				      sizeof(zeroes)))
 			via_shm_poll(sides[i].shm);
-		cr_assert_eq(sides[i].borrowed, i == 1 ? sizeof(zeroes) : 0);
+		cr_assert_eq(sides[i].cma_to, i == 1 ? sizeof(zeroes) : 0);
 	}
 	for (unsigned i = 0; i < 3; i++)
 		via_shm_close(sides[i].shm);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * shm_ext/loan.c: a loan that is taken has both halves, read while the writer's memory was valid,
+ * shm_ext/cma.c: a transfer that is taken has both halves, read while the writer's memory was valid,
  * and nobody writes to the reader's memory once the reader has recalled or returned it.
  */
 mtype = { OFFERED, SHARED, HELPING, HELPED, UNHELPED, RECALLED, TAKEN, DECLINED };

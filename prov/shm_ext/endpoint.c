@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A queue's shared memory as a whole: opening, closing, its chores and its sleep. */
-#include "shm_ext/queue.h"
+/* An endpoint's shared memory as a whole: opening, closing, its chores and its sleep. */
+#include "shm_ext/endpoint.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -47,7 +47,7 @@ int via_shm_open(const struct via_shm_config *config, struct via_shm **opened)
 		shm->header = via_process_map(shm->self, hello->header, sizeof(*shm->header));
 	if (shm->header)
 		shm->header->holders = 1;
-	error = via_rendezvous_open(shm);
+	error = via_contact_open(shm);
 	if (!error && !shm->header)
 		error = -ENOMEM;
 	if (error)
@@ -62,7 +62,7 @@ void via_shm_close(struct via_shm *shm)
 	via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node)
 		if (!pair->disconnected)
 			via_shm_disconnect(pair);
-	via_rendezvous_close(shm);
+	via_contact_close(shm);
 	via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node)
 		via_pair_destroy(pair);
 	if (shm->header) {
@@ -81,7 +81,7 @@ static void probe(struct via_shm *shm, struct via_shm_pair *pair)
 		if (via_pair_abandoned(pair))
 			via_pair_destroy(pair);
 	} else if (!pair->in && !pair->ended) {
-		via_rendezvous_probe(pair);
+		via_contact_probe(pair);
 	} else if (!pair->ended && via_pair_abandoned(pair)) {
 		shm->doorbells_owed |= UINT64_C(1) << pair->own_doorbell;
 	}
@@ -89,7 +89,7 @@ static void probe(struct via_shm *shm, struct via_shm_pair *pair)
 
 unsigned via_shm_serve(struct via_shm *shm, uint64_t now_ns)
 {
-	unsigned count = via_rendezvous_serve(shm, now_ns);
+	unsigned count = via_contact_serve(shm, now_ns);
 
 	if (shm->doorbells_in_grace && now_ns >= shm->grace_ns) {
 		shm->doorbells_owed |= shm->doorbells_in_grace;
@@ -108,8 +108,8 @@ unsigned via_shm_serve(struct via_shm *shm, uint64_t now_ns)
 }
 
 /*
- * Several threads may sleep on one queue, so nothing is undone after a sleep: the wake socket stays
- * readable until the next call here.
+ * Several threads may sleep on one endpoint, so nothing is undone after a sleep: the wake socket
+ * stays readable until the next call here.
  */
 int via_shm_arm(struct via_shm *shm, struct pollfd fds[VIA_SHM_FDS_MAX], uint64_t now_ns,
 		uint64_t *deadline_ns)

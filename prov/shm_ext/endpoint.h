@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What the files of this folder know of a queue. */
+/* What the files of this folder know of an endpoint. */
 #pragma once
 
 #include "shm_ext/arena.h"
@@ -10,7 +10,7 @@ enum { VIA_SHM_POLLED_MAX = 24, VIA_SHM_CALLERS_MAX = 16 };
 enum { VIA_SHM_PAIRS_MAX = 8192 };
 /* Enough to keep both copies of a stream busy, and few enough to stay in the cache. */
 enum { VIA_SHM_BLOCKS_PER_PAIR = 8 };
-enum { VIA_SHM_LONG_MIN = 4096, VIA_SHM_LOAN_MIN = 8 * 1024, VIA_SHM_LOAN_MAX = 1 << 20 };
+enum { VIA_SHM_LONG_MIN = 4096, VIA_SHM_CMA_MIN = 8 * 1024, VIA_SHM_CMA_MAX = 1 << 20 };
 
 struct via_shm {
 	struct via_shm_header *header;
@@ -21,7 +21,7 @@ struct via_shm {
 	void *owner;
 	enum via_cma cma;
 	const struct via_key *key;
-	size_t loans; /* under way, in both directions */
+	size_t cma_transfers; /* under way, in both directions */
 
 	struct via_shm_block {
 		struct via_shm_pair *holder; /* NULL: free */
@@ -100,24 +100,25 @@ static inline bool via_bulk_times(size_t length, uint32_t slot, enum via_shm_way
 	return changed || via_hash(slot) % (via_bulk_grade(length) ? 8 : 32) == 0;
 }
 
-/* loan.c */
-/* A slot is free, and no loan is out. */
-void via_loan_offer(struct via_shm_pair *pair, enum via_channel channel, const void *bytes,
-		    size_t length);
-/* Returns how many bytes the reader took, or -EAGAIN while the channel has to wait for it. */
-ssize_t via_loan_collect(struct via_shm_pair *pair, enum via_channel channel);
-/* For a slot that holds a loan. Returns false while the writer is still copying its half. */
-bool via_loan_take(struct via_shm_pair *pair, enum via_channel channel, uint64_t from,
+/* cma.c */
+/* A slot is free, and no CMA transfer is out. */
+void via_cma_offer(struct via_shm_pair *pair, enum via_channel channel, const void *bytes,
 		   size_t length);
-void via_loan_end(struct via_shm_pair *pair);
+/* Returns how many bytes the reader took, or -EAGAIN while the channel has to wait for it. */
+ssize_t via_cma_collect(struct via_shm_pair *pair, enum via_channel channel);
+/* For a slot that holds a CMA transfer. Returns false while the writer is still copying its half.
+ */
+bool via_cma_take(struct via_shm_pair *pair, enum via_channel channel, uint64_t from,
+		  size_t length);
+void via_cma_end(struct via_shm_pair *pair);
 
-/* rendezvous.c */
-int via_rendezvous_open(struct via_shm *shm);
-void via_rendezvous_close(struct via_shm *shm);
-unsigned via_rendezvous_serve(struct via_shm *shm, uint64_t now_ns);
+/* contact.c */
+int via_contact_open(struct via_shm *shm);
+void via_contact_close(struct via_shm *shm);
+unsigned via_contact_serve(struct via_shm *shm, uint64_t now_ns);
 /* For a pair without an answer: ends it if the peer's socket is gone, and asks again at times. */
-void via_rendezvous_probe(struct via_shm_pair *pair);
-void via_rendezvous_wake(const struct via_shm_pair *pair);
+void via_contact_probe(struct via_shm_pair *pair);
+void via_contact_wake(const struct via_shm_pair *pair);
 
 /* What the kernel says came with a hello: a descriptor or -1, and from which process. */
 struct via_shm_sender {
@@ -125,5 +126,5 @@ struct via_shm_sender {
 	pid_t pid;
 };
 
-void via_rendezvous_hello(struct via_shm *shm, const struct via_shm_hello *hello, size_t size,
-			  struct via_shm_sender sender);
+void via_contact_hello(struct via_shm *shm, const struct via_shm_hello *hello, size_t size,
+		       struct via_shm_sender sender);

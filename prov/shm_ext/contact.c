@@ -14,7 +14,7 @@
 #include <via/system.h>
 #include <via/user.h>
 
-#include "shm_ext/queue.h"
+#include "shm_ext/endpoint.h"
 
 enum { ACCEPT_BUDGET = 32 };
 /* The last descriptors are left to the program, which has no network to turn to. */
@@ -31,7 +31,7 @@ union control {
 	char bytes[CMSG_SPACE(sizeof(int))];
 };
 
-/* Abstract names are distinct by socket type, so a queue's two sockets share one. */
+/* Abstract names are distinct by socket type, so an endpoint's two sockets share one. */
 static socklen_t name_address(struct sockaddr_un *address, const char *name)
 {
 	size_t length = strnlen(name, VIA_SHM_NAME_MAX);
@@ -77,7 +77,7 @@ static int start_listening(struct via_shm *shm)
 	return shm->listener < 0 ? shm->listener : 0;
 }
 
-int via_rendezvous_open(struct via_shm *shm)
+int via_contact_open(struct via_shm *shm)
 {
 	shm->listener = -1;
 	shm->wake_fd = bind_socket(SOCK_DGRAM, shm->hello.name);
@@ -86,7 +86,7 @@ int via_rendezvous_open(struct via_shm *shm)
 	return is_among_the_last(shm->wake_fd) ? -EMFILE : start_listening(shm);
 }
 
-void via_rendezvous_close(struct via_shm *shm)
+void via_contact_close(struct via_shm *shm)
 {
 	while (shm->caller_count)
 		via_fd_close(shm->callers[--shm->caller_count].fd);
@@ -94,7 +94,7 @@ void via_rendezvous_close(struct via_shm *shm)
 	via_fd_close(shm->wake_fd);
 }
 
-void via_rendezvous_wake(const struct via_shm_pair *pair)
+void via_contact_wake(const struct via_shm_pair *pair)
 {
 	struct sockaddr_un address;
 	socklen_t length = name_address(&address, pair->name);
@@ -238,7 +238,7 @@ static bool anyone_calls(const struct via_shm *shm)
 	return poll(&(struct pollfd){ .fd = shm->listener, .events = POLLIN }, 1, 0) != 0;
 }
 
-void via_rendezvous_probe(struct via_shm_pair *pair)
+void via_contact_probe(struct via_shm_pair *pair)
 {
 	unsigned probes = ++pair->probes;
 
@@ -329,8 +329,8 @@ static bool has_our_key(const struct via_shm *shm, const struct via_shm_hello *h
 	return via_proof_of_hello(shm, hello, shm->hello.name, &proof) && proof == hello->proof;
 }
 
-void via_rendezvous_hello(struct via_shm *shm, const struct via_shm_hello *hello, size_t size,
-			  struct via_shm_sender sender)
+void via_contact_hello(struct via_shm *shm, const struct via_shm_hello *hello, size_t size,
+		       struct via_shm_sender sender)
 {
 	bool named = size >= offsetof(struct via_shm_hello, process) &&
 		     hello->magic == VIA_SHM_MAGIC && memchr(hello->name, 0, sizeof(hello->name));
@@ -383,7 +383,7 @@ static bool hear(struct via_shm *shm, int connection, pid_t pid)
 		close(fd);
 		fd = -1;
 	}
-	via_rendezvous_hello(shm, &hello, size, (struct via_shm_sender){ fd, pid });
+	via_contact_hello(shm, &hello, size, (struct via_shm_sender){ fd, pid });
 	return true;
 }
 
@@ -440,7 +440,7 @@ static unsigned accept_callers(struct via_shm *shm, uint64_t now_ns)
 	return count;
 }
 
-unsigned via_rendezvous_serve(struct via_shm *shm, uint64_t now_ns)
+unsigned via_contact_serve(struct via_shm *shm, uint64_t now_ns)
 {
 	unsigned count = 0;
 

@@ -1,0 +1,224 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Loans: a long piece stays in the writer's memory, and cross-memory attach (CMA) copies it once.
+ * The reader takes the first half, and the second goes to whichever side claims it.
+ * tests/models/cma.pml checks the handshake.
+ */
+#include <errno.h>
+#include <sys/uio.h>
+#include <via/log.h>
+#include <via/system.h>
+
+#include "shm_ext/endpoint.h"
+
+enum {
+	SHARED_MIN = 32 * 1024, /* half of less is not worth the writer's system call */
+	WITHDRAWN_MAX = 64 * 1024,
+};
+
+#define PATIENCE_NS (30 * VIA_MICROSECOND)
+/* Another process may inherit a dead peer's number, but not this soon. */
+#define PID_TRUSTED_NS (200 * VIA_MICROSECOND)
+
+static bool move(struct via_shm_cma *transfer, uint32_t from, enum via_shm_cma_state to)
+{
+	return atomic_compare_exchange_strong(&transfer->state, &from, to);
+}
+
+static size_t first_half(size_t length)
+{
+	return length < SHARED_MIN ? length : length / 2 & ~(size_t)(VIA_CACHE_LINE - 1);
+}
+
+/*
+ * -1 if the peer has ended. 0 unless the arena's owner is the process that said hello, so that a
+ * peer cannot aim our copies at any memory but its own.
+ */
+static pid_t peer_id(struct via_shm_pair *pair)
+{
+	uint64_t now_ns = via_now_ns();
+	pid_t owner;
+
+	if (now_ns - pair->pid_checked_ns <= PID_TRUSTED_NS)
+		return pair->pid;
+	owner = via_process_id(pair->process);
+	if (owner != pair->pid)
+		return owner < 0 ? owner : 0;
+	pair->pid_checked_ns = now_ns;
+	return owner;
+}
+
+static bool copy(struct via_shm_pair *pair, bool reads, const char *ours, uint64_t theirs,
+		 size_t length)
+{
+	struct iovec local = { (void *)ours, length },
+		     remote = { (void *)(uintptr_t)theirs, length };
+	pid_t pid = pair->cma_refused ? -1 : peer_id(pair);
+	ssize_t copied;
+
+	if (pid < 0 || !length)
+		return !length;
+	copied = reads ? process_vm_readv(pid, &local, 1, &remote, 1, 0)
+		       : process_vm_writev(pid, &local, 1, &remote, 1, 0);
+	if (copied < 0 && (!pid || (errno != EFAULT && errno != ESRCH && errno != ENOMEM))) {
+		via_info("no cross-memory attach to %s (%s); long messages are copied twice",
+			 pair->name,
+			 pid ? strerror(errno) : "its process cannot be named from here");
+		pair->cma_refused = true;
+	}
+	return copied == (ssize_t)length;
+}
+
+static void help(struct via_shm_pair *pair, struct via_shm_cma *transfer)
+{
+	size_t length = via_min(transfer->length, pair->cma_from_length), half = first_half(length);
+
+	transfer->state =
+		copy(pair, false, pair->cma_from + half, transfer->to + half, length - half)
+			? VIA_CMA_HELPED
+			: VIA_CMA_UNHELPED;
+}
+
+ssize_t via_cma_collect(struct via_shm_pair *pair, enum via_channel channel)
+{
+	struct via_shm_cma *transfer = &pair->out->transfer;
+	uint32_t state = transfer->state;
+
+	if (channel != pair->cma_channel && !pair->withdrawn)
+		return 0;
+	if (state == VIA_CMA_SHARED && !pair->cma_refused && !pair->withdrawn &&
+	    move(transfer, VIA_CMA_SHARED, VIA_CMA_HELPING)) {
+		help(pair, transfer);
+		state = transfer->state;
+	}
+	/* A short send should not wait for a reader that computes, or has no core. */
+	if (state == VIA_CMA_OFFERED && !pair->withdrawn &&
+	    pair->cma_from_length <= WITHDRAWN_MAX &&
+	    via_now_ns() - pair->cma_offered_ns > PATIENCE_NS)
+		pair->withdrawn = move(transfer, VIA_CMA_OFFERED, VIA_CMA_RECALLED);
+	if (state != VIA_CMA_TAKEN && state != VIA_CMA_DECLINED)
+		return pair->withdrawn ? 0 : -EAGAIN;
+	pair->cma_from = NULL;
+	pair->shm->cma_transfers--;
+	return state == VIA_CMA_TAKEN && !pair->withdrawn
+		       ? via_min(transfer->length, pair->cma_from_length)
+		       : 0;
+}
+
+void via_cma_offer(struct via_shm_pair *pair, enum via_channel channel, const void *bytes,
+		   size_t length)
+{
+	pair->cma_from = bytes;
+	pair->cma_from_length = length;
+	pair->cma_channel = channel;
+	pair->shm->cma_transfers++;
+	atomic_store_explicit(&pair->out->transfer.state, VIA_CMA_OFFERED, memory_order_relaxed);
+	via_store64(via_shm_next_slot(pair), (uintptr_t)bytes);
+	via_shm_publish(pair, channel | VIA_WAY_CMA << VIA_SHM_WAY_SHIFT, length);
+	pair->cma_offered_ns = via_now_ns();
+	pair->withdrawn = false;
+}
+
+static void begin_reading(struct via_shm_pair *pair, enum via_channel channel, uint64_t from,
+			  size_t length)
+{
+	struct iovec place = pair->shm->callbacks->place(pair->peer, channel);
+	struct via_shm_cma *transfer = &pair->in->transfer;
+	size_t half;
+
+	pair->cma_reading = true;
+	pair->shm->cma_transfers++;
+	pair->declining = true;
+	pair->cma_to = place.iov_base;
+	pair->cma_to_length = via_min(via_min(length, VIA_SHM_CMA_MAX), place.iov_len);
+	if (!pair->cma_to_length || pair->cma_refused || pair->shm->cma == VIA_CMA_OFF)
+		return;
+	pair->cma_read_ns = via_now_ns();
+	atomic_store_explicit(&transfer->to, (uintptr_t)place.iov_base, memory_order_relaxed);
+	atomic_store_explicit(&transfer->length, pair->cma_to_length, memory_order_relaxed);
+	half = first_half(pair->cma_to_length);
+	if (move(transfer, VIA_CMA_OFFERED,
+		 half < pair->cma_to_length ? VIA_CMA_SHARED : VIA_CMA_UNHELPED) &&
+	    copy(pair, true, place.iov_base, from, half))
+		pair->declining = false;
+	move(transfer, VIA_CMA_SHARED, VIA_CMA_UNHELPED);
+}
+
+/* A peer that rewrote its slot could have finished the record, whose buffer is then given back. */
+static bool still_wanted(struct via_shm_pair *pair, enum via_channel channel)
+{
+	struct iovec place = pair->shm->callbacks->place(pair->peer, channel);
+
+	return place.iov_base == pair->cma_to && place.iov_len >= pair->cma_to_length;
+}
+
+bool via_cma_take(struct via_shm_pair *pair, enum via_channel channel, uint64_t from, size_t length)
+{
+	struct via_shm_cma *transfer = &pair->in->transfer;
+	uint32_t state;
+	size_t half;
+	bool whole;
+
+	if (!pair->cma_reading)
+		begin_reading(pair, channel, from, length);
+	state = transfer->state;
+	if (state == VIA_CMA_HELPING && !pair->dead)
+		return false;
+	length = pair->cma_to_length;
+	half = first_half(length);
+	whole = !pair->declining && still_wanted(pair, channel) &&
+		(state == VIA_CMA_HELPED ||
+		 (state == VIA_CMA_UNHELPED &&
+		  copy(pair, true, pair->cma_to + half, from + half, length - half)));
+	pair->cma_reading = false;
+	pair->shm->cma_transfers--;
+	/* A writer that has recalled the CMA transfer may have freed what we read. */
+	if (whole && move(transfer, state, VIA_CMA_TAKEN)) {
+		via_bulk_was_read(pair, VIA_WAY_CMA, via_now_ns() - pair->cma_read_ns, length);
+		pair->shm->callbacks->placed(pair->peer, channel, length);
+	} else {
+		if (pair->cma_refused || pair->shm->cma == VIA_CMA_OFF)
+			pair->in->refuses_cma = 1;
+		transfer->state = VIA_CMA_DECLINED;
+	}
+	return true;
+}
+
+static bool lies_in(const struct via_buffer *memory, const char *start, size_t length)
+{
+	for (size_t i = 0; memory && i < memory->count; i++) {
+		uintptr_t first = (uintptr_t)memory->iov[i].iov_base;
+
+		if ((uintptr_t)start - first < memory->iov[i].iov_len ||
+		    first - (uintptr_t)start < length)
+			return true;
+	}
+	return !memory;
+}
+
+static void recall(struct via_shm_pair *pair, const struct via_buffer *memory)
+{
+	if (pair->cma_from && lies_in(memory, pair->cma_from, pair->cma_from_length))
+		for (uint32_t state; (state = pair->out->transfer.state) < VIA_CMA_RECALLED;)
+			pair->withdrawn = move(&pair->out->transfer, state, VIA_CMA_RECALLED);
+	if (!pair->cma_reading || !lies_in(memory, pair->cma_to, pair->cma_to_length))
+		return;
+	while (pair->in->transfer.state == VIA_CMA_HELPING && via_process_alive(pair->process))
+		nanosleep(&(struct timespec){ 0, 20 * VIA_MICROSECOND }, NULL);
+	pair->declining = true;
+}
+
+void via_shm_recall(struct via_shm *shm, const struct via_buffer *memory)
+{
+	if (shm->cma_transfers)
+		via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node)
+			recall(pair, memory);
+}
+
+void via_cma_end(struct via_shm_pair *pair)
+{
+	recall(pair, NULL);
+	pair->shm->cma_transfers -= pair->cma_reading + !!pair->cma_from;
+	pair->cma_reading = false;
+	pair->cma_from = NULL;
+}

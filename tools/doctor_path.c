@@ -22,8 +22,8 @@ static void arrived(void *owner, const struct via_arrival *arrival)
 {
 	struct tally *tally = owner;
 
-	tally->small += arrival->segment == SMALL_SIZE ? arrival->length / SMALL_SIZE : 0;
-	tally->largest = via_max(tally->largest, arrival->segment);
+	tally->small += arrival->stride == SMALL_SIZE ? arrival->length / SMALL_SIZE : 0;
+	tally->largest = via_max(tally->largest, arrival->stride);
 }
 
 static void refused(void *owner, const union via_address *address, int error)

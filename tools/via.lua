@@ -6,7 +6,7 @@
 local via = Proto("via", "via transport")
 local types = {
 	[0x56] = "short", [0x80] = "open", [0x81] = "long", [0x82] = "cookie",
-	[0x83] = "redirect", [0x84] = "refuse", [0x85] = "datagram", [0xff] = "signal",
+	[0x83] = "redirect", [0x84] = "refuse", [0x85] = "datagram", [0xff] = "control",
 }
 local channels = { [0] = "reply", [1] = "request", [2] = "data" }
 local f = {
@@ -106,7 +106,7 @@ local function frame(b, info, tree)
 	if at < b:len() then tree:add(f.opaque, b(at)) end
 end
 
--- A raw frame has a label in place of the IP and UDP headers.
+-- A raw frame has a link header in place of the IP and UDP headers.
 local raw = Proto("via_raw", "via over Ethernet")
 
 function raw.dissector(b, info, tree)

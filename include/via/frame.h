@@ -38,9 +38,9 @@ struct via_origin {
 	uint8_t hardware[35];	   /* the link's own: a MAC address, a queue pair */
 };
 
-/* One frame, or with GRO several: each `segment` bytes long, but for a shorter last one. */
+/* One frame, or with GRO several: each `stride` bytes long, but for a shorter last one. */
 struct via_arrival {
 	const uint8_t *data;
-	uint32_t length, segment;
+	uint32_t length, stride;
 	const struct via_origin *origin;
 };

@@ -9,13 +9,13 @@
 
 enum {
 	VIA_HARDWARE_SIZE = sizeof(((struct via_origin *)0)->hardware),
-	VIA_LABEL_IPV6 = 1 << 0,
-	VIA_LABEL_GROUP = 1 << 1,
-	VIA_LABEL_AFTER_UDP = 1 << 2, /* the sender's previous frame went by UDP */
+	VIA_HEADER_IPV6 = 1 << 0,
+	VIA_HEADER_GROUP = 1 << 1,
+	VIA_HEADER_AFTER_UDP = 1 << 2, /* the sender's previous frame went by UDP */
 };
 
 /* Precedes each frame on a carrier, in place of the IP and UDP headers. Network byte order. */
-struct via_label {
+struct via_link_header {
 	uint16_t to_port, from_port;
 	uint32_t to_host; /* via_host_tag */
 	uint16_t length;  /* of the frame, since Ethernet pads short ones */
@@ -23,19 +23,20 @@ struct via_label {
 	uint8_t from_host[16];
 };
 
-_Static_assert(sizeof(struct via_label) == 28, "a frame that fits UDP over IPv4 fits a carrier");
+_Static_assert(sizeof(struct via_link_header) == 28,
+	       "a frame that fits UDP over IPv4 fits a carrier");
 
 /* What a carrier needs to reach one peer. */
-struct via_hop {
-	struct via_label label;
+struct via_address_handle {
+	struct via_link_header header;
 	uint32_t frame_size;
 	uint8_t hardware[VIA_HARDWARE_SIZE];
-	void *handle; /* the carrier's own */
+	void *native; /* the carrier's own */
 };
 
 /* A frame as it lies in the carrier's memory. */
-struct via_parcel {
-	const uint8_t *bytes; /* the label, then the frame */
+struct via_receive_descriptor {
+	const uint8_t *bytes; /* the link header, then the frame */
 	size_t length;
 	const uint8_t *hardware; /* the sender's, or NULL */
 	size_t hardware_size;
@@ -67,22 +68,24 @@ struct via_carrier_ops {
 	/* Makes it ready to receive. */
 	int (*listen)(struct via_carrier *carrier);
 
-	/* Completes a hop whose label and hardware address are set; `release` undoes it. */
-	int (*reach)(struct via_carrier *carrier, struct via_hop *hop,
+	/* Completes an address handle whose link header and hardware address are set; `release`
+	 * undoes it. */
+	int (*reach)(struct via_carrier *carrier, struct via_address_handle *handle,
 		     const union via_address *address);
-	void (*release)(struct via_carrier *carrier, struct via_hop *hop);
+	void (*release)(struct via_carrier *carrier, struct via_address_handle *handle);
 	/* A full queue loses the frames, and is no error. */
-	int (*send)(struct via_carrier *carrier, const struct via_hop *hop,
+	int (*send)(struct via_carrier *carrier, const struct via_address_handle *handle,
 		    const struct via_batch *batch);
 
 	/* Shows the oldest frame, the same one until it is consumed. */
-	bool (*peek)(struct via_carrier *carrier, struct via_parcel *parcel);
+	bool (*peek)(struct via_carrier *carrier, struct via_receive_descriptor *received);
 	void (*consume)(struct via_carrier *carrier);
 	/* Returns a descriptor that becomes readable when another frame arrives. */
 	int (*arm)(struct via_carrier *carrier);
 
-	/* Only for a carrier that can be alone: a hop to whoever holds the address, and groups. */
-	void (*flood)(struct via_hop *hop, const union via_address *address);
+	/* Only for a carrier that can be alone: an address handle to whoever holds the address, and
+	 * groups. */
+	void (*flood)(struct via_address_handle *handle, const union via_address *address);
 	int (*join)(struct via_carrier *carrier, const union via_address *group);
 	void (*leave)(struct via_carrier *carrier, const union via_address *group);
 };

@@ -133,33 +133,34 @@ size_t via_link_capacity(const struct via_link *link)
 							  : link->udp.capacity;
 }
 
-struct via_label via_link_label(const struct via_link *link, const union via_address *to)
+struct via_link_header via_link_header_for(const struct via_link *link, const union via_address *to)
 {
 	int family = link->host.any.sa_family;
-	struct via_label label = {
+	struct via_link_header header = {
 		.to_port = htons(via_address_port(to)),
 		.from_port = htons(via_link_port(link)),
 		.to_host = via_host_tag(to),
-		.flags = (family == AF_INET6 ? VIA_LABEL_IPV6 : 0) |
-			 (via_address_is_multicast(to) ? VIA_LABEL_GROUP : 0),
+		.flags = (family == AF_INET6 ? VIA_HEADER_IPV6 : 0) |
+			 (via_address_is_multicast(to) ? VIA_HEADER_GROUP : 0),
 	};
 
-	memcpy(label.from_host, via_host_bytes(&link->host), via_host_size(family));
-	return label;
+	memcpy(header.from_host, via_host_bytes(&link->host), via_host_size(family));
+	return header;
 }
 
 void via_link_reply(struct via_link *link, const struct via_origin *origin,
 		    const struct via_batch *batch)
 {
-	struct via_hop hop;
+	struct via_address_handle handle;
 
 	if (!link->alone) {
 		via_udp_send(&link->udp, &origin->address, batch);
 		return;
 	}
-	hop = (struct via_hop){ .label = via_link_label(link, &origin->address) };
-	memcpy(hop.hardware, origin->hardware, sizeof(hop.hardware));
-	link->ops->send(link->carrier, &hop, batch);
+	handle = (struct via_address_handle){ .header =
+						      via_link_header_for(link, &origin->address) };
+	memcpy(handle.hardware, origin->hardware, sizeof(handle.hardware));
+	link->ops->send(link->carrier, &handle, batch);
 }
 
 int via_link_join(struct via_link *link, const union via_address *group)

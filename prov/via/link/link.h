@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Frame movers behind one interface. A via_link serves one queue: it owns a bound UDP socket, which
- * reserves the address, and whatever else its kind needs. A route leads to one peer, and chooses
- * how each batch travels. Frames may be lost. No call blocks, and the caller serialises them.
+ * Frame movers behind one interface. A via_link serves one endpoint: it owns a bound UDP socket,
+ * which reserves the address, and whatever else its kind needs. A route leads to one peer, and
+ * chooses how each batch travels. Frames may be lost. No call blocks, and the caller serialises
+ * them.
  */
 #pragma once
 
@@ -45,7 +46,7 @@ size_t via_link_capacity(const struct via_link *link);
 struct via_route *via_route_open(struct via_link *link, const union via_address *address,
 				 const struct via_origin *origin);
 void via_route_close(struct via_route *route);
-/* The peer answered from `origin`: a child queue has a port of its own. */
+/* The peer answered from `origin`: each context of a scalable endpoint has a port of its own. */
 void via_route_answered(struct via_route *route, const struct via_origin *origin);
 /* Frames seem not to arrive: falls back to the safest way until the faster one is seen to pass. */
 void via_route_doubt(struct via_route *route);

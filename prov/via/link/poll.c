@@ -21,26 +21,27 @@ enum {
 
 static void hand_over(struct via_link *link, const struct via_arrival *arrival)
 {
-	if (via_unlikely(via_is_signal(arrival->data, arrival->length)))
-		via_signal_receive(link, arrival->data, arrival->origin);
+	if (via_unlikely(via_is_control(arrival->data, arrival->length)))
+		via_control_receive(link, arrival->data, arrival->origin);
 	else if (arrival->length)
 		link->callbacks->arrived(link->owner, arrival);
 }
 
-/* GRO may have merged a signal with frames of its size, or put it last behind longer ones. */
+/* GRO may have merged a control frame with frames of its size, or put it last behind longer ones.
+ */
 static void hand_over_train(struct via_link *link, const struct via_arrival *train)
 {
 	struct via_arrival part = *train;
 
-	if (train->segment != VIA_SIGNAL_SIZE &&
-	    train->length % train->segment != VIA_SIGNAL_SIZE) {
+	if (train->stride != VIA_CONTROL_SIZE &&
+	    train->length % train->stride != VIA_CONTROL_SIZE) {
 		hand_over(link, train);
 		return;
 	}
 	for (uint32_t left = train->length; left; left -= part.length, part.data += part.length) {
-		part.segment = via_min(left, train->segment);
+		part.stride = via_min(left, train->stride);
 		part.length =
-			part.segment == VIA_SIGNAL_SIZE ? part.segment : left - left % part.segment;
+			part.stride == VIA_CONTROL_SIZE ? part.stride : left - left % part.stride;
 		hand_over(link, &part);
 	}
 }
@@ -69,7 +70,7 @@ static bool read_socket(struct via_link *link, int fd)
 
 	if (!via_udp_receive(&link->udp, fd, &arrival, &origin))
 		return false;
-	if (arrival.segment < arrival.length)
+	if (arrival.stride < arrival.length)
 		hand_over_train(link, &arrival);
 	else
 		hand_over(link, &arrival);
@@ -105,21 +106,21 @@ static bool socket_is_due(struct via_link *link)
 	       link->now_ns - link->looked_ns >= gap_ns || ++link->skips >= SKIPS_MAX;
 }
 
-static void unwrap(struct via_link *link, const struct via_label *label,
-		   const struct via_parcel *parcel)
+static void unwrap(struct via_link *link, const struct via_link_header *header,
+		   const struct via_receive_descriptor *received)
 {
-	int family = label->flags & VIA_LABEL_IPV6 ? AF_INET6 : AF_INET;
+	int family = header->flags & VIA_HEADER_IPV6 ? AF_INET6 : AF_INET;
 	struct via_origin origin = { .link = link->ops->kind };
-	uint32_t length = ntohs(label->length);
+	uint32_t length = ntohs(header->length);
 
-	if (family != link->udp.family || length > parcel->length - sizeof(*label))
+	if (family != link->udp.family || length > received->length - sizeof(*header))
 		return;
 	origin.address.any.sa_family = family;
-	via_address_set_port(&origin.address, ntohs(label->from_port));
-	memcpy(via_host_bytes(&origin.address), label->from_host, via_host_size(family));
-	via_copy(origin.hardware, parcel->hardware, parcel->hardware_size);
-	hand_over(link,
-		  &(struct via_arrival){ parcel->bytes + sizeof(*label), length, length, &origin });
+	via_address_set_port(&origin.address, ntohs(header->from_port));
+	memcpy(via_host_bytes(&origin.address), header->from_host, via_host_size(family));
+	via_copy(origin.hardware, received->hardware, received->hardware_size);
+	hand_over(link, &(struct via_arrival){ received->bytes + sizeof(*header), length, length,
+					       &origin });
 }
 
 /* Keeps a frame from overtaking a socket's worth of others, which would all seem lost. */
@@ -137,16 +138,16 @@ static bool yields_to_socket(struct via_link *link, unsigned *count)
 
 static unsigned poll_carrier(struct via_link *link)
 {
-	struct via_parcel parcel;
-	struct via_label label;
+	struct via_receive_descriptor received;
+	struct via_link_header header;
 	unsigned count = 0;
 
-	while (count < CARRIER_BUDGET && link->ops->peek(link->carrier, &parcel)) {
-		if (parcel.length >= sizeof(label)) {
-			memcpy(&label, parcel.bytes, sizeof(label));
-			if (label.flags & VIA_LABEL_AFTER_UDP && yields_to_socket(link, &count))
+	while (count < CARRIER_BUDGET && link->ops->peek(link->carrier, &received)) {
+		if (received.length >= sizeof(header)) {
+			memcpy(&header, received.bytes, sizeof(header));
+			if (header.flags & VIA_HEADER_AFTER_UDP && yields_to_socket(link, &count))
 				break;
-			unwrap(link, &label, &parcel);
+			unwrap(link, &header, &received);
 		}
 		link->ops->consume(link->carrier);
 		count++;
@@ -175,7 +176,7 @@ unsigned via_link_poll(struct via_link *link, uint64_t now_ns, bool thorough)
 
 int via_link_arm(struct via_link *link, struct pollfd fds[VIA_LINK_FDS_MAX])
 {
-	struct via_parcel parcel;
+	struct via_receive_descriptor received;
 	int count = 0;
 
 	if (!link->alone)
@@ -186,5 +187,5 @@ int via_link_arm(struct via_link *link, struct pollfd fds[VIA_LINK_FDS_MAX])
 	if (link->udp.groups_fd >= 0)
 		fds[count++] = (struct pollfd){ .fd = link->udp.groups_fd, .events = POLLIN };
 	link->skips = SKIPS_MAX;
-	return link->listening && link->ops->peek(link->carrier, &parcel) ? -EAGAIN : count;
+	return link->listening && link->ops->peek(link->carrier, &received) ? -EAGAIN : count;
 }

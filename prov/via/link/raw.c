@@ -34,7 +34,7 @@ enum {
 
 struct __attribute__((packed)) envelope {
 	struct ether_header ethernet;
-	struct via_label label;
+	struct via_link_header header;
 };
 
 struct raw {
@@ -113,7 +113,7 @@ static int raw_open(const struct via_carrier_config *config, struct via_carrier 
 		return fd;
 	}
 	*raw = (struct raw){ .carrier = { .ops = &via_raw_carrier,
-					  .frame_size = mtu - sizeof(struct via_label) },
+					  .frame_size = mtu - sizeof(struct via_link_header) },
 			     .fd = fd,
 			     .permit_fd = -1,
 			     .index = config->interface->index,
@@ -141,9 +141,9 @@ static int raw_open(const struct via_carrier_config *config, struct via_carrier 
 static struct sock_filter *accept_address(struct sock_filter *at, const union via_address *address)
 {
 	const struct sock_filter test[] = {
-		BPF_STMT(BPF_LD | BPF_H | BPF_ABS, offsetof(struct envelope, label.to_port)),
+		BPF_STMT(BPF_LD | BPF_H | BPF_ABS, offsetof(struct envelope, header.to_port)),
 		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, via_address_port(address), 0, 3),
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct envelope, label.to_host)),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct envelope, header.to_host)),
 		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ntohl(via_host_tag(address)), 0, 1),
 		BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
 	};
@@ -214,13 +214,13 @@ static int raw_listen(struct via_carrier *carrier)
 	return 0;
 }
 
-static int raw_reach(struct via_carrier *carrier, struct via_hop *hop,
+static int raw_reach(struct via_carrier *carrier, struct via_address_handle *handle,
 		     const union via_address *address)
 {
 	(void)address;
-	if (!memcmp(hop->hardware, carrier->hardware, ETH_ALEN))
-		memset(hop->hardware, 0, ETH_ALEN);
-	hop->frame_size = carrier->frame_size;
+	if (!memcmp(handle->hardware, carrier->hardware, ETH_ALEN))
+		memset(handle->hardware, 0, ETH_ALEN);
+	handle->frame_size = carrier->frame_size;
 	return 0;
 }
 
@@ -233,12 +233,12 @@ static void group_hardware(uint8_t hardware[ETH_ALEN], const union via_address *
 	memcpy(hardware + 2, &tag, sizeof(tag));
 }
 
-static void raw_flood(struct via_hop *hop, const union via_address *address)
+static void raw_flood(struct via_address_handle *handle, const union via_address *address)
 {
 	if (via_address_is_multicast(address))
-		group_hardware(hop->hardware, address);
+		group_hardware(handle->hardware, address);
 	else
-		memset(hop->hardware, via_address_is_local(address) ? 0 : 0xff, ETH_ALEN);
+		memset(handle->hardware, via_address_is_local(address) ? 0 : 0xff, ETH_ALEN);
 }
 
 static int send_many(struct raw *raw, const struct envelope *pattern, struct sockaddr_ll *way,
@@ -252,7 +252,7 @@ static int send_many(struct raw *raw, const struct envelope *pattern, struct soc
 		const struct via_batch_frame *frame = &batch->frames[i];
 
 		envelopes[i] = *pattern;
-		envelopes[i].label.length = htons(frame->length);
+		envelopes[i].header.length = htons(frame->length);
 		messages[i].msg_hdr = (struct msghdr){ .msg_name = way,
 						       .msg_namelen = sizeof(*way),
 						       .msg_iov = at,
@@ -264,7 +264,7 @@ static int send_many(struct raw *raw, const struct envelope *pattern, struct soc
 	return via_call(sendmmsg, raw->fd, messages, batch->frame_count, 0);
 }
 
-static int send_through(struct raw *raw, bool local, const struct via_hop *hop,
+static int send_through(struct raw *raw, bool local, const struct via_address_handle *handle,
 			const struct via_batch *batch)
 {
 	struct sockaddr_ll way = { .sll_family = AF_PACKET,
@@ -277,13 +277,13 @@ static int send_through(struct raw *raw, bool local, const struct via_hop *hop,
 	size_t length = batch->frames[0].length;
 	ssize_t sent;
 
-	memcpy(packet.envelope.ethernet.ether_dhost, hop->hardware, ETH_ALEN);
+	memcpy(packet.envelope.ethernet.ether_dhost, handle->hardware, ETH_ALEN);
 	memcpy(packet.envelope.ethernet.ether_shost, local ? this_host : raw->carrier.hardware,
 	       ETH_ALEN);
 	packet.envelope.ethernet.ether_type = htons(ETHERTYPE_VIA);
-	packet.envelope.label = hop->label;
+	packet.envelope.header = handle->header;
 	if (batch->frame_count == 1 && length <= GATHER_MAX) {
-		packet.envelope.label.length = htons(length);
+		packet.envelope.header.length = htons(length);
 		via_frame_gather(packet.frame, batch, &batch->frames[0]);
 		sent = via_call(sendto, raw->fd, &packet, sizeof(packet.envelope) + length, 0,
 				(struct sockaddr *)&way, sizeof(way));
@@ -293,14 +293,14 @@ static int send_through(struct raw *raw, bool local, const struct via_hop *hop,
 	return sent >= 0 || errno == EAGAIN || errno == ENOBUFS ? 0 : -errno;
 }
 
-static int raw_send(struct via_carrier *carrier, const struct via_hop *hop,
+static int raw_send(struct via_carrier *carrier, const struct via_address_handle *handle,
 		    const struct via_batch *batch)
 {
 	struct raw *raw = raw_of(carrier);
 
-	if (via_unlikely(hop->label.flags & VIA_LABEL_GROUP) && raw->index != LOOPBACK_INDEX)
-		send_through(raw, true, hop, batch);
-	return send_through(raw, !memcmp(hop->hardware, this_host, ETH_ALEN), hop, batch);
+	if (via_unlikely(handle->header.flags & VIA_HEADER_GROUP) && raw->index != LOOPBACK_INDEX)
+		send_through(raw, true, handle, batch);
+	return send_through(raw, !memcmp(handle->hardware, this_host, ETH_ALEN), handle, batch);
 }
 
 static struct tpacket2_hdr *oldest_slot(const struct raw *raw)
@@ -308,7 +308,7 @@ static struct tpacket2_hdr *oldest_slot(const struct raw *raw)
 	return (struct tpacket2_hdr *)(raw->ring + raw->next_slot * raw->slot_size);
 }
 
-static bool raw_peek(struct via_carrier *carrier, struct via_parcel *parcel)
+static bool raw_peek(struct via_carrier *carrier, struct via_receive_descriptor *received)
 {
 	struct tpacket2_hdr *slot = oldest_slot(raw_of(carrier));
 	const uint8_t *packet;
@@ -317,8 +317,8 @@ static bool raw_peek(struct via_carrier *carrier, struct via_parcel *parcel)
 	      TP_STATUS_USER))
 		return false;
 	packet = (const uint8_t *)slot + slot->tp_mac;
-	*parcel = (struct via_parcel){ packet + ETH_HLEN, slot->tp_snaplen - ETH_HLEN,
-				       packet + ETH_ALEN, ETH_ALEN };
+	*received = (struct via_receive_descriptor){ packet + ETH_HLEN, slot->tp_snaplen - ETH_HLEN,
+						     packet + ETH_ALEN, ETH_ALEN };
 	return true;
 }
 

@@ -38,22 +38,23 @@ void via_routes_measure(struct via_link *link, const union via_address *host)
 			measure(route);
 }
 
-static void release_hop(struct via_route *route)
+static void release_handle(struct via_route *route)
 {
-	if (route->hop_held && route->link->ops->release)
-		route->link->ops->release(route->link->carrier, &route->hop);
-	route->hop_held = false;
-	route->hop = (struct via_hop){ .label = via_link_label(route->link, &route->address) };
+	if (route->handle_held && route->link->ops->release)
+		route->link->ops->release(route->link->carrier, &route->handle);
+	route->handle_held = false;
+	route->handle = (struct via_address_handle){ .header = via_link_header_for(
+							     route->link, &route->address) };
 }
 
 bool via_route_aim(struct via_route *route, const uint8_t hardware[VIA_HARDWARE_SIZE])
 {
 	struct via_link *link = route->link;
 
-	release_hop(route);
-	memcpy(route->hop.hardware, hardware, VIA_HARDWARE_SIZE);
-	route->hop_held = !link->ops->reach(link->carrier, &route->hop, &route->address);
-	return route->hop_held;
+	release_handle(route);
+	memcpy(route->handle.hardware, hardware, VIA_HARDWARE_SIZE);
+	route->handle_held = !link->ops->reach(link->carrier, &route->handle, &route->address);
+	return route->handle_held;
 }
 
 void via_route_settle(struct via_route *route, enum via_route_state state, const char *reason)
@@ -67,12 +68,12 @@ void via_route_restart(struct via_route *route, const char *reason)
 {
 	via_route_settle(route, VIA_ROUTE_SEEKING, reason);
 	route->token = via_hash(route->link->next_token++);
-	release_hop(route);
+	release_handle(route);
 	if (route->link->alone)
-		route->link->ops->flood(&route->hop, &route->address);
+		route->link->ops->flood(&route->handle, &route->address);
 }
 
-static bool on_our_segment(const struct via_link *link, const union via_address *address)
+static bool on_our_subnet(const struct via_link *link, const union via_address *address)
 {
 	return via_subnet_contains(&link->interface.address, link->interface.prefix_length,
 				   address) ||
@@ -94,7 +95,7 @@ static void start(struct via_route *route)
 		via_route_settle(route, VIA_ROUTE_PLAIN, "multicast goes by UDP");
 	} else if (takes_bulk(link)) {
 		via_route_restart(route, "the peer has not yet told its hardware address");
-	} else if (on_our_segment(link, &route->address)) {
+	} else if (on_our_subnet(link, &route->address)) {
 		via_route_restart(route, "too little traffic so far to try raw frames");
 		route->warm_up = WARM_UP_BATCHES;
 	} else {
@@ -125,7 +126,7 @@ struct via_route *via_route_open(struct via_link *link, const union via_address 
 
 void via_route_close(struct via_route *route)
 {
-	release_hop(route);
+	release_handle(route);
 	via_list_remove(&route->seeker);
 	via_list_remove(&route->node);
 	free(route);
@@ -179,12 +180,12 @@ static bool suits_carrier(const struct via_route *route, const struct via_batch 
 {
 	if (takes_bulk(route->link)) {
 		for (unsigned i = 0; i < batch->frame_count; i++)
-			if (batch->frames[i].length > route->hop.frame_size)
+			if (batch->frames[i].length > route->handle.frame_size)
 				return false;
 		return true;
 	}
 	return batch->frame_count <= RAW_BATCH_MAX &&
-	       batch->frames[0].length <= route->hop.frame_size;
+	       batch->frames[0].length <= route->handle.frame_size;
 }
 
 static int send_by_carrier(struct via_route *route, const struct via_batch *batch)
@@ -193,9 +194,9 @@ static int send_by_carrier(struct via_route *route, const struct via_batch *batc
 	int error;
 
 	if (route->sent_udp)
-		route->hop.label.flags |= VIA_LABEL_AFTER_UDP;
-	error = link->ops->send(link->carrier, &route->hop, batch);
-	route->hop.label.flags &= ~VIA_LABEL_AFTER_UDP;
+		route->handle.header.flags |= VIA_HEADER_AFTER_UDP;
+	error = link->ops->send(link->carrier, &route->handle, batch);
+	route->handle.header.flags &= ~VIA_HEADER_AFTER_UDP;
 	route->sent_udp = false;
 	return error;
 }

@@ -34,12 +34,12 @@ enum via_route_state {
 struct via_route {
 	struct via_link *link;
 	enum via_route_state state;
-	bool sent_udp;	 /* since the last frame on the carrier */
-	bool hop_held;	 /* the hop has to be released */
-	uint8_t warm_up; /* batches to go before the carrier is worth seeking */
+	bool sent_udp;	  /* since the last frame on the carrier */
+	bool handle_held; /* the handle has to be released */
+	uint8_t warm_up;  /* batches to go before the carrier is worth seeking */
 	uint32_t frame_size;
 	union via_address address;
-	struct via_hop hop;
+	struct via_address_handle handle;
 
 	uint64_t token; /* a peer's answer repeats it */
 	uint64_t seek_ns, patience_ns;
@@ -48,27 +48,28 @@ struct via_route {
 };
 
 /* The link's own messages are told from xtp's frames by their first bytes. */
-#define VIA_SIGNAL_MAGIC UINT64_C(0x316b6e6c616976ff)
-enum { VIA_SIGNAL_SIZE = 56 };
+#define VIA_CONTROL_MAGIC UINT64_C(0x316b6e6c616976ff)
+enum { VIA_CONTROL_SIZE = 56 };
 
-static inline bool via_is_signal(const uint8_t *frame, size_t length)
+static inline bool via_is_control(const uint8_t *frame, size_t length)
 {
-	return length >= VIA_SIGNAL_SIZE && via_load64(frame) == VIA_SIGNAL_MAGIC;
+	return length >= VIA_CONTROL_SIZE && via_load64(frame) == VIA_CONTROL_MAGIC;
 }
 
-void via_signal_receive(struct via_link *link, const uint8_t *frame,
-			const struct via_origin *origin);
+void via_control_receive(struct via_link *link, const uint8_t *frame,
+			 const struct via_origin *origin);
 /* Takes the next step towards using the carrier, if it is time. */
 void via_route_seek(struct via_route *route, uint64_t now_ns);
 /* Stops using the carrier, and seeks it anew. */
 void via_route_restart(struct via_route *route, const char *reason);
 void via_route_settle(struct via_route *route, enum via_route_state state, const char *reason);
-/* Points the route's hop at a hardware address. */
+/* Points the route's handle at a hardware address. */
 bool via_route_aim(struct via_route *route, const uint8_t hardware[VIA_HARDWARE_SIZE]);
 /* Asks the kernel again for the MTU of all routes to a host. */
 void via_routes_measure(struct via_link *link, const union via_address *host);
 
-struct via_label via_link_label(const struct via_link *link, const union via_address *to);
+struct via_link_header via_link_header_for(const struct via_link *link,
+					   const union via_address *to);
 /* These open the carrier on first use. They return 0 or a negative errno. */
 int via_link_open_carrier(struct via_link *link);
 int via_link_listen(struct via_link *link);

@@ -62,7 +62,7 @@ static void configure(struct via_udp *udp, bool offload, const struct via_interf
 	}
 	udp->capacity = via_udp_widen(fd);
 	widen(fd, SO_SNDBUFFORCE, SO_SNDBUF);
-	udp->segments = offload && !via_set_option(fd, SOL_UDP, UDP_SEGMENT, 0);
+	udp->gso = offload && !via_set_option(fd, SOL_UDP, UDP_SEGMENT, 0);
 	if (offload)
 		via_set_option(fd, SOL_UDP, UDP_GRO, 1);
 }
@@ -184,7 +184,7 @@ bool via_udp_receive(struct via_udp *udp, int fd, struct via_arrival *arrival,
 				  .msg_controllen = sizeof(control) };
 	const struct cmsghdr *header;
 	ssize_t length;
-	int segment = 0;
+	int stride = 0;
 
 	*origin = (struct via_origin){ .link = VIA_LINK_UDP };
 	length = via_call(recvmsg, fd, &message, 0);
@@ -194,10 +194,10 @@ bool via_udp_receive(struct via_udp *udp, int fd, struct via_arrival *arrival,
 	}
 	header = CMSG_FIRSTHDR(&message);
 	if (header && header->cmsg_level == SOL_UDP && header->cmsg_type == UDP_GRO)
-		memcpy(&segment, CMSG_DATA(header), sizeof(segment));
+		memcpy(&stride, CMSG_DATA(header), sizeof(stride));
 	*arrival = (struct via_arrival){ .data = udp->buffer,
 					 .length = length,
-					 .segment = segment > 0 ? segment : length,
+					 .stride = stride > 0 ? stride : length,
 					 .origin = origin };
 	return true;
 }

@@ -12,7 +12,7 @@
 
 struct via_udp {
 	int fd, family;
-	bool segments;	     /* GSO is on, and has not been refused */
+	bool gso;	     /* GSO is on, and has not been refused */
 	bool errors_waiting; /* the error queue may hold something */
 	int dscp;	     /* -1: by lane */
 	union via_address bound;

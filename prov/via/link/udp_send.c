@@ -42,11 +42,11 @@ static int traffic_class(const struct via_udp *udp, const struct via_batch *batc
 static unsigned end_of_run(const struct via_batch *batch, unsigned first)
 {
 	const struct via_batch_frame *frames = batch->frames;
-	uint32_t segment = frames[first].length, total = segment;
+	uint32_t stride = frames[first].length, total = stride;
 	unsigned end = first + 1;
 
-	while (end < batch->frame_count && frames[end - 1].length == segment &&
-	       frames[end].length <= segment && total + frames[end].length <= VIA_BATCH_BYTES &&
+	while (end < batch->frame_count && frames[end - 1].length == stride &&
+	       frames[end].length <= stride && total + frames[end].length <= VIA_BATCH_BYTES &&
 	       frames[end].first_iov == frames[end - 1].first_iov + frames[end - 1].iov_count)
 		total += frames[end++].length;
 	return end;
@@ -68,7 +68,7 @@ static size_t join_pieces(struct iovec *to, const struct iovec *piece, const str
 
 /* Sends from frame *next on, and advances it past what has left. Returns 0 or an errno. */
 static int send_messages(struct via_udp *udp, const union via_address *address,
-			 const struct via_batch *batch, unsigned *next, bool segments)
+			 const struct via_batch *batch, unsigned *next, bool gso)
 {
 	struct mmsghdr messages[VIA_BATCH_FRAMES];
 	struct controls controls[VIA_BATCH_FRAMES];
@@ -77,11 +77,11 @@ static int send_messages(struct via_udp *udp, const union via_address *address,
 	int class = traffic_class(udp, batch), sent;
 
 	for (unsigned first = *next; first < batch->frame_count; first = ends[count++]) {
-		unsigned end = ends[count] = segments ? end_of_run(batch, first) : first + 1;
+		unsigned end = ends[count] = gso ? end_of_run(batch, first) : first + 1;
 		const struct via_batch_frame *head = &batch->frames[first];
 		const struct via_batch_frame *tail = &batch->frames[end - 1];
 		struct msghdr *message = &messages[count].msg_hdr;
-		uint16_t segment = head->length;
+		uint16_t stride = head->length;
 
 		*message = (struct msghdr){
 			.msg_name = (void *)address,
@@ -93,13 +93,13 @@ static int send_messages(struct via_udp *udp, const union via_address *address,
 			.msg_control = &controls[count],
 		};
 		if (head != tail)
-			add_control(message, SOL_UDP, UDP_SEGMENT, &segment, sizeof(segment));
+			add_control(message, SOL_UDP, UDP_SEGMENT, &stride, sizeof(stride));
 		if (class && udp->family == AF_INET6)
 			add_control(message, SOL_IPV6, IPV6_TCLASS, &class, sizeof(class));
 		else if (class)
 			add_control(message, SOL_IP, IP_TOS, &class, sizeof(class));
 	}
-	if (batch->slot != VIA_NO_SLOT && count == 1 && segments && !udp->outbox.refused) {
+	if (batch->slot != VIA_NO_SLOT && count == 1 && gso && !udp->outbox.refused) {
 		if (via_outbox_send(&udp->outbox, batch->slot, udp->fd, &messages->msg_hdr)) {
 			*next = batch->frame_count;
 			return 0;
@@ -135,23 +135,23 @@ static bool send_lone_frame(const struct via_udp *udp, const union via_address *
 static VIA_NOINLINE int send_batch(struct via_udp *udp, const union via_address *address,
 				   const struct via_batch *batch)
 {
-	bool segments = udp->segments;
+	bool gso = udp->gso;
 	unsigned next = 0, failures = 0;
 
 	while (next < batch->frame_count) {
-		int error = send_messages(udp, address, batch, &next, segments);
+		int error = send_messages(udp, address, batch, &next, gso);
 
 		udp->errors_waiting |= next < batch->frame_count;
 		if (error == EAGAIN || error == ENOBUFS || error == ENOMEM)
 			return 0;
-		if (segments && (error == EIO || error == EINVAL || error == EOPNOTSUPP))
-			segments = false;
+		if (gso && (error == EIO || error == EINVAL || error == EOPNOTSUPP))
+			gso = false;
 		else if (error && ++failures == ATTEMPTS)
 			return -error;
 	}
-	if (segments != udp->segments) {
+	if (gso != udp->gso) {
 		via_info("UDP segmentation offload is refused; frames now leave one by one");
-		udp->segments = false;
+		udp->gso = false;
 	}
 	return 0;
 }

@@ -66,7 +66,7 @@ struct verbs {
 	uint64_t posted, completed;
 	/* A handle must outlive its sends, so a released one goes with the last of them. */
 	struct send {
-		struct ibv_ah *handle;
+		struct ibv_ah *native;
 		bool last;
 	} outstanding[SEND_SLOTS];
 	bool holding;
@@ -133,7 +133,8 @@ static bool find_port(struct verbs *verbs, const union via_address *host)
 			continue;
 		verbs->station.lid = port.lid;
 		verbs->slot_size = ROUTING_HEADER + (128 << port.active_mtu);
-		verbs->carrier.frame_size = (128 << port.active_mtu) - sizeof(struct via_label);
+		verbs->carrier.frame_size =
+			(128 << port.active_mtu) - sizeof(struct via_link_header);
 		return true;
 	}
 	return false;
@@ -207,7 +208,7 @@ static void complete_sends(struct verbs *verbs, uint64_t until)
 		const struct send *send = &verbs->outstanding[verbs->completed % SEND_SLOTS];
 
 		if (send->last)
-			ibv.destroy_ah(send->handle);
+			ibv.destroy_ah(send->native);
 	}
 }
 
@@ -282,7 +283,7 @@ static int verbs_listen(struct via_carrier *carrier)
 	return error;
 }
 
-static int verbs_reach(struct via_carrier *carrier, struct via_hop *hop,
+static int verbs_reach(struct via_carrier *carrier, struct via_address_handle *handle,
 		       const union via_address *address)
 {
 	struct verbs *verbs = verbs_of(carrier);
@@ -290,7 +291,7 @@ static int verbs_reach(struct via_carrier *carrier, struct via_hop *hop,
 	struct ibv_ah_attr way;
 
 	(void)address;
-	memcpy(&station, hop->hardware, sizeof(station));
+	memcpy(&station, handle->hardware, sizeof(station));
 	way = (struct ibv_ah_attr){
 		.grh = { .dgid = station.gid,
 			 .sgid_index = verbs->gid_index,
@@ -299,9 +300,9 @@ static int verbs_reach(struct via_carrier *carrier, struct via_hop *hop,
 		.is_global = verbs->routed,
 		.port_num = verbs->port,
 	};
-	hop->handle = ibv.create_ah(verbs->domain, &way);
-	hop->frame_size = carrier->frame_size;
-	return hop->handle ? 0 : -EHOSTUNREACH;
+	handle->native = ibv.create_ah(verbs->domain, &way);
+	handle->frame_size = carrier->frame_size;
+	return handle->native ? 0 : -EHOSTUNREACH;
 }
 
 static void reap_sends(struct verbs *verbs)
@@ -318,22 +319,22 @@ static void reap_sends(struct verbs *verbs)
 			      IBV_QP_STATE);
 }
 
-static void verbs_release(struct via_carrier *carrier, struct via_hop *hop)
+static void verbs_release(struct via_carrier *carrier, struct via_address_handle *handle)
 {
 	struct verbs *verbs = verbs_of(carrier);
 
 	for (uint64_t number = verbs->posted; number-- > verbs->completed;) {
 		struct send *send = &verbs->outstanding[number % SEND_SLOTS];
 
-		if (send->handle == hop->handle) {
+		if (send->native == handle->native) {
 			send->last = true;
 			return;
 		}
 	}
-	ibv.destroy_ah(hop->handle);
+	ibv.destroy_ah(handle->native);
 }
 
-static int verbs_send(struct via_carrier *carrier, const struct via_hop *hop,
+static int verbs_send(struct via_carrier *carrier, const struct via_address_handle *handle,
 		      const struct via_batch *batch)
 {
 	struct ibv_send_wr requests[VIA_BATCH_FRAMES], *refused = NULL;
@@ -346,19 +347,19 @@ static int verbs_send(struct via_carrier *carrier, const struct via_hop *hop,
 	if (verbs->posted - verbs->completed >= SIGNAL_EVERY)
 		reap_sends(verbs);
 	count = via_min(batch->frame_count, SEND_SLOTS - (verbs->posted - verbs->completed));
-	memcpy(&station, hop->hardware, sizeof(station));
+	memcpy(&station, handle->hardware, sizeof(station));
 	for (unsigned i = 0; i < count; i++) {
 		uint64_t number = verbs->posted + i;
 		uint8_t *slot =
 			verbs->slots + (RECEIVE_SLOTS + number % SEND_SLOTS) * verbs->slot_size;
-		struct via_label label = hop->label;
+		struct via_link_header header = handle->header;
 
-		verbs->outstanding[number % SEND_SLOTS] = (struct send){ hop->handle, false };
-		label.length = htons(batch->frames[i].length);
-		memcpy(slot, &label, sizeof(label));
-		via_frame_gather(slot + sizeof(label), batch, &batch->frames[i]);
+		verbs->outstanding[number % SEND_SLOTS] = (struct send){ handle->native, false };
+		header.length = htons(batch->frames[i].length);
+		memcpy(slot, &header, sizeof(header));
+		via_frame_gather(slot + sizeof(header), batch, &batch->frames[i]);
 		pieces[i] =
-			(struct ibv_sge){ (uintptr_t)slot, sizeof(label) + batch->frames[i].length,
+			(struct ibv_sge){ (uintptr_t)slot, sizeof(header) + batch->frames[i].length,
 					  verbs->region->lkey };
 		requests[i] = (struct ibv_send_wr){
 			.wr_id = number,
@@ -368,7 +369,7 @@ static int verbs_send(struct via_carrier *carrier, const struct via_hop *hop,
 			.opcode = IBV_WR_SEND,
 			.send_flags = ((number + 1) % SIGNAL_EVERY ? 0 : IBV_SEND_SIGNALED) |
 				      (pieces[i].length <= verbs->inline_max ? IBV_SEND_INLINE : 0),
-			.wr.ud = { hop->handle, station.queue_pair, QUEUE_KEY },
+			.wr.ud = { handle->native, station.queue_pair, QUEUE_KEY },
 		};
 	}
 	error = count ? ibv_post_send(verbs->pair, requests, &refused) : 0;
@@ -376,7 +377,7 @@ static int verbs_send(struct via_carrier *carrier, const struct via_hop *hop,
 	return error == ENOMEM ? 0 : -error;
 }
 
-static bool verbs_peek(struct via_carrier *carrier, struct via_parcel *parcel)
+static bool verbs_peek(struct via_carrier *carrier, struct via_receive_descriptor *received)
 {
 	struct verbs *verbs = verbs_of(carrier);
 	const struct ibv_wc *held = &verbs->held;
@@ -384,10 +385,11 @@ static bool verbs_peek(struct via_carrier *carrier, struct via_parcel *parcel)
 	if (!verbs->holding && ibv_poll_cq(verbs->receives, 1, &verbs->held) <= 0)
 		return false;
 	verbs->holding = true;
-	*parcel = (struct via_parcel){ .bytes = verbs->slots + held->wr_id * verbs->slot_size +
-						ROUTING_HEADER };
+	*received = (struct via_receive_descriptor){
+		.bytes = verbs->slots + held->wr_id * verbs->slot_size + ROUTING_HEADER
+	};
 	if (held->status == IBV_WC_SUCCESS && held->byte_len >= ROUTING_HEADER)
-		parcel->length = held->byte_len - ROUTING_HEADER;
+		received->length = held->byte_len - ROUTING_HEADER;
 	return true;
 }
 

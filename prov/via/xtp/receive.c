@@ -216,8 +216,8 @@ static bool receive_short(struct via_xtp *xtp, const uint8_t *frame, size_t leng
 void via_xtp_receive(struct via_xtp *xtp, const struct via_arrival *arrival, uint64_t now_ns)
 {
 	xtp->now_ns = now_ns;
-	for (size_t at = 0; at < arrival->length; at += arrival->segment) {
-		size_t length = via_min(arrival->segment, arrival->length - at);
+	for (size_t at = 0; at < arrival->length; at += arrival->stride) {
+		size_t length = via_min(arrival->stride, arrival->length - at);
 		const uint8_t *frame = arrival->data + at;
 
 		if (via_unlikely(length > VIA_FRAME_MAX))

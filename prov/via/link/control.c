@@ -8,24 +8,24 @@
 
 #include <errno.h>
 
-enum signal_type { ASK, TELL, DECLINE, PROBE, PASSED };
+enum control_type { ASK, TELL, DECLINE, PROBE, PASSED };
 enum { PROBE_MAX = 4096 };
 
 #define PATIENCE_MIN_NS VIA_MILLISECOND
 #define PATIENCE_MAX_NS (4 * VIA_SECOND)
 
-struct signal {
+struct control {
 	uint64_t magic, token;
-	uint8_t type; /* enum signal_type */
+	uint8_t type; /* enum control_type */
 	uint8_t kind; /* enum via_link_kind */
 	uint8_t hardware[VIA_HARDWARE_SIZE];
 	uint8_t reserved;
 	uint16_t frame_size;
 };
 
-_Static_assert(sizeof(struct signal) == VIA_SIGNAL_SIZE, "a signal has no padding");
+_Static_assert(sizeof(struct control) == VIA_CONTROL_SIZE, "a control frame has no padding");
 
-static void wrap(struct via_batch *batch, struct signal *signal, size_t length)
+static void wrap(struct via_batch *batch, struct control *control, size_t length)
 {
 	static const uint8_t padding[PROBE_MAX];
 
@@ -33,20 +33,20 @@ static void wrap(struct via_batch *batch, struct signal *signal, size_t length)
 	batch->slot = VIA_NO_SLOT;
 	batch->frame_count = 1;
 	batch->frames[0] = (struct via_batch_frame){ .iov_count = 2, .length = length };
-	batch->iov[0] = (struct iovec){ signal, sizeof(*signal) };
-	batch->iov[1] = (struct iovec){ (void *)padding, length - sizeof(*signal) };
+	batch->iov[0] = (struct iovec){ control, sizeof(*control) };
+	batch->iov[1] = (struct iovec){ (void *)padding, length - sizeof(*control) };
 }
 
-static void send_signal(struct via_route *route, enum signal_type type, size_t length)
+static void send_control(struct via_route *route, enum control_type type, size_t length)
 {
 	struct via_link *link = route->link;
-	struct signal signal = { VIA_SIGNAL_MAGIC, route->token, .type = type,
-				 .kind = link->ops->kind };
+	struct control control = { VIA_CONTROL_MAGIC, route->token, .type = type,
+				   .kind = link->ops->kind };
 	struct via_batch batch;
 
-	wrap(&batch, &signal, via_min(via_max(length, sizeof(signal)), PROBE_MAX));
+	wrap(&batch, &control, via_min(via_max(length, sizeof(control)), PROBE_MAX));
 	if (type == PROBE)
-		link->ops->send(link->carrier, &route->hop, &batch);
+		link->ops->send(link->carrier, &route->handle, &batch);
 	else
 		via_udp_send(&link->udp, &route->address, &batch);
 }
@@ -73,68 +73,68 @@ void via_route_seek(struct via_route *route, uint64_t now_ns)
 	route->seek_ns = now_ns + route->patience_ns;
 	if (via_list_empty(&route->seeker))
 		via_list_append(&link->seekers, &route->seeker);
-	if (!link->alone && !route->hop_held)
+	if (!link->alone && !route->handle_held)
 		route->reason = "the peer has not yet told its hardware address";
-	send_signal(route, link->alone ? PROBE : ASK, 0);
+	send_control(route, link->alone ? PROBE : ASK, 0);
 }
 
-static void answer(struct via_link *link, struct signal *signal, enum signal_type type,
+static void answer(struct via_link *link, struct control *control, enum control_type type,
 		   const struct via_origin *origin)
 {
 	struct via_batch batch;
 
-	signal->type = type;
-	wrap(&batch, signal, sizeof(*signal));
+	control->type = type;
+	wrap(&batch, control, sizeof(*control));
 	via_link_reply(link, origin, &batch);
 }
 
-static void answer_ask(struct via_link *link, struct signal *signal,
+static void answer_ask(struct via_link *link, struct control *control,
 		       const struct via_origin *origin)
 {
-	int error = link->ops && link->ops->kind == signal->kind ? via_link_listen(link) : -ENODEV;
+	int error = link->ops && link->ops->kind == control->kind ? via_link_listen(link) : -ENODEV;
 
 	if (!error) {
-		memcpy(signal->hardware, link->carrier->hardware, sizeof(signal->hardware));
-		signal->frame_size = link->carrier->frame_size;
+		memcpy(control->hardware, link->carrier->hardware, sizeof(control->hardware));
+		control->frame_size = link->carrier->frame_size;
 	}
-	answer(link, signal, error ? DECLINE : TELL, origin);
+	answer(link, control, error ? DECLINE : TELL, origin);
 }
 
-static void take_answer(struct via_route *route, const struct signal *signal,
+static void take_answer(struct via_route *route, const struct control *control,
 			const struct via_origin *origin)
 {
 	if (route->link->alone) {
-		if (signal->type == PASSED)
+		if (control->type == PASSED)
 			via_route_answered(route, origin);
-	} else if (signal->type == DECLINE) {
+	} else if (control->type == DECLINE) {
 		via_route_settle(route, VIA_ROUTE_PLAIN,
 				 "the peer takes only UDP: by its settings, for want of the "
 				 "privilege, or as its host has enough receive rings");
-	} else if (signal->type == PASSED && route->hop_held) {
+	} else if (control->type == PASSED && route->handle_held) {
 		via_route_settle(route, VIA_ROUTE_PROVEN, "");
-	} else if (signal->type == TELL) {
+	} else if (control->type == TELL) {
 		route->reason = "no probe has reached the peer's hardware address";
-		if (!via_route_aim(route, signal->hardware))
+		if (!via_route_aim(route, control->hardware))
 			return;
-		route->hop.frame_size = via_min(route->hop.frame_size, signal->frame_size);
-		send_signal(route, PROBE, via_min(route->hop.frame_size, route->frame_size));
+		route->handle.frame_size = via_min(route->handle.frame_size, control->frame_size);
+		send_control(route, PROBE, via_min(route->handle.frame_size, route->frame_size));
 	}
 }
 
-void via_signal_receive(struct via_link *link, const uint8_t *frame,
-			const struct via_origin *origin)
+void via_control_receive(struct via_link *link, const uint8_t *frame,
+			 const struct via_origin *origin)
 {
-	struct signal signal;
+	struct control control;
 
-	memcpy(&signal, frame, sizeof(signal));
-	if (signal.type == ASK) {
-		answer_ask(link, &signal, origin);
-	} else if (signal.type == PROBE) {
+	memcpy(&control, frame, sizeof(control));
+	if (control.type == ASK) {
+		answer_ask(link, &control, origin);
+	} else if (control.type == PROBE) {
 		if (origin->link != VIA_LINK_UDP)
-			answer(link, &signal, PASSED, origin);
+			answer(link, &control, PASSED, origin);
 	} else {
 		via_list_for_each(route, &link->seekers, struct via_route, seeker)
-			if (route->token == signal.token)
-				take_answer(route, &signal, origin);
+			if (route->token == control.token)
+				take_answer(route, &control, origin);
 	}
 }

@@ -21,9 +21,9 @@ static void answered(void *peer, const void *greeting, size_t size, const struct
 	digest = via_crc(origin->link + !peer, greeting, size);
 }
 
-static uint16_t locate(void *owner, uint32_t queue)
+static uint16_t locate(void *owner, uint32_t context)
 {
-	return owner ? queue % 2 : 0;
+	return owner ? context % 2 : 0;
 }
 
 static void redirected(void *peer, const struct via_origin *origin)
@@ -67,7 +67,7 @@ static void inject(struct via_xtp *xtp, struct input *input, unsigned how, uint6
 	size_t length = 12 + take(input, 1);
 	uint8_t *frame = malloc(length);
 	struct xtp_long header;
-	uint32_t words[3] = { XTP_SHORT | latest->key << 8, 0, 0 };
+	uint32_t words[3] = { XTP_SHORT | latest->id << 8, 0, 0 };
 
 	take_bytes(input, frame, length);
 	if (how == 0) {
@@ -82,7 +82,7 @@ static void inject(struct via_xtp *xtp, struct input *input, unsigned how, uint6
 		header.opened_ns = xtp_wall_ns(xtp);
 		if (how == 1) {
 			header.to_nonce = latest->nonce;
-			header.to_key = latest->key;
+			header.to_id = latest->id;
 		}
 		header.crc = via_crc(via_crc(UINT32_MAX, &header, sizeof(header)),
 				     frame + sizeof(header), length - sizeof(header));

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* How long a circuit waits for its peer, and how much peers can make a queue keep. */
+/* How long a circuit waits for its peer, and how much peers can make an endpoint keep. */
 #include <criterion/criterion.h>
 #include <errno.h>
 

@@ -328,7 +328,7 @@ static struct outcome converge(struct weather weather, unsigned senders, uint64_
 		sent += flow->circuit->frames_sent;
 		resent += flow->circuit->frames_resent;
 	}
-	cr_assert_leq(s.most_memory, 3 * XTP_STREAM_WINDOW);
+	cr_assert_leq(s.most_memory, 3 * XTP_CHANNEL_WINDOW);
 	outcome = (struct outcome){ (double)(senders * bytes_each) * 1e9 /
 					    (double)(s.now_ns - start_ns) /
 					    (double)weather.bytes_per_second,

@@ -26,33 +26,33 @@ struct via_xtp *via_xtp_create(const struct via_xtp_config *config)
 
 void via_xtp_destroy(struct via_xtp *xtp)
 {
-	for (uint32_t key = 0; key < xtp->key_count; key++)
-		if (xtp->circuits[key])
-			xtp_circuit_destroy(xtp->circuits[key]);
-	xtp_segment_pool_clear(&xtp->pool);
-	via_fifo_clear(&xtp->free_keys);
+	for (uint32_t id = 0; id < xtp->id_count; id++)
+		if (xtp->circuits[id])
+			xtp_circuit_destroy(xtp->circuits[id]);
+	xtp_extent_pool_clear(&xtp->pool);
+	via_fifo_clear(&xtp->free_ids);
 	via_table_clear(&xtp->accepted);
 	free(xtp->circuits);
 	free(xtp);
 }
 
-static bool add_key(struct via_xtp *xtp)
+static bool add_id(struct via_xtp *xtp)
 {
-	if (xtp->key_count == xtp->key_capacity) {
-		uint32_t capacity = via_max(2 * xtp->key_capacity, 16);
+	if (xtp->id_count == xtp->id_capacity) {
+		uint32_t capacity = via_max(2 * xtp->id_capacity, 16);
 		void *grown = realloc(xtp->circuits, capacity * sizeof(*xtp->circuits));
 
 		if (!grown)
 			return false;
 		xtp->circuits = grown;
-		xtp->key_capacity = capacity;
+		xtp->id_capacity = capacity;
 	}
-	/* Room for every key, so that giving one back cannot fail. */
-	if (xtp->key_count > XTP_KEY_MAX ||
-	    !via_fifo_prepare(&xtp->free_keys, uint32_t, xtp->key_count + 1))
+	/* Room for every id, so that giving one back cannot fail. */
+	if (xtp->id_count > XTP_ID_MAX ||
+	    !via_fifo_prepare(&xtp->free_ids, uint32_t, xtp->id_count + 1))
 		return false;
-	xtp->circuits[xtp->key_count] = NULL;
-	*via_fifo_push(&xtp->free_keys, uint32_t) = xtp->key_count++;
+	xtp->circuits[xtp->id_count] = NULL;
+	*via_fifo_push(&xtp->free_ids, uint32_t) = xtp->id_count++;
 	return true;
 }
 
@@ -60,12 +60,12 @@ struct via_xtp_circuit *xtp_circuit_create(struct via_xtp *xtp)
 {
 	struct via_xtp_circuit *circuit;
 
-	if ((!xtp->free_keys.count && !add_key(xtp)) || !(circuit = calloc(1, sizeof(*circuit))))
+	if ((!xtp->free_ids.count && !add_id(xtp)) || !(circuit = calloc(1, sizeof(*circuit))))
 		return NULL;
 	circuit->xtp = xtp;
-	circuit->key = *via_fifo_at(&xtp->free_keys, uint32_t, 0);
-	via_fifo_pop(&xtp->free_keys);
-	xtp->circuits[circuit->key] = circuit;
+	circuit->id = *via_fifo_at(&xtp->free_ids, uint32_t, 0);
+	via_fifo_pop(&xtp->free_ids);
+	xtp->circuits[circuit->id] = circuit;
 	circuit->nonce = xtp_keyed_hash(xtp->config.seed, &xtp->nonce_count, 1) | 1;
 	xtp->nonce_count++;
 	circuit->next_number = 1;
@@ -120,8 +120,8 @@ void xtp_circuit_destroy(struct via_xtp_circuit *circuit)
 	}
 	xtp_seal_clear(&circuit->sealer);
 	xtp_seal_clear(&circuit->opener);
-	xtp->circuits[circuit->key] = NULL;
-	*via_fifo_push(&xtp->free_keys, uint32_t) = circuit->key;
+	xtp->circuits[circuit->id] = NULL;
+	*via_fifo_push(&xtp->free_ids, uint32_t) = circuit->id;
 	free(circuit);
 }
 
@@ -134,7 +134,7 @@ void xtp_circuit_end(struct via_xtp_circuit *circuit, int error, const char *cau
 	circuit->xtp->config.callbacks->ended(circuit->peer, error, cause);
 }
 
-struct via_xtp_circuit *via_xtp_open(struct via_xtp *xtp, void *peer, uint32_t queue,
+struct via_xtp_circuit *via_xtp_open(struct via_xtp *xtp, void *peer, uint32_t context,
 				     size_t frame_size, uint64_t now_ns)
 {
 	struct via_xtp_circuit *circuit;
@@ -144,7 +144,7 @@ struct via_xtp_circuit *via_xtp_open(struct via_xtp *xtp, void *peer, uint32_t q
 	if (!circuit)
 		return NULL;
 	circuit->peer = peer;
-	circuit->peer_queue = queue;
+	circuit->peer_context = context;
 	circuit->opened_ns = xtp_wall_ns(xtp);
 	if (!xtp_seal_init(&circuit->sealer, xtp->config.key, circuit->nonce, circuit->opened_ns)) {
 		xtp_circuit_destroy(circuit);
@@ -220,7 +220,7 @@ bool via_xtp_lend(struct via_xtp_circuit *circuit, enum via_channel channel, con
 {
 	struct xtp_outflow *out = &circuit->out[channel];
 
-	if (circuit->state >= XTP_ENDED || out->end - out->taken >= 2 * XTP_STREAM_WINDOW ||
+	if (circuit->state >= XTP_ENDED || out->end - out->taken >= 2 * XTP_CHANNEL_WINDOW ||
 	    !xtp_outflow_lend(out, &circuit->xtp->pool, bytes, length))
 		return false;
 	xtp_make_ready(circuit);
@@ -231,9 +231,9 @@ bool via_xtp_lend(struct via_xtp_circuit *circuit, enum via_channel channel, con
 void via_xtp_withhold_lent(struct via_xtp_circuit *circuit)
 {
 	for (struct xtp_outflow *out = circuit->out; out < circuit->out + VIA_CHANNEL_COUNT; out++)
-		for (struct xtp_segment *next = out->first; next && !out->withheld;
+		for (struct xtp_extent *next = out->first; next && !out->withheld;
 		     next = next->next)
-			if (next->kind == XTP_SEGMENT_LENT)
+			if (next->kind == XTP_EXTENT_LENT)
 				out->withheld = next->offset;
 }
 
@@ -302,11 +302,11 @@ void via_xtp_statistics(const struct via_xtp_circuit *circuit,
 	};
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++) {
 		statistics->memory += circuit->in[channel].memory;
-		for (const struct xtp_segment *segment = circuit->out[channel].first; segment;
-		     segment = segment->next)
+		for (const struct xtp_extent *extent = circuit->out[channel].first; extent;
+		     extent = extent->next)
 			statistics->memory +=
-				sizeof(*segment) + segment->room +
-				(segment->kind == XTP_SEGMENT_LENT ? 0 : segment->length);
+				sizeof(*extent) + extent->room +
+				(extent->kind == XTP_EXTENT_LENT ? 0 : extent->length);
 	}
 }
 

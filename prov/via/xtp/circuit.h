@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What the files of this folder know of a circuit and of the queue that holds it. */
+/* What the files of this folder know of a circuit and of the endpoint that holds it. */
 #pragma once
 
 #include <via/list.h>
 #include <via/table.h>
 
+#include "xtp/channel.h"
 #include "xtp/congestion.h"
 #include "xtp/seal.h"
-#include "xtp/stream.h"
 #include "xtp/xtp.h"
 
 enum { XTP_TOMBSTONES = 256, XTP_SCRATCH_SIZE = VIA_BATCH_BYTES + 1024 };
@@ -25,7 +25,7 @@ struct xtp_flight {
 
 enum xtp_state {
 	XTP_OPENING,   /* we opened it, and have no answer */
-	XTP_ANSWERING, /* we accepted it, and the opener may not know our key */
+	XTP_ANSWERING, /* we accepted it, and the opener may not know our id */
 	XTP_OPEN_BOTH,
 	XTP_ENDED,
 	XTP_GHOST, /* closed, and kept only to refuse the opener's repeats */
@@ -42,7 +42,7 @@ struct via_xtp_circuit {
 	bool troubled, draining, stalled, redirected;
 	uint8_t our_lane, their_lane;
 	uint8_t abandoned; /* a bit for each channel that ended with bytes unacknowledged */
-	uint32_t key, peer_key, peer_queue;
+	uint32_t id, peer_id, peer_context;
 	uint32_t frame_size, frame_ceiling;
 	uint64_t nonce, peer_nonce, cookie;
 	uint64_t opened_ns; /* by the opener's clock */
@@ -80,9 +80,9 @@ struct via_xtp {
 	struct via_xtp_config config;
 	uint64_t now_ns, deadline_ns;
 	struct via_list ready, timed;
-	struct via_xtp_circuit **circuits; /* by key */
-	uint32_t key_count, key_capacity;
-	struct via_fifo free_keys;
+	struct via_xtp_circuit **circuits; /* by id */
+	uint32_t id_count, id_capacity;
+	struct via_fifo free_ids;
 	struct via_table accepted; /* by the opener's nonce */
 	size_t half_open, ghosts;  /* a half-open ghost counts only as half open */
 	size_t held;		   /* the memory of all fragments */
@@ -93,7 +93,7 @@ struct via_xtp {
 	uint32_t epoch, senders, previous_senders;
 	size_t arrived, previously_arrived;
 	uint64_t wary_until_ns; /* frames for us were lost lately */
-	struct xtp_segment_pool pool;
+	struct xtp_extent_pool pool;
 	struct xtp_slot slots[VIA_OUTBOX_SLOTS];
 	char clash[VIA_CLASH_MAX];
 	struct via_batch batch;

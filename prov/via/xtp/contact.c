@@ -40,10 +40,10 @@ size_t xtp_write_long(const struct via_xtp_circuit *circuit, uint8_t *to)
 		.detail = circuit->frame_ceiling,
 		.from_nonce = circuit->nonce,
 		.to_nonce = circuit->peer_nonce,
-		.queue = circuit->peer_queue,
+		.context = circuit->peer_context,
 		.unanswered = circuit->troubled,
-		.from_key = circuit->key,
-		.to_key = circuit->peer_key,
+		.from_id = circuit->id,
+		.to_id = circuit->peer_id,
 		.number = circuit->next_number,
 		.opened_ns = circuit->opened_ns,
 		.cookie = circuit->cookie,
@@ -84,7 +84,7 @@ static void reply(struct via_xtp *xtp, const struct contact *contact, enum xtp_t
 				   .version = XTP_VERSION,
 				   .detail = detail,
 				   .to_nonce = contact->header.from_nonce,
-				   .to_key = contact->header.from_key,
+				   .to_id = contact->header.from_id,
 				   .cookie = cookie };
 
 	memcpy(xtp->scratch, &header, sizeof(header));
@@ -152,7 +152,7 @@ static struct via_xtp_circuit *admit(struct via_xtp *xtp, struct contact *contac
 	circuit->opener = *opener;
 	circuit->state = XTP_ANSWERING;
 	circuit->peer_nonce = header->from_nonce;
-	circuit->peer_key = header->from_key & XTP_KEY_MAX;
+	circuit->peer_id = header->from_id & XTP_ID_MAX;
 	circuit->opened_ns = header->opened_ns;
 	circuit->half_open = !proven;
 	xtp->half_open += !proven;
@@ -177,13 +177,13 @@ static void receive_first(struct via_xtp *xtp, struct contact *contact)
 	struct via_xtp_circuit *circuit;
 	struct xtp_seal opener;
 
-	if (header->queue != xtp->config.context) {
-		uint16_t port = xtp->config.callbacks->locate(xtp->config.owner, header->queue);
+	if (header->context != xtp->config.context) {
+		uint16_t port = xtp->config.callbacks->locate(xtp->config.owner, header->context);
 
 		if (port)
 			reply(xtp, contact, XTP_REDIRECT, port, 0);
 		else
-			refuse(xtp, contact, XTP_REFUSE_QUEUE);
+			refuse(xtp, contact, XTP_REFUSE_CONTEXT);
 	} else if (xtp->ghosts >= XTP_GHOSTS_MAX) {
 		/* Forgetting one early could deliver its data twice. The opener asks again. */
 		return;
@@ -232,7 +232,7 @@ static bool take_answer(struct via_xtp_circuit *circuit, struct contact *contact
 	}
 	circuit->state = XTP_OPEN_BOTH;
 	circuit->peer_nonce = header->from_nonce;
-	circuit->peer_key = header->from_key & XTP_KEY_MAX;
+	circuit->peer_id = header->from_id & XTP_ID_MAX;
 	via_xtp_set_frame_size(circuit, header->detail);
 	xtp->config.callbacks->answered(circuit->peer, contact->greeting, header->greeting_size,
 					contact->origin);
@@ -274,9 +274,9 @@ static void receive_refusal(struct via_xtp_circuit *circuit, const struct xtp_lo
 		xtp_circuit_end(circuit, -EKEYREJECTED, "its job key is not ours");
 	} else {
 		xtp_circuit_end(circuit, -ECONNREFUSED,
-				header->detail == XTP_REFUSE_QUEUE  ? "it has no such context"
-				: header->detail == XTP_REFUSE_FULL ? "it takes no more peers"
-								    : "it has closed");
+				header->detail == XTP_REFUSE_CONTEXT ? "it has no such context"
+				: header->detail == XTP_REFUSE_FULL  ? "it takes no more peers"
+								     : "it has closed");
 	}
 }
 
@@ -305,7 +305,7 @@ static void receive_detour(struct via_xtp_circuit *circuit, const struct contact
 static struct via_xtp_circuit *addressee(struct via_xtp *xtp, const struct xtp_long *header)
 {
 	struct via_xtp_circuit *circuit =
-		header->to_key < xtp->key_count ? xtp->circuits[header->to_key] : NULL;
+		header->to_id < xtp->id_count ? xtp->circuits[header->to_id] : NULL;
 
 	return circuit && circuit->nonce == header->to_nonce && circuit->state < XTP_ENDED ? circuit
 											   : NULL;

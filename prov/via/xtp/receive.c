@@ -185,9 +185,9 @@ static bool receive_short(struct via_xtp *xtp, const uint8_t *frame, size_t leng
 	if (length < sizeof(header) + (xtp_keyed(xtp) ? XTP_TAG_SIZE : XTP_CRC_SIZE))
 		return false;
 	memcpy(&header, frame, sizeof(header));
-	if (header.type_and_key >> 8 >= xtp->key_count)
+	if (header.type_and_id >> 8 >= xtp->id_count)
 		return false;
-	circuit = xtp->circuits[header.type_and_key >> 8];
+	circuit = xtp->circuits[header.type_and_id >> 8];
 	if (!circuit || circuit->state == XTP_OPENING || circuit->state >= XTP_ENDED)
 		return false;
 	number = xtp_widen(header.number, circuit->largest);

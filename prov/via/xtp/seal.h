@@ -12,7 +12,7 @@ struct xtp_seal {
 	void *cipher;	   /* NULL without a job key */
 };
 
-/* The header is covered through the seed: its key picks the seal, and its number is mixed in. */
+/* The header is covered through the seed: its id picks the seal, and its number is mixed in. */
 static inline uint32_t xtp_short_seed(const struct xtp_seal *seal, uint64_t number)
 {
 	return seal->crc_seed ^ (uint32_t)via_hash(number);

@@ -5,7 +5,7 @@
 
 #include <via/channel.h>
 
-enum { XTP_VERSION = 2, XTP_CRC_SIZE = 4, XTP_TAG_SIZE = 16, XTP_KEY_MAX = (1 << 24) - 1 };
+enum { XTP_VERSION = 2, XTP_CRC_SIZE = 4, XTP_TAG_SIZE = 16, XTP_ID_MAX = (1 << 24) - 1 };
 enum { XTP_LATE_FRAMES_MAX = 16384 };
 
 /* A frame's first byte. 0xff belongs to the links. */
@@ -23,13 +23,13 @@ enum xtp_refusal {
 	XTP_REFUSE_VERSION = 1,
 	XTP_REFUSE_KEY,
 	XTP_REFUSE_UNKNOWN,
-	XTP_REFUSE_QUEUE,
+	XTP_REFUSE_CONTEXT,
 	XTP_REFUSE_FULL,
 };
 
 /* Followed by a CRC or, under a job key, a tag; then chunks. */
 struct xtp_short {
-	uint32_t type_and_key; /* the receiver's key is the upper 24 bits */
+	uint32_t type_and_id; /* the receiver's id is the upper 24 bits */
 	uint32_t number;
 };
 
@@ -38,11 +38,11 @@ struct xtp_long {
 	uint32_t type : 8, version : 8, detail : 16; /* a refusal, a port, or our frame size */
 	uint32_t crc;				     /* of the frame, with this field as zero */
 	uint64_t from_nonce, to_nonce;
-	uint32_t queue;
+	uint32_t context;
 	uint8_t keyed, greeting_size;
 	uint8_t unanswered; /* the sender has heard nothing for long: the way back may be broken */
 	uint8_t reserved;
-	uint32_t from_key, to_key;
+	uint32_t from_id, to_id;
 	uint64_t number;
 	uint64_t opened_ns; /* the opener's time of day, the same in every attempt */
 	uint64_t cookie;

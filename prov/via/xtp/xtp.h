@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The reliable protocol. A via_xtp serves one queue and holds a circuit for each peer. It makes no
- * system call and reads no clock: time, randomness and frames are arguments. The caller serialises
- * all calls. Callbacks may open and write to circuits, but not close one, receive, emit or tick.
+ * The reliable protocol. A via_xtp serves one endpoint and holds a circuit for each peer. It makes
+ * no system call and reads no clock: time, randomness and frames are arguments. The caller
+ * serialises all calls. Callbacks may open and write to circuits, but not close one, receive, emit
+ * or tick.
  */
 #pragma once
 
@@ -22,9 +23,9 @@ struct via_xtp_callbacks {
 	/* A circuit that we opened has its first answer, from `origin`. Precedes any data. */
 	void (*answered)(void *peer, const void *greeting, size_t size,
 			 const struct via_origin *origin);
-	/* The port of another queue under our address, or 0 if there is no such queue. */
-	uint16_t (*locate)(void *owner, uint32_t queue);
-	/* The queue that we asked for listens at `origin`. */
+	/* The port of another context under our address, or 0 if there is no such context. */
+	uint16_t (*locate)(void *owner, uint32_t context);
+	/* The context that we asked for listens at `origin`. */
 	void (*redirected)(void *peer, const struct via_origin *origin);
 	/*
 	 * The next bytes of a channel, valid during the call. Returns how many it took; the rest is
@@ -73,7 +74,7 @@ void via_xtp_destroy(struct via_xtp *xtp);
 void via_xtp_start_ciphers(void);
 
 /* Data may follow at once. `frame_size` is the largest frame that our side of the route takes. */
-struct via_xtp_circuit *via_xtp_open(struct via_xtp *xtp, void *peer, uint32_t queue,
+struct via_xtp_circuit *via_xtp_open(struct via_xtp *xtp, void *peer, uint32_t context,
 				     size_t frame_size, uint64_t now_ns);
 /* For an accepted circuit, and when the kernel reports a smaller MTU. */
 void via_xtp_set_frame_size(struct via_xtp_circuit *circuit, size_t frame_size);

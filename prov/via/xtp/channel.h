@@ -6,26 +6,27 @@
 #include <via/list.h>
 
 /* How far a sender may run ahead of what the receiver has taken. */
-#define XTP_STREAM_WINDOW (16 * VIA_MIB)
+#define XTP_CHANNEL_WINDOW (16 * VIA_MIB)
 
-/* What all circuits of a queue may hold together: eight channels that each wait for one frame. */
-#define XTP_HELD_MAX (8 * XTP_STREAM_WINDOW)
+/* What all circuits of an endpoint may hold together: eight channels that each wait for one frame.
+ */
+#define XTP_HELD_MAX (8 * XTP_CHANNEL_WINDOW)
 
-enum xtp_segment_kind { XTP_SEGMENT_LENT, XTP_SEGMENT_SMALL, XTP_SEGMENT_LARGE, XTP_SEGMENT_KINDS };
+enum xtp_extent_kind { XTP_EXTENT_LENT, XTP_EXTENT_SMALL, XTP_EXTENT_LARGE, XTP_EXTENT_KINDS };
 
-struct xtp_segment {
-	struct xtp_segment *next;
+struct xtp_extent {
+	struct xtp_extent *next;
 	const uint8_t *bytes;
 	uint64_t offset;
 	size_t length, room;
-	enum xtp_segment_kind kind;
+	enum xtp_extent_kind kind;
 	_Alignas(8) uint8_t storage[];
 };
 
 /* Spares, so that a steady stream never calls malloc and an idle circuit holds nothing. */
-struct xtp_segment_pool {
-	struct xtp_segment *spares[XTP_SEGMENT_KINDS];
-	unsigned counts[XTP_SEGMENT_KINDS];
+struct xtp_extent_pool {
+	struct xtp_extent *spares[XTP_EXTENT_KINDS];
+	unsigned counts[XTP_EXTENT_KINDS];
 };
 
 struct xtp_span {
@@ -34,16 +35,16 @@ struct xtp_span {
 };
 
 struct xtp_outflow {
-	struct xtp_segment *first, *last;
-	struct xtp_segment *cursor; /* where the latest lookup ended; may be NULL */
+	struct xtp_extent *first, *last;
+	struct xtp_extent *cursor; /* where the latest lookup ended; may be NULL */
 	uint64_t taken, sent, end;
 	uint64_t withheld;    /* if not 0, nothing from this offset on is sent */
 	struct via_fifo lost; /* spans, by offset */
 };
 
-void *xtp_outflow_reserve(struct xtp_outflow *out, struct xtp_segment_pool *pool, size_t length);
+void *xtp_outflow_reserve(struct xtp_outflow *out, struct xtp_extent_pool *pool, size_t length);
 void xtp_outflow_commit(struct xtp_outflow *out, size_t length);
-bool xtp_outflow_lend(struct xtp_outflow *out, struct xtp_segment_pool *pool, const void *bytes,
+bool xtp_outflow_lend(struct xtp_outflow *out, struct xtp_extent_pool *pool, const void *bytes,
 		      size_t length);
 /* The bytes at an offset between `taken` and `end`; lowers *length to those that are contiguous. */
 const uint8_t *xtp_outflow_bytes(struct xtp_outflow *out, uint64_t offset, size_t *length);
@@ -53,9 +54,9 @@ bool xtp_outflow_lose(struct xtp_outflow *out, struct xtp_span span);
 struct xtp_span xtp_outflow_next(struct xtp_outflow *out);
 /* The first `length` bytes of that have been sent. Returns whether they had been sent before. */
 bool xtp_outflow_advance(struct xtp_outflow *out, size_t length);
-void xtp_outflow_release(struct xtp_outflow *out, struct xtp_segment_pool *pool, uint64_t taken);
-void xtp_outflow_clear(struct xtp_outflow *out, struct xtp_segment_pool *pool);
-void xtp_segment_pool_clear(struct xtp_segment_pool *pool);
+void xtp_outflow_release(struct xtp_outflow *out, struct xtp_extent_pool *pool, uint64_t taken);
+void xtp_outflow_clear(struct xtp_outflow *out, struct xtp_extent_pool *pool);
+void xtp_extent_pool_clear(struct xtp_extent_pool *pool);
 
 struct xtp_fragment {
 	struct via_list node;

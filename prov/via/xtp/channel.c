@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The sender's segments and the receiver's fragments. */
-#include "xtp/stream.h"
+/* The sender's extents and the receiver's fragments. */
+#include "xtp/channel.h"
 
 #include <stdlib.h>
 #include <via/channel.h>
@@ -9,42 +9,41 @@ static const struct {
 	size_t room;
 	unsigned spares;
 } kinds[] = {
-	[XTP_SEGMENT_LENT] = { 0, 128 },
-	[XTP_SEGMENT_SMALL] = { 2048, 128 },
-	[XTP_SEGMENT_LARGE] = { 2 * VIA_RESERVE_MAX, 16 },
+	[XTP_EXTENT_LENT] = { 0, 128 },
+	[XTP_EXTENT_SMALL] = { 2048, 128 },
+	[XTP_EXTENT_LARGE] = { 2 * VIA_RESERVE_MAX, 16 },
 };
 
-static struct xtp_segment *append(struct xtp_outflow *out, struct xtp_segment_pool *pool,
-				  enum xtp_segment_kind kind)
+static struct xtp_extent *append(struct xtp_outflow *out, struct xtp_extent_pool *pool,
+				 enum xtp_extent_kind kind)
 {
-	struct xtp_segment *segment = pool->spares[kind];
+	struct xtp_extent *extent = pool->spares[kind];
 
-	if (segment) {
-		pool->spares[kind] = segment->next;
+	if (extent) {
+		pool->spares[kind] = extent->next;
 		pool->counts[kind]--;
-	} else if (!(segment = malloc(sizeof(*segment) + kinds[kind].room))) {
+	} else if (!(extent = malloc(sizeof(*extent) + kinds[kind].room))) {
 		return NULL;
 	}
-	*segment = (struct xtp_segment){ .bytes = segment->storage,
-					 .offset = out->end,
-					 .room = kinds[kind].room,
-					 .kind = kind };
-	*(out->last ? &out->last->next : &out->first) = segment;
-	out->last = segment;
-	return segment;
+	*extent = (struct xtp_extent){
+		.bytes = extent->storage, .offset = out->end, .room = kinds[kind].room, .kind = kind
+	};
+	*(out->last ? &out->last->next : &out->first) = extent;
+	out->last = extent;
+	return extent;
 }
 
-void *xtp_outflow_reserve(struct xtp_outflow *out, struct xtp_segment_pool *pool, size_t length)
+void *xtp_outflow_reserve(struct xtp_outflow *out, struct xtp_extent_pool *pool, size_t length)
 {
-	struct xtp_segment *last = out->last;
+	struct xtp_extent *last = out->last;
 
 	if (!last || length > last->room) {
-		bool streaming = last && last->kind != XTP_SEGMENT_LENT;
+		bool streaming = last && last->kind != XTP_EXTENT_LENT;
 
 		last = append(out, pool,
-			      streaming || length > kinds[XTP_SEGMENT_SMALL].room
-				      ? XTP_SEGMENT_LARGE
-				      : XTP_SEGMENT_SMALL);
+			      streaming || length > kinds[XTP_EXTENT_SMALL].room
+				      ? XTP_EXTENT_LARGE
+				      : XTP_EXTENT_SMALL);
 	}
 	return last ? last->storage + last->length : NULL;
 }
@@ -56,30 +55,30 @@ void xtp_outflow_commit(struct xtp_outflow *out, size_t length)
 	out->end += length;
 }
 
-bool xtp_outflow_lend(struct xtp_outflow *out, struct xtp_segment_pool *pool, const void *bytes,
+bool xtp_outflow_lend(struct xtp_outflow *out, struct xtp_extent_pool *pool, const void *bytes,
 		      size_t length)
 {
-	struct xtp_segment *segment = append(out, pool, XTP_SEGMENT_LENT);
+	struct xtp_extent *extent = append(out, pool, XTP_EXTENT_LENT);
 
-	if (!segment)
+	if (!extent)
 		return false;
-	segment->bytes = bytes;
-	segment->length = length;
+	extent->bytes = bytes;
+	extent->length = length;
 	out->end += length;
 	return true;
 }
 
 const uint8_t *xtp_outflow_bytes(struct xtp_outflow *out, uint64_t offset, size_t *length)
 {
-	struct xtp_segment *segment = out->cursor;
+	struct xtp_extent *extent = out->cursor;
 
-	if (!segment || offset < segment->offset)
-		segment = out->first;
-	while (offset - segment->offset >= segment->length)
-		segment = segment->next;
-	out->cursor = segment;
-	*length = via_min(*length, segment->offset + segment->length - offset);
-	return segment->bytes + (offset - segment->offset);
+	if (!extent || offset < extent->offset)
+		extent = out->first;
+	while (offset - extent->offset >= extent->length)
+		extent = extent->next;
+	out->cursor = extent;
+	*length = via_min(*length, extent->offset + extent->length - offset);
+	return extent->bytes + (offset - extent->offset);
 }
 
 /* The oldest goes first, since a receiver that has no room to hold data can take no other. */
@@ -112,7 +111,7 @@ struct xtp_span xtp_outflow_next(struct xtp_outflow *out)
 			return *span;
 		}
 	}
-	limit = via_min(limit, out->taken + XTP_STREAM_WINDOW);
+	limit = via_min(limit, out->taken + XTP_CHANNEL_WINDOW);
 	return (struct xtp_span){ out->sent, limit > out->sent ? limit - out->sent : 0 };
 }
 
@@ -130,42 +129,41 @@ bool xtp_outflow_advance(struct xtp_outflow *out, size_t length)
 	return true;
 }
 
-void xtp_outflow_release(struct xtp_outflow *out, struct xtp_segment_pool *pool, uint64_t taken)
+void xtp_outflow_release(struct xtp_outflow *out, struct xtp_extent_pool *pool, uint64_t taken)
 {
-	struct xtp_segment *segment;
+	struct xtp_extent *extent;
 
 	if (taken > out->taken)
 		out->taken = taken;
-	while ((segment = out->first) && segment->offset + segment->length <= out->taken) {
-		out->first = segment->next;
-		if (out->cursor == segment)
+	while ((extent = out->first) && extent->offset + extent->length <= out->taken) {
+		out->first = extent->next;
+		if (out->cursor == extent)
 			out->cursor = NULL;
-		if (pool->counts[segment->kind] == kinds[segment->kind].spares) {
-			free(segment);
+		if (pool->counts[extent->kind] == kinds[extent->kind].spares) {
+			free(extent);
 			continue;
 		}
-		segment->next = pool->spares[segment->kind];
-		pool->spares[segment->kind] = segment;
-		pool->counts[segment->kind]++;
+		extent->next = pool->spares[extent->kind];
+		pool->spares[extent->kind] = extent;
+		pool->counts[extent->kind]++;
 	}
 	if (!out->first)
 		out->last = NULL;
 }
 
-void xtp_outflow_clear(struct xtp_outflow *out, struct xtp_segment_pool *pool)
+void xtp_outflow_clear(struct xtp_outflow *out, struct xtp_extent_pool *pool)
 {
 	out->sent = out->end;
 	xtp_outflow_release(out, pool, out->end);
 	via_fifo_clear(&out->lost);
 }
 
-void xtp_segment_pool_clear(struct xtp_segment_pool *pool)
+void xtp_extent_pool_clear(struct xtp_extent_pool *pool)
 {
-	for (unsigned kind = 0; kind < XTP_SEGMENT_KINDS; kind++) {
-		for (struct xtp_segment *segment = pool->spares[kind], *next; segment;
-		     segment = next) {
-			next = segment->next;
-			free(segment);
+	for (unsigned kind = 0; kind < XTP_EXTENT_KINDS; kind++) {
+		for (struct xtp_extent *extent = pool->spares[kind], *next; extent; extent = next) {
+			next = extent->next;
+			free(extent);
 		}
 	}
 }
@@ -186,7 +184,7 @@ bool xtp_inflow_hold(struct xtp_inflow *in, size_t *total, size_t most, uint64_t
 	if (before != &in->held &&
 	    fragment_at(before)->offset + fragment_at(before)->length >= offset + length)
 		return false;
-	if (offset + length > in->taken + XTP_STREAM_WINDOW || in->memory > XTP_STREAM_WINDOW ||
+	if (offset + length > in->taken + XTP_CHANNEL_WINDOW || in->memory > XTP_CHANNEL_WINDOW ||
 	    *total + sizeof(*fragment) + length > most)
 		return true;
 	fragment = malloc(sizeof(*fragment) + length);

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Threads. The names of these cases are what the ThreadSanitizer stage selects. */
+/*
+ * Threads. The names of these cases are what the ThreadSanitizer stage selects. Those under
+ * FI_THREAD_DOMAIN, the harness's default, enter their strand without a lock.
+ */
 #include <netinet/in.h>
 #include <pthread.h>
 #include <sched.h>

@@ -77,11 +77,7 @@ static bool membarrier(int command)
 
 bool via_barrier_available(void)
 {
-#ifdef __SANITIZE_THREAD__
-	return false; /* ThreadSanitizer cannot see this kind of fence */
-#else
 	return membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
-#endif
 }
 
 bool via_barrier(void)

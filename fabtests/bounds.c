@@ -87,7 +87,7 @@ TEST(short_lived_clients_leave_nothing_behind, .paths = PATH_SHM | PATH_UDP, .se
 	struct endpoint *e;
 
 	be_an_ordinary_user();
-	setting("PEER_TIMEOUT", "2");
+	impatient_rank(1, "2");
 	e = ENDPOINT();
 	pass_round(e, 8, 1);
 	for (unsigned i = 0; i < clients; i++) {

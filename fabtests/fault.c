@@ -23,7 +23,9 @@ TEST(every_pending_operation_ends_once, ROWS(endings), .ranks = 3, .own_network 
 	struct op *ops[4 * EACH], *receive;
 	struct endpoint *e;
 
-	setting("PEER_TIMEOUT", "1");
+	/* Elsewhere the dead peer's kernel tells. */
+	if (cut || job.path == PATH_RAW)
+		impatient_rank(0, "1");
 	e = ENDPOINT(.caps = FI_RMA | FI_ATOMIC, .counters = FI_SEND);
 	region_open(e, memory, MIB, 0);
 	pass_round(e, 8, 0);
@@ -108,13 +110,24 @@ TEST(clients_are_killed_at_any_moment, .paths = PATH_RELIABLE, .seconds = 90)
 	WAIT_UNTIL(job.path != PATH_SHM || open_descriptors() <= descriptors + 8);
 }
 
+enum { ATTEMPTS_MAX = 10000 };
+
+/* A send that failed may have arrived, so attempts are numbered. None may arrive twice. */
 static void serve_one_life(void *life)
 {
 	struct endpoint *e = LONE_ENDPOINT(.node = host_address(job.host), .service = "4713");
+	char *buffer = blank(1000);
+	bool *seen = allocate(ATTEMPTS_MAX);
 
-	receive_pattern(e, 1000, *(unsigned *)life);
-	CHECK_EQ(stats_of(e).unexpected_messages, 0);
-	attend_ms(20);
+	do {
+		struct op *op =
+			AWAIT(e, RECEIVE(e, .buffer = buffer, .size = 1000, .ignore = ~0ULL));
+
+		CHECK_PATTERN(buffer, 1000, *(unsigned *)life);
+		CHECK(op->entry.tag < ATTEMPTS_MAX && !seen[op->entry.tag]);
+		seen[op->entry.tag] = true;
+		attend_ms(20);
+	} while (stats_of(e).unexpected_messages);
 	*(atomic_uint *)job.board = *(unsigned *)life;
 	IDLE_UNTIL(false);
 }
@@ -124,7 +137,7 @@ TEST(a_restarted_peer_is_reachable_at_the_same_address)
 	atomic_uint *served = job.board;
 	struct endpoint *e;
 
-	setting("PEER_TIMEOUT", "2");
+	impatient_rank(0, "2");
 	for (unsigned life = 1; job.rank == 1 && life <= 3; life++) {
 		pid_t child;
 
@@ -141,10 +154,14 @@ TEST(a_restarted_peer_is_reachable_at_the_same_address)
 				 NULL),
 		 1);
 	for (unsigned life = 1; life <= 3; life++) {
-		while (FINISH(e, SEND(e, .buffer = patterned(1000, life), .size = 1000, .tag = life,
-				      .flags = FI_DELIVERY_COMPLETE)) &&
-		       *served < life)
+		char *data = patterned(1000, life);
+
+		for (unsigned attempt = 0; *served < life; attempt++) {
+			if (!FINISH(e, SEND(e, .buffer = data, .size = 1000, .tag = attempt,
+					    .flags = FI_DELIVERY_COMPLETE)))
+				break;
 			sleep_ms(5);
+		}
 		BARRIER();
 	}
 }
@@ -153,7 +170,7 @@ TEST(a_peer_that_computes_is_not_dead)
 {
 	struct endpoint *e;
 
-	setting("PEER_TIMEOUT", "0.5");
+	impatient_rank(0, "0.5");
 	e = ENDPOINT();
 	if (job.rank == 1)
 		sleep_ms(1500);
@@ -165,12 +182,11 @@ TEST(a_stopped_peer_is_waited_for_on_its_host_and_timed_out_elsewhere, .paths = 
 	struct endpoint *e;
 	struct op *op;
 
-	setting("PEER_TIMEOUT", "0.5");
+	impatient_rank(0, "0.5");
 	e = ENDPOINT();
-	pass_round(e, 8, 0);
-	BARRIER();
 	if (job.rank == 1)
 		return;
+	reach_partner(e);
 	rank_stop(1);
 	op = SEND(e, .flags = FI_DELIVERY_COMPLETE);
 	if (job.path == PATH_SHM)
@@ -178,7 +194,10 @@ TEST(a_stopped_peer_is_waited_for_on_its_host_and_timed_out_elsewhere, .paths = 
 	else
 		AWAIT_ERROR(e, op, FI_ETIMEDOUT);
 	rank_continue(1);
-	AWAIT(e, job.path == PATH_SHM ? op : SEND(e, .flags = FI_DELIVERY_COMPLETE));
+	if (job.path == PATH_SHM)
+		AWAIT(e, op);
+	else
+		reach_partner(e);
 }
 
 TEST(a_failing_send_is_reported_where_it_failed, .paths = PATH_UDP)
@@ -199,13 +218,12 @@ TEST(an_injected_message_is_never_lost_in_silence, .paths = PATH_UDP, .own_netwo
 {
 	struct endpoint *e;
 
-	setting("PEER_TIMEOUT", "0.5");
+	impatient_rank(0, "0.5");
 	e = ENDPOINT();
-	pass_round(e, 8, 0);
-	attend_ms(20);
-	BARRIER();
 	if (job.rank == 1)
 		return;
+	reach_partner(e);
+	attend_ms(20);
 	switch_drop(0, "");
 	SEND(e, .call = CALL_INJECT);
 	CHECK_EQ(AWAIT_EVENT(e)->error, FI_ETIMEDOUT);

@@ -137,10 +137,8 @@ TEST(shared_memory_crosses_namespaces, ROWS(separations), .paths = PATH_SHM)
 TEST(a_receiver_without_descriptors_is_still_reached, .paths = PATH_SHM)
 {
 	struct rlimit limit;
-	struct endpoint *e;
+	struct endpoint *e = ENDPOINT();
 
-	setting("PEER_TIMEOUT", "4");
-	e = ENDPOINT();
 	CHECK_OK(getrlimit(RLIMIT_NOFILE, &limit));
 	if (job.rank == 1)
 		CHECK_OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 0, limit.rlim_max }));

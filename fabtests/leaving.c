@@ -51,7 +51,7 @@ TEST(closing_waits_for_a_receiver_that_takes_longer_than_the_timeout, .paths = P
 {
 	struct endpoint *e;
 
-	setting("PEER_TIMEOUT", "2");
+	impatient_rank(0, "2");
 	e = full_endpoint();
 	if (job.rank == 0) {
 		inject_all(e);

@@ -17,9 +17,9 @@ static void sweep(struct endpoint *e)
 
 TEST(the_good_link_is_found_among_useless_ones, .paths = PATH_RELIABLE, .own_network = true)
 {
-	struct endpoint *e;
+	struct endpoint *e, *hasty;
+	struct op *lost;
 
-	setting("PEER_TIMEOUT", "1");
 	if (job.rank == job.host)
 		host_run(job.host,
 			 "{ echo link add dead0 index 2 up type veth peer name dead1 index 4;"
@@ -35,9 +35,13 @@ TEST(the_good_link_is_found_among_useless_ones, .paths = PATH_RELIABLE, .own_net
 	BARRIER();
 	if (job.rank == 1 || job.path == PATH_SHM)
 		return;
+	setting("PEER_TIMEOUT", "1");
+	hasty = LONE_ENDPOINT();
+	hasty->partner = address_insert(hasty, &e->names[1]);
+	reach_partner(hasty);
 	host_run(0, "ip link set eth0 down");
-	CHECK(strstr(AWAIT_ERROR(e, SEND(e, .flags = FI_DELIVERY_COMPLETE), FI_ETIMEDOUT)->reason,
-		     host_address(1)));
+	lost = AWAIT_ERROR(hasty, SEND(hasty, .flags = FI_DELIVERY_COMPLETE), FI_ETIMEDOUT);
+	CHECK(strstr(lost->reason, host_address(1)));
 }
 
 static const struct outage {

@@ -95,6 +95,21 @@ void drop_privileges(void)
 	CHECK_OK(syscall(SYS_capset, &header, none));
 }
 
+void impatient_rank(unsigned rank, const char *seconds)
+{
+	if (job.rank == rank)
+		setting("PEER_TIMEOUT", seconds);
+}
+
+void reach_partner(struct endpoint *e)
+{
+	int error;
+
+	while ((error = FINISH(e, SEND(e, .flags = FI_DELIVERY_COMPLETE))) == FI_ETIMEDOUT)
+		continue;
+	CHECK_OK(error);
+}
+
 struct fid_eq *eq_open(struct endpoint *e)
 {
 	struct fid_eq *eq;

@@ -20,6 +20,14 @@ void refuse_system_call(long number, int error);
 /* Takes away root's exemption from limits, and CAP_NET_RAW. */
 void drop_privileges(void);
 
+/*
+ * Sets this rank's PEER_TIMEOUT if it is the one named. A short timeout also hits a living peer
+ * that gets no CPU, so only the rank that must give up has one.
+ */
+void impatient_rank(unsigned rank, const char *seconds);
+/* Sends until the partner has a message, however often it is timed out meanwhile. */
+void reach_partner(struct endpoint *e);
+
 struct fid_eq *eq_open(struct endpoint *e);
 /* Returns the length of the entry and its data. */
 size_t eq_await(struct fid_eq *eq, uint32_t event, void *entry, size_t size);

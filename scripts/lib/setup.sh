@@ -105,6 +105,20 @@ configure_tree() {
 	echo "$options" >"$tree/options"
 }
 
+# configure_named_tree NAME: the trees that the stages and the lint share.
+configure_named_tree() {
+	local options
+
+	case $1 in
+	gcc) options=(CC=gcc) ;;
+	clang) options=(CC=clang CFLAGS=-O0 --disable-lto --enable-debug) ;;
+	asan) options=(CC=gcc 'CFLAGS=-O1 -g' '--enable-sanitize=address,undefined' --enable-coverage) ;;
+	tsan) options=(CC=gcc 'CFLAGS=-O1 -g' --enable-sanitize=thread) ;;
+	fuzz) options=(CC=clang 'CFLAGS=-O1 -g -fsanitize=fuzzer-no-link' --enable-sanitize) ;;
+	esac
+	configure_tree "$1" --enable-werror --with-criterion "${options[@]}"
+}
+
 # make_tree NAME TARGET...
 make_tree() {
 	make -s -j"$cores" -C "$work/$1" "${@:2}"

@@ -77,5 +77,8 @@ endif
 install-data-hook:
 	rm -f $(DESTDIR)$(providerdir)/libvia-fi.la
 
+installcheck-local:
+	PKG_CONFIG_PATH=$(pkgconfigdir):$$PKG_CONFIG_PATH $(srcdir)/scripts/run-examples $(examplesdir)
+
 uninstall-hook:
 	rm -f $(DESTDIR)$(providerdir)/libvia-fi.so

@@ -3,21 +3,10 @@
 # The stages of scripts/check. Each runs in $work under "set -e", and builds what it needs. Trees
 # are shared between stages, and unoptimized where only the build or the packaging is in question.
 
-readonly quick=(CFLAGS=-O0 --disable-lto)
-
 # use_tree NAME [TARGET...]: brings a build tree up to date, and makes its provider the one in use.
 use_tree() {
-	local options
-
-	case $1 in
-	gcc) options=(CC=gcc) ;;
-	clang) options=(CC=clang "${quick[@]}") ;;
-	asan) options=(CC=gcc 'CFLAGS=-O1 -g' '--enable-sanitize=address,undefined' --enable-coverage) ;;
-	tsan) options=(CC=gcc 'CFLAGS=-O1 -g' --enable-sanitize=thread) ;;
-	fuzz) options=(CC=clang 'CFLAGS=-O1 -g -fsanitize=fuzzer-no-link' --enable-sanitize) ;;
-	esac
 	need_packages libcriterion-dev
-	configure_tree "$1" --enable-werror --with-criterion "${options[@]}"
+	configure_named_tree "$1"
 	make_tree "$1" config.h
 	# Automake's "all" is a second make, which would race with any other target.
 	if [ "$2" = all ] && [ $# -gt 2 ]; then
@@ -268,79 +257,31 @@ stage_libfabric2() {
 	summarized gcc/fabtests/via-fabtests --path shm --path auto message/ objects/
 }
 
-stage demo "scripts/demo"
-stage_demo() {
-	"$root/scripts/demo"
-}
-
-# Sets $tarball.
-make_tarball() {
-	use_tree gcc dist
-	tarball=$work/gcc/$(variable_of gcc distdir).tar.gz
-}
-
-# Leaves the shell in an empty folder, away from the checkout, that goes when the stage ends.
-enter_scratch() {
-	scratch=$(mktemp -d)
-	trap 'rm -rf "$scratch"' EXIT
-	cd "$scratch" || exit
-}
-
-# Installs the source in the current folder, and runs the installed examples as a user would.
-install_and_run() {
-	local prefix=$scratch/prefix example flags
-
-	./configure --quiet --prefix="$prefix" "${quick[@]}"
-	make -s -j"$cores" install
-	cd "$prefix/share/doc/libfabric-via/examples" || exit
-	export PKG_CONFIG_PATH=$prefix/lib/pkgconfig
-	FI_PROVIDER_PATH=$(pkg-config --variable=providerdir libfabric-via)
-	export FI_PROVIDER_PATH
-	read -ra flags <<<"$(pkg-config --cflags --libs libfabric-via)"
-	grep -l '<rdma/' ./*.c | while read -r example; do
-		cc "$example" -o example "${flags[@]}"
-		on_hosts 1 ./example </dev/null
-	done
-	mpi_example openmpi mpi.c
-}
-
-stage distcheck "make distcheck" libcriterion-dev
-stage_distcheck() {
-	need_hosts
-	use_tree gcc distcheck DISTCHECK_CONFIGURE_FLAGS="--quiet --with-criterion ${quick[*]}"
-}
-
-stage tarball "installing from the release tarball" "${openmpi_packages[@]}"
-stage_tarball() {
-	need_hosts
-	make_tarball
-	enter_scratch
-	tar -xf "$tarball" --strip-components=1
-	install_and_run
-}
-
-stage clone "installing from a clone of the last commit" git "${openmpi_packages[@]}"
-stage_clone() {
+# What a user does from a fresh clone, each step with what the one before has left.
+stage release "from a clean copy: scripts/demo, make distcheck, and the Debian package" \
+	build-essential debhelper git libcriterion-dev "${openmpi_packages[@]}"
+stage_release() {
 	need_hosts
 	[ -e "$root/.git" ] || skip "$root is not a git checkout"
-	enter_scratch
-	git clone --quiet "file://$root" .
-	./autogen.sh
-	install_and_run
-}
+	scratch=$(mktemp -d)
+	trap 'chmod -R u+w "$scratch" && rm -rf "$scratch"' EXIT
+	cd "$scratch" || exit
+	mkdir clone
+	git -C "$root" ls-files -z | tar -C "$root" -c --null -T - | tar -C clone -x
+	CFLAGS=-O0 VIA_BUILD_DIR=$scratch clone/scripts/demo
 
-stage debian "the Debian package needs no FI_PROVIDER_PATH" build-essential debhelper libcriterion-dev
-stage_debian() {
-	need_hosts
-	make_tarball
-	enter_scratch
-	tar -xf "$tarball"
+	# The unit stage runs all the tests. Here a few show that "make check" works.
+	CRITERION_TEST_PATTERN='settings/*' make -s -j"$cores" -C demo distcheck \
+		DISTCHECK_CONFIGURE_FLAGS="--quiet --with-criterion CFLAGS=-O0 --disable-lto"
+
+	tar -xf demo/libfabric-via-*.tar.gz
 	(cd libfabric-via-* && DEB_BUILD_OPTIONS="nocheck noopt" dpkg-buildpackage -b --no-sign -j"$cores")
 	dpkg-deb --extract libfabric-via_*.deb package
 	cc package/usr/share/doc/libfabric-via/examples/tagged.c -o tagged -lfabric
-	# The package lies over /usr only for the test host.
-	unset FI_PROVIDER_PATH
+	# The package needs no FI_PROVIDER_PATH. It lies over /usr only for the test host.
 	on_hosts 1 sh -ec 'mount -t overlay -o lowerdir=package/usr:/usr overlay /usr; ./tagged'
+	FI_PROVIDER_PATH=$(echo "$scratch"/package/usr/lib/*/libfabric) \
+		mpi_example openmpi package/usr/share/doc/libfabric-via/examples/mpi.c
 }
 
 stage aarch64 "the provider compiles for aarch64" gcc-aarch64-linux-gnu libc6-dev-arm64-cross
@@ -351,7 +292,7 @@ stage_aarch64() {
 	read -ra flags <<<"$(variable_of gcc AM_CPPFLAGS) $(variable_of gcc VIA_CFLAGS)"
 	# The libraries' headers are this machine's, so nothing is linked.
 	variable_of gcc provider_sources | tr ' ' '\n' | grep '\.c$' | xargs -P "$cores" -I{} \
-		aarch64-linux-gnu-gcc -O1 -Igcc "${flags[@]}" -idirafter /usr/include \
+		aarch64-linux-gnu-gcc -O0 -Igcc "${flags[@]}" -idirafter /usr/include \
 		-idirafter "/usr/include/$(gcc -print-multiarch)" -c "$source/{}" -o /dev/null
 }
 

@@ -2,14 +2,10 @@
 /* Options, errors and output. */
 #include "cli.h"
 
-#include <rdma/providers/fi_prov.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <unistd.h>
 #include <via/log.h>
-
-/* The provider's own files that this program links read their settings under this name. */
-struct fi_provider via_provider = { .name = "via" };
 
 void die(int status, const char *format, ...)
 {

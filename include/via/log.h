@@ -16,5 +16,5 @@ void via_log_directly(void);
 #define via_warn(...) via_log(VIA_LOG_WARN, __func__, __LINE__, __VA_ARGS__)
 #define via_info(...) via_log(VIA_LOG_INFO, __func__, __LINE__, __VA_ARGS__)
 
-/* Whose name the log and the settings carry. The program that links them defines it. */
+/* Whose name the log and the settings carry. fi_prov_ini fills in the entry points. */
 extern struct fi_provider via_provider;

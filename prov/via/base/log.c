@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Passes log lines to libfabric, so that no other file below the engine needs its headers. */
+/* Passes log lines to libfabric, so that other files need none of its headers for that. */
 #include <errno.h>
 #include <rdma/providers/fi_log.h>
 #include <stdarg.h>
@@ -8,6 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 #include <via/log.h>
+
+struct fi_provider via_provider = { .name = "via" };
 
 /* How many of our levels are printed without libfabric. */
 static unsigned direct_levels;

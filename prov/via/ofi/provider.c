@@ -12,17 +12,14 @@
 
 #include "core/helper.h"
 
-struct fi_provider via_provider = {
-	.name = "via",
-	.version = FI_VERSION(0, 1),
-	.getinfo = via_getinfo,
-	.fabric = via_fabric_open,
-	.cleanup = via_helper_exit,
-};
-
 FI_EXT_INI
 {
 	bool embedded = via_library_is_embedded();
+
+	via_provider.version = FI_VERSION(0, 1);
+	via_provider.getinfo = via_getinfo;
+	via_provider.fabric = via_fabric_open;
+	via_provider.cleanup = via_helper_exit;
 
 	/*
 	 * The core skips a provider that is older than the version the application asks for. An

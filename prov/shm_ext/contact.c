@@ -390,7 +390,8 @@ static bool hear(struct via_shm *shm, int connection, pid_t pid)
 /* Callers find the name gone, and no answer can reach us, so both turn to another path. */
 static void go_deaf(struct via_shm *shm, uint64_t now_ns, int error)
 {
-	via_warn("cannot accept a local peer (%s); new ones will use the network", strerror(error));
+	via_warn("cannot accept a local peer (%s); new ones will use the network",
+		 strerror(-error));
 	shutdown(shm->listener, SHUT_RDWR);
 	shm->deaf_until_ns = now_ns + DEAFNESS_NS;
 	via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node)
@@ -428,7 +429,7 @@ static unsigned accept_callers(struct via_shm *shm, uint64_t now_ns)
 		/* Callers see the user that the listener was made by. */
 		if (fd < 0 || shm->user != geteuid()) {
 			via_fd_close(fd);
-			go_deaf(shm, now_ns, fd < 0 ? -fd : EACCES);
+			go_deaf(shm, now_ns, fd < 0 ? fd : -EACCES);
 			return count + 1;
 		}
 		if (check_user(shm, fd, &pid))

@@ -21,7 +21,8 @@ enum { VIA_LINK_FDS_MAX = 4 };
 struct via_link_callbacks {
 	/* May send, and open and close routes. The frames are valid during the call. */
 	void (*arrived)(void *owner, const struct via_arrival *arrival);
-	/* ICMP or the kernel refused frames for `address`. With EMSGSIZE, its frame size shrank. */
+	/* ICMP or the kernel refused frames for `address`. With -EMSGSIZE, its frame size shrank.
+	 */
 	void (*refused)(void *owner, const union via_address *address, int error);
 };
 

@@ -61,8 +61,8 @@ void via_outbox_close(struct via_outbox *outbox)
 /* A full queue and an earlier ICMP report pass; a sandbox or an old kernel does not. */
 static bool is_lasting(int error)
 {
-	return error == EPERM || error == ENOSYS || error == EINVAL || error == EOPNOTSUPP ||
-	       error == EIO || error == ENOSPC;
+	return error == -EPERM || error == -ENOSYS || error == -EINVAL || error == -EOPNOTSUPP ||
+	       error == -EIO || error == -ENOSPC;
 }
 
 static bool splice_datagram(const struct via_outbox *outbox, int fd, struct msghdr opening,
@@ -91,7 +91,7 @@ bool via_outbox_send(struct via_outbox *outbox, unsigned slot, int fd, const str
 	bytes.iov_len = via_gather_uncached(bytes.iov_base, message->msg_iov, message->msg_iovlen);
 	if (splice_datagram(outbox, fd, *message, bytes))
 		return true;
-	if (is_lasting(errno))
+	if (is_lasting(-errno))
 		refuse(outbox, errno);
 	/* A datagram that was begun would take in the next send, to whatever address. */
 	via_set_option(fd, SOL_UDP, UDP_CORK, 0);

@@ -55,11 +55,11 @@ static void report_errors(struct via_link *link)
 	     i++) {
 		if (address.any.sa_family != link->udp.family)
 			continue;
-		if (error == EMSGSIZE)
+		if (error == -EMSGSIZE)
 			via_routes_measure(link, &address);
 		/* The kernel's own report of a send has no port; via_route_send returned it. */
 		if (via_address_port(&address))
-			link->callbacks->refused(link->owner, &address, -error);
+			link->callbacks->refused(link->owner, &address, error);
 	}
 }
 

@@ -220,5 +220,5 @@ int via_udp_take_error(struct via_udp *udp, union via_address *address)
 	     header = CMSG_NXTHDR(&message, header))
 		if (header->cmsg_type == (udp->family == AF_INET6 ? IPV6_RECVERR : IP_RECVERR))
 			memcpy(&report, CMSG_DATA(header), sizeof(report));
-	return report.ee_errno ? (int)report.ee_errno : EIO;
+	return report.ee_errno ? -(int)report.ee_errno : -EIO;
 }

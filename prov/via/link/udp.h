@@ -40,7 +40,7 @@ int via_udp_send(struct via_udp *udp, const union via_address *address,
 /* Reads one arrival from `fd`, which is the link's socket or a group's; false if there is none. */
 bool via_udp_receive(struct via_udp *udp, int fd, struct via_arrival *arrival,
 		     struct via_origin *origin);
-/* Takes one report off the error queue: a positive errno, or 0 when it is empty. */
+/* Takes one report off the error queue: a negative errno, or 0 when it is empty. */
 int via_udp_take_error(struct via_udp *udp, union via_address *address);
 
 int via_udp_join(struct via_udp *udp, const union via_address *group,

@@ -66,7 +66,7 @@ static size_t join_pieces(struct iovec *to, const struct iovec *piece, const str
 	return last + 1;
 }
 
-/* Sends from frame *next on, and advances it past what has left. Returns 0 or an errno. */
+/* Sends from frame *next on, and advances it past what has left. Returns 0 or a negative errno. */
 static int send_messages(struct via_udp *udp, const union via_address *address,
 			 const struct via_batch *batch, unsigned *next, bool gso)
 {
@@ -108,7 +108,7 @@ static int send_messages(struct via_udp *udp, const union via_address *address,
 	}
 	sent = via_call(sendmmsg, udp->fd, messages, count, 0);
 	if (sent <= 0 || (unsigned)sent > count)
-		return errno;
+		return -errno;
 	*next = ends[sent - 1];
 	return 0;
 }
@@ -142,12 +142,12 @@ static VIA_NOINLINE int send_batch(struct via_udp *udp, const union via_address 
 		int error = send_messages(udp, address, batch, &next, gso);
 
 		udp->errors_waiting |= next < batch->frame_count;
-		if (error == EAGAIN || error == ENOBUFS || error == ENOMEM)
+		if (error == -EAGAIN || error == -ENOBUFS || error == -ENOMEM)
 			return 0;
-		if (gso && (error == EIO || error == EINVAL || error == EOPNOTSUPP))
+		if (gso && (error == -EIO || error == -EINVAL || error == -EOPNOTSUPP))
 			gso = false;
 		else if (error && ++failures == ATTEMPTS)
-			return -error;
+			return error;
 	}
 	if (gso != udp->gso) {
 		via_info("UDP segmentation offload is refused; frames now leave one by one");

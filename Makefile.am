@@ -20,7 +20,7 @@ TESTS =
 EXTRA_DIST = .clang-format .clang-tidy CONTRIBUTING.md LICENSE autogen.sh prov/via/libvia-fi.map \
 	debian/changelog debian/control debian/copyright debian/rules debian/source/format \
 	fabtests/configs fabtests/run-mpich fabtests/run-sos fabtests/run-upstream scripts docs README.md \
-	tests/isolate.h tests/link tests/models tests/mpi tests/tools
+	tests/isolate.h tests/models tests/mpi tests/tools
 
 rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_via.h
@@ -38,6 +38,7 @@ include prov/via/ops/Makefile.include
 include prov/via/ofi/Makefile.include
 include tests/base/Makefile.include
 include tests/xtp/Makefile.include
+include tests/link/Makefile.include
 include tests/shm_ext/Makefile.include
 include tests/mmu/Makefile.include
 include tests/core/Makefile.include

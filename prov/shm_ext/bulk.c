@@ -65,7 +65,7 @@ static uint64_t cost_of(const struct via_shm_pair *pair, enum via_shm_way way, s
 	return (via_max(read, write) + via_min(read, write) / 2) * length;
 }
 
-static enum via_shm_way choose(struct via_shm_pair *pair, size_t length, bool may_use_cma)
+enum via_shm_way via_bulk_choose(struct via_shm_pair *pair, size_t length, bool may_use_cma)
 {
 	struct via_shm_timing *timing = &pair->timings[via_bulk_grade(length)];
 	unsigned ways = may_use_cma ? VIA_WAYS : VIA_WAY_CMA, best = VIA_WAY_CACHED;
@@ -113,7 +113,7 @@ bool via_shm_write_whole(struct via_shm_pair *pair, enum via_channel channel,
 {
 	if (!via_shm_reserve(pair, size))
 		return false;
-	copy_piece(pair, channel, choose(pair, size, false), parts, count, size);
+	copy_piece(pair, channel, via_bulk_choose(pair, size, false), parts, count, size);
 	return true;
 }
 
@@ -142,7 +142,7 @@ size_t via_shm_write(struct via_shm_pair *pair, enum via_channel channel, const 
 	}
 	length = via_min(length, VIA_SHM_CMA_MAX);
 	/* What comes back from a CMA transfer untaken is copied. */
-	way = choose(pair, length, !was_offered && may_use_cma(pair, length));
+	way = via_bulk_choose(pair, length, !was_offered && may_use_cma(pair, length));
 	if (way != VIA_WAY_CMA) {
 		copy_piece(pair, channel, way, &(struct iovec){ (void *)bytes, piece }, 1, piece);
 		return piece;

@@ -80,6 +80,9 @@ void via_writer_reclaim(struct via_shm *shm);
 void via_writer_release(struct via_shm_pair *pair);
 
 /* bulk.c */
+/* The way that has lately been fastest, or now and then another, to time it again. */
+enum via_shm_way via_bulk_choose(struct via_shm_pair *pair, size_t length, bool may_use_cma);
+/* The reader notes what a piece cost it, and shows that to the writer. */
 void via_bulk_was_read(struct via_shm_pair *pair, enum via_shm_way way, uint64_t took_ns,
 		       size_t length);
 

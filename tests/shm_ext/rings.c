@@ -18,7 +18,7 @@ enum { ENDPOINTS = 128 };
 static struct side {
 	struct via_shm *shm;
 	struct via_shm_pair *pairs[ENDPOINTS];
-	size_t received, cma_to, ended, refused;
+	size_t received, placed, ended, refused;
 } sides[ENDPOINTS];
 static const struct via_key *keys[ENDPOINTS];
 
@@ -62,7 +62,7 @@ static struct iovec place(void *peer, enum via_channel channel)
 static void placed(void *peer, enum via_channel channel, size_t length)
 {
 	cr_assert_eq(channel, VIA_CHANNEL_DATA);
-	((struct side *)peer)->cma_to += length;
+	((struct side *)peer)->placed += length;
 }
 
 static void open_all(unsigned count, bool connected)
@@ -396,7 +396,7 @@ Test(rings, a_peer_that_claims_the_arena_of_another_process_gets_no_cma)
 		while (!via_shm_write(sides[0].pairs[i], VIA_CHANNEL_DATA, zeroes, sizeof(zeroes),
 				      sizeof(zeroes)))
 			via_shm_poll(sides[i].shm);
-		cr_assert_eq(sides[i].cma_to, i == 1 ? sizeof(zeroes) : 0);
+		cr_assert_eq(sides[i].placed, i == 1 ? sizeof(zeroes) : 0);
 	}
 	for (unsigned i = 0; i < 3; i++)
 		via_shm_close(sides[i].shm);

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "link.h"
 #include "survey.h"
 
 enum {

@@ -10,7 +10,6 @@
 #include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 enum { LOOPBACK_INDEX = 1, LOOPBACK_MTU = 65536 };
 
@@ -109,19 +108,19 @@ static struct via_interface loopback(int family)
 }
 
 /* An address that is alone in its subnet is more often a service's than the host's. */
-static uint64_t merit(const struct via_candidate *candidate)
+static uint64_t merit(const struct via_host_ops *host, const struct via_candidate *candidate)
 {
 	const struct via_interface *interface = &candidate->interface;
 	bool shared =
 		interface->prefix_length < 8 * via_host_size(interface->address.any.sa_family);
-	uint64_t speed =
-		candidate->reach == VIA_REACH_WIRE ? via_interface_speed(interface->name) : 0;
+	uint64_t speed = candidate->reach == VIA_REACH_WIRE ? host->speed(interface->name) : 0;
 
 	return (uint64_t)candidate->reach << 33 | speed << 1 | (shared || candidate->default_route);
 }
 
 /* Moves the allowed candidates of the highest merit to the front, and counts them. */
-static size_t shortlist(const struct rules *rules, struct via_candidate *candidates, size_t count)
+static size_t shortlist(const struct via_host_ops *host, const struct rules *rules,
+			struct via_candidate *candidates, size_t count)
 {
 	uint64_t best = 0;
 	size_t kept = 0;
@@ -133,7 +132,7 @@ static size_t shortlist(const struct rules *rules, struct via_candidate *candida
 		if (!allows(rules, &candidate.interface) ||
 		    (candidate.reach == VIA_REACH_DEAD && !rules->any_includes))
 			continue;
-		score = merit(&candidate);
+		score = merit(host, &candidate);
 		if (score < best)
 			continue;
 		if (score > best)
@@ -148,12 +147,13 @@ static size_t shortlist(const struct rules *rules, struct via_candidate *candida
 	return kept;
 }
 
-static bool choose_best(const struct rules *rules, struct via_candidate *candidates, size_t count,
-			int family, struct via_interface *interface)
+static bool choose_best(const struct via_host_ops *host, const struct rules *rules,
+			struct via_candidate *candidates, size_t count, int family,
+			struct via_interface *interface)
 {
 	bool choice = false;
 
-	count = shortlist(rules, candidates, count);
+	count = shortlist(host, rules, candidates, count);
 	if (!count) {
 		*interface = loopback(family);
 		return !rules->any_includes || allows(rules, interface);
@@ -161,7 +161,7 @@ static bool choose_best(const struct rules *rules, struct via_candidate *candida
 	for (size_t i = 1; i < count; i++)
 		choice |= candidates[i].interface.index != candidates[0].interface.index;
 	choice &= candidates[0].reach == VIA_REACH_WIRE;
-	*interface = candidates[choice ? via_nearest(candidates, count) : 0].interface;
+	*interface = candidates[choice ? host->nearest(candidates, count) : 0].interface;
 	return true;
 }
 
@@ -185,30 +185,9 @@ static bool find_holder(const struct via_candidate *candidates, size_t count,
 	return holder;
 }
 
-/* Connecting a UDP socket looks up the route, and sends nothing. */
-static bool find_source(const union via_address *destination, union via_address *source)
-{
-	union via_address target = *destination;
-	socklen_t size = sizeof(*source);
-	bool found;
-	int fd;
-
-	*source = *destination;
-	if (via_address_is_loopback(destination))
-		return true;
-	fd = socket(target.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	if (fd < 0)
-		return false;
-	via_address_set_port(&target, 1);
-	found = !connect(fd, &target.any, via_address_size(&target)) &&
-		!getsockname(fd, &source->any, &size);
-	close(fd);
-	return found;
-}
-
-int via_interface_choose(const struct via_settings *settings, int family,
-			 const union via_address *address, bool toward,
-			 struct via_interface *interface, char reason[VIA_REASON_MAX])
+int via_interface_choose_on(const struct via_host_ops *host, const struct via_settings *settings,
+			    int family, const union via_address *address, bool toward,
+			    struct via_interface *interface, char reason[VIA_REASON_MAX])
 {
 	struct via_candidate *candidates;
 	char text[VIA_ADDRESS_TEXT_MAX];
@@ -228,7 +207,7 @@ int via_interface_choose(const struct via_settings *settings, int family,
 	if (address && (via_address_is_wildcard(address) || via_address_is_multicast(address)))
 		address = NULL;
 	/* Where the kernel will not tell, loopback still serves a job on one host. */
-	count = via_survey(family, &candidates);
+	count = host->survey(family, &candidates);
 	count = count < 0 ? 0 : count;
 
 	if (address && !toward) {
@@ -238,11 +217,11 @@ int via_interface_choose(const struct via_settings *settings, int family,
 				 via_address_format(address, text));
 			error = -EADDRNOTAVAIL;
 		}
-	} else if (address && find_source(address, &source) &&
+	} else if (address && host->source_toward(address, &source) &&
 		   find_holder(candidates, count, &source, interface) &&
 		   allows(&rules, interface)) {
 		error = 0;
-	} else if (!choose_best(&rules, candidates, count, family, interface)) {
+	} else if (!choose_best(host, &rules, candidates, count, family, interface)) {
 		snprintf(reason, VIA_REASON_MAX,
 			 "FI_VIA_IFACE=%.160s: no such interface has an IPv%d address; see "
 			 "`ip address`, or unset it",
@@ -251,4 +230,15 @@ int via_interface_choose(const struct via_settings *settings, int family,
 	}
 	free(candidates);
 	return error;
+}
+
+int via_interface_choose(const struct via_settings *settings, int family,
+			 const union via_address *address, bool toward,
+			 struct via_interface *interface, char reason[VIA_REASON_MAX])
+{
+	static const struct via_host_ops kernel = { via_survey, via_interface_speed, via_nearest,
+						    via_source_toward };
+
+	return via_interface_choose_on(&kernel, settings, family, address, toward, interface,
+				       reason);
 }

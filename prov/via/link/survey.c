@@ -237,22 +237,18 @@ static int dump(struct survey *survey, int type, int family,
 	return error;
 }
 
-int via_survey(int family, struct via_candidate **candidates)
+int via_survey_from(int fd, int family, struct via_candidate **candidates)
 {
-	struct survey survey = { .fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE),
-				 .family = family };
+	struct survey survey = { .fd = fd, .family = family };
 	int error;
 
 	*candidates = NULL;
-	if (survey.fd < 0)
-		return -errno;
 	error = dump(&survey, RTM_GETLINK, AF_UNSPEC, note_device);
 	credit_uplinks(&survey);
 	if (!error)
 		error = dump(&survey, RTM_GETADDR, family, note_address);
 	if (!error && survey.candidate_count > 1)
 		error = dump(&survey, RTM_GETROUTE, family, note_route);
-	close(survey.fd);
 	free(survey.devices);
 	if (error) {
 		free(survey.candidates);
@@ -260,6 +256,18 @@ int via_survey(int family, struct via_candidate **candidates)
 	}
 	*candidates = survey.candidates;
 	return (int)survey.candidate_count;
+}
+
+int via_survey(int family, struct via_candidate **candidates)
+{
+	int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE), count;
+
+	*candidates = NULL;
+	if (fd < 0)
+		return -errno;
+	count = via_survey_from(fd, family, candidates);
+	close(fd);
+	return count;
 }
 
 unsigned via_interface_speed(const char *name)
@@ -276,4 +284,25 @@ unsigned via_interface_speed(const char *name)
 		speed = (uint32_t)command.speed_hi << 16 | command.speed;
 	close(fd);
 	return speed == (uint32_t)SPEED_UNKNOWN ? 0 : speed;
+}
+
+/* Connecting a UDP socket looks up the route, and sends nothing. */
+bool via_source_toward(const union via_address *destination, union via_address *source)
+{
+	union via_address target = *destination;
+	socklen_t size = sizeof(*source);
+	bool found;
+	int fd;
+
+	*source = *destination;
+	if (via_address_is_loopback(destination))
+		return true;
+	fd = socket(target.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	if (fd < 0)
+		return false;
+	via_address_set_port(&target, 1);
+	found = !connect(fd, &target.any, via_address_size(&target)) &&
+		!getsockname(fd, &source->any, &size);
+	close(fd);
+	return found;
 }

@@ -284,7 +284,9 @@ TEST(a_job_key_hides_the_data_and_keeps_strangers_out, ROWS(keyings), .paths = P
 		 keying->agrees ? 0 : FI_EKEYREJECTED);
 	BARRIER();
 	CHECK_EQ(stats_of(e).unexpected_messages, keying->agrees);
-	CHECK_EQ(saw_on_the_wire(fd, text), !keying->keys[1]);
+	/* Plain text that the switch drops is seen only by its sender. */
+	if (keying->keys[1] || job.rank == 1)
+		CHECK_EQ(saw_on_the_wire(fd, text), !keying->keys[1]);
 	close(fd);
 	if (keying->agrees)
 		sweep(e);

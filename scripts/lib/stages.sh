@@ -53,7 +53,8 @@ unit_tests() {
 api_tests() {
 	need_hosts
 	use_tree "$1" all
-	summarized "$1/fabtests/via-fabtests" "${@:2}"
+	# Many cases mostly wait, for a timeout or a stopped peer.
+	summarized "$1/fabtests/via-fabtests" --jobs $((cores < 4 ? 2 * cores : 8)) "${@:2}"
 }
 
 stage gcc "everything builds with GCC, without a warning"

@@ -46,7 +46,7 @@ static inline uint64_t via_round_up(uint64_t value, uint64_t unit)
 	return (value + unit - 1) & ~(unit - 1);
 }
 
-/* Periodic work that is timed by this falls together, and needs one wake-up for all queues. */
+/* Periodic work that is timed by this coincides, so one wake-up serves all endpoints. */
 static inline uint64_t via_next_multiple(uint64_t value, uint64_t period)
 {
 	return value - value % period + period;

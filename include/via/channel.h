@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * What a path (shared memory, or xtp over a link) gives the engine: per peer and direction, a few
- * independent channels, each a reliable, ordered stream of bytes. They arrive in pieces, cut
+ * What a path (shared memory, or xtp over a link) gives the layers above: per peer and direction, a
+ * few independent channels, each a reliable, ordered stream of bytes. They arrive in pieces, cut
  * anywhere, though a short commit normally arrives as one.
  */
 #pragma once
@@ -29,7 +29,7 @@ enum via_lane {
 enum {
 	VIA_RESERVE_MAX = 32 * 1024 + 256, /* the most that a path is asked to reserve at once */
 	VIA_RESERVE_MIN = 256,		   /* a path that has drained always has this much room */
-	VIA_GREETING_MAX = 64,		   /* the engine's own bytes in a first contact */
+	VIA_GREETING_MAX = 64,		   /* the caller's own bytes in a first contact */
 };
 
 enum { VIA_CLASH_MAX = 80 };

@@ -7,7 +7,7 @@
 #include <via/channel.h>
 
 enum {
-	VIA_BATCH_FRAMES = 64,
+	VIA_BATCH_FRAMES = 64, /* the most that older kernels cut one GSO send into */
 	VIA_BATCH_IOVS = 256,
 	VIA_BATCH_BYTES = 65000, /* what one GSO send takes */
 	VIA_FRAME_MAX = 65000,

@@ -18,7 +18,8 @@
 #define WINDOW_SIZE (8 * VIA_MIB)
 /* Peers choose where their objects lie, and get no more than a quarter of those. */
 #define PEER_WINDOWS_MAX 16384
-/* Regions can do without the arena, so they leave this part to endpoints: 256 MiB of a 4 GiB limit.
+/*
+ * Regions can do without the arena, so they leave this part to endpoints: 256 MiB of a 4 GiB limit.
  */
 #define ENDPOINTS_SHARE 16
 
@@ -300,7 +301,8 @@ static uint64_t whole_pages(uint64_t size)
 	return via_round_up(size, sysconf(_SC_PAGESIZE));
 }
 
-/* Takes `size` bytes between *from and `end`, in as few windows as can be. Returns 0 if it cannot.
+/*
+ * Takes `size` bytes between *from and `end`, in as few windows as can be. Returns 0 if it cannot.
  */
 static uint64_t cut(uint64_t *from, uint64_t end, size_t size)
 {

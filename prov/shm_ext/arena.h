@@ -31,7 +31,8 @@ void via_process_unmap(struct via_process *process, void *start);
 uint64_t via_arena_carve(struct via_process *self, size_t size);
 /* The same for memory of the application's, which may also be a recycled range. */
 uint64_t via_arena_carve_region(struct via_process *self, size_t size);
-/* Nobody will touch the range again. It is used again only if RLIMIT_FSIZE keeps the arena small.
+/*
+ * Nobody will touch the range again. It is used again only if RLIMIT_FSIZE keeps the arena small.
  */
 void via_arena_recycle(struct via_process *self, uint64_t offset, size_t size);
 /* Gives a range's pages back to the system; it then reads as zeroes. False if that is refused. */

@@ -12,9 +12,10 @@
 #include "shm_ext/endpoint.h"
 
 enum {
-	PIECE_MAX = 32 * 1024,
-	SCRAP_SIZE = 2048,    /* what a ring takes when other peers hold the whole pool */
-	TRIAL_INTERVAL = 256, /* in pieces */
+	PIECE_MAX = 32 * 1024, /* two fit a block */
+	SCRAP_SIZE = 2048,     /* what a ring takes when other peers hold the whole pool */
+	TRIAL_INTERVAL = 256,  /* in pieces: slower ways get under 1% of them */
+	/* After this many bytes, all of the pair's blocks are back in the cache. */
 	COLD_MAX = VIA_SHM_BLOCKS_PER_PAIR * VIA_SHM_BLOCK_SIZE,
 	CALL_NS = 1500, /* what a CMA transfer costs however short it is: in the system calls, */
 	HANDSHAKE_NS = 1000, /* and in the sides' waiting for each other */
@@ -43,7 +44,7 @@ void via_bulk_was_read(struct via_shm_pair *pair, enum via_shm_way way, uint64_t
 	if (way == VIA_WAY_CMA && length < VIA_SHM_CMA_MIN)
 		return;
 	learn(cost, took_ns - (way == VIA_WAY_CMA ? via_min(took_ns / 2, CALL_NS) : 0), length);
-	/* Each change takes a cache line from the writer. */
+	/* Only large changes are shown, since each costs the writer a cache miss. */
 	if (*cost < told - told / 4 || *cost > told + told / 4)
 		atomic_store_explicit(shown, *cost, memory_order_relaxed);
 }
@@ -85,7 +86,6 @@ enum via_shm_way via_bulk_choose(struct via_shm_pair *pair, size_t length, bool 
 	return (best + 1 + timing->trials++ % (ways - 1)) % ways;
 }
 
-/* There is room. */
 static void copy_piece(struct via_shm_pair *pair, enum via_channel channel, enum via_shm_way way,
 		       const struct iovec *parts, size_t count, size_t size)
 {
@@ -94,12 +94,16 @@ static void copy_piece(struct via_shm_pair *pair, enum via_channel channel, enum
 	uint64_t start_ns = timed ? via_now_ns() : 0;
 	char *room = via_shm_reserve(pair, size);
 
+	assert(room && way != VIA_WAY_CMA);
 	if (way == VIA_WAY_UNCACHED)
 		via_gather_uncached(room, parts, count);
 	else
 		via_gather(room, parts, count);
 	via_shm_commit(pair, channel | way << VIA_SHM_WAY_SHIFT, size);
-	/* Stores that fetch their lines from memory say nothing of later ones; the reader does. */
+	/*
+	 * Just after uncached writes, cached ones miss the cache and seem slower than they will be.
+	 * The reader's cost stands in for theirs.
+	 */
 	if (way == VIA_WAY_CACHED && pair->cold)
 		timing->write_costs[way] = read_cost(pair, way, size);
 	else if (timed)
@@ -141,7 +145,7 @@ size_t via_shm_write(struct via_shm_pair *pair, enum via_channel channel, const 
 		piece = SCRAP_SIZE;
 	}
 	length = via_min(length, VIA_SHM_CMA_MAX);
-	/* What comes back from a CMA transfer untaken is copied. */
+	/* Bytes that the reader has just declined go through the pool. */
 	way = via_bulk_choose(pair, length, !was_offered && may_use_cma(pair, length));
 	if (way != VIA_WAY_CMA) {
 		copy_piece(pair, channel, way, &(struct iovec){ (void *)bytes, piece }, 1, piece);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Loans: a long piece stays in the writer's memory, and cross-memory attach (CMA) copies it once.
- * The reader takes the first half, and the second goes to whichever side claims it.
+ * CMA transfers: a long piece stays in the writer's memory, and cross-memory attach (CMA) copies it
+ * once. The reader takes the first half, and the second goes to whichever side claims it.
  * tests/models/cma.pml checks the handshake.
  */
 #include <errno.h>
@@ -12,10 +12,11 @@
 #include "shm_ext/endpoint.h"
 
 enum {
-	SHARED_MIN = 32 * 1024, /* half of less is not worth the writer's system call */
-	WITHDRAWN_MAX = 64 * 1024,
+	SHARED_MIN = 32 * 1024,	   /* half of less is not worth the writer's system call */
+	WITHDRAWN_MAX = 64 * 1024, /* up to here the pool takes the whole piece at once */
 };
 
+/* A reader that polls begins well within this time. After it the writer copies instead. */
 #define PATIENCE_NS (30 * VIA_MICROSECOND)
 /* Another process may inherit a dead peer's number, but not this soon. */
 #define PID_TRUSTED_NS (200 * VIA_MICROSECOND)
@@ -69,6 +70,7 @@ static bool copy(struct via_shm_pair *pair, bool reads, const char *ours, uint64
 	return copied == (ssize_t)length;
 }
 
+/* The writer copies the second half into the reader's memory. */
 static void help(struct via_shm_pair *pair, struct via_shm_cma *transfer)
 {
 	size_t length = via_min(transfer->length, pair->cma_from_length), half = first_half(length);
@@ -108,6 +110,7 @@ ssize_t via_cma_collect(struct via_shm_pair *pair, enum via_channel channel)
 void via_cma_offer(struct via_shm_pair *pair, enum via_channel channel, const void *bytes,
 		   size_t length)
 {
+	assert(!pair->cma_from && pair->written != pair->write_limit);
 	pair->cma_from = bytes;
 	pair->cma_from_length = length;
 	pair->cma_channel = channel;
@@ -218,6 +221,7 @@ void via_shm_recall(struct via_shm *shm, const struct via_buffer *memory)
 void via_cma_end(struct via_shm_pair *pair)
 {
 	recall(pair, NULL);
+	assert(pair->shm->cma_transfers >= (size_t)pair->cma_reading + !!pair->cma_from);
 	pair->shm->cma_transfers -= pair->cma_reading + !!pair->cma_from;
 	pair->cma_reading = false;
 	pair->cma_from = NULL;

@@ -16,14 +16,19 @@
 
 #include "shm_ext/endpoint.h"
 
+/* Bounds the system calls of one serve, when a whole job calls at once. */
 enum { ACCEPT_BUDGET = 32 };
 /* The last descriptors are left to the program, which has no network to turn to. */
 enum { DESCRIPTORS_LEFT = 16 };
 
+/* A caller sends its hello right after connecting. One that is cut off calls again. */
 #define CALLER_PATIENCE_NS VIA_SECOND
-/* Four probes, so that those who wait for our answer find the name gone. */
+/* How long the listener stays shut: four PROBE_NS, so that waiting callers notice. */
 #define DEAFNESS_NS VIA_SECOND
-/* The crowd of hellos at a job's start is over by then; a stopped peer may hold them for good. */
+/*
+ * The kernel limits descriptors in flight. The burst at a job's start is over by this time, but
+ * hellos to a stopped peer may hold the limit for good.
+ */
 #define CROWD_PATIENCE_NS (2 * VIA_SECOND)
 
 union control {
@@ -232,7 +237,7 @@ int via_shm_connect(struct via_shm *shm, const char *name, void *peer, struct vi
 	return error;
 }
 
-/* Or may: under a limit of no descriptors at all, the poll itself fails. */
+/* Also true if poll fails, as it does under a limit of no descriptors. */
 static bool anyone_calls(const struct via_shm *shm)
 {
 	return poll(&(struct pollfd){ .fd = shm->listener, .events = POLLIN }, 1, 0) != 0;
@@ -387,7 +392,10 @@ static bool hear(struct via_shm *shm, int connection, pid_t pid)
 	return true;
 }
 
-/* Callers find the name gone, and no answer can reach us, so both turn to another path. */
+/*
+ * Shuts the listener. Callers find the name gone, and we give up our own calls, whose answers could
+ * not reach us; both turn to the network.
+ */
 static void go_deaf(struct via_shm *shm, uint64_t now_ns, int error)
 {
 	via_warn("cannot accept a local peer (%s); new ones will use the network",

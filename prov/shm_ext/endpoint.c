@@ -7,10 +7,18 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
+/*
+ * A ring that was idle this long is no longer polled. A doorbell after such a pause costs little.
+ */
 #define SWEEP_NS (10 * VIA_MILLISECOND)
+/* How soon a peer's death is noticed. Each check is a system call for each pair. */
 #define PROBE_NS (250 * VIA_MILLISECOND)
+/*
+ * No descriptor signals that an owed hello can pass, or that a late one came, so a sleeper looks.
+ */
 #define RETRY_NS VIA_MILLISECOND
 
+/* Bounded, since any local process can send to the wake socket. */
 enum { WAKE_DRAIN_MAX = 64 };
 
 int via_shm_open(const struct via_shm_config *config, struct via_shm **opened)

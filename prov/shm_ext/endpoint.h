@@ -5,11 +5,13 @@
 #include "shm_ext/arena.h"
 #include "shm_ext/shm.h"
 
+/* Each polled ring costs every poll a load, and each waiting caller holds a descriptor. */
 enum { VIA_SHM_POLLED_MAX = 24, VIA_SHM_CALLERS_MAX = 16 };
 /* 160 MiB of rings, and 8 endpoints for each core of the largest hosts. */
 enum { VIA_SHM_PAIRS_MAX = 8192 };
-/* Enough to keep both copies of a stream busy, and few enough to stay in the cache. */
+/* Enough to keep the writer and the reader both copying, and few enough to stay in the cache. */
 enum { VIA_SHM_BLOCKS_PER_PAIR = 8 };
+/* A shorter CMA transfer cannot earn its system calls, and a longer one would hold up a poll. */
 enum { VIA_SHM_LONG_MIN = 4096, VIA_SHM_CMA_MIN = 8 * 1024, VIA_SHM_CMA_MAX = 1 << 20 };
 
 struct via_shm {
@@ -91,7 +93,10 @@ static inline unsigned via_bulk_grade(size_t length)
 	return length >= VIA_SHM_LONG_MIN;
 }
 
-/* Whether a piece is worth two looks at the clock. A trial is too rare to miss. */
+/*
+ * Whether to time a piece: a sample of them, since the clock costs, and each that changes the way,
+ * since that may be a rare trial.
+ */
 static inline bool via_bulk_times(size_t length, uint32_t slot, enum via_shm_way way,
 				  enum via_shm_way *previous)
 {
@@ -109,7 +114,8 @@ void via_cma_offer(struct via_shm_pair *pair, enum via_channel channel, const vo
 		   size_t length);
 /* Returns how many bytes the reader took, or -EAGAIN while the channel has to wait for it. */
 ssize_t via_cma_collect(struct via_shm_pair *pair, enum via_channel channel);
-/* For a slot that holds a CMA transfer. Returns false while the writer is still copying its half.
+/*
+ * For a slot that holds a CMA transfer. Returns false while the writer is still copying its half.
  */
 bool via_cma_take(struct via_shm_pair *pair, enum via_channel channel, uint64_t from,
 		  size_t length);

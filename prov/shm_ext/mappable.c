@@ -15,6 +15,7 @@
 #include "shm_ext/arena.h"
 
 /* Smaller ranges may belong to malloc, which would go on using them. */
+/* Below this, a region is not worth a mapping of its own in each peer. */
 #define ADOPT_MIN (2 * VIA_MIB)
 #define PRESENT_OR_SWAPPED (UINT64_C(3) << 62)
 

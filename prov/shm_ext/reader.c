@@ -8,9 +8,13 @@
 
 #include "shm_ext/endpoint.h"
 
+/* Slots from one ring in one poll, so that a busy peer cannot starve the others. */
 enum { READ_BUDGET = 64 };
 
-/* Far longer than a store can stay unseen by another core. */
+/*
+ * A writer uses no fence, so it may miss that we stopped polling its ring. We look again after this
+ * time, which is far longer than a store can stay unseen by another core.
+ */
 #define GRACE_NS (500 * VIA_MICROSECOND)
 
 VIA_INLINE bool next_mark(const struct via_shm_pair *pair, uint64_t *mark)
@@ -81,7 +85,7 @@ static unsigned read_slots(struct via_shm *shm, struct via_shm_pair *pair, uint6
 	return count;
 }
 
-/* While a sleeper relies on the doorbell, no ring may do without it. */
+/* Starts to poll a ring, unless a thread sleeps: only a doorbell would wake it. */
 static void attend(struct via_shm *shm, struct via_shm_pair *pair)
 {
 	if (pair->polled || shm->polled_count == VIA_SHM_POLLED_MAX ||
@@ -96,6 +100,7 @@ static void attend(struct via_shm *shm, struct via_shm_pair *pair)
 static void stop_attending(struct via_shm *shm, struct via_shm_pair *pair)
 {
 	for (unsigned i = 0; pair->polled; i++) {
+		assert(i < shm->polled_count);
 		if (shm->polled[i] == pair) {
 			shm->polled[i] = shm->polled[--shm->polled_count];
 			pair->polled = false;

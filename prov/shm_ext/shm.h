@@ -18,7 +18,8 @@
 enum { VIA_SHM_FDS_MAX = 2, VIA_SHM_TIMED_MIN = 1024 };
 
 struct via_shm_callbacks {
-	/* A peer makes first contact. Returns the `peer` to keep with the pair, or NULL to refuse.
+	/*
+	 * A peer makes first contact. Returns the `peer` to keep with the pair, or NULL to refuse.
 	 */
 	void *(*accept)(void *owner, const void *greeting, size_t size, struct via_shm_pair *pair);
 	/* A pair is writable. Until then no data has passed either way, so another path may do. */
@@ -67,7 +68,8 @@ int via_shm_connect(struct via_shm *shm, const char *name, void *peer, struct vi
 /* What was committed still reaches the peer, even if this process ends. */
 void via_shm_disconnect(struct via_shm_pair *pair);
 
-/* Delivers a bounded number of pieces and returns how many. Only CMA transfers make system calls.
+/*
+ * Delivers a bounded number of pieces and returns how many. Only CMA transfers make system calls.
  */
 unsigned via_shm_poll(struct via_shm *shm);
 /* The slow work: first contacts, dead peers, idle rings. Returns the number of events. */
@@ -89,9 +91,9 @@ bool via_shm_requests_unread(const struct via_shm_pair *pair);
 bool via_shm_write_whole(struct via_shm_pair *pair, enum via_channel channel,
 			 const struct iovec *parts, size_t count, size_t size);
 /*
- * Passes on some of a body that is `total` bytes long, and returns how many. After 0 they may be on
- * CMA transfer: they must stay as they are, and this call be repeated before the channel is written
- * again.
+ * Passes on some of a body that is `total` bytes long, and returns how many. After 0 they may be in
+ * a CMA transfer: they must stay as they are, and this call be repeated before the channel is
+ * written again.
  */
 size_t via_shm_write(struct via_shm_pair *pair, enum via_channel channel, const void *bytes,
 		     size_t length, size_t total);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The writer's slow paths: a full ring, the endpoint's pool of blocks, and the reader's doorbell.
+/*
+ * The writer's slow paths: a full ring, the endpoint's pool of blocks, and the reader's doorbell.
  */
 #include "shm_ext/endpoint.h"
 
@@ -41,6 +42,7 @@ static void release_block(struct via_shm_block *block)
 {
 	struct via_shm_pair *holder = block->holder;
 
+	assert(holder->block_count);
 	if (holder->room_until == &block->until)
 		holder->room_left = 0;
 	holder->block_count--;

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Many endpoints in one process: first contact, the pool's fallback, and what peers cost in memory.
+/*
+ * Many endpoints in one process: first contact, the pool's fallback, and what peers cost in memory.
  */
 #include <criterion/criterion.h>
 #include <errno.h>

@@ -69,8 +69,10 @@ struct via_carrier_ops {
 	/* Makes it ready to receive. */
 	int (*listen)(struct via_carrier *carrier);
 
-	/* Completes an address handle whose link header and hardware address are set; `release`
-	 * undoes it. */
+	/*
+	 * Completes an address handle whose link header and hardware address are set; `release`
+	 * undoes it.
+	 */
 	int (*reach)(struct via_carrier *carrier, struct via_address_handle *handle,
 		     const union via_address *address);
 	void (*release)(struct via_carrier *carrier, struct via_address_handle *handle);
@@ -84,8 +86,10 @@ struct via_carrier_ops {
 	/* Returns a descriptor that becomes readable when another frame arrives. */
 	int (*arm)(struct via_carrier *carrier);
 
-	/* Only for a carrier that can be alone: an address handle to whoever holds the address, and
-	 * groups. */
+	/*
+	 * Only for a carrier that can be alone: an address handle to whoever holds the address, and
+	 * groups.
+	 */
 	void (*flood)(struct via_address_handle *handle, const union via_address *address);
 	int (*join)(struct via_carrier *carrier, const union via_address *group);
 	void (*leave)(struct via_carrier *carrier, const union via_address *group);

@@ -1,16 +1,22 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * How a route comes to use the carrier. It asks over UDP for the peer's hardware address, sends a
- * full-sized probe there, and waits to hear that it passed. A link that is alone floods the probe
- * instead. The peer keeps no state, and there is no timer: the route tries again as it sends.
+ * Control frames, by which a route comes to use the carrier. It asks over UDP for the peer's
+ * hardware address, sends a full-sized probe there, and waits to hear that it passed. A link that
+ * is alone floods the probe instead. The peer keeps no state, and there is no timer: the route
+ * tries again as it sends.
  */
 #include "route.h"
 
 #include <errno.h>
 
 enum control_type { ASK, TELL, DECLINE, PROBE, PASSED };
+/* Bounds the padding. InfiniBand's MTU is no larger. */
 enum { PROBE_MAX = 4096 };
 
+/*
+ * The wait for an answer doubles from a few round trips of a LAN up to where a way that never works
+ * costs next to nothing.
+ */
 #define PATIENCE_MIN_NS VIA_MILLISECOND
 #define PATIENCE_MAX_NS (4 * VIA_SECOND)
 
@@ -126,6 +132,7 @@ void via_control_receive(struct via_link *link, const uint8_t *frame,
 {
 	struct control control;
 
+	assert(via_is_control(frame, sizeof(control)));
 	memcpy(&control, frame, sizeof(control));
 	if (control.type == ASK) {
 		answer_ask(link, &control, origin);

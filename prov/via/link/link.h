@@ -21,7 +21,8 @@ enum { VIA_LINK_FDS_MAX = 4 };
 struct via_link_callbacks {
 	/* May send, and open and close routes. The frames are valid during the call. */
 	void (*arrived)(void *owner, const struct via_arrival *arrival);
-	/* ICMP or the kernel refused frames for `address`. With -EMSGSIZE, its frame size shrank.
+	/*
+	 * ICMP or the kernel refused frames for `address`. With -EMSGSIZE, its frame size shrank.
 	 */
 	void (*refused)(void *owner, const union via_address *address, int error);
 };
@@ -47,7 +48,7 @@ size_t via_link_capacity(const struct via_link *link);
 struct via_route *via_route_open(struct via_link *link, const union via_address *address,
 				 const struct via_origin *origin);
 void via_route_close(struct via_route *route);
-/* The peer answered from `origin`: each context of a scalable endpoint has a port of its own. */
+/* The peer answered from `origin`. Each context of a scalable endpoint has a port of its own. */
 void via_route_answered(struct via_route *route, const struct via_origin *origin);
 /* Frames seem not to arrive: falls back to the safest way until the faster one is seen to pass. */
 void via_route_doubt(struct via_route *route);

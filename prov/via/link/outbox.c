@@ -58,7 +58,7 @@ void via_outbox_close(struct via_outbox *outbox)
 	munmap(outbox->memory, OUTBOX_SIZE);
 }
 
-/* A full queue and an earlier ICMP report pass; a sandbox or an old kernel does not. */
+/* Whether splicing will always fail, as under a sandbox or an old kernel. */
 static bool is_lasting(int error)
 {
 	return error == -EPERM || error == -ENOSYS || error == -EINVAL || error == -EOPNOTSUPP ||

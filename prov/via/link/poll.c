@@ -7,6 +7,7 @@
 
 #include <errno.h>
 
+/* The budgets bound one poll, so that a flood cannot keep the caller from its other work. */
 enum {
 	CARRIER_BUDGET = 64,
 	SOCKET_BUDGET = 16,
@@ -15,8 +16,14 @@ enum {
 	YIELDS_MAX = 4096, /* other senders may keep the socket from ever being empty */
 };
 
+/* After UDP traffic every poll reads the socket, for long enough to catch an answer on a LAN. */
 #define ATTENTIVE_NS (250 * VIA_MICROSECOND)
+/*
+ * An idle socket is read this often. It is the latency that a first frame may lose, and spares most
+ * polls a system call.
+ */
 #define GAP_NS (8 * VIA_MICROSECOND)
+/* With only local peers, nothing but a first contact can come. */
 #define GAP_WITHOUT_ROUTES_NS (50 * VIA_MICROSECOND)
 
 static void hand_over(struct via_link *link, const struct via_arrival *arrival)
@@ -27,12 +34,14 @@ static void hand_over(struct via_link *link, const struct via_arrival *arrival)
 		link->callbacks->arrived(link->owner, arrival);
 }
 
-/* GRO may have merged a control frame with frames of its size, or put it last behind longer ones.
+/*
+ * GRO may have merged a control frame with frames of its size, or put it last behind longer ones.
  */
 static void hand_over_train(struct via_link *link, const struct via_arrival *train)
 {
 	struct via_arrival part = *train;
 
+	assert(train->stride && train->stride < train->length);
 	if (train->stride != VIA_CONTROL_SIZE &&
 	    train->length % train->stride != VIA_CONTROL_SIZE) {
 		hand_over(link, train);
@@ -77,7 +86,9 @@ static bool read_socket(struct via_link *link, int fd)
 	return true;
 }
 
-/* A frame that ends a silence is probably alone, and its answer should not wait for another look.
+/*
+ * After an idle spell only one datagram is read: it is probably alone, and a second system call
+ * would delay the answer to it.
  */
 static unsigned poll_sockets(struct via_link *link, bool thorough)
 {
@@ -123,7 +134,10 @@ static void unwrap(struct via_link *link, const struct via_link_header *header,
 					       &origin });
 }
 
-/* Keeps a frame from overtaking a socket's worth of others, which would all seem lost. */
+/*
+ * Drains the socket before a carrier's frame that was sent after UDP ones. If it overtook them, xtp
+ * would take them for lost. Returns true if the frame must wait for a later poll.
+ */
 static bool yields_to_socket(struct via_link *link, unsigned *count)
 {
 	if (link->alone)
@@ -164,7 +178,10 @@ unsigned via_link_poll(struct via_link *link, uint64_t now_ns, bool thorough)
 		count = poll_carrier(link);
 		if (link->alone)
 			return count;
-		/* Answering comes first, and the socket's frames may be younger than a backlog. */
+		/*
+		 * Skip the socket, so that the caller answers sooner, and newer UDP frames do not
+		 * overtake the carrier's backlog.
+		 */
 		if (count && (count >= CARRIER_BUDGET || !thorough) &&
 		    (link->skips += count) < SKIPS_MAX)
 			return count;

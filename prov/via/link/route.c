@@ -51,6 +51,7 @@ bool via_route_aim(struct via_route *route, const uint8_t hardware[VIA_HARDWARE_
 {
 	struct via_link *link = route->link;
 
+	assert(link->carrier);
 	release_handle(route);
 	memcpy(route->handle.hardware, hardware, VIA_HARDWARE_SIZE);
 	route->handle_held = !link->ops->reach(link->carrier, &route->handle, &route->address);

@@ -12,7 +12,7 @@ struct via_link {
 	bool alone;		     /* the socket only reserves the address */
 	bool busy;		     /* the socket was not empty at the last look */
 	unsigned skips;		     /* polls since the last look at the socket */
-	unsigned yields;	     /* reads of the socket that the carrier's frame waited for */
+	unsigned yields;	     /* socket reads that the carrier's oldest frame waited for */
 	uint64_t now_ns, looked_ns, active_ns;
 	const struct via_link_callbacks *callbacks;
 	void *owner;
@@ -47,7 +47,7 @@ struct via_route {
 	struct via_list node, seeker;
 };
 
-/* The link's own messages are told from xtp's frames by their first bytes. */
+/* Control frames are told from xtp's frames by their first bytes. */
 #define VIA_CONTROL_MAGIC UINT64_C(0x316b6e6c616976ff)
 enum { VIA_CONTROL_SIZE = 56 };
 

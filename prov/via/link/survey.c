@@ -16,7 +16,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-enum { DUMP_BUFFER = 32768 };
+enum { DUMP_BUFFER = 32768 }; /* the kernel fills no larger message */
 
 struct device {
 	struct via_candidate traits; /* all but the address */
@@ -130,6 +130,7 @@ static int note_device(struct survey *survey, const struct nlmsghdr *message)
 	return 0;
 }
 
+/* A bridge leads as far as a NIC does if one of its ports is a NIC. */
 static void credit_uplinks(const struct survey *survey)
 {
 	for (size_t i = 0; i < survey->device_count; i++) {

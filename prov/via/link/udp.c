@@ -13,9 +13,9 @@
 #include <linux/errqueue.h>
 
 enum {
-	SOCKET_BUFFER = 8 << 20,
+	SOCKET_BUFFER = 8 << 20, /* holds the full grants of several senders */
 	RECEIVE_MAX = 65536,
-	MTU_MIN = 576,
+	MTU_MIN = 576, /* every IPv4 host takes this much */
 };
 
 static size_t widen(int fd, int forced, int capped)

@@ -50,7 +50,8 @@ void via_udp_leave_all(struct via_udp *udp);
 /* The socket of a group that has a frame waiting, or -1. */
 int via_udp_ready_group(const struct via_udp *udp);
 
-/* The C library's wrappers are cancellation points, which cost time and could end a lock's holder.
+/*
+ * The C library's wrappers are cancellation points, which cost time and could end a lock's holder.
  */
 #define via_call(name, ...) syscall(SYS_##name, __VA_ARGS__)
 

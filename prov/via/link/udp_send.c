@@ -8,7 +8,7 @@
 
 enum {
 	GATHER_MAX = 2048, /* up to here, a copy costs less than a vector does in the kernel */
-	ATTEMPTS = 3,
+	ATTEMPTS = 3,	   /* earlier failures may only report ICMP about other peers */
 };
 
 /* EF, the default, CS1 and LE. */

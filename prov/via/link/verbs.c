@@ -20,7 +20,7 @@
 enum {
 	RECEIVE_SLOTS = 256,
 	SEND_SLOTS = 256,
-	SIGNAL_EVERY = 32,
+	SIGNAL_EVERY = 32, /* one completion frees this many send slots */
 	INLINE_WANTED = 128,
 	ROUTING_HEADER = 40, /* precedes every datagram that is received */
 	QUEUE_KEY = 0x76696100,

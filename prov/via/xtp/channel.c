@@ -50,6 +50,7 @@ void *xtp_outflow_reserve(struct xtp_outflow *out, struct xtp_extent_pool *pool,
 
 void xtp_outflow_commit(struct xtp_outflow *out, size_t length)
 {
+	assert(out->last && length <= out->last->room);
 	out->last->length += length;
 	out->last->room -= length;
 	out->end += length;
@@ -72,6 +73,7 @@ const uint8_t *xtp_outflow_bytes(struct xtp_outflow *out, uint64_t offset, size_
 {
 	struct xtp_extent *extent = out->cursor;
 
+	assert(offset >= out->taken && offset < out->end);
 	if (!extent || offset < extent->offset)
 		extent = out->first;
 	while (offset - extent->offset >= extent->length)
@@ -201,6 +203,7 @@ bool xtp_inflow_hold(struct xtp_inflow *in, size_t *total, size_t most, uint64_t
 
 void xtp_inflow_drop(struct xtp_inflow *in, size_t *total, struct xtp_fragment *fragment)
 {
+	assert(in->memory >= sizeof(*fragment) + fragment->length && *total >= in->memory);
 	in->memory -= sizeof(*fragment) + fragment->length;
 	*total -= sizeof(*fragment) + fragment->length;
 	via_list_remove(&fragment->node);

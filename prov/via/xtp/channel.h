@@ -5,15 +5,20 @@
 #include <via/fifo.h>
 #include <via/list.h>
 
-/* How far a sender may run ahead of what the receiver has taken. */
+/*
+ * How far a sender may run ahead of what the receiver has taken. It bounds the early data that a
+ * receiver holds, and is far below the 4 GiB at which offsets wrap.
+ */
 #define XTP_CHANNEL_WINDOW (16 * VIA_MIB)
 
-/* What all circuits of an endpoint may hold together: eight channels that each wait for one frame.
+/*
+ * What all circuits of an endpoint may hold together: eight channels that each wait for one frame.
  */
 #define XTP_HELD_MAX (8 * XTP_CHANNEL_WINDOW)
 
 enum xtp_extent_kind { XTP_EXTENT_LENT, XTP_EXTENT_SMALL, XTP_EXTENT_LARGE, XTP_EXTENT_KINDS };
 
+/* Consecutive bytes of a channel: lent by the caller, or copied into `storage`. */
 struct xtp_extent {
 	struct xtp_extent *next;
 	const uint8_t *bytes;

@@ -4,7 +4,9 @@
 
 #include <stdlib.h>
 
-/* What a channel buffers beyond twice the window. */
+/*
+ * What a channel buffers beyond twice the window, so that a burst fits while the window is small.
+ */
 #define BUFFER_MIN (256 * VIA_KIB)
 
 struct via_xtp *via_xtp_create(const struct via_xtp_config *config)
@@ -157,8 +159,9 @@ struct via_xtp_circuit *via_xtp_open(struct via_xtp *xtp, void *peer, uint32_t c
 }
 
 /*
- * First data must not count twice. An opener that never heard from us would send it again, and if
- * the opener's clock is ahead, a late copy would look younger than our tombstone.
+ * An accepted circuit may stay as a ghost, so that its first data is not delivered twice. An opener
+ * that never heard from us sends it again, and if the opener's clock is ahead, a late copy looks
+ * younger than our tombstone.
  */
 void via_xtp_close(struct via_xtp_circuit *circuit)
 {
@@ -227,7 +230,7 @@ bool via_xtp_lend(struct via_xtp_circuit *circuit, enum via_channel channel, con
 	return true;
 }
 
-/* A record's head comes before its body, so no loan is at offset 0. */
+/* A record's head comes before its body, so lent memory is never at offset 0. */
 void via_xtp_withhold_lent(struct via_xtp_circuit *circuit)
 {
 	for (struct xtp_outflow *out = circuit->out; out < circuit->out + VIA_CHANNEL_COUNT; out++)

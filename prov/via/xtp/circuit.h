@@ -11,9 +11,9 @@
 #include "xtp/xtp.h"
 
 enum { XTP_TOMBSTONES = 256, XTP_SCRATCH_SIZE = VIA_BATCH_BYTES + 1024 };
-/* About 64 MiB of them. A first contact then waits until one has expired. */
+/* Ghosts take about 64 MiB at this count. A first contact then waits until one has expired. */
 enum { XTP_GHOSTS_MAX = 65536 };
-enum { XTP_QUIET_PROBES = 3 }; /* later ones are long, so that a restarted peer can refuse them */
+enum { XTP_QUIET_PROBES = 3 }; /* later probes have long headers, so a restarted peer can refuse */
 
 /* One piece of data in one frame, from when it is sent until it is known to be taken or lost. */
 struct xtp_flight {

@@ -7,25 +7,48 @@
 #include "xtp/congestion.h"
 
 enum {
+	/* The unit of fixed-point fractions. */
 	ONE = 65536,
+	/* More than a faulty link drops, so it is taken for congestion even with no delay. */
 	HEAVY_LOSS = ONE / 20,
+	/*
+	 * Each round trip adds this fraction of the window, so that large ones recover as soon as
+	 * small ones.
+	 */
 	GROWTH_SHARE = 64,
+	/* Below this, one frame more is a large step. */
 	FEW_FRAMES = 10,
+	/* Losses for which a raised reordering time is kept, as in RFC 8985. */
 	REORDER_CREDIT = 16,
 };
 
+/* About ten Ethernet frames, like TCP's. */
 #define WINDOW_INITIAL (16 * VIA_KIB)
-/* Up to here it grows even if it is not filled, since a small window means frequent asks. */
+/*
+ * Up to here the window grows even unfilled, since the sender asks for status four times a window.
+ */
 #define WINDOW_FREE (256 * VIA_KIB)
+/* No more can be in flight on a channel: see XTP_CHANNEL_WINDOW. */
 #define WINDOW_MAX (16 * VIA_MIB)
+/* Long for a LAN. A guess that is too short costs only a probe. */
 #define ROUND_TRIP_INITIAL_NS VIA_MILLISECOND
+/* Leaves a sleeping peer time to wake before it is probed. */
 #define PATIENCE_MIN_NS (150 * VIA_MICROSECOND)
+/*
+ * Bounds on the wait for a missing frame: short for quick repair, long where raw and UDP frames
+ * overtake each other.
+ */
 #define REORDER_MIN_NS (30 * VIA_MICROSECOND)
 #define REORDER_MAX_NS (8 * VIA_MILLISECOND)
+/* A LAN has such a round trip only behind a queue, so loss then means congestion. */
 #define STANDING_QUEUE_NS (400 * VIA_MICROSECOND)
+/* The queueing delay that the bulk lanes may inflict on the others. */
 #define YIELDING_QUEUE_NS (60 * VIA_MICROSECOND)
-/* Status comes in steps of a quarter of the limit, so the rate seen is below what it allows. */
+/* Status comes only four times a window, so the measured rate understates what the path holds. */
 #define PIPE_GAIN 1.5
+/*
+ * On a shorter path, data in flight soon lies in the receiver's buffer, so all of it needs a grant.
+ */
 #define LONG_PATH_NS (500 * VIA_MICROSECOND)
 
 void xtp_congestion_init(struct xtp_congestion *congestion)
@@ -86,8 +109,10 @@ static void react_to_loss(struct xtp_congestion *congestion, const struct xtp_fe
 		congestion->reorder_credit--;
 	else
 		congestion->reorder_ns = via_max(congestion->reorder_ns / 2, REORDER_MIN_NS);
-	/* The least round trip is no guide here: a flow that joins late has never seen the queue
-	 * empty. */
+	/*
+	 * The least round trip is no guide here: a flow that joins late has never seen the queue
+	 * empty.
+	 */
 	if (congestion->loss_rate < HEAVY_LOSS && congestion->latest_ns < STANDING_QUEUE_NS)
 		return;
 	congestion->window = xtp_congestion_limit(congestion) * (congestion->starting ? 5 : 7) / 10;

@@ -9,6 +9,7 @@
 
 #include "xtp/circuit.h"
 
+/* How old a first frame or a cookie may be: room for repeats, and for a clock that lags. */
 #define RECENT_NS (10 * VIA_SECOND)
 
 /* A cookie is its time of issue, in these units and bits, under a hash. */
@@ -185,7 +186,7 @@ static void receive_first(struct via_xtp *xtp, struct contact *contact)
 		else
 			refuse(xtp, contact, XTP_REFUSE_CONTEXT);
 	} else if (xtp->ghosts >= XTP_GHOSTS_MAX) {
-		/* Forgetting one early could deliver its data twice. The opener asks again. */
+		/* Dropping a ghost for room could deliver its data twice. The opener retries. */
 		return;
 	} else if (!proven && (xtp_keyed(xtp) || xtp->half_open >= xtp->config.max_half_open ||
 			       !is_fresh(xtp, contact, header->opened_ns))) {
@@ -211,7 +212,7 @@ static void receive_open(struct via_xtp *xtp, struct contact *contact)
 	if (!circuit) {
 		receive_first(xtp, contact);
 	} else if (circuit->state >= XTP_ENDED) {
-		/* A ghost outlives the repeats, also of an opener that has no timeout. */
+		/* Each repeat renews the ghost, since the opener may have no timeout. */
 		circuit->probes = 0;
 		refuse(xtp, contact, XTP_REFUSE_UNKNOWN);
 	} else if (unseal(xtp, &circuit->opener, contact)) {
@@ -251,7 +252,7 @@ static void receive_known(struct via_xtp *xtp, struct via_xtp_circuit *circuit,
 					  : !unseal(xtp, &circuit->opener, contact))
 		return;
 	circuit->state = XTP_OPEN_BOTH;
-	/* Both ends have spoken, so this is a probe after a silence, and its answer is precious. */
+	/* The peer probes because our frames do not reach it, so the answer is sent twice. */
 	circuit->twice_due |= circuit->opener_heard_us && contact->header.unanswered;
 	circuit->opener_heard_us = true;
 	if (contact->header.unanswered && contact->header.number > circuit->largest)

@@ -6,13 +6,18 @@
 #include "xtp/circuit.h"
 
 enum {
+	/* Up to three cache lines, a copy is cheaper than two more iovecs. */
 	COPY_MAX = 192,
+	/* Two for each channel, which bounds the iovecs of a frame. */
 	PIECES_PER_FRAME = 6,
 	IOVS_PER_FRAME = 2 * PIECES_PER_FRAME + 1,
 	CHARGE_MIN = 1024, /* a frame takes about this much of a socket's buffer, however short */
+	/* Bounds the flights that one status has to settle. */
 	ASK_FRAMES = 256,
 	TURN_FRAMES = 8, /* one frame in so many serves the channels in reverse */
+	/* All the data that a forged address can make us send to its victim. */
 	HALF_OPEN_FRAMES = 2,
+	/* Nobody acknowledges a farewell, so it is repeated against loss. */
 	FAREWELL_COPIES = 3,
 	WORTH_A_SLOT = 12 * 1024, /* for less, the splice costs more than it saves */
 };
@@ -234,6 +239,9 @@ static void add_frame(struct builder *builder, bool with_data)
 	if (!builder->iov->iov_len)
 		builder->iov--;
 	seal(circuit, first, builder->iov++, header_size);
+	assert(batch->frame_count < VIA_BATCH_FRAMES &&
+	       builder->iov <= batch->iov + VIA_BATCH_IOVS);
+	assert(builder->at <= circuit->xtp->scratch + XTP_SCRATCH_SIZE);
 	batch->frames[batch->frame_count++] =
 		(struct via_batch_frame){ first - batch->iov, builder->iov - first,
 					  builder->length };
@@ -286,7 +294,10 @@ static void fill_batch(struct via_xtp_circuit *circuit, struct via_batch *batch)
 		/* Without memory to note a flight, data waits for the timer. */
 		data = circuit->flights.count > flight_count && has_data(circuit);
 	} while (data && !circuit->twice_due && batch_has_room(&builder));
-	/* Should a long header reach the wrong peer, it would pass for a first contact. */
+	/*
+	 * A slot that is reused too early can send its frames to another peer, who would take a
+	 * long header for a first contact.
+	 */
 	if ((batch->frame_count - 1) * circuit->frame_size >= WORTH_A_SLOT &&
 	    headers_are_short(circuit))
 		batch->slot = xtp_slot_take(circuit);

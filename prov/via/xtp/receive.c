@@ -4,9 +4,14 @@
 
 #include "xtp/circuit.h"
 
-enum { EPOCH_SHIFT = 23 }; /* about 8 ms */
+enum { EPOCH_SHIFT = 23 }; /* senders are counted over about 8 ms, many round trips of a LAN */
 
+/*
+ * How long grants stay small after a loss: many round trips, so that a burst does not recur at
+ * once.
+ */
 #define WARY_NS VIA_SECOND
+/* The caller does not say when it can take data again, so held data is offered on a timer. */
 #define REDELIVER_NS (200 * VIA_MICROSECOND)
 
 static void stall(struct via_xtp_circuit *circuit)
@@ -57,7 +62,7 @@ void xtp_redeliver(struct via_xtp_circuit *circuit)
 
 static void gap_filled(struct via_xtp_circuit *circuit, uint64_t number, enum via_channel channel)
 {
-	/* The newest frame was sent again; one that was only overtaken is older. */
+	/* If the newest frame fills a gap, data was lost and sent again, and not just overtaken. */
 	if (number == circuit->largest)
 		circuit->xtp->wary_until_ns = circuit->xtp->now_ns + WARY_NS;
 	offer_held(circuit, channel);

@@ -13,7 +13,7 @@ static bool is_free(const struct xtp_slot *slot)
 		       slot->last_number;
 }
 
-/* The lowest is the one whose pages are most likely to exist. */
+/* Prefers low slots, whose pages have most likely been faulted in already. */
 unsigned xtp_slot_take(const struct via_xtp_circuit *circuit)
 {
 	for (unsigned i = 0; i < VIA_OUTBOX_SLOTS; i++) {

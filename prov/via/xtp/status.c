@@ -8,16 +8,21 @@
 #include "xtp/circuit.h"
 
 enum {
+	/* More than a batch, which a frame on a faster link may overtake whole. */
 	REORDER_FRAMES = 80,
 	BLACKOUTS_MAX = 5, /* losses in a row of only large frames, before frames shrink */
 	/* Losses in a row of the oldest data. At 2% loss, one frame in 125,000 has three. */
 	FRUITLESS_MAX = 3,
+	/* A sender can always send, and so learns of a larger grant. */
 	GRANT_FRAMES_MIN = 2,
 	GRANT_MAX = 1536 * 1024, /* more would only wait, and outgrow the caches and the outbox */
+	/* More than a batch, and little enough for a shallow switch buffer. */
 	WARY_BUDGET_MIN = 80 * 1024,
 };
 
+/* When full-sized frames are tried again. Rare, since a failed try costs five losses. */
 #define RAISE_NS (30 * VIA_SECOND)
+/* Stamps wrap after nine minutes; an echo older than this gives no round trip. */
 #define ECHO_AGE_MAX_NS (60 * VIA_SECOND)
 
 /* What a status says, with its offsets and numbers made whole. */
@@ -37,7 +42,9 @@ static uint16_t grant(const struct via_xtp_circuit *circuit)
 	size_t senders = via_max(xtp->senders, xtp->previous_senders);
 	size_t share = xtp->config.receive_budget;
 
-	/* Senders that overflow a switch's queue together get what arrives in half a millisecond.
+	/*
+	 * After a loss, several senders may be overflowing a switch. Together they get what arrived
+	 * in 1/16 of an epoch, which is half a millisecond.
 	 */
 	if (senders > 1 && xtp->now_ns < xtp->wary_until_ns)
 		share = via_min(share, via_max(xtp->previously_arrived / 16, WARY_BUDGET_MIN));
@@ -112,7 +119,9 @@ static enum fate look_up(const struct report *report, const struct xtp_flight *f
 			       ? ARRIVED
 			       : MISSING;
 	}
-	/* Another channel may fill every status: this one still moves, and flights do not pile up.
+	/*
+	 * Another channel's ranges may fill every status. So the oldest data and very old flights
+	 * count as missing without being named.
 	 */
 	if (flight->offset <= taken || report->largest - flight->number > XTP_LATE_FRAMES_MAX)
 		return MISSING;
@@ -121,6 +130,7 @@ static enum fate look_up(const struct report *report, const struct xtp_flight *f
 
 static void settle(struct via_xtp_circuit *circuit, struct xtp_flight *flight)
 {
+	assert(circuit->congestion.in_flight >= flight->charge);
 	circuit->congestion.in_flight -= flight->charge;
 	flight->charge = 0;
 }
@@ -152,7 +162,7 @@ static size_t smaller_frame(size_t size)
 	return size > 1472 ? 1452 : size > 1372 ? 1372 : size > 1200 ? 1200 : VIA_XTP_FRAME_MIN;
 }
 
-/* Probes get through and large frames never do: the path's MTU has shrunk without a word. */
+/* Probes get through and large frames never do: the path's MTU has shrunk, and no ICMP said so. */
 static void count_blackout(struct via_xtp_circuit *circuit, size_t lost_length)
 {
 	circuit->blackout_length =
@@ -165,7 +175,7 @@ static void count_blackout(struct via_xtp_circuit *circuit, size_t lost_length)
 	circuit->xtp->config.callbacks->troubled(circuit->peer, "large frames do not arrive");
 }
 
-/* Where every other frame is lost, the one that all others wait for can fall in step with that. */
+/* Periodic loss can hit every repeat of the oldest data. Sending it twice breaks the pattern. */
 static void count_fruitless(struct via_xtp_circuit *circuit, const struct xtp_flight *lost)
 {
 	if (lost->offset > circuit->out[lost->channel].taken ||

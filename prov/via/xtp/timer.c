@@ -9,17 +9,28 @@
 #include "xtp/circuit.h"
 
 enum { PROBES_MIN = 8 };   /* however short the timeout, a few lost frames are no death */
-enum { GHOST_STEPS = 16 }; /* a pause of ours uses up only one */
+enum { GHOST_STEPS = 16 }; /* a ghost ages in steps, so a suspension costs it only one */
 
+/* A peer that comes back is found within this time, at four probes a second. */
 #define BACKOFF_MAX_NS (250 * VIA_MILLISECOND)
+/*
+ * The peer holds data that its caller has not taken. It reports when that changes, so probes only
+ * guard against a lost status.
+ */
 #define HELD_NS (10 * VIA_MILLISECOND)
-/* While the program computes, timers run at the helper's ticks, 10 ms apart. Later is a pause. */
+/*
+ * While the program computes, the helper thread runs timers every 10 ms. A timer that is later than
+ * this means that our process was suspended, which is not the peer's silence.
+ */
 #define LATENESS_MAX_NS (25 * VIA_MILLISECOND)
-/* What must not stay for ever has this timeout when the setting is longer, or off. */
+/* Ghosts and half-open circuits must expire even if FI_VIA_PEER_TIMEOUT is longer, or off. */
 #define TIMEOUT_MAX_NS (600 * VIA_SECOND)
-/* The answer may be waiting behind the report, if the peer closed just after it. */
+/* A peer may answer and close at once, and we may read the ICMP report before its answer. */
 #define CLOSED_GRACE_NS (2 * VIA_MILLISECOND)
-/* Longer than a firewall's reload; and Linux reports to a host about once a second. */
+/*
+ * How long a port must be reported closed: longer than a firewall's reload, and Linux sends a host
+ * about one report a second.
+ */
 #define CLOSED_MIN_NS VIA_SECOND
 /* Reports further apart than this are separate accidents. */
 #define CLOSED_MAX_NS (10 * VIA_SECOND)
@@ -60,7 +71,8 @@ static uint64_t wait_ns(const struct via_xtp_circuit *circuit)
 		via_min(xtp_congestion_patience(&circuit->congestion), BACKOFF_MAX_NS);
 
 	if (circuit->flights.count || circuit->probes || circuit->state != XTP_OPEN_BOTH) {
-		/* The first few probes come at an even pace, as a lost one is the likelier cause.
+		/*
+		 * The first few probes come at an even pace, as a lost one is the likelier cause.
 		 */
 		unsigned doublings = via_min(circuit->probes - via_min(circuit->probes, 2), 20);
 
@@ -80,7 +92,7 @@ void xtp_reschedule(struct via_xtp_circuit *circuit)
 	/* Probes of several circuits that keep in step can lose the same race every time. */
 	if (circuit->probes > XTP_QUIET_PROBES)
 		wait -= via_hash(circuit->nonce + circuit->next_number) % (wait / 2 + 1);
-	/* However much traffic there is, it must not put off the next offer of held data. */
+	/* Traffic must not postpone the timer that offers held data to the caller again. */
 	if (circuit->stalled) {
 		xtp_schedule(circuit,
 			     via_min(circuit->deadline_ns,
@@ -96,7 +108,7 @@ void xtp_reschedule(struct via_xtp_circuit *circuit)
 	via_list_remove(&circuit->timed_node);
 }
 
-/* An address that may be forged is waited for without limit only while that crowds out nobody. */
+/* A half-open peer may be forged, so its timeout is capped once such peers fill their quota. */
 static uint64_t silence_max_ns(const struct via_xtp_circuit *circuit)
 {
 	const struct via_xtp *xtp = circuit->xtp;
@@ -122,7 +134,7 @@ static void probe(struct via_xtp_circuit *circuit)
 					: "it stopped answering; its host or the network is down");
 		return;
 	}
-	/* A peer that computes is answered for within a few ticks of its helper. */
+	/* If the peer only computes, its helper thread answers within a few 10 ms ticks. */
 	if (circuit->probes > XTP_QUIET_PROBES && !circuit->troubled &&
 	    circuit->state == XTP_OPEN_BOTH && circuit->silent_ns > 50 * VIA_MILLISECOND) {
 		circuit->troubled = true;

@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The format of frames, little-endian. docs/protocol.md explains it; a change needs a new version.
+/*
+ * The format of frames, little-endian. docs/protocol.md explains it; a change needs a new version.
  */
 #pragma once
 
 #include <via/channel.h>
 
 enum { XTP_VERSION = 2, XTP_CRC_SIZE = 4, XTP_TAG_SIZE = 16, XTP_ID_MAX = (1 << 24) - 1 };
+/* Frames this far behind the newest are dropped, before their 32-bit offsets can be mistaken. */
 enum { XTP_LATE_FRAMES_MAX = 16384 };
 
 /* A frame's first byte. 0xff belongs to the links. */

@@ -93,7 +93,7 @@ void via_xtp_commit(struct via_xtp_circuit *circuit, enum via_channel channel, s
  */
 bool via_xtp_lend(struct via_xtp_circuit *circuit, enum via_channel channel, const void *bytes,
 		  size_t length);
-/* What was lent may be gone: each channel stops before its first loan, for good. */
+/* Lent memory may have been freed: each channel stops for good before its first lent byte. */
 void via_xtp_withhold_lent(struct via_xtp_circuit *circuit);
 /* Whether the peer has acknowledged all up to such a stop. */
 bool via_xtp_withheld(const struct via_xtp_circuit *circuit, enum via_channel channel);
@@ -115,7 +115,8 @@ void via_xtp_poke(struct via_xtp_circuit *circuit, uint64_t now_ns);
  * another only if the reports go on for a second in which the peer answers no probe.
  */
 void via_xtp_port_closed(struct via_xtp_circuit *circuit, uint64_t now_ns);
-/* Whether the channel has bytes that the peer has not acknowledged, or had when the circuit ended.
+/*
+ * Whether the channel has bytes that the peer has not acknowledged, or had when the circuit ended.
  */
 bool via_xtp_unacknowledged(const struct via_xtp_circuit *circuit, enum via_channel channel);
 

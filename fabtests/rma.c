@@ -80,6 +80,28 @@ TEST(every_call_at_every_size, ROWS(memories))
 	CHECK_EQ(stats_of(w.e).direct_accesses > 0, is_direct());
 }
 
+TEST(counters_of_remote_accesses_leave_them_direct, ROWS(memories), .paths = PATH_RELIABLE)
+{
+	struct window w =
+		WINDOW(.counters = FI_REMOTE_READ | FI_REMOTE_WRITE, .wait = FI_WAIT_UNSPEC);
+	uint64_t one = 1, result;
+
+	BARRIER();
+	for (unsigned i = 0; job.rank == 0 && i < 100; i++) {
+		AWAIT(w.e, WRITE(w.e, .buffer = &one, .size = 8, AT(w, 0)));
+		AWAIT(w.e, READ(w.e, .buffer = &result, .size = 8, AT(w, 0)));
+		AWAIT(w.e, ATOMIC(w.e, .buffer = &one, .size = 1, .datatype = FI_UINT64,
+				  .operation = FI_SUM, .result = i % 2 ? &result : NULL, AT(w, 8)));
+	}
+	if (job.rank == 0)
+		CHECK_EQ(stats_of(w.e).direct_accesses, is_direct() ? 300 : 0);
+	else
+		CHECK_OK(fi_cntr_wait(w.e->counters[REMOTE_WRITES], 150, -1));
+	BARRIER();
+	CHECK_EQ(fi_cntr_read(w.e->counters[REMOTE_WRITES]), job.rank ? 150 : 0);
+	CHECK_EQ(fi_cntr_read(w.e->counters[REMOTE_READS]), job.rank ? 150 : 0);
+}
+
 TEST(vectors_on_both_sides_count_once, ROWS(memories), .paths = PATH_EACH_KIND)
 {
 	enum { SIZE = 90000 };

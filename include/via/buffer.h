@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A buffer in a few pieces, addressed as if it were one. Copies stop at its end. */
+/*
+ * A caller's memory, in a few pieces that are addressed as if they were one. Its bytes are reached
+ * only through the functions here: read, write, copy, crc, and expose for whoever works in place.
+ * All stop at the buffer's end.
+ */
 #pragma once
 
 #include <sys/uio.h>
@@ -49,6 +53,8 @@ void via_buffer_read_pieces(const struct via_buffer *buffer, size_t offset, void
 			    size_t length);
 void via_buffer_write_pieces(const struct via_buffer *buffer, size_t offset, const void *from,
 			     size_t length);
+/* The two may overlap. */
+void via_buffer_copy(const struct via_buffer *to, const struct via_buffer *from);
 uint32_t via_buffer_crc(const struct via_buffer *buffer, size_t length);
 
 /* Copies whole pieces end to end, and returns their length. */
@@ -61,15 +67,25 @@ static inline size_t via_gather(void *to, const struct iovec *pieces, size_t cou
 	return length;
 }
 
-/* What is contiguous from an offset on; empty beyond the end. */
-VIA_INLINE struct iovec via_buffer_expose(const struct via_buffer *buffer, size_t offset)
+/* The address of what is contiguous from an offset on, and its length, which is 0 beyond the end.
+ */
+VIA_INLINE void *via_buffer_expose(const struct via_buffer *buffer, size_t offset, size_t *length)
 {
 	for (const struct iovec *piece = buffer->iov; piece < buffer->iov + buffer->count;
-	     offset -= piece++->iov_len)
-		if (via_likely(offset < piece->iov_len))
-			return (struct iovec){ (void *)((uintptr_t)piece->iov_base + offset),
-					       piece->iov_len - offset };
-	return (struct iovec){ NULL, 0 };
+	     offset -= piece++->iov_len) {
+		if (via_likely(offset < piece->iov_len)) {
+			*length = piece->iov_len - offset;
+			return (void *)((uintptr_t)piece->iov_base + offset);
+		}
+	}
+	*length = 0;
+	return NULL;
+}
+
+/* The address of the first piece, which is the whole if `count` is 1. */
+VIA_INLINE void *via_buffer_start(const struct via_buffer *buffer)
+{
+	return buffer->iov[0].iov_base;
 }
 
 VIA_INLINE void via_buffer_read(const struct via_buffer *buffer, size_t offset, void *to,

@@ -13,7 +13,7 @@
 enum via_channel {
 	VIA_CHANNEL_REPLY,   /* answers to the peer's requests, in the peer's lane */
 	VIA_CHANNEL_REQUEST, /* our operations, in our lane */
-	VIA_CHANNEL_DATA,    /* the bodies of our large messages, in our lane */
+	VIA_CHANNEL_DATA,    /* the bodies of long sends, writes and reads */
 	VIA_CHANNEL_COUNT
 };
 

@@ -81,6 +81,11 @@ void via_shm_close(struct via_shm *shm)
 	free(shm);
 }
 
+struct via_shared_tally *via_shm_tallies(struct via_shm *shm)
+{
+	return shm->header->tallies;
+}
+
 static void probe(struct via_shm *shm, struct via_shm_pair *pair)
 {
 	if (pair->in && !pair->dead && !via_process_alive(pair->process))

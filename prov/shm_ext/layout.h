@@ -7,6 +7,7 @@
 
 #include <stdatomic.h>
 #include <via/channel.h>
+#include <via/tally.h>
 
 #define VIA_SHM_MAGIC UINT32_C(0x73616976)
 
@@ -84,6 +85,7 @@ struct via_shm_header {
 	_Atomic uint32_t asleep; /* whoever clears it sends a datagram to the wake socket */
 	_Atomic uint32_t
 		holders; /* its endpoint, and closed rings; the last gives its pages back */
+	struct via_shared_tally tallies[VIA_TALLY_KINDS];
 	/*
 	 * Half a page in, since large buffers begin just after a page's start, and some CPUs copy
 	 * four times slower to an address that is a few bytes further into its page than the

@@ -84,8 +84,10 @@ int via_shm_arm(struct via_shm *shm, struct pollfd fds[VIA_SHM_FDS_MAX], uint64_
 
 /* How many commits the peer has not yet taken. */
 size_t via_shm_backlog(const struct via_shm_pair *pair);
-/* Whether any of those is more than a reply. */
-bool via_shm_requests_unread(const struct via_shm_pair *pair);
+/* Whether any of those is on this channel. */
+bool via_shm_unread(const struct via_shm_pair *pair, enum via_channel channel);
+/* Where peers count their accesses to our memory, by via_tally_kind. */
+struct via_shared_tally *via_shm_tallies(struct via_shm *shm);
 
 /* As a reserve, a copy and a commit; from VIA_SHM_TIMED_MIN bytes on, it may find a faster way. */
 bool via_shm_write_whole(struct via_shm_pair *pair, enum via_channel channel,

@@ -14,12 +14,12 @@ size_t via_shm_backlog(const struct via_shm_pair *pair)
 	return via_min(pair->written - taken(pair), VIA_SHM_SLOTS);
 }
 
-bool via_shm_requests_unread(const struct via_shm_pair *pair)
+bool via_shm_unread(const struct via_shm_pair *pair, enum via_channel channel)
 {
 	for (uint32_t left = via_shm_backlog(pair); left; left--) {
 		uint64_t mark = pair->out->slots[(pair->written - left) % VIA_SHM_SLOTS].mark;
 
-		if ((mark >> 32) % (1 << VIA_SHM_WAY_SHIFT) != VIA_CHANNEL_REPLY)
+		if ((mark >> 32) % (1 << VIA_SHM_WAY_SHIFT) == channel)
 			return true;
 	}
 	return false;

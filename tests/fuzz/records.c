@@ -1,68 +1,66 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The engine, with a peer that sends any records while the application posts any operations. */
+/* An endpoint, with a peer that sends any records while the application posts any operations. */
 #include <rdma/fi_tagged.h>
 
-#include "endpoint/rx.h"
 #include "fuzz/input.h"
-#include "isolate.h"
 #include "ops/access.h"
+#include "ops/region.h"
 #include "ops/send.h"
+#include "ops/stand.h"
 
-enum { MEMORY_SIZE = 80000 };
+enum { MEMORY_SIZE = 80000, REGION_SIZE = 10000 };
 
-static struct via_domain domain;
-static struct via_ep *ep;
+static struct stand stand;
 static struct via_region region;
-static struct via_av av;
-static struct via_cq cq;
 static char *memory;
 
 static void set_up(void)
 {
-	union via_address address = { .ipv4 = { AF_INET, 0, { htonl(INADDR_LOOPBACK) }, { 0 } } };
-	uint64_t index;
+	struct via_buffer exposed;
 
-	isolate_network();
-	setenv("FI_VIA_SHM", "off", 1);
-	setenv("FI_VIA_LINK", "udp", 1);
 	setenv("FI_VIA_UNEXPECTED_COUNT", "6", 1);
 	setenv("FI_VIA_UNEXPECTED_DATA", "300", 1);
 	memory = calloc(1, MEMORY_SIZE);
-	region.segment.rights = VIA_RIGHT_READ | VIA_RIGHT_WRITE;
-	via_buffer_one(&region.segment.memory, calloc(1, 10000), 10000);
-	if (via_domain_init(&domain, false, false) || via_region_register(&region, &domain, 0) ||
-	    via_ep_open(&(struct via_ep_config){ .domain = &domain, .address = address }, &ep) ||
-	    via_cq_init(&cq, ep->home, sizeof(struct fi_cq_tagged_entry), FI_WAIT_NONE, NULL))
+	stand_open(&stand);
+	via_buffer_one(&exposed, calloc(1, REGION_SIZE), REGION_SIZE);
+	via_leave(stand.strand);
+	if (via_region_register(&region, &stand.domain, &exposed, 0,
+				VIA_RIGHT_READ | VIA_RIGHT_WRITE, 0))
 		abort();
-	via_av_init(&av, &domain, 0);
-	via_address_set_port(&address, 1);
-	via_av_insert(&av, &address, &index);
-	via_ep_set_av(ep, &av);
-	via_ep_enable(ep);
-	/* The helper would make a run depend on time. */
-	via_helper_pause();
+	via_enter(stand.strand);
 }
 
-/* A head that is mostly well formed, so that the handlers are reached. */
+/* One that is mostly well formed, so that the handlers are reached. It comes in two pieces. */
 static void deliver_record(struct via_peer *peer, struct input *input)
 {
-	static const uint8_t arguments[] = { 1, 3, 3, 3, 3, 2, 1, 1, 0, 2, 1, 3, 0, 0, 0, 0 };
-	unsigned type = take(input, 1) % 16, flags = take(input, 1), body = take(input, 1),
-		 cut = take(input, 1);
-	size_t count = 1 + arguments[type] + !!(flags & VIA_RECORD_HAS_DATA) +
-		       !!(flags & VIA_RECORD_CHECKED);
-	enum via_channel channel = type < VIA_RECORD_DONE   ? VIA_CHANNEL_REQUEST
-				   : type < VIA_RECORD_DATA ? VIA_CHANNEL_REPLY
-							    : VIA_CHANNEL_DATA;
-	uint64_t record[VIA_RECORD_WORDS_MAX + 32] = { via_head(type, flags, count, body) };
-	size_t size = 8 * count + body - (cut > 250 && body);
+	unsigned type = take(input, 1) % VIA_RECORD_TYPES, flags = take(input, 1);
+	size_t body = take(input, 1), cut = take(input, 1), size;
+	struct via_record record = { .head = via_head(type, flags, body) };
+	enum via_channel channel =
+		type == VIA_RECORD_WRITE && cut % 2 ? VIA_CHANNEL_DATA : stand_channel(type);
+	uint8_t bytes[VIA_RECORD_SIZE_MAX + UINT8_MAX] = { 0 };
 
-	for (size_t i = 1; i < count; i++)
-		record[i] =
-			take(input, flags & 0x80 || (type == VIA_RECORD_ATOMIC && i == 3) ? 8 : 2);
+	for (size_t i = 0; i < via_count_of(record.arguments); i++)
+		record.arguments[i] =
+			take(input, flags & 0x80 || (type == VIA_RECORD_ATOMIC && i == 2) ? 8 : 2);
+	via_record_encode(bytes, &record);
+	size = via_record_size(record.head) + body - (cut > 250 && body);
 	cut = via_min(cut, size);
-	if (via_rx_deliver(peer, channel, record, cut) == cut)
-		via_rx_deliver(peer, channel, (char *)record + cut, size - cut);
+	if (stand_deliver(peer, channel, bytes, cut))
+		stand_deliver(peer, channel, bytes + cut, size - cut);
+}
+
+/* Enough to fill the receiver, so that it begins to skip them. */
+static void deliver_flood(struct via_peer *peer, struct input *input)
+{
+	struct via_record rts = { via_head(VIA_RECORD_RTS, VIA_RECORD_MORE, 0), .message.size = 8 };
+	uint8_t bytes[VIA_RECORD_SIZE_MAX];
+
+	for (unsigned count = 3 * take(input, 1); count--; rts.message.number++) {
+		rts.message.pass = via_ops_peer(peer)->grant.pass;
+		via_record_encode(bytes, &rts);
+		stand_deliver(peer, VIA_CHANNEL_REQUEST, bytes, via_record_size(rts.head));
+	}
 }
 
 static void post(unsigned action, struct input *input)
@@ -80,52 +78,52 @@ static void post(unsigned action, struct input *input)
 				     .flags = FI_COMPLETION,
 				     .length = length,
 				     .target_count = 1,
-				     .targets = { { 0, length, 0 } } };
+				     .targets[0].length = length };
 
 	via_buffer_one(&message.buffer, memory + MEMORY_SIZE - length, length);
 	access.source = access.result = message.buffer;
 	message.flags = FI_COMPLETION | (action ? sends[choice % 4] : receives[choice % 6]);
 	if (action == 0)
-		via_receive_inside(ep->strand, ep->receives, &message);
+		via_receive_inside(stand.strand, via_ep_receives(stand.ep), &message);
 	else if (action == 1)
-		via_send_inside(ep, &message);
+		via_send_inside(stand.ep, &message);
 	else
-		via_access_inside(ep, &access);
+		via_access_inside(stand.ep, &access);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 {
 	struct input input = { bytes, size };
-	struct via_strand *strand;
-	struct via_peer *peer;
+	struct via_receive_queue *receives;
 	uint8_t noise[64];
 
-	if (!ep)
+	if (!stand.ep)
 		set_up();
-	ep->tx.cq = ep->rx.cq = &cq;
-	strand = via_enter(ep->home);
-	while (input.left && !via_peer_for(ep, 0, &peer)) {
-		unsigned action = take(&input, 1) % 8;
+	receives = via_ep_receives(stand.ep);
+	while (input.left) {
+		struct via_peer *peer = stand_peer(&stand);
+		unsigned action = take(&input, 1) % 9;
 
-		if (!peer->answered)
-			via_peer_greeted(peer, &ep->greeting, sizeof(ep->greeting));
 		if (action < 3)
 			post(action, &input);
 		else if (action == 3)
-			via_rx_deliver(peer, take(&input, 1) % 3, noise,
-				       take_bytes(&input, noise, 1 + size % 64));
+			stand_deliver(peer, take(&input, 1) % VIA_CHANNEL_COUNT, noise,
+				      take_bytes(&input, noise, 1 + size % 64));
+		else if (action == 4)
+			deliver_flood(peer, &input);
 		else
 			deliver_record(peer, &input);
-		via_strand_poll(strand, false);
+		via_strand_poll(stand.strand, false);
 	}
-	via_list_for_each(left, &ep->peers, struct via_peer, node)
-		via_peer_destroy(left);
-	via_receive_queue_drop_receives(strand, ep->receives);
-	via_receive_queue_drop_messages(ep->receives, NULL);
-	if (ep->receives->count || ep->receives->data)
+	via_for_each_peer(left, stand.ep)
+		via_peer_part(left);
+	via_receive_queue_drop_receives(stand.strand, receives);
+	via_receive_queue_drop_messages(receives, NULL);
+	if (receives->count || receives->data || via_ops_ep(stand.ep)->grants.promised ||
+	    via_ops_ep(stand.ep)->waiting_sends)
 		abort();
-	for (struct via_request *request; (request = via_requests_pop(&cq.entries));)
+	for (struct via_request *request; (request = via_requests_pop(&stand.cq.entries));)
 		via_request_destroy(request);
-	via_leave(strand);
+	stand.cq.length = 0;
 	return 0;
 }

@@ -3,6 +3,7 @@
 #include <criterion/criterion.h>
 
 #include "mmu/directory.h"
+#include "mmu/port.h"
 #include "mmu/symmetric.h"
 
 static char memory[4096];
@@ -15,7 +16,7 @@ Test(rmmu, checks_key_generation_range_and_right)
 	uint64_t first;
 
 #define TRANSLATE(key, offset, generation, length, right)                                          \
-	via_rmmu_translate(&table, &(struct via_npa){ 0, key, offset }, generation, length, right, \
+	via_rmmu_translate(&table, &(struct via_place){ key, offset }, generation, length, right,  \
 			   &spa)
 	via_buffer_one(&segment.memory, memory, 100);
 	cr_assert_eq(via_segment_add(&table, &segment), 0);
@@ -23,14 +24,14 @@ Test(rmmu, checks_key_generation_range_and_right)
 	cr_assert_eq(TRANSLATE(9, 1090, first, 10, VIA_RIGHT_READ), 0);
 	cr_assert_eq(spa.memory.iov[0].iov_base, memory + 90);
 	cr_assert_eq(TRANSLATE(9, 1100, 0, 0, VIA_RIGHT_READ), 0);
-	cr_assert_eq(TRANSLATE(9, 1090, 0, 11, VIA_RIGHT_READ), ERANGE);
-	cr_assert_eq(TRANSLATE(9, 999, 0, 1, VIA_RIGHT_READ), ERANGE);
-	cr_assert_eq(TRANSLATE(9, 1001, 0, SIZE_MAX, VIA_RIGHT_READ), ERANGE);
-	cr_assert_eq(TRANSLATE(9, 1000, 0, 1, VIA_RIGHT_WRITE), EACCES);
-	cr_assert_eq(TRANSLATE(8, 1000, 0, 1, VIA_RIGHT_READ), ENOKEY);
+	cr_assert_eq(TRANSLATE(9, 1090, 0, 11, VIA_RIGHT_READ), -ERANGE);
+	cr_assert_eq(TRANSLATE(9, 999, 0, 1, VIA_RIGHT_READ), -ERANGE);
+	cr_assert_eq(TRANSLATE(9, 1001, 0, SIZE_MAX, VIA_RIGHT_READ), -ERANGE);
+	cr_assert_eq(TRANSLATE(9, 1000, 0, 1, VIA_RIGHT_WRITE), -EACCES);
+	cr_assert_eq(TRANSLATE(8, 1000, 0, 1, VIA_RIGHT_READ), -ENOKEY);
 	via_segment_remove(&table, &segment);
 	cr_assert_eq(via_segment_add(&table, &segment), 0);
-	cr_assert_eq(TRANSLATE(9, 1000, first, 1, VIA_RIGHT_READ), ENOKEY);
+	cr_assert_eq(TRANSLATE(9, 1000, first, 1, VIA_RIGHT_READ), -ENOKEY);
 	via_segment_remove(&table, &segment);
 }
 
@@ -109,4 +110,20 @@ Test(symmetric, the_only_gap_that_fits_is_found)
 	cr_assert(!via_symmetric_free(&heap, 0) && !via_symmetric_free(&heap, 101));
 	cr_assert(!via_symmetric_allocate(&heap, 100, 1, &offset) && offset == 0);
 	via_symmetric_clear(&heap);
+}
+
+Test(ports, a_node_that_names_a_context_has_an_entry_of_its_own)
+{
+	const uint64_t third_context = UINT64_C(3) << 56 | 5;
+	struct via_port_table table = { 0 };
+
+	cr_assert(via_port_set(&table, 5, memory) &&
+		  via_port_set(&table, third_context, memory + 1));
+	cr_assert(via_port_set(&table, 1000, memory + 2));
+	cr_assert_eq(via_port_find(&table, 5), memory);
+	cr_assert_eq(via_port_find(&table, third_context), memory + 1);
+	cr_assert(via_port_set(&table, third_context, NULL));
+	cr_assert_null(via_port_find(&table, third_context));
+	cr_assert_eq(via_port_of(&table, 5), memory);
+	via_port_table_clear(&table);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The paths of a via_vector that cross its pieces. */
+/* The paths of a via_buffer that cross its pieces. */
 #include <via/buffer.h>
 #include <via/crc.h>
 
@@ -42,6 +42,18 @@ void via_buffer_write_pieces(const struct via_buffer *buffer, size_t offset, con
 	via_buffer_slice(buffer, offset, length, &slice);
 	for (size_t i = 0, done = 0; i < slice.count; done += slice.iov[i++].iov_len)
 		via_copy(slice.iov[i].iov_base, (const char *)from + done, slice.iov[i].iov_len);
+}
+
+void via_buffer_copy(const struct via_buffer *to, const struct via_buffer *from)
+{
+	for (size_t at = 0, room, size; at < via_min(to->length, from->length); at += size) {
+		void *target = via_buffer_expose(to, at, &room);
+		const void *source = via_buffer_expose(from, at, &size);
+
+		size = via_min(size, room);
+		assert(target && source);
+		memmove(target, source, size);
+	}
 }
 
 uint32_t via_buffer_crc(const struct via_buffer *buffer, size_t length)

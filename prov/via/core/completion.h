@@ -16,7 +16,7 @@ struct via_cq {
 	struct via_wait wait;
 	atomic_bool signalled; /* for one waiter, even one that is yet to come, */
 	atomic_uint signals;   /* and for all that are waiting */
-	void *lent_detail;     /* until the next fi_cq_readerr */
+	void *shown_detail;    /* until the next fi_cq_readerr */
 };
 
 struct via_counter {
@@ -25,11 +25,11 @@ struct via_counter {
 	struct via_wait wait;
 	uint64_t value_seen, errors_seen; /* by the application, for wait and poll sets */
 	uint64_t value_read, errors_reported;
-	struct via_task firing;
-	uint64_t number; /* in its domain's work_counters, or 0 */
+	struct via_task firing; /* its function is set with the first trigger */
+	uint64_t number;	/* in its strand's table of counters, or 0 */
 };
 
-int via_cq_init(struct via_cq *cq, struct via_strand *strand, size_t entry_size,
+int via_cq_init(struct via_cq *cq, struct via_strand *strand, size_t entry_size, size_t limit,
 		enum fi_wait_obj kind, struct via_wait *set);
 void via_cq_clear(struct via_cq *cq);
 /* These are fi_cq(3)'s calls. `sources` may be NULL. */
@@ -100,6 +100,9 @@ VIA_INLINE void via_complete(struct via_strand *strand, struct via_request *requ
 }
 
 void via_fail(struct via_strand *strand, struct via_request *request, int error, const char *cause);
+/* Empties the list, and returns how many it held. */
+size_t via_fail_all(struct via_strand *strand, struct via_requests *list, int error,
+		    const char *cause);
 /* The hook of a parent that ends with its last part, and takes the first error of any. */
 void via_gather_part(struct via_strand *strand, struct via_request *parent,
 		     struct via_request *part);

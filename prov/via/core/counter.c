@@ -3,8 +3,7 @@
 #include <rdma/fi_errno.h>
 
 #include "core/completion.h"
-#include "endpoint/progress.h"
-#include "ops/trigger.h"
+#include "core/progress.h"
 
 /* A counter is ready once for each change. */
 static bool counter_ready(struct via_wait *wait)
@@ -21,7 +20,7 @@ static bool counter_ready(struct via_wait *wait)
 int via_counter_init(struct via_counter *counter, struct via_strand *strand, enum fi_wait_obj kind,
 		     struct via_wait *set)
 {
-	*counter = (struct via_counter){ .firing.run = via_triggers_fire };
+	*counter = (struct via_counter){ 0 };
 	via_list_init(&counter->triggers);
 	via_list_init(&counter->firing.node);
 	return via_wait_init(&counter->wait, kind, set, strand, counter_ready);
@@ -33,7 +32,7 @@ void via_counter_clear(struct via_counter *counter)
 
 	via_list_remove(&counter->firing.node);
 	if (counter->number)
-		via_table_remove(&strand->domain->work_counters, counter->number);
+		via_table_remove(&strand->counters, counter->number);
 	via_leave_control(strand);
 	via_wait_clear(&counter->wait);
 }

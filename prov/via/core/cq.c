@@ -3,7 +3,7 @@
 #include <rdma/fi_errno.h>
 
 #include "core/completion.h"
-#include "endpoint/progress.h"
+#include "core/progress.h"
 
 /* Entries that are ready spare a poll, but a steady supply of them must not starve the paths. */
 enum { READS_PER_POLL = 16 };
@@ -13,7 +13,7 @@ void via_complete_slowly(struct via_strand *strand, struct via_request *request)
 	struct via_binding *binding = request->binding;
 	struct via_request *parent = request->parent;
 	/* A message from an unknown sender has been received all the same. */
-	bool failed = request->error && request->error != FI_EADDRNOTAVAIL;
+	bool failed = request->error && request->error != -FI_EADDRNOTAVAIL;
 	struct via_counter *counter;
 
 	if (parent) {
@@ -26,7 +26,7 @@ void via_complete_slowly(struct via_strand *strand, struct via_request *request)
 		return;
 	}
 	counter = request->flags & VIA_OWN_COUNTER
-			  ? via_table_get(&strand->domain->work_counters, request->counter)
+			  ? via_table_get(&strand->counters, request->counter)
 			  : via_binding_counter(binding, request->entry.flags);
 	if (counter) {
 		*(failed ? &counter->errors : &counter->value) += 1;
@@ -46,6 +46,16 @@ void via_fail(struct via_strand *strand, struct via_request *request, int error,
 	via_complete_slowly(strand, request);
 }
 
+size_t via_fail_all(struct via_strand *strand, struct via_requests *list, int error,
+		    const char *cause)
+{
+	size_t count = 0;
+
+	for (struct via_request *request; (request = via_requests_pop(list)); count++)
+		via_fail(strand, request, error, cause);
+	return count;
+}
+
 void via_gather_part(struct via_strand *strand, struct via_request *parent,
 		     struct via_request *part)
 {
@@ -63,12 +73,13 @@ static bool cq_ready(struct via_wait *wait)
 	return cq->entries.first || atomic_exchange(&cq->signalled, false);
 }
 
-int via_cq_init(struct via_cq *cq, struct via_strand *strand, size_t entry_size,
+int via_cq_init(struct via_cq *cq, struct via_strand *strand, size_t entry_size, size_t limit,
 		enum fi_wait_obj kind, struct via_wait *set)
 {
 	int error;
 
-	*cq = (struct via_cq){ .limit = VIA_QUEUE_SIZE_DEFAULT, .entry_size = entry_size };
+	*cq = (struct via_cq){ .limit = via_max(limit, VIA_QUEUE_SIZE_DEFAULT),
+			       .entry_size = entry_size };
 	error = via_wait_init(&cq->wait, kind, set, strand, cq_ready);
 	cq->wait.interruptible = true;
 	return error;
@@ -78,7 +89,7 @@ void via_cq_clear(struct via_cq *cq)
 {
 	for (struct via_request *request; (request = via_requests_pop(&cq->entries));)
 		via_request_destroy(request);
-	free(cq->lent_detail);
+	free(cq->shown_detail);
 	via_wait_clear(&cq->wait);
 }
 
@@ -189,9 +200,9 @@ static struct via_request *take_error(struct via_cq *cq)
 static void give_detail(struct via_cq *cq, struct via_request *request,
 			struct fi_cq_err_entry *entry, bool has_size)
 {
-	bool text = request->detail && request->error != FI_EADDRNOTAVAIL;
+	bool text = request->detail && request->error != -FI_EADDRNOTAVAIL;
 
-	entry->prov_errno = text ? request->error : 0;
+	entry->prov_errno = text ? -request->error : 0;
 	if (has_size && entry->err_data_size && entry->err_data) {
 		entry->err_data_size = via_min(entry->err_data_size, request->detail_size);
 		if (request->detail)
@@ -200,8 +211,8 @@ static void give_detail(struct via_cq *cq, struct via_request *request,
 			((char *)entry->err_data)[entry->err_data_size - 1] = 0;
 		return;
 	}
-	free(cq->lent_detail);
-	entry->err_data = cq->lent_detail = request->detail;
+	free(cq->shown_detail);
+	entry->err_data = cq->shown_detail = request->detail;
 	request->detail = NULL;
 	if (has_size)
 		entry->err_data_size = request->detail_size;
@@ -221,7 +232,7 @@ ssize_t via_cq_read_error(struct via_cq *cq, struct fi_cq_err_entry *entry, bool
 	request = take_error(cq);
 	memcpy(entry, &request->entry, sizeof(request->entry));
 	entry->olen = request->overflow;
-	entry->err = request->error;
+	entry->err = -request->error;
 	give_detail(cq, request, entry, has_size);
 	via_request_free(strand, request);
 	via_leave(strand);

@@ -49,7 +49,7 @@ void via_eq_clear(struct via_eq *eq)
 		via_list_remove(&event->node);
 		free(event);
 	}
-	free(eq->lent);
+	free(eq->shown);
 	via_wait_clear(&eq->wait);
 }
 
@@ -157,8 +157,8 @@ ssize_t via_eq_read_error(struct via_eq *eq, struct fi_eq_err_entry *error, bool
 		give_error(event, error, has_buffer);
 	if (event && !peek) {
 		via_list_remove(&event->node);
-		free(eq->lent);
-		eq->lent = event;
+		free(eq->shown);
+		eq->shown = event;
 	}
 	pthread_mutex_unlock(&eq->mutex);
 	return event ? (ssize_t)sizeof(*error) : -FI_EAGAIN;

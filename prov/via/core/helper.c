@@ -13,19 +13,25 @@
 #include <via/log.h>
 #include <via/system.h>
 
-#include "endpoint/progress.h"
-#include "ops/drain.h"
-#include "ops/report.h"
+#include "core/progress.h"
 
+/* A strand that nobody has polled for a tick is taken over: rare enough not to slow a poller. */
 #define TICK_NS (10 * VIA_MILLISECOND)
+/* Under FI_PROGRESS_AUTO the application relies on that, so it comes sooner. */
 #define AUTOMATIC_TICK_NS VIA_MILLISECOND
+/* With the timer's slack, the end of a burst then leaves within about 200 us. */
 #define FOLLOW_UP_NS (180 * VIA_MICROSECOND)
+/* An idle strand is still visited as often as endpoints review their peers. */
 #define REST_MAX_NS (250 * VIA_MILLISECOND)
+/* The shortest that the scheduler grants. */
 #define SLICE_NS (100 * VIA_MICROSECOND)
 /* What glibc gives a thread where the stack has no limit. */
 #define STACK_SIZE (2 * VIA_MIB)
 
-enum { POLLS_PER_VISIT = 16, DOUBLINGS_MAX = 2 };
+/* After so many polls with work, other strands get their turn. */
+enum { POLLS_PER_VISIT = 16 };
+/* Keeps the delay of a burst's end under a millisecond. */
+enum { DOUBLINGS_MAX = 2 };
 /* A second or more: a helper that can run at all has had a turn by then. */
 enum { STUCK_NAPS = 1000 };
 
@@ -49,6 +55,13 @@ static struct helper {
 	     .timer_fd = -1,
 	     .strands = { &helper.strands, &helper.strands },
 	     .services = { &helper.services, &helper.services } };
+
+static const struct via_helper_duties *duties;
+
+void via_helper_assign(const struct via_helper_duties *given)
+{
+	duties = given;
+}
 
 /* The earliest alarm that is set, so that a later one does not replace it. */
 static pthread_mutex_t alarm_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -126,11 +139,14 @@ struct via_list *via_helper_strands(void)
 void via_helper_hand_over(struct via_strand *strand)
 {
 	strand->polls_at_handover = strand->polls;
-	if (!via_list_empty(&strand->eps))
+	if (!via_list_empty(&strand->pollers))
 		set_alarm(0);
 }
 
-/* Each look takes the core from the application, so one that follows up by itself gets fewer. */
+/*
+ * How long posts may stay unsent before the helper checks on them. Each check interrupts the
+ * application, so the delay doubles while the application keeps sending them in time by itself.
+ */
 static uint64_t follow_up_ns(const struct via_strand *strand)
 {
 	return FOLLOW_UP_NS << strand->needless_reminders;
@@ -266,7 +282,7 @@ static void *run(void *unused)
 			continue;
 		}
 		if (helper.exiting) {
-			via_strands_exit(&helper.strands, &helper.exit_steps);
+			duties->exit(&helper.strands, &helper.exit_steps);
 			helper.exiting = false;
 			continue;
 		}
@@ -365,13 +381,13 @@ static int start(int cpu)
 	CPU_SET(cpu, &cpus);
 	if (cpu >= 0 && pthread_setaffinity_np(helper.thread, sizeof(cpus), &cpus))
 		via_warn("FI_VIA_HELPER_CPU=%d is not a CPU that this process may use", cpu);
-	via_report_open();
+	duties->started();
 	return 0;
 }
 
 static void stop(void)
 {
-	via_report_close();
+	duties->stopping();
 	via_helper_pause();
 	helper.stopping = true;
 	via_helper_resume();
@@ -419,17 +435,4 @@ void via_helper_exit(void)
 		seen = helper.exit_steps;
 	}
 	helper.exiting = false;
-}
-
-static void register_exit_handler(void)
-{
-	via_xtp_start_ciphers();
-	atexit(via_helper_exit);
-}
-
-void via_helper_exit_before_ciphers(void)
-{
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-	pthread_once(&once, register_exit_handler);
 }

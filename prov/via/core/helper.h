@@ -7,6 +7,17 @@
 
 #include "core/strand.h"
 
+/* What the layers above have the helper do. They are set once, before it first starts. */
+struct via_helper_duties {
+	void (*started)(void);
+	void (*stopping)(void);
+	/* The process ends, with these strands open. `steps` goes up for as long as it is not
+	 * stuck. */
+	void (*exit)(struct via_list *strands, atomic_uint *steps);
+};
+
+void via_helper_assign(const struct via_helper_duties *duties);
+
 /* The thread runs while anything holds it. `cpu` is -1 for any. Returns 0 or a negative errno. */
 int via_helper_hold(int cpu);
 void via_helper_release(void);
@@ -24,7 +35,7 @@ void via_helper_forget(struct via_strand *strand);
 
 /* The application is about to sleep where it cannot make progress. The strand is entered. */
 void via_helper_hand_over(struct via_strand *strand);
-/* What posts have left is new as of now. */
+/* Has the helper send what posts have left, unless the application polls soon. */
 void via_helper_remind(struct via_strand *strand);
 
 /* A post has left work for the next progress call, and there may be none. */
@@ -57,5 +68,3 @@ struct via_list *via_helper_strands(void);
 
 /* Runs as libfabric ends, and takes leave for what is still open. Safe in a signal handler. */
 void via_helper_exit(void);
-/* OpenSSL ends before libfabric does, so a process that uses a key must take leave earlier. */
-void via_helper_exit_before_ciphers(void);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The limits that fi_getinfo advertises and the engine enforces. fi_via(7) lists them. */
+/* The limits that fi_getinfo advertises and via enforces. fi_via(7) lists them. */
 #pragma once
 
 #include <via/buffer.h>
@@ -10,7 +10,10 @@ enum {
 	VIA_ATOMIC_MAX = 4096,	 /* bytes of operand */
 	VIA_CONTEXTS_MAX = 256,	 /* of a scalable endpoint, each way */
 	VIA_CM_DATA_MAX = 256,
-	VIA_QUEUE_SIZE_DEFAULT = 16384, /* only a hint: endpoints grow */
+	VIA_WHOLE_MAX = 4096,		/* a body up to an inject's size is written in one piece */
+	VIA_QUEUE_SIZE_DEFAULT = 16384, /* only a hint: queues grow */
 };
 
+/* A longer body takes the data channel. Its copy then outweighs the round trip of an RTS. */
+#define VIA_EAGER_MAX (64 * VIA_KIB)
 #define VIA_MESSAGE_MAX ((UINT64_C(1) << 47) - 1)

@@ -6,6 +6,7 @@
  */
 #include "core/match.h"
 
+/* Walking past so many entries costs about what a look-up in the indexes does. */
 enum { LINEAR_MAX = 8 };
 
 static struct via_match *entry_at(struct via_list *node)

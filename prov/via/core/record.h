@@ -1,32 +1,35 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The records that engines exchange on a path's channels; docs/protocol.md lists them. A record is
- * a head, its type's arguments, the optional words that its flags announce, and a body.
+ * The records that endpoints exchange on a path's channels; docs/protocol.md lists them. On a
+ * channel a record is its head, its type's arguments, the optional words that its flags announce,
+ * and a body. via_record_encode is the one way to write one, and via_record_decode to parse one.
  */
 #pragma once
 
 #include <via/address.h>
 #include <via/channel.h>
 
+#include "core/limits.h"
+#include "mmu/rmmu.h"
+
 enum via_record_type {
-	/* On the request channel. */
-	VIA_RECORD_SEND,    /* tag */
-	VIA_RECORD_OFFER,   /* tag, size, via_offer_word */
-	VIA_RECORD_WRITE,   /* key, offset, size of the whole operation */
-	VIA_RECORD_READ,    /* key, offset, size */
-	VIA_RECORD_ATOMIC,  /* key, offset, via_atomic_word */
-	VIA_RECORD_CONNECT, /* via_connect_step, token */
-	/* On the reply channel. The first three answer confirmed requests, in their order. */
-	VIA_RECORD_DONE, /* count */
-	VIA_RECORD_FAIL, /* errno */
+	/* Requests. */
+	VIA_RECORD_SEND,
+	VIA_RECORD_RTS,
+	VIA_RECORD_WRITE,
+	VIA_RECORD_READ,
+	VIA_RECORD_ATOMIC,
+	VIA_RECORD_CONNECT,
+	/* Replies. The first three answer confirmed requests, in their order. */
+	VIA_RECORD_DONE,
+	VIA_RECORD_FAIL,
 	VIA_RECORD_RESULT,
-	VIA_RECORD_ACCEPT, /* number of the offer, size wanted */
-	VIA_RECORD_FINISH, /* errno; answers confirmed data, in its order */
-	VIA_RECORD_CREDIT, /* via_credit_word, the offer to rewind to, the offer that is claimed */
-	/* On the data channel, in the order of the accepts. */
+	VIA_RECORD_CTS,
+	VIA_RECORD_FIN, /* answers confirmed records of the data channel, in their order */
+	VIA_RECORD_CREDIT,
+	VIA_RECORD_PARTING, /* its sender is closing, and will receive no more messages */
+	/* The body of a long send or read. */
 	VIA_RECORD_DATA,
-	/* On the reply channel: the sender is closing, and will receive no more messages. */
-	VIA_RECORD_PARTING, /* 0 */
 	VIA_RECORD_TYPES
 };
 
@@ -34,103 +37,201 @@ enum via_space { VIA_SPACE_MESSAGE, VIA_SPACE_TAGGED, VIA_SPACE_INTERNAL, VIA_SP
 
 enum {
 	VIA_RECORD_SPACE = 3,
-	VIA_RECORD_HAS_DATA = 1 << 2, /* a word of remote CQ data follows the arguments */
-	VIA_RECORD_CHECKED = 1 << 3,  /* and then one with the CRC of the source buffer */
+	VIA_RECORD_HAS_DATA = 1 << 2,
+	VIA_RECORD_CHECKED = 1 << 3,
 	VIA_RECORD_CONFIRM = 1 << 4,
-	VIA_RECORD_PARTIAL = 1 << 5, /* more of the same operation follows, or more offers */
+	VIA_RECORD_MORE = 1 << 5, /* of the same operation; for an RTS, more of them */
 	VIA_RECORD_MULTICAST = 1 << 6,
 };
 
-enum { VIA_RECORD_WORDS_MAX = 6 };
-
-/* Messages up to this size leave without an offer, and bodies up to the second are copied. */
-#define VIA_EAGER_MAX (64 * VIA_KIB)
-#define VIA_COPIED_MAX (16 * VIA_KIB)
+/* Transfers of one kind come in the order in which their receiver asked for them. */
+enum via_transfer_kind { VIA_TRANSFER_SEND, VIA_TRANSFER_READ, VIA_TRANSFER_KINDS };
 
 enum { VIA_CREDIT_REWIND = 1 << 0, VIA_CREDIT_CLAIM = 1 << 1, VIA_CREDIT_WAITING = 1 << 2 };
 
-struct via_credit_word {
-	uint32_t amount;
-	uint16_t pass;
-	uint8_t flow, flags;
+#define VIA_RTS_NUMBER_MASK (UINT64_MAX >> 16)
+
+struct via_head {
+	uint64_t type : 8, flags : 8, length : 48; /* of the body */
 };
 
-/* An offer's number has 48 bits, and the pass in which it is made lies above them. */
-VIA_INLINE uint64_t via_offer_number(uint64_t word)
-{
-	return word & UINT64_MAX >> 16;
-}
-
-VIA_INLINE uint16_t via_offer_pass(uint64_t word)
-{
-	return word >> 48;
-}
-
-VIA_INLINE uint64_t via_offer_word(uint64_t number, uint16_t pass)
-{
-	return via_offer_number(number) | (uint64_t)pass << 48;
-}
-
-/* `words` includes the head. */
-VIA_INLINE uint64_t via_head(enum via_record_type type, unsigned flags, size_t words, size_t body)
-{
-	return type | flags << 5 | words << 13 | (uint64_t)body << 16;
-}
-
-VIA_INLINE unsigned via_head_type(uint64_t head)
-{
-	return head & 31;
-}
-
-VIA_INLINE unsigned via_head_flags(uint64_t head)
-{
-	return head >> 5 & 255;
-}
-
-VIA_INLINE size_t via_head_words(uint64_t head)
-{
-	return head >> 13 & 7;
-}
-
-VIA_INLINE size_t via_head_body(uint64_t head)
-{
-	return head >> 16;
-}
-
-/* Appends an optional word; they come in the order of their flags. */
-VIA_INLINE void via_record_extend(uint64_t *words, unsigned flag, uint64_t word)
-{
-	words[via_head_words(words[0])] = word;
-	words[0] += via_head(0, flag, 1, 0);
-}
-
-VIA_INLINE uint64_t via_record_data(const uint64_t *words)
-{
-	unsigned flags = via_head_flags(words[0]);
-
-	return flags & VIA_RECORD_HAS_DATA
-		       ? words[via_head_words(words[0]) - (flags & VIA_RECORD_CHECKED ? 2 : 1)]
-		       : 0;
-}
-
-VIA_INLINE uint32_t via_record_check(const uint64_t *words)
-{
-	return words[via_head_words(words[0]) - 1];
-}
-
-/* Sizes are in bytes; `total` is that of all parts of the operation. */
-struct via_atomic_word {
-	uint8_t datatype, op, form, reserved;
-	uint16_t length, total;
+/* Sizes are in bytes, and errors are negative. A `total` is that of all parts of an operation. */
+struct via_record {
+	struct via_head head;
+	union {
+		struct {
+			uint64_t tag;
+			uint64_t size; /* only an RTS has these */
+			uint64_t number : 48, pass : 16;
+		} message;
+		struct {
+			struct via_place place;
+			uint64_t total;
+		} write;
+		struct {
+			struct via_place place;
+			uint64_t size;
+		} read;
+		struct via_atomic_record {
+			struct via_place place;
+			uint8_t datatype, op, form, reserved;
+			uint16_t size, total;
+		} atomic;
+		struct {
+			uint64_t step, token;
+		} connect;
+		struct {
+			uint64_t count;
+		} done;
+		struct {
+			int64_t error;
+		} outcome; /* FAIL and FIN */
+		struct {
+			uint64_t number, size;
+		} cts;
+		struct via_credit_record {
+			uint32_t amount;
+			uint16_t pass;
+			uint8_t flow, flags;
+			uint64_t rewind_to, claimed; /* numbers of RTSs */
+		} credit;
+		struct {
+			uint32_t kind;
+			int32_t error;
+		} data;
+		uint64_t arguments[3];
+	};
+	uint64_t cq_data; /* with VIA_RECORD_HAS_DATA */
+	uint64_t crc;	  /* with VIA_RECORD_CHECKED: that of the source buffer */
 };
+
+enum { VIA_RECORD_SIZE_MAX = sizeof(struct via_record) };
+
+_Static_assert(VIA_RECORD_SIZE_MAX == 48, "no type has more than three words of arguments");
+
+enum {
+	VIA_ON_REPLY = 1 << VIA_CHANNEL_REPLY,
+	VIA_ON_REQUEST = 1 << VIA_CHANNEL_REQUEST,
+	VIA_ON_DATA = 1 << VIA_CHANNEL_DATA,
+};
+
+static const struct via_record_format {
+	uint32_t channels, size; /* of the head and the arguments */
+	uint64_t body_max;
+} via_record_formats[VIA_RECORD_TYPES] = {
+	[VIA_RECORD_SEND] = { VIA_ON_REQUEST, 16, VIA_EAGER_MAX },
+	[VIA_RECORD_RTS] = { VIA_ON_REQUEST, 32, 0 },
+	[VIA_RECORD_WRITE] = { VIA_ON_REQUEST | VIA_ON_DATA, 32, VIA_MESSAGE_MAX },
+	[VIA_RECORD_READ] = { VIA_ON_REQUEST, 32, 0 },
+	[VIA_RECORD_ATOMIC] = { VIA_ON_REQUEST, 32, 2 * VIA_ATOMIC_MAX },
+	[VIA_RECORD_CONNECT] = { VIA_ON_REQUEST, 24, VIA_CM_DATA_MAX },
+	[VIA_RECORD_DONE] = { VIA_ON_REPLY, 16, 0 },
+	[VIA_RECORD_FAIL] = { VIA_ON_REPLY, 16, 0 },
+	[VIA_RECORD_RESULT] = { VIA_ON_REPLY, 8, VIA_WHOLE_MAX },
+	[VIA_RECORD_CTS] = { VIA_ON_REPLY, 24, 0 },
+	[VIA_RECORD_FIN] = { VIA_ON_REPLY, 16, 0 },
+	[VIA_RECORD_CREDIT] = { VIA_ON_REPLY, 32, 0 },
+	[VIA_RECORD_PARTING] = { VIA_ON_REPLY, 8, 0 },
+	[VIA_RECORD_DATA] = { VIA_ON_DATA, 16, VIA_MESSAGE_MAX },
+};
+
+/* In one word, which compilers do not make of three stores to bit-fields. */
+VIA_INLINE struct via_head via_head(enum via_record_type type, unsigned flags, size_t length)
+{
+	uint64_t word = type | flags << 8 | (uint64_t)length << 16;
+	struct via_head head;
+
+	memcpy(&head, &word, sizeof(head));
+	return head;
+}
+
+VIA_INLINE enum via_space via_record_space(const struct via_record *record)
+{
+	return record->head.flags & VIA_RECORD_SPACE;
+}
+
+/* On a channel, without the body. */
+VIA_INLINE size_t via_record_size(struct via_head head)
+{
+	size_t size = via_record_formats[head.type].size;
+
+	if (via_unlikely(head.flags & (VIA_RECORD_HAS_DATA | VIA_RECORD_CHECKED)))
+		size += (head.flags & VIA_RECORD_HAS_DATA ? 8 : 0) +
+			(head.flags & VIA_RECORD_CHECKED ? 8 : 0);
+	return size;
+}
+
+/* Spelt out word by word, so that a caller's record can stay in registers. */
+VIA_INLINE void via_record_encode(uint8_t *to, const struct via_record *record)
+{
+	struct via_head head = record->head;
+	size_t size = via_record_formats[head.type].size;
+
+	memcpy(to, &head, sizeof(head));
+	if (size > 8)
+		via_store64(to + 8, record->arguments[0]);
+	if (size > 16)
+		via_store64(to + 16, record->arguments[1]);
+	if (size > 24)
+		via_store64(to + 24, record->arguments[2]);
+	if (via_likely(!(head.flags & (VIA_RECORD_HAS_DATA | VIA_RECORD_CHECKED))))
+		return;
+	if (head.flags & VIA_RECORD_HAS_DATA)
+		via_store64(to + size, record->cq_data);
+	if (head.flags & VIA_RECORD_CHECKED)
+		via_store64(to + via_record_size(head) - 8, record->crc);
+}
+
+/* A local peer could change the bytes while we look, so the head is loaded exactly once. */
+VIA_INLINE struct via_head via_head_load(const uint8_t *from)
+{
+	uint64_t word = *(const volatile via_unaligned64 *)from;
+	struct via_head head;
+
+	memcpy(&head, &word, sizeof(head));
+	return head;
+}
+
+/* Returns the record's size without its body, 0 if that much has not come, or -EPROTO. */
+VIA_INLINE ssize_t via_record_decode(struct via_record *record, enum via_channel channel,
+				     const uint8_t *from, size_t length)
+{
+	const struct via_record_format *format;
+	struct via_head head;
+	size_t size;
+
+	if (via_unlikely(length < sizeof(head)))
+		return 0;
+	head = via_head_load(from);
+	if (via_unlikely(head.type >= VIA_RECORD_TYPES))
+		return -EPROTO;
+	format = &via_record_formats[head.type];
+	if (via_unlikely(!(format->channels >> channel & 1) || head.length > format->body_max ||
+			 (head.flags & VIA_RECORD_SPACE) >= VIA_SPACES))
+		return -EPROTO;
+	size = via_record_size(head);
+	if (via_unlikely(length < size))
+		return 0;
+	record->head = head;
+	if (format->size > 8)
+		record->arguments[0] = via_load64(from + 8);
+	if (format->size > 16)
+		record->arguments[1] = via_load64(from + 16);
+	if (format->size > 24)
+		record->arguments[2] = via_load64(from + 24);
+	record->cq_data = head.flags & VIA_RECORD_HAS_DATA ? via_load64(from + format->size) : 0;
+	if (via_unlikely(head.flags & VIA_RECORD_CHECKED))
+		record->crc = via_load64(from + size - 8);
+	return size;
+}
 
 /* What each side says of itself in a first contact. */
 struct via_greeting {
 	union via_address name;
-	uint16_t ep;
+	uint16_t context; /* of a scalable endpoint */
 	uint8_t lane, reserved;
 	uint64_t incarnation;
-	uint64_t directory; /* its place in the arena; 0: none */
+	uint64_t directory; /* its offset in the arena; 0: none */
 };
 
 _Static_assert(sizeof(struct via_greeting) == 48, "a greeting has no padding");

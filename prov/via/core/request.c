@@ -26,6 +26,7 @@ bool via_request_copy_body(struct via_request *request)
 
 void via_request_set_error(struct via_request *request, int error, const char *cause)
 {
+	assert(error < 0);
 	if (request->error)
 		return;
 	request->error = error;

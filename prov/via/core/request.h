@@ -20,7 +20,7 @@ struct via_binding {
 	bool selective;
 };
 
-/* The engine's own bits among an operation's flags, in the range that is left to providers. */
+/* via's own bits among an operation's flags, in the range that is left to providers. */
 #define VIA_OWN_COUNTER (UINT64_C(1) << 60) /* deferred work: not the endpoint's counter */
 #define VIA_INSISTENT (UINT64_C(1) << 61)   /* nobody is there to retry after -FI_EAGAIN */
 #define VIA_LENT (UINT64_C(1) << 62)	    /* the path reads the body in place */
@@ -35,28 +35,36 @@ struct via_request {
 	struct via_binding *binding; /* NULL: a reply, of which nobody hears */
 	struct via_request *parent;  /* hears of its end, in place of the binding */
 	void *copy;		     /* freed with the request */
-	int error;		     /* positive */
+	int error;
 	struct via_buffer buffer;
 
 	union {
 		struct via_match match; /* a posted receive */
-		struct {		/* a record to send */
-			uint64_t words[VIA_RECORD_WORDS_MAX];
-			bool claimed;	   /* an offer that is not to be made again */
-			bool begun;	   /* its head is written, */
-			size_t written;	   /* and this much of its body */
-			uint64_t position; /* of its end in the channel, if it is lent */
-			struct via_buffer result;
-			size_t returned;
+		struct {
+			struct via_record record; /* to send, */
+			bool begun;		  /* whether its head is written, */
+			size_t written;		  /* and how much of its body */
+			uint64_t position;	  /* of its end in the channel, if it is lent */
+			bool claimed;		  /* an RTS that is not to be sent again */
+			size_t expected, arrived; /* of `result` */
+			union {
+				struct via_buffer result; /* where the peer's bytes go */
+				struct via_served_read {
+					struct via_place place;
+					uint64_t generation;
+					size_t size, announced;
+					int error;
+					bool counted;
+				} served; /* a long read of the peer's, which we answer */
+			};
 		};
 	};
-
 	uint64_t counter; /* with VIA_OWN_COUNTER: its number, or 0 for none */
 	/* For a parent. The hook takes the part over, and ends the parent after the last. */
 	size_t parts;
 	void (*part_ended)(struct via_strand *strand, struct via_request *parent,
 			   struct via_request *part);
-	/* With an error. The detail is text, or for FI_EADDRNOTAVAIL an address. */
+	/* With an error. The detail is text, or for -FI_EADDRNOTAVAIL an address. */
 	size_t overflow;
 	void *detail;
 	size_t detail_size;
@@ -82,6 +90,7 @@ VIA_INLINE struct via_request *via_requests_pop(struct via_requests *list)
 	return request;
 }
 
+/* As many as one peer can have unanswered; more are given back to malloc. */
 enum { VIA_SPARE_REQUESTS_MAX = 4096 };
 
 /* Only `parent`, `copy` and `error` are set. Returns NULL without memory. */
@@ -117,7 +126,7 @@ VIA_INLINE void via_request_free(struct via_strand *strand, struct via_request *
 /* Whether a record's body lies in its caller's buffer. */
 static inline bool via_request_borrows(const struct via_request *request)
 {
-	return !request->copy && via_head_body(request->words[0]);
+	return !request->copy && request->record.head.length;
 }
 
 /* Makes the request independent of its caller's buffer. */

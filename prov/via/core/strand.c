@@ -6,7 +6,7 @@
 #include <via/system.h>
 
 #include "core/helper.h"
-#include "endpoint/ep.h"
+#include "core/request.h"
 
 /* The kernel's usual timer slack: a shorter nap would last as long. */
 #define NAP_NS (50 * VIA_MICROSECOND)
@@ -92,7 +92,8 @@ void via_strand_unclaim(struct via_strand *strand)
 	pthread_mutex_unlock(&strand->mutex);
 }
 
-struct via_strand *via_strand_create(struct via_domain *domain, bool biased, bool automatic)
+struct via_strand *via_strand_create(via_poll_function *poll, via_arm_function *arm, bool biased,
+				     bool automatic)
 {
 	struct via_strand *strand = aligned_alloc(_Alignof(struct via_strand), sizeof(*strand));
 
@@ -100,10 +101,12 @@ struct via_strand *via_strand_create(struct via_domain *domain, bool biased, boo
 		return NULL;
 	*strand = (struct via_strand){ .biased = biased && via_barrier_available(),
 				       .automatic = automatic,
-				       .domain = domain,
+				       .poll = poll,
+				       .arm = arm,
 				       .users = 1,
 				       .mutex = PTHREAD_MUTEX_INITIALIZER };
-	via_list_init(&strand->eps);
+	via_list_init(&strand->pollers);
+	via_list_init(&strand->tallies);
 	via_list_init(&strand->tasks);
 	via_list_init(&strand->domain_node);
 	via_list_init(&strand->helper_node);
@@ -128,6 +131,7 @@ void via_strand_release(struct via_strand *strand)
 			next = spare->next;
 			free(spare);
 		}
+		via_table_clear(&strand->counters);
 		free(strand);
 		strand = heir;
 	}
@@ -136,9 +140,11 @@ void via_strand_release(struct via_strand *strand)
 /* Both are locked, and the helper is paused. */
 void via_strand_merge(struct via_strand *into, struct via_strand *from)
 {
-	via_list_for_each(ep, &from->eps, struct via_ep, strand_node)
-		ep->strand = into;
-	via_list_splice(&into->eps, &from->eps);
+	assert(!from->counters.count);
+	via_list_for_each(poller, &from->pollers, struct via_poller, node)
+		poller->strand = into;
+	via_list_splice(&into->pollers, &from->pollers);
+	via_list_splice(&into->tallies, &from->tallies);
 	via_list_splice(&into->tasks, &from->tasks);
 	if (from->attended)
 		via_helper_attend(into);

@@ -10,16 +10,29 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <via/list.h>
+#include <via/table.h>
 
-struct via_domain;
 struct via_request;
 struct via_strand;
+struct via_watchlist;
+
+#define VIA_BACKOFF_MAX_NS (4 * VIA_MILLISECOND)
 
 /* Work that cannot be done from inside a path's callback. */
 struct via_task {
 	struct via_list node;
 	void (*run)(struct via_strand *strand, struct via_task *task);
 };
+
+/* An endpoint, as far as its strand knows it. */
+struct via_poller {
+	struct via_list node;
+	struct via_strand *strand; /* NULL until it is enabled; changes when strands merge */
+};
+
+/* The layer above gives these two, which go over all of a strand's pollers. */
+typedef unsigned via_poll_function(struct via_strand *strand, bool thorough);
+typedef bool via_arm_function(struct via_strand *strand, struct via_watchlist *watchlist);
 
 struct via_strand {
 	_Alignas(VIA_CACHE_LINE) bool biased;
@@ -34,8 +47,9 @@ struct via_strand {
 		unflushed_ns; /* when posts left work that no call may come to finish, or 0 */
 	struct via_request *spare_requests;
 	size_t spare_count;
-	struct via_list eps, tasks;
-	struct via_domain *domain;
+	struct via_list pollers, tasks, tallies;
+	via_poll_function *poll;
+	via_arm_function *arm;
 
 	pthread_mutex_t mutex;
 	struct via_strand *merged_into;
@@ -50,7 +64,10 @@ struct via_strand {
 		uint64_t round, until_ns;
 		size_t first_fd, fd_count; /* in that round's watchlist */
 	} rest;
-	uint64_t backoff_ns;
+	uint64_t backoff_ns; /* how long to nap where no descriptor would wake us */
+	/* Deferred work names its counter by number, since that may close before the work ends. */
+	struct via_table counters;
+	uint64_t last_counter_number;
 	struct via_list domain_node, helper_node;
 };
 
@@ -91,7 +108,8 @@ bool via_strand_seize(struct via_strand *strand, uint64_t patience_ns);
 bool via_strand_claim(struct via_strand *strand);
 void via_strand_unclaim(struct via_strand *strand);
 
-struct via_strand *via_strand_create(struct via_domain *domain, bool biased, bool automatic);
+struct via_strand *via_strand_create(via_poll_function *poll, via_arm_function *arm, bool biased,
+				     bool automatic);
 struct via_strand *via_strand_hold(struct via_strand *strand);
 /* The caller holds no lock but, for a strand of a domain, the domain's. */
 void via_strand_release(struct via_strand *strand);

@@ -8,8 +8,9 @@
 #include <via/system.h>
 
 #include "core/helper.h"
-#include "endpoint/progress.h"
+#include "core/progress.h"
 
+/* A few round trips: an answer that is on its way comes before a sleep would have paid. */
 #define SPIN_NS (60 * VIA_MICROSECOND)
 /* Other threads may start timers that a sleeper does not know of. */
 #define SLEEP_MAX_NS (25 * VIA_MILLISECOND)

@@ -18,6 +18,16 @@ void via_av_clear(struct via_av *av)
 	free(av->entries);
 }
 
+void via_ep_set_av(struct via_ep *ep, struct via_av *av)
+{
+	via_domain_lock(ep->domain);
+	via_list_remove(&ep->av_node);
+	ep->av = av;
+	if (av)
+		via_list_append(&av->eps, &ep->av_node);
+	via_domain_unlock(ep->domain);
+}
+
 void via_av_begin(struct via_av *av)
 {
 	via_domain_lock(av->domain);
@@ -31,7 +41,8 @@ void via_av_end(struct via_av *av)
 	if (av->file)
 		via_av_file_unlock(av);
 	via_list_for_each(ep, &av->eps, struct via_ep, av_node)
-		via_receive_queue_revisit(ep->receives);
+		ep->ops->addresses_changed(ep, av->removed);
+	av->removed = false;
 	via_domain_unlock(av->domain);
 }
 
@@ -49,14 +60,9 @@ static void vacate(struct via_av *av, uint64_t index)
 	via_table_remove(&av->indexes, via_address_key(&av->entries[index].address));
 	av->entries[index].users = 0;
 	av->first_free = via_min(av->first_free, index);
-	via_list_for_each(ep, &av->eps, struct via_ep, av_node) {
-		struct via_peer *peer = via_port_of(&ep->ports, index);
-
-		if (peer && via_peer_is_stateless(peer))
-			via_peer_destroy(peer);
-		via_port_set(&ep->ports, index, NULL);
-		ep->receives->sources_stale = true;
-	}
+	via_list_for_each(ep, &av->eps, struct via_ep, av_node)
+		via_peers_forget_index(ep, index);
+	av->removed = true;
 }
 
 int via_av_place(struct via_av *av, uint64_t index, const struct via_av_entry *entry)
@@ -111,6 +117,26 @@ int via_av_remove(struct via_av *av, uint64_t index)
 	if (!--av->entries[index].users)
 		vacate(av, index);
 	return av->file ? via_av_file_store(av, index) : 0;
+}
+
+struct via_sender *via_sender_create(const union via_address *address, struct via_peer *peer)
+{
+	struct via_sender *sender = malloc(sizeof(*sender));
+
+	if (sender)
+		*sender = (struct via_sender){ .source = VIA_NO_SOURCE,
+					       .peer = peer,
+					       .users = 1,
+					       .reached = *address,
+					       .name = *address };
+	return sender;
+}
+
+void via_sender_set_name(struct via_sender *sender, const union via_address *name)
+{
+	sender->name = *name;
+	sender->local = via_address_is_local(name);
+	sender->generation = 0;
 }
 
 void via_sender_look_up(struct via_sender *sender, const struct via_av *av)

@@ -27,6 +27,7 @@ struct via_av {
 	struct via_table indexes; /* address key to index + 1 */
 	uint64_t generation;
 	unsigned context_bits;
+	bool removed; /* since via_av_begin */
 	struct via_list eps;
 	struct via_av_file *file; /* of a named one */
 };
@@ -74,6 +75,16 @@ struct via_sender {
 	union via_address reached; /* the address that leads to it */
 	union via_address name;	   /* the one that it gives itself */
 };
+
+/* With one user; NULL without memory. */
+struct via_sender *via_sender_create(const union via_address *address, struct via_peer *peer);
+void via_sender_set_name(struct via_sender *sender, const union via_address *name);
+
+static inline struct via_sender *via_sender_hold(struct via_sender *sender)
+{
+	sender->users++;
+	return sender;
+}
 
 /* `av` may be NULL. */
 void via_sender_look_up(struct via_sender *sender, const struct via_av *av);

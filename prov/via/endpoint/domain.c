@@ -6,6 +6,7 @@
 #include <via/system.h>
 
 #include "core/helper.h"
+#include "endpoint/ep.h"
 #include "shm_ext/mappable.h"
 
 int via_domain_init(struct via_domain *domain, bool serialised, bool automatic)
@@ -14,7 +15,6 @@ int via_domain_init(struct via_domain *domain, bool serialised, bool automatic)
 	int error;
 
 	*domain = (struct via_domain){ .automatic = automatic, .mutex = PTHREAD_MUTEX_INITIALIZER };
-	via_list_init(&domain->tallied);
 	via_list_init(&domain->strands);
 	via_list_init(&domain->triggers);
 	error = via_settings_load(&domain->settings, reason);
@@ -26,7 +26,7 @@ int via_domain_init(struct via_domain *domain, bool serialised, bool automatic)
 	if (error)
 		return error;
 	if (serialised) {
-		domain->only_strand = via_strand_create(domain, true, automatic);
+		domain->only_strand = via_strand_create(via_eps_poll, via_eps_arm, true, automatic);
 		if (!domain->only_strand)
 			return -ENOMEM;
 		via_list_append(&domain->strands, &domain->only_strand->domain_node);
@@ -37,10 +37,14 @@ int via_domain_init(struct via_domain *domain, bool serialised, bool automatic)
 	return 0;
 }
 
+void via_domain_set_key(struct via_domain *domain, const struct via_key *key)
+{
+	domain->settings.job_key = *key;
+}
+
 void via_domain_clear(struct via_domain *domain)
 {
 	via_strand_release(domain->only_strand);
-	via_table_clear(&domain->work_counters);
 	if (domain->directory)
 		via_mappable_release(domain->directory_memory);
 	explicit_bzero(&domain->settings.job_key, sizeof(domain->settings.job_key));
@@ -53,7 +57,7 @@ struct via_strand *via_domain_strand(struct via_domain *domain)
 	pthread_mutex_lock(&domain->mutex);
 	if (domain->only_strand)
 		strand = via_strand_hold(domain->only_strand);
-	else if ((strand = via_strand_create(domain, false, domain->automatic)))
+	else if ((strand = via_strand_create(via_eps_poll, via_eps_arm, false, domain->automatic)))
 		via_list_append(&domain->strands, &strand->domain_node);
 	pthread_mutex_unlock(&domain->mutex);
 	return strand;

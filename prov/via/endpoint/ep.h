@@ -1,102 +1,143 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * An endpoint is what every kind of endpoint is made of: an address, the two paths to and from it,
- * and the peers on them. A scalable endpoint has one for each context.
+ * What every kind of libfabric endpoint is made of: an address, the paths to and from it, and the
+ * peers on them. A scalable endpoint has one for each context. It moves records, and leaves what
+ * they mean to the layer above, whose calls it gets at its opening. Each part names its writer.
  */
 #pragma once
 
-#include <rdma/fi_ext_via.h>
-
+#include "core/completion.h"
+#include "core/tally.h"
+#include "endpoint/av.h"
 #include "mmu/port.h"
-#include "ops/receive_queue.h"
+#include "path/paths.h"
 
-struct via_connection;
+struct via_ep;
+struct via_handler;
 
-/* The ports of the endpoints that share one address. */
-struct via_port_map {
-	_Atomic uint16_t ports[VIA_CONTEXTS_MAX];
+/* The layer above. All calls come inside the strand. */
+struct via_ep_ops {
+	size_t peer_size;		    /* it keeps its own state behind each via_peer */
+	const struct via_handler *handlers; /* by type of record */
+	/* Gets a path's bytes first, and gives via_rx_deliver those that it does not take itself.
+	 */
+	size_t (*deliver)(void *path, enum via_channel channel, const void *bytes, size_t length);
+	void (*datagram)(struct via_ep *ep, struct via_sender *sender,
+			 const struct via_record *record, const uint8_t *body);
+	void (*peer_created)(struct via_peer *peer);
+	/* Writes what a busy peer is owed, its backlog included. Returns whether nothing is left.
+	 */
+	bool (*serve)(struct via_peer *peer);
+	/* Whether operations are under way with it, in either direction. */
+	bool (*pending)(const struct via_peer *peer);
+	/* Whether its death matters even while none is. */
+	bool (*watched)(const struct via_peer *peer);
+	/* Just before its path closes, and just after, with what the first returned. */
+	bool (*peer_ending)(struct via_peer *peer);
+	void (*peer_ended)(struct via_peer *peer, int error, const char *cause, bool in_doubt);
+	/* The time that was given to via_ep_set_alarm has come. */
+	void (*alarm)(struct via_ep *ep);
+	void (*addresses_changed)(struct via_ep *ep, bool removed);
 };
 
-struct via_ep {
-	struct via_strand *home;   /* to enter */
-	struct via_strand *strand; /* what that has been merged into; NULL until enabled */
-	struct via_port_table ports;
-	uint64_t address_mask; /* 0 if connected: all addresses mean the partner */
-	struct via_binding tx, rx;
-	struct via_receive_queue *receives;
-	struct via_av *av;
-	struct via_shm *shm;
-	uint32_t polls, countdown;
-	size_t remote_count, arrived_bytes;
-	bool emit_due; /* xtp may have frames to send */
-	bool polling, closing, exiting;
-	bool verify, datagrams, source_errors;
+/* What the application asked for. */
+struct via_ep_attributes {
+	bool verify; /* from the settings */
+	bool datagrams, connected, source_errors;
 	bool orders_after_reads, orders_after_sends;
-	struct via_list busy; /* peers that the next poll has to look at */
-	struct via_list strand_node;
-
-	struct via_link *link;
-	struct via_xtp *xtp;
-	uint64_t now_ns, serve_ns, review_ns;
-	uint64_t awake_ns; /* a clock for timeouts, which stands still while we do not run */
-	struct via_counter *remote_reads, *remote_writes;
-	struct via_domain *domain;
-	struct via_list peers, av_node;
-	struct via_list held_back; /* peers that flow control does not let send freely */
-	uint64_t held_back_ns;	   /* when to look at them next */
-	size_t promised;	   /* credit that peers may hold beyond the least */
-	size_t offer_count;	   /* of ours, that no receive has accepted */
-	struct via_table by_alias;
-	size_t peer_count, unanswered_count;
-	struct via_connection *connection;
-	struct via_port_map *family;
-	struct via_greeting greeting;
-	union via_address bound;
-	int dscp;
-	int loss_error; /* why a peer that lacked data was last lost */
-	struct via_key key;
-	struct via_table join_counts; /* of collective groups, by the hash of their members */
-	struct via_list collectives;
-	struct fi_via_stats totals; /* of the peers that have ended */
-	struct via_receive_queue own_receives;
+	bool orders_writes; /* against anything, before or after them */
 };
 
 struct via_ep_config {
 	struct via_domain *domain;
 	union via_address address;   /* may be a wildcard, and may have port 0 */
 	const struct via_ep *parent; /* whose address it shares */
-	struct via_port_map *family;
-	unsigned number;
+	struct via_port_map *port_map;
+	unsigned context;
 	uint32_t traffic_class;
 	const struct via_key *key; /* NULL: the domain's */
+	struct via_ep_attributes attributes;
 };
 
-/* Takes the address. Nothing is received before via_queue_enable. Errors are explained in the log.
- */
-int via_ep_open(const struct via_ep_config *config, struct via_ep **ep);
+/* bind.c */
+struct via_bindings {
+	struct via_binding tx, rx;
+	struct via_counter *remote[VIA_TALLY_KINDS];
+	struct via_tally tallies[VIA_TALLY_KINDS];
+};
+
+/* peer.c */
+struct via_peers {
+	struct via_port_table ports;
+	uint64_t node_mask;   /* 0 if connected: all nodes mean the partner */
+	struct via_list busy; /* those that the next poll has to serve */
+	struct via_list all;
+	struct via_table by_alias;
+	size_t count;
+};
+
+/* poll.c */
+struct via_timers {
+	uint64_t due_ns; /* the earlier of the next two */
+	uint64_t review_ns, alarm_ns;
+	uint64_t awake_ns; /* a clock for timeouts, which stands still while we do not run */
+};
+
+struct via_ep {
+	struct via_poller poller;
+	struct via_strand *home; /* to enter; `poller` has what it was merged into */
+	struct via_ep_attributes attributes;
+	enum { VIA_EP_OPEN, VIA_EP_CLOSING, VIA_EP_EXITING } state;
+	const struct via_ep_ops *ops;
+	struct via_domain *domain;
+	struct via_av *av; /* av.c */
+	struct via_list av_node;
+	struct via_peers peers;
+	struct via_bindings bindings;
+	struct via_timers timers;
+	struct via_paths paths;
+	struct via_greeting greeting;
+	struct via_key key;
+};
+
+#define via_for_each_ep(ep, strand)                                                                \
+	via_list_for_each(ep, &(strand)->pollers, struct via_ep, poller.node)
+
+/* Takes the address. Nothing is received before via_ep_enable. Errors are explained in the log. */
+int via_ep_init(struct via_ep *ep, const struct via_ep_ops *ops,
+		const struct via_ep_config *config);
 /* Only before it is enabled. */
 int via_ep_rename(struct via_ep *ep, const union via_address *address);
 int via_ep_enable(struct via_ep *ep);
-void via_ep_set_av(struct via_ep *ep, struct via_av *av);
 void via_ep_set_class(struct via_ep *ep, uint32_t traffic_class);
-/* Each silently drops what is pending in one direction, after sending what was injected. */
-void via_ep_stop_sending(struct via_ep *ep);
-void via_ep_stop_receiving(struct via_ep *ep);
-/* Inside the strand: nothing more is written to receive buffers, or reported. */
-void via_ep_forsake_receives(struct via_ep *ep, struct via_strand *strand,
-			     struct via_receive_queue *receives);
-void via_ep_close(struct via_ep *ep);
+int via_ep_join(struct via_ep *ep, const union via_address *group);
+void via_ep_leave(struct via_ep *ep, const union via_address *group);
+/* These two inside the strand. The first admits no more peers; by the second, all have gone. */
+void via_ep_begin_closing(struct via_ep *ep, bool exiting);
+void via_ep_disable(struct via_ep *ep);
+void via_ep_clear(struct via_ep *ep);
 
-void via_remote_emit(struct via_ep *ep);
-/* Leaves what would not fill a batch for the peer, since more follows. Returns whether any left. */
-bool via_remote_emit_bulk(struct via_peer *peer);
+/* av.c */
+void via_ep_set_av(struct via_ep *ep, struct via_av *av);
 
-/* Sends what xtp has ready, unless a poll is under way, which will. */
-VIA_INLINE void via_ep_flush(struct via_ep *ep)
-{
-	if (ep->emit_due && !ep->polling)
-		via_remote_emit(ep);
-}
+/* bind.c: `events` are fi_ep_bind's flags. Each returns -FI_EINVAL if one of them is taken. */
+int via_ep_bind_cq(struct via_ep *ep, struct via_cq *cq, uint64_t events);
+int via_ep_bind_counter(struct via_ep *ep, struct via_counter *counter, uint64_t events);
+/* The same for the receives of a shared context, which has a binding and a strand of its own. */
+int via_binding_bind(struct via_domain *domain, struct via_strand *home,
+		     struct via_binding *binding, struct via_cq *cq, struct via_counter *counter,
+		     uint64_t events);
+/* These inside the strand. */
+void via_ep_start_tallies(struct via_ep *ep);
+void via_ep_unbind_tx(struct via_ep *ep);
+void via_ep_unbind_rx(struct via_ep *ep);
+
+/* poll.c */
+via_poll_function via_eps_poll;
+via_arm_function via_eps_arm;
+void via_timers_init(struct via_timers *timers);
+/* The earliest alarm stands. A sleeper may be late for it by VIA_BACKOFF_MAX_NS. */
+void via_ep_set_alarm(struct via_ep *ep, uint64_t when_ns);
 
 VIA_INLINE uint64_t via_source_of(const struct via_ep *ep, struct via_sender *sender)
 {
@@ -104,14 +145,3 @@ VIA_INLINE uint64_t via_source_of(const struct via_ep *ep, struct via_sender *se
 		via_sender_look_up(sender, ep->av);
 	return sender->source;
 }
-
-/* local.c and remote.c: the two paths, as the engine uses them. */
-int via_local_open(struct via_ep *ep);
-int via_local_dial(struct via_ep *ep, struct via_peer **peer);
-int via_remote_open(struct via_ep *ep);
-int via_remote_dial(struct via_peer *peer);
-/* A peer that has only had datagrams has a route, and no context yet. */
-int via_remote_open_context(struct via_peer *peer);
-void via_remote_close(struct via_ep *ep);
-int via_ep_join(struct via_ep *ep, const union via_address *group);
-void via_ep_leave(struct via_ep *ep, const union via_address *group);

@@ -1,91 +1,169 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* How peers are found: by address in the endpoint's table of aliases, and by node in its port
- * table.
- */
-#include "endpoint/peer.h"
-
+/* A peer's life. It is found by address in the table of aliases, and by node in the port table. */
 #include <rdma/fi_errno.h>
+#include <stdio.h>
 #include <via/log.h>
-#include <via/system.h>
 
-static uint64_t alias_key(const union via_address *address, unsigned number)
+#include "endpoint/rx.h"
+
+void via_peers_init(struct via_ep *ep)
 {
-	return via_hash(via_address_key(address)) + number;
+	ep->peers = (struct via_peers){ .node_mask = ep->attributes.connected ? 0 : UINT64_MAX };
+	via_list_init(&ep->peers.busy);
+	via_list_init(&ep->peers.all);
 }
 
-static bool add_alias(struct via_peer *peer, uint64_t key)
+void via_peers_clear(struct via_ep *ep)
+{
+	via_port_table_clear(&ep->peers.ports);
+	via_table_clear(&ep->peers.by_alias);
+}
+
+static uint64_t alias_of(const union via_address *address, unsigned context)
+{
+	return via_hash(via_address_key(address)) + context;
+}
+
+static bool add_alias(struct via_peer *peer, uint64_t alias)
 {
 	if (!via_fifo_prepare(&peer->aliases, uint64_t, 1) ||
-	    !via_table_put(&peer->ep->by_alias, key, peer))
+	    !via_table_put(&peer->ep->peers.by_alias, alias, peer))
 		return false;
-	*via_fifo_push(&peer->aliases, uint64_t) = key;
+	*via_fifo_push(&peer->aliases, uint64_t) = alias;
 	return true;
 }
 
-void via_peer_forget_aliases(struct via_peer *peer)
+static void add_node(struct via_peer *peer, uint64_t node)
 {
-	struct via_ep *ep = peer->ep;
+	bool listed = false;
+
+	for (uint32_t i = 0; i < peer->nodes.count; i++)
+		listed |= *via_fifo_at(&peer->nodes, uint64_t, i) == node;
+	/* The aliases lead to the peer too, so a want of memory here only costs time. */
+	if ((listed || via_fifo_prepare(&peer->nodes, uint64_t, 1)) &&
+	    via_port_set(&peer->ep->peers.ports, node, peer) && !listed)
+		*via_fifo_push(&peer->nodes, uint64_t) = node;
+}
+
+/* No later post finds it. */
+static void unlist(struct via_peer *peer)
+{
+	struct via_peers *peers = &peer->ep->peers;
 
 	for (uint32_t i = 0; i < peer->aliases.count; i++)
-		via_table_remove(&ep->by_alias, *via_fifo_at(&peer->aliases, uint64_t, i));
+		via_table_remove(&peers->by_alias, *via_fifo_at(&peer->aliases, uint64_t, i));
 	for (uint32_t i = 0; i < peer->nodes.count; i++) {
 		uint64_t node = *via_fifo_at(&peer->nodes, uint64_t, i);
 
-		if (via_port_of(&ep->ports, node) == peer)
-			via_port_set(&ep->ports, node, NULL);
+		if (via_port_find(&peers->ports, node) == peer)
+			via_port_set(&peers->ports, node, NULL);
 	}
 	via_fifo_clear(&peer->aliases);
 	via_fifo_clear(&peer->nodes);
 }
 
+void via_peer_end(struct via_peer *peer, int error, const char *cause)
+{
+	if (via_peer_has_ended(peer))
+		return;
+	assert(error <= 0);
+	peer->state = VIA_PEER_ENDED;
+	peer->error = error;
+	peer->cause = cause;
+	via_path_give_up(&peer->path);
+	via_tx_update(peer);
+	unlist(peer);
+	via_peer_make_busy(peer);
+}
+
+const char *via_peer_explain(const struct via_peer *peer, const char *what,
+			     char text[VIA_REASON_MAX])
+{
+	int error = via_peer_has_ended(peer) ? peer->path.send_error : 0;
+	char address[VIA_ADDRESS_TEXT_MAX];
+	const char *reason;
+
+	snprintf(text, VIA_REASON_MAX, "peer %s over %s: %s%s%s",
+		 via_address_format(&peer->sender->reached, address),
+		 peer->path.ops->describe(&peer->path, &reason), what,
+		 error ? "; the last error was: " : "", error ? strerror(-error) : "");
+	return text;
+}
+
+static void destroy(struct via_peer *peer)
+{
+	struct via_ep *ep = peer->ep;
+	char cause[VIA_REASON_MAX];
+	bool in_doubt;
+
+	via_peer_end(peer, 0, "this endpoint has closed");
+	via_peer_explain(peer, peer->cause, cause);
+	if (via_peer_is_lost(peer) || (peer->error && ep->ops->pending(peer)))
+		via_warn("%s", cause);
+	in_doubt = ep->ops->peer_ending(peer);
+	via_path_close(&peer->path);
+	peer->sender->peer = NULL;
+	ep->ops->peer_ended(peer, via_peer_is_lost(peer) ? peer->error : -FI_ECONNRESET, cause,
+			    in_doubt);
+	via_rx_clear(peer);
+	via_sender_release(peer->sender);
+	if (peer->successor)
+		via_sender_release(peer->successor);
+	via_list_remove(&peer->busy_node);
+	via_list_remove(&peer->node);
+	ep->peers.count--;
+	free(peer);
+}
+
+void via_peer_part(struct via_peer *peer)
+{
+	if (!via_peer_has_ended(peer))
+		via_path_do(&peer->path, farewell);
+	destroy(peer);
+}
+
 static bool make_room(struct via_ep *ep)
 {
-	if (!ep->datagrams)
-		return false;
-	via_list_for_each(peer, &ep->peers, struct via_peer, node) {
-		if (via_peer_is_stateless(peer)) {
-			via_peer_destroy(peer);
-			return true;
+	if (ep->peers.count < ep->domain->settings.max_peers)
+		return true;
+	if (ep->attributes.datagrams) {
+		via_for_each_peer(peer, ep) {
+			if (peer->path.ops->stateless) {
+				destroy(peer);
+				return true;
+			}
 		}
 	}
+	via_warn("this endpoint has %zu peers; raise FI_VIA_MAX_PEERS", ep->peers.count);
 	return false;
 }
 
-struct via_peer *via_peer_create(struct via_ep *ep, const union via_address *address,
-				 unsigned number)
+static int create(struct via_ep *ep, const union via_address *address, unsigned context,
+		  struct via_peer **created)
 {
 	struct via_sender *sender;
 	struct via_peer *peer;
 
-	if (ep->peer_count >= ep->domain->settings.max_peers && !make_room(ep)) {
-		via_warn("this endpoint has %zu peers; raise FI_VIA_MAX_PEERS", ep->peer_count);
-		return NULL;
-	}
-	peer = calloc(1, sizeof(*peer));
-	sender = malloc(sizeof(*sender));
-	if (!peer || !sender) {
+	if (!make_room(ep))
+		return -FI_ENOSPC;
+	peer = calloc(1, ep->ops->peer_size);
+	sender = peer ? via_sender_create(address, peer) : NULL;
+	if (!sender) {
 		free(peer);
-		free(sender);
-		return NULL;
+		return -FI_ENOMEM;
 	}
-	*sender = (struct via_sender){ .source = VIA_NO_SOURCE,
-				       .peer = peer,
-				       .users = 1,
-				       .reached = *address,
-				       .name = *address };
+	via_path_init(&peer->path, &ep->paths, address, context);
 	peer->ep = ep;
 	peer->sender = sender;
-	peer->suspect = ep->connection;
-	peer->number = number;
 	peer->lane = VIA_LANE_NORMAL;
-	peer->heard_ns = peer->poked_ns = ep->now_ns = via_now_ns();
-	via_credit_init(&peer->credit);
-	via_grant_init(&peer->grant);
 	via_list_init(&peer->busy_node);
-	via_list_append(&ep->peers, &peer->node);
-	ep->peer_count++;
-	ep->unanswered_count++;
-	return peer;
+	via_list_append(&ep->peers.all, &peer->node);
+	ep->peers.count++;
+	via_rx_init(peer);
+	via_liveness_init(peer);
+	ep->ops->peer_created(peer);
+	*created = peer;
+	return 0;
 }
 
 static bool read_greeting(struct via_greeting *greeting, const void *bytes, size_t size)
@@ -100,161 +178,193 @@ static bool read_greeting(struct via_greeting *greeting, const void *bytes, size
 	       greeting->lane < VIA_LANE_COUNT;
 }
 
-void via_peer_greeted(struct via_peer *peer, const void *bytes, size_t size)
+void via_peer_set_lanes(struct via_peer *peer, bool data_is_theirs)
 {
+	enum via_lane ours = peer->ep->greeting.lane;
+	const enum via_lane lanes[] = { [VIA_CHANNEL_REPLY] = peer->lane,
+					[VIA_CHANNEL_REQUEST] = ours,
+					[VIA_CHANNEL_DATA] = data_is_theirs ? peer->lane : ours };
+
+	via_path_do(&peer->path, set_lanes, lanes);
+}
+
+void via_peer_answered(struct via_path *path, const void *bytes, size_t size)
+{
+	struct via_peer *peer = via_peer_of(path);
 	struct via_greeting greeting;
 
-	if (!read_greeting(&greeting, bytes, size)) {
-		via_peer_end(peer, EPROTO, "its greeting is malformed");
+	if (!read_greeting(&greeting, bytes, size))
+		via_violation(peer, "its greeting is malformed");
+	if (via_peer_has_ended(peer))
 		return;
-	}
-	peer->sender->name = greeting.name;
-	peer->sender->local = via_address_is_local(&greeting.name);
-	peer->sender->generation = 0;
+	via_sender_set_name(peer->sender, &greeting.name);
+	peer->state = VIA_PEER_OPEN;
 	peer->incarnation = greeting.incarnation;
 	peer->lane = greeting.lane;
-	peer->directory_place = peer->pair ? greeting.directory : 0;
-	peer->ep->unanswered_count -= !peer->answered;
-	peer->answered = true;
-	if (peer->circuit)
-		via_xtp_set_lanes(peer->circuit, peer->ep->greeting.lane, greeting.lane);
-	via_peer_update(peer);
+	peer->directory = path->ops->map ? greeting.directory : 0;
+	via_peer_set_lanes(peer, false);
+	via_tx_update(peer);
 	via_peer_make_busy(peer);
 	via_peer_log_path(peer);
 }
 
-/*
- * Our own requests go through the new peer unless we have another at that address. If both sides
- * dialled at once, one of them later yields, so that acknowledgements can ride on data.
- */
-struct via_peer *via_peer_admit(struct via_ep *ep, const void *bytes, size_t size,
-				const union via_address *address)
+void via_peer_path_ended(struct via_path *path, int error, const char *cause)
 {
-	struct via_greeting greeting;
-	struct via_peer *peer, *known;
-	uint64_t keys[2];
-
-	if (ep->closing || !read_greeting(&greeting, bytes, size))
-		return NULL;
-	peer = via_peer_create(ep, address ? address : &greeting.name, greeting.ep);
-	if (!peer)
-		return NULL;
-	/* A child endpoint sends from a port of its own, and is known by its parent's. */
-	if (greeting.ep)
-		via_address_set_port(&peer->sender->reached, via_address_port(&greeting.name));
-	keys[0] = alias_key(&peer->sender->reached, greeting.ep);
-	keys[1] = alias_key(&greeting.name, greeting.ep);
-	known = via_table_get(&ep->by_alias, keys[0]);
-	if (known && known->answered && known->incarnation != greeting.incarnation) {
-		via_peer_forget_aliases(known);
-		if (known->circuit)
-			via_peer_end(known, ECONNRESET, "it has restarted");
-	} else if (known && known->circuit && address && !known->successor && !ep->connection &&
-		   ep->greeting.incarnation < greeting.incarnation) {
-		known->successor = peer->sender;
-		known->successor->users++;
-		via_peer_make_busy(known);
-	}
-	for (size_t i = 0; i < via_count_of(keys); i++)
-		if (!via_table_get(&ep->by_alias, keys[i]))
-			add_alias(peer, keys[i]);
-	return peer;
+	via_tx_collect(via_peer_of(path));
+	via_peer_end(via_peer_of(path), error, cause);
 }
 
-bool via_peer_yield(struct via_peer *peer)
+void via_peer_stirred(struct via_path *path)
+{
+	via_peer_make_busy(via_peer_of(path));
+}
+
+/*
+ * Our own requests go through the new peer unless we have another at that address. If both sides
+ * dialled at once, one of them later moves to the other's path, so that acknowledgements can ride
+ * on data. A dial can cross only one that came from an `origin` too.
+ */
+struct via_path *via_peer_accept(struct via_paths *paths, const void *bytes, size_t size,
+				 const union via_address *origin)
+{
+	struct via_ep *ep = via_container_of(paths, struct via_ep, paths);
+	struct via_greeting greeting;
+	struct via_peer *peer, *known;
+	union via_address reached;
+	uint64_t aliases[2];
+
+	if (ep->state != VIA_EP_OPEN || !read_greeting(&greeting, bytes, size))
+		return NULL;
+	reached = origin ? *origin : greeting.name;
+	/* A later context sends from a port of its own, and is known by the first one's. */
+	if (greeting.context)
+		via_address_set_port(&reached, via_address_port(&greeting.name));
+	if (create(ep, &reached, greeting.context, &peer))
+		return NULL;
+	aliases[0] = alias_of(&reached, greeting.context);
+	aliases[1] = alias_of(&greeting.name, greeting.context);
+	known = via_table_get(&ep->peers.by_alias, aliases[0]);
+	if (known && known->state == VIA_PEER_OPEN && known->incarnation != greeting.incarnation) {
+		unlist(known);
+		if (known->path.ops->needs_probes)
+			via_peer_end(known, -ECONNRESET, "it has restarted");
+	} else if (known && known->path.ops->dials_cross && origin && !known->successor &&
+		   !ep->attributes.connected && ep->greeting.incarnation < greeting.incarnation) {
+		known->successor = via_sender_hold(peer->sender);
+		via_peer_make_busy(known);
+	}
+	for (size_t i = 0; i < via_count_of(aliases); i++)
+		if (!via_table_get(&ep->peers.by_alias, aliases[i]))
+			add_alias(peer, aliases[i]);
+	return &peer->path;
+}
+
+/* Moves our sending to the successor, once that can reorder nothing. Returns whether it is done. */
+static bool yield(struct via_peer *peer)
 {
 	struct via_peer *successor = peer->successor->peer;
-	bool same = successor && !successor->ended && successor->circuit &&
+	bool same = successor && successor->state == VIA_PEER_OPEN &&
 		    successor->incarnation == peer->incarnation;
 
-	if (!peer->answered || (same && via_peer_has_pending(peer)))
+	if (peer->state != VIA_PEER_OPEN ||
+	    (same && (peer->ep->ops->pending(peer) || via_path_call(&peer->path, draining))))
 		return false;
-	if (same && !via_xtp_drain(peer->circuit)) {
-		peer->ep->emit_due = true;
-		return false;
-	}
 	if (same && via_fifo_prepare(&successor->aliases, uint64_t, peer->aliases.count)) {
 		for (; peer->aliases.count; via_fifo_pop(&peer->aliases))
 			add_alias(successor, *via_fifo_at(&peer->aliases, uint64_t, 0));
-		via_peer_forget_aliases(peer);
+		unlist(peer);
 	}
 	via_sender_release(peer->successor);
 	peer->successor = NULL;
 	return true;
 }
 
-int via_peer_at(struct via_ep *ep, const union via_address *address, unsigned number,
-		struct via_peer **found)
+VIA_NOINLINE unsigned via_peers_serve(struct via_ep *ep)
 {
-	uint64_t key = alias_key(address, number);
-	struct via_peer *peer = via_table_get(&ep->by_alias, key), *dialled;
-	int error;
+	unsigned events = 0;
 
-	if (!peer) {
-		peer = dialled = via_peer_create(ep, address, number);
-		if (!peer)
-			return ep->peer_count >= ep->domain->settings.max_peers ? -FI_ENOSPC
-										: -FI_ENOMEM;
-		error = via_local_dial(ep, &peer);
-		if (error)
-			error = via_remote_dial(peer);
-		if (!error && !add_alias(peer, key))
-			error = -FI_ENOMEM;
-		if (error || peer != dialled)
-			via_peer_destroy(dialled);
-		if (error)
-			return error;
+	via_list_for_each(peer, &ep->peers.busy, struct via_peer, busy_node) {
+		uint64_t sent = peer->path.bytes_sent;
+
+		via_path_serve(&peer->path);
+		if (via_unlikely(via_peer_has_ended(peer))) {
+			destroy(peer);
+			events++;
+			continue;
+		}
+		if (ep->ops->serve(peer) && !via_peer_has_ended(peer) &&
+		    (!peer->successor || yield(peer)))
+			via_list_remove(&peer->busy_node);
+		events += peer->path.bytes_sent != sent;
 	}
-	*found = peer;
-	return 0;
+	return events;
 }
 
-int via_peer_resolve(struct via_ep *ep, uint64_t address, struct via_peer **found)
+int via_peer_at(struct via_ep *ep, const union via_address *address, unsigned context,
+		struct via_peer **found)
 {
-	const union via_address *name;
-	struct via_peer *peer;
+	uint64_t alias = alias_of(address, context);
+	struct via_peer *dialled;
+	struct via_path *path;
 	int error;
 
-	if (!ep->strand)
+	*found = via_table_get(&ep->peers.by_alias, alias);
+	if (*found)
+		return 0;
+	error = create(ep, address, context, &dialled);
+	if (error)
+		return error;
+	path = &dialled->path;
+	error = via_path_dial(path, &path);
+	if (!error || error == -EISCONN)
+		error = add_alias(via_peer_of(path), alias) ? 0 : -FI_ENOMEM;
+	if (!error)
+		*found = via_peer_of(path);
+	dialled->never_used = *found != dialled;
+	if (dialled->never_used)
+		destroy(dialled);
+	return error;
+}
+
+int via_peer_resolve(struct via_ep *ep, uint64_t node, struct via_peer **found)
+{
+	const union via_address *name;
+	int error;
+
+	*found = via_port_find(&ep->peers.ports, node & ep->peers.node_mask);
+	if (*found)
+		return 0;
+	if (!ep->poller.strand)
 		return -FI_EOPBADSTATE;
-	if (ep->connection)
+	if (ep->attributes.connected)
 		return -FI_ENOTCONN;
 	if (!ep->av)
 		return -FI_ENOAV;
-	name = via_av_address(ep->av, via_av_index(ep->av, address));
-	if (!name || via_av_context(ep->av, address) >= VIA_CONTEXTS_MAX)
+	name = via_av_address(ep->av, via_av_index(ep->av, node));
+	if (!name || via_av_context(ep->av, node) >= VIA_CONTEXTS_MAX)
 		return -FI_EINVAL;
-	error = via_peer_at(ep, name, via_av_context(ep->av, address), &peer);
-	if (error)
-		return error;
-	*found = peer;
-	if (peer->number)
-		return 0;
-	/* The table is only a cache, so a want of memory here is no error. */
-	for (uint32_t i = 0; i < peer->nodes.count; i++) {
-		if (*via_fifo_at(&peer->nodes, uint64_t, i) == address) {
-			via_port_set(&ep->ports, address, peer);
-			return 0;
-		}
-	}
-	if (via_fifo_prepare(&peer->nodes, uint64_t, 1) && via_port_set(&ep->ports, address, peer))
-		*via_fifo_push(&peer->nodes, uint64_t) = address;
-	return 0;
+	error = via_peer_at(ep, name, via_av_context(ep->av, node), found);
+	if (!error)
+		add_node(*found, node);
+	return error;
 }
 
-const char *via_peer_path(const struct via_peer *peer)
+void via_peers_forget_index(struct via_ep *ep, uint64_t index)
 {
-	return peer->route ? via_route_kind(peer->route) : "shm";
+	struct via_port_table *ports = &ep->peers.ports;
+	struct via_peer *peer = via_port_find(ports, index);
+	unsigned bits = ep->av->context_bits;
+
+	if (peer && peer->path.ops->stateless)
+		destroy(peer);
+	via_port_set(ports, index, NULL);
+	for (uint64_t context = 1; ports->named_contexts.count &&
+				   context < via_min(UINT64_C(1) << bits, VIA_CONTEXTS_MAX);
+	     context++)
+		via_port_set(ports, index | context << (64 - bits), NULL);
 }
 
-void via_peer_log_path(struct via_peer *peer)
+int via_peers_set_partner(struct via_ep *ep, struct via_peer *peer)
 {
-	const char *path = via_peer_path(peer);
-	const char *reason = peer->route ? via_route_reason(peer->route) : "";
-	char text[VIA_ADDRESS_TEXT_MAX];
-
-	if (path != peer->logged_path)
-		via_info("peer %s: path %s%s%s", via_address_format(&peer->sender->reached, text),
-			 path, *reason ? "; " : "", reason);
-	peer->logged_path = path;
+	return via_port_set(&ep->peers.ports, 0, peer) ? 0 : -FI_ENOMEM;
 }

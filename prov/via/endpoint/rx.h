@@ -1,70 +1,50 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Taking records off a peer's channels, and who handles each type. */
+/* Taking records off a peer's channels, which bring them in pieces that are cut anywhere. */
 #pragma once
 
 #include "endpoint/tx.h"
 
-/* The paths' callbacks. */
-size_t via_rx_deliver(void *peer, enum via_channel channel, const void *bytes, size_t length);
-struct iovec via_rx_place(void *peer, enum via_channel channel);
-void via_rx_placed(void *peer, enum via_channel channel, size_t length);
-void via_datagram_arrived(void *ep, const void *greeting, size_t greeting_size, const void *bytes,
-			  size_t length, const struct via_origin *origin);
+void via_rx_init(struct via_peer *peer);
+void via_rx_clear(struct via_peer *peer);
+/* The peer of a connected endpoint has become its partner, and may send anything. */
+void via_rx_admit(struct via_peer *peer);
 
-/* Fails the receives whose messages were cut short. */
-void via_rx_abandon(struct via_peer *peer, int error, const char *cause);
-/* Lets messages that are under way arrive without touching their receives' buffers. */
-void via_rx_disown(struct via_peer *peer);
+/* Returns how many of the bytes it took; the path offers the rest again. */
+size_t via_rx_deliver(struct via_peer *peer, enum via_channel channel, const uint8_t *bytes,
+		      size_t length);
 
-static inline void via_violation(struct via_peer *peer, const char *what)
+/* The paths' other callbacks. */
+struct iovec via_rx_place(void *path, enum via_channel channel);
+void via_rx_placed(void *path, enum via_channel channel, size_t length);
+void via_rx_datagram(struct via_paths *paths, const void *greeting, size_t greeting_size,
+		     const void *bytes, size_t length, const union via_address *origin);
+
+/* For a handler's `begin`. `sink` may be NULL, and must otherwise stay until the record ends. */
+VIA_INLINE void via_rx_set_sink(struct via_rx *rx, enum via_body body,
+				const struct via_buffer *sink, size_t offset)
 {
-	via_peer_end(peer, EPROTO, what);
+	rx->body = body;
+	rx->sink = sink;
+	rx->sink_offset = offset;
 }
 
-/*
- * A record is handled in three steps. `begin` returns false to have the record offered again later;
- * `place` says where the body belongs from an offset on, and is empty if that is dropped. If
- * `begin` sets in->gathering, `end` gets the body in one piece instead.
- */
-typedef bool via_begin_step(struct via_peer *peer, struct via_rx *in);
-typedef struct iovec via_place_step(struct via_peer *peer, struct via_rx *in, size_t offset);
-typedef void via_end_step(struct via_peer *peer, struct via_rx *in, const uint8_t *gathered);
+/* Whether the layer above may take whole requests by itself. It counts them with via_rx_count. */
+VIA_INLINE bool via_rx_between_requests(const struct via_peer *peer)
+{
+	const struct via_rx *rx = &peer->rx.channels[VIA_CHANNEL_REQUEST];
 
-/* arrival.c */
-via_begin_step via_message_begin, via_data_begin;
-via_place_step via_message_place;
-via_end_step via_message_end, via_data_end;
-/* A whole, short message. Returns false if it has to wait, as for `begin`. */
-bool via_message_arrived(struct via_ep *ep, struct via_sender *sender, const uint64_t *words,
-			 const uint8_t *body);
+	return !(rx->left | rx->staged | peer->rx.screened);
+}
 
-/* Takes the plain, whole messages at the start of a piece, and returns how long they are. */
-size_t via_short_messages_arrived(struct via_peer *peer, const uint8_t *bytes, size_t length);
+VIA_INLINE void via_rx_count(struct via_peer *peer, size_t length)
+{
+	peer->rx.bytes += length;
+}
 
-/* send.c */
-via_end_step via_accept_end, via_finish_end;
-/* credit.c */
-via_end_step via_credit_end;
-
-/* drain.c */
-via_end_step via_parting_end;
-
-/* answer.c */
-via_begin_step via_result_begin;
-via_place_step via_result_place;
-via_end_step via_done_end, via_fail_end, via_result_end;
-/* Ends a request whose bytes the peer has taken, with the error that it reports. */
-void via_answered(struct via_peer *peer, enum via_channel channel, struct via_request *request,
-		  uint64_t error);
-
-/* target.c */
-via_begin_step via_write_begin, via_atomic_begin;
-via_place_step via_write_place;
-via_end_step via_write_end, via_read_end, via_atomic_end;
-/* A long, checked write is not gathered, but stored piece by piece. False for any other record. */
-bool via_write_take_piece(struct via_peer *peer, struct via_rx *in, const uint8_t *bytes,
-			  size_t length);
-
-/* connection.c */
-via_begin_step via_connect_begin;
-via_end_step via_connect_end;
+static inline bool via_rx_is_idle(const struct via_peer *peer)
+{
+	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
+		if (peer->rx.channels[channel].left)
+			return false;
+	return true;
+}

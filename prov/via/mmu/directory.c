@@ -14,7 +14,7 @@ struct via_directory_entry *via_directory_publish(struct via_directory *director
 		entry->start = segment->start;
 		entry->size = segment->memory.length;
 		entry->place = place;
-		entry->tallied = entry->watched = 0;
+		entry->writes.wanted = entry->writes.watched = 0;
 		entry->generation = segment->generation;
 		directory->extent = via_max(directory->extent, i + 1);
 		directory->version++;

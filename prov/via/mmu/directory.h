@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include <stdatomic.h>
+#include <via/tally.h>
 
 #include "mmu/segment.h"
 
@@ -14,15 +14,12 @@ enum { VIA_DIRECTORY_ENTRIES = 511 };
 struct via_directory_entry {
 	_Atomic uint64_t generation; /* 0: free. Written last, and cleared first. */
 	_Atomic uint64_t key, start, size, place;
-	_Atomic uint32_t tallied; /* the owner counts writes, so writers add to the tally */
-	_Atomic uint32_t watched; /* and it sleeps on that count, so they wake it too */
-	_Alignas(VIA_CACHE_LINE) _Atomic uint64_t tally;
+	struct via_shared_tally writes;
 };
 
 struct via_directory {
 	_Atomic uint64_t version; /* goes up with each change; 0: never used */
 	_Atomic uint32_t extent;  /* no entry beyond it was ever used */
-	_Atomic uint32_t closed;  /* the owner must see every access, and so none may be direct */
 	struct via_directory_entry entries[VIA_DIRECTORY_ENTRIES];
 };
 

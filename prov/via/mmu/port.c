@@ -6,6 +6,12 @@
 
 bool via_port_set(struct via_port_table *table, uint64_t node, void *port)
 {
+	if (node > UINT32_MAX) {
+		if (port)
+			return via_table_put(&table->named_contexts, node, port);
+		via_table_remove(&table->named_contexts, node);
+		return true;
+	}
 	if (node >= table->size) {
 		size_t size = via_max(2 * table->size, node + 16);
 		/* Fresh pages cost nothing until a node on them is used. */
@@ -17,7 +23,8 @@ bool via_port_set(struct via_port_table *table, uint64_t node, void *port)
 			if (table->ports[i])
 				ports[i] = table->ports[i];
 		free(table->ports);
-		*table = (struct via_port_table){ ports, size };
+		table->ports = ports;
+		table->size = size;
 	}
 	table->ports[node] = port;
 	return true;
@@ -26,5 +33,6 @@ bool via_port_set(struct via_port_table *table, uint64_t node, void *port)
 void via_port_table_clear(struct via_port_table *table)
 {
 	free(table->ports);
+	via_table_clear(&table->named_contexts);
 	*table = (struct via_port_table){ 0 };
 }

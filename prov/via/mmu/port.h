@@ -1,20 +1,29 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The port table: from the node of an NPA to the port that leads there. A port is the engine's
- * peer, which holds a shared mapping or a route to a MAC or IP address. Zero is an empty table.
+ * The port table: from the node of an NPA to the peer that leads there. Nodes are mostly small
+ * indexes; one that names a receive context has high bits set. Zero is an empty table.
  */
 #pragma once
 
-#include <via/base.h>
+#include <via/table.h>
 
 struct via_port_table {
-	void **ports;
+	void **ports; /* by index */
 	size_t size;
+	struct via_table named_contexts;
 };
 
+/* Misses the nodes that name a context. */
 VIA_INLINE void *via_port_of(const struct via_port_table *table, uint64_t node)
 {
-	return node < table->size ? table->ports[node] : NULL;
+	return via_likely(node < table->size) ? table->ports[node] : NULL;
+}
+
+/* The same for any node. */
+static inline void *via_port_find(const struct via_port_table *table, uint64_t node)
+{
+	return node > UINT32_MAX ? via_table_get(&table->named_contexts, node)
+				 : via_port_of(table, node);
 }
 
 /* False without memory; setting NULL never fails. */

@@ -10,9 +10,14 @@
 
 #include "mmu/segment.h"
 
-struct via_npa {
-	uint64_t node; /* an index in the address vector; the port table leads to it */
+/* The part of an NPA that travels: the port table has used up its node. */
+struct via_place {
 	uint64_t key, offset;
+};
+
+struct via_npa {
+	uint64_t node; /* an fi_addr_t, which the port table turns into a peer */
+	struct via_place place;
 };
 
 struct via_spa {
@@ -20,17 +25,17 @@ struct via_spa {
 	struct via_buffer memory;
 };
 
-/* Returns 0 or a positive errno: EACCES for a missing right, ERANGE for a range outside. */
+/* Returns 0, -EACCES for a missing right, or -ERANGE for a range outside. */
 VIA_INLINE int via_rmmu_check(const struct via_segment *segment, uint64_t offset, size_t length,
 			      unsigned rights, struct via_spa *spa)
 {
 	const struct via_buffer *memory = &segment->memory;
 
 	if (via_unlikely(rights & ~segment->rights))
-		return EACCES;
+		return -EACCES;
 	if (via_unlikely(__builtin_sub_overflow(offset, segment->start, &offset) ||
 			 offset > memory->length || length > memory->length - offset))
-		return ERANGE;
+		return -ERANGE;
 	spa->segment = segment;
 	if (via_likely(memory->count == 1))
 		via_buffer_one(&spa->memory, (void *)((uintptr_t)memory->iov[0].iov_base + offset),
@@ -41,16 +46,16 @@ VIA_INLINE int via_rmmu_check(const struct via_segment *segment, uint64_t offset
 }
 
 /*
- * As above, and ENOKEY if there is no such segment. An access that takes several steps passes the
+ * As above, and -ENOKEY if there is no such segment. An access that takes several steps passes the
  * generation that its first step found, and 0 at first.
  */
-VIA_INLINE int via_rmmu_translate(const struct via_segment_table *table, const struct via_npa *npa,
-				  uint64_t generation, size_t length, unsigned rights,
-				  struct via_spa *spa)
+VIA_INLINE int via_rmmu_translate(const struct via_segment_table *table,
+				  const struct via_place *place, uint64_t generation, size_t length,
+				  unsigned rights, struct via_spa *spa)
 {
-	const struct via_segment *segment = via_table_get(&table->by_key, npa->key);
+	const struct via_segment *segment = via_table_get(&table->by_key, place->key);
 
 	if (via_unlikely(!segment || (generation && generation != segment->generation)))
-		return ENOKEY;
-	return via_rmmu_check(segment, npa->offset, length, rights, spa);
+		return -ENOKEY;
+	return via_rmmu_check(segment, place->offset, length, rights, spa);
 }

@@ -167,6 +167,6 @@ int via_local_translate(const struct via_symmetric *heap, const void *address, s
 	if (!via_symmetric_offset(heap, address, 0, &offset))
 		return -ERANGE;
 	target = &heap->members[member];
-	*npa = (struct via_npa){ target->node, target->key, target->start + offset };
+	*npa = (struct via_npa){ target->node, { target->key, target->start + offset } };
 	return 0;
 }

@@ -41,7 +41,6 @@ VIA_INLINE int convert(struct via_access *access, enum via_atomic_form form,
 		via_buffer_slice(&given, 0, access->length, &access->result);
 	}
 	access->kind = FI_ATOMIC | (form == VIA_ATOMIC_PLAIN ? FI_WRITE : FI_READ);
-	access->address = msg->addr;
 	access->data = msg->data;
 	access->flags = call->flags;
 	access->context = msg->context;
@@ -51,9 +50,8 @@ VIA_INLINE int convert(struct via_access *access, enum via_atomic_form form,
 	for (size_t i = 0; i < count; i++) {
 		const struct fi_rma_ioc *target = &msg->rma_iov[i];
 
-		access->targets[i] = (struct fi_rma_iov){
-			target->addr, via_min(target->count, VIA_ATOMIC_MAX) * size, target->key
-		};
+		access->targets[i] = via_fid_target(msg->addr, target->key, target->addr,
+						    via_min(target->count, VIA_ATOMIC_MAX) * size);
 	}
 	return via_fid_fit_targets(access, count);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* fi_ep_bind. Whatever an endpoint writes to joins its strand. */
+/* fi_ep_bind. */
 #include "ofi/endpoint.h"
 
 #define TRANSMIT_EVENTS (FI_SEND | FI_READ | FI_WRITE)
@@ -15,110 +15,76 @@ static uint64_t own_flags(const struct via_fid_ep *endpoint, uint64_t flags)
 					   : flags & ~TRANSMIT_EVENTS;
 }
 
-static struct via_binding *receive_binding(struct via_fid_ep *endpoint)
+/* The endpoint becomes a user of the object, unless that is of another domain. */
+static int use(struct via_fid_ep *endpoint, struct via_fid_domain *domain,
+	       struct via_fid_object *object)
 {
-	return endpoint->core ? &endpoint->core->rx : &endpoint->receives->own_binding;
+	return domain == endpoint->domain ? via_fid_object_use(&endpoint->object, object)
+					  : -FI_EDOMAIN;
 }
 
-/* On success the strand is entered. */
-static int join(struct via_fid_ep *endpoint, struct via_fid_domain *domain,
-		struct via_fid_object *object, struct via_strand *other, struct via_strand **strand)
+/* Undoes `use` if the binding has failed. */
+static int settle(struct via_fid_ep *endpoint, int error)
 {
-	struct via_strand *own = endpoint->core ? endpoint->core->home : endpoint->receives->home;
-	int error = domain == endpoint->domain ? via_fid_object_use(&endpoint->object, object)
-					       : -FI_EDOMAIN;
-
 	if (error)
-		return error;
-	via_domain_join_strands(&domain->core, own, other);
-	*strand = via_enter_control(own);
-	return 0;
+		via_fid_object_drop_last(&endpoint->object);
+	return error;
+}
+
+static int bind_shared(struct via_fid_ep *shared, struct via_cq *cq, struct via_counter *counter,
+		       uint64_t events)
+{
+	return via_binding_bind(&shared->domain->core, shared->receives->home,
+				shared->receives->binding, cq, counter, events);
 }
 
 static int bind_cq(struct via_fid_ep *endpoint, struct via_fid_cq *cq, uint64_t flags)
 {
 	uint64_t forced = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
-	struct via_strand *strand;
 	int error;
 
 	if (flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION))
 		return -FI_EBADFLAGS;
 	if (endpoint->fid.fid.fclass != FI_CLASS_EP)
-		flags = own_flags(endpoint, FI_TRANSMIT | FI_RECV);
-	if ((flags & FI_TRANSMIT && endpoint->core->tx.cq) ||
-	    (flags & FI_RECV && receive_binding(endpoint)->cq))
-		return -FI_EINVAL;
-	error = join(endpoint, cq->domain, &cq->object, cq->core.wait.strand, &strand);
-	if (error)
-		return error;
-	if (flags & FI_TRANSMIT) {
-		endpoint->core->tx.cq = &cq->core;
+		flags = own_flags(endpoint, flags | FI_TRANSMIT | FI_RECV);
+	error = use(endpoint, cq->domain, &cq->object);
+	if (!error)
+		error = settle(endpoint, endpoint->core
+						 ? via_ep_bind_cq(endpoint->core, &cq->core, flags)
+						 : bind_shared(endpoint, &cq->core, NULL, flags));
+	if (!error && flags & FI_TRANSMIT)
 		endpoint->tx.forced = forced;
-	}
-	if (flags & FI_RECV) {
-		receive_binding(endpoint)->cq = &cq->core;
-		receive_binding(endpoint)->selective = !forced;
+	if (!error && flags & FI_RECV)
 		endpoint->rx.forced = forced;
-	}
-	via_leave_control(strand);
-	return 0;
-}
-
-static struct via_counter **counter_slot(struct via_fid_ep *endpoint, uint64_t event)
-{
-	struct via_ep *core = endpoint->core;
-
-	if (event == FI_RECV)
-		return &receive_binding(endpoint)->messages;
-	return !core			 ? NULL
-	       : event == FI_SEND	 ? &core->tx.messages
-	       : event == FI_READ	 ? &core->tx.reads
-	       : event == FI_WRITE	 ? &core->tx.writes
-	       : event == FI_REMOTE_READ ? &core->remote_reads
-					 : &core->remote_writes;
+	return error;
 }
 
 static int bind_counter(struct via_fid_ep *endpoint, struct via_fid_counter *counter,
 			uint64_t flags)
 {
-	struct via_strand *strand;
-	int error;
+	int error = flags & ~(TRANSMIT_EVENTS | RECEIVE_EVENTS)
+			    ? -FI_EBADFLAGS
+			    : use(endpoint, counter->domain, &counter->object);
 
-	if (flags & ~(TRANSMIT_EVENTS | RECEIVE_EVENTS))
-		return -FI_EBADFLAGS;
-	flags = own_flags(endpoint, flags);
-	for (uint64_t left = flags; left; left &= left - 1) {
-		struct via_counter **slot = counter_slot(endpoint, left & -left);
-
-		if (!slot || *slot)
-			return -FI_EINVAL;
-	}
-	error = join(endpoint, counter->domain, &counter->object, counter->core.wait.strand,
-		     &strand);
 	if (error)
 		return error;
-	for (uint64_t left = flags; left; left &= left - 1)
-		*counter_slot(endpoint, left & -left) = &counter->core;
-	if (flags & (FI_REMOTE_READ | FI_REMOTE_WRITE))
-		via_regions_close_directory(&endpoint->domain->core);
-	via_leave_control(strand);
-	return 0;
+	flags = own_flags(endpoint, flags);
+	return settle(endpoint, endpoint->core
+					? via_ep_bind_counter(endpoint->core, &counter->core, flags)
+					: bind_shared(endpoint, NULL, &counter->core, flags));
 }
 
 static int bind_shared_receive_queue(struct via_fid_ep *endpoint, struct via_fid_ep *shared)
 {
-	struct via_ep *core = endpoint->core;
-	struct via_strand *strand;
-	int error;
+	int error = endpoint->fid.fid.fclass == FI_CLASS_EP
+			    ? use(endpoint, shared->domain, &shared->object)
+			    : -FI_EINVAL;
 
-	if (endpoint->fid.fid.fclass != FI_CLASS_EP || core->receives != &core->own_receives)
-		return -FI_EINVAL;
-	error = join(endpoint, shared->domain, &shared->object, shared->receives->home, &strand);
-	if (error)
-		return error;
-	endpoint->receives = core->receives = shared->receives;
-	via_leave_control(strand);
-	return 0;
+	if (!error)
+		error = settle(endpoint, via_ep_share_receives(endpoint->core, shared->receives));
+	if (!error)
+		endpoint->receives = shared->receives;
+	return error;
 }
 
 static int bind_av(struct via_fid_ep *endpoint, struct via_fid_av *av)

@@ -6,7 +6,7 @@ static struct via_connection *connection_of(struct fid_ep *ep)
 {
 	struct via_ep *core = ep->fid.fclass == FI_CLASS_EP ? via_fid_ep_of(ep)->core : NULL;
 
-	return core ? core->connection : NULL;
+	return core ? via_ep_connection(core) : NULL;
 }
 
 static int set_name(fid_t fid, void *raw, size_t size)

@@ -16,7 +16,7 @@ static int scalable_close(struct fid *fid)
 	while (sep->member_count)
 		via_ep_close(sep->members[--sep->member_count].core);
 	free(sep->members);
-	free(sep->family);
+	free(sep->port_map);
 	via_fid_ep_free(sep);
 	return 0;
 }
@@ -30,17 +30,17 @@ static int open_members(struct via_fid_ep *sep, const struct fi_info *info)
 	if (error || count > VIA_CONTEXTS_MAX || info->ep_attr->type == FI_EP_MSG)
 		return -FI_EINVAL;
 	sep->members = calloc(count, sizeof(*sep->members));
-	config.family = sep->family = calloc(1, sizeof(*sep->family));
-	if (!sep->members || !sep->family)
+	config.port_map = sep->port_map = calloc(1, sizeof(*sep->port_map));
+	if (!sep->members || !sep->port_map)
 		return -FI_ENOMEM;
-	for (; config.number < count; config.number++) {
-		error = via_fid_ep_open_core(sep, config, &sep->members[config.number].core);
+	for (; config.context < count; config.context++) {
+		error = via_fid_ep_open_core(sep, config, &sep->members[config.context].core);
 		if (error)
 			return error;
 		sep->member_count++;
 		config.parent = sep->core = sep->members[0].core;
 	}
-	sep->receives = sep->core->receives;
+	sep->receives = via_ep_receives(sep->core);
 	return 0;
 }
 
@@ -102,7 +102,7 @@ static int open_context(struct via_fid_ep *sep, int index, size_t fclass, void *
 	}
 	context->open_mark = mark;
 	context->core = member->core;
-	context->receives = member->core->receives;
+	context->receives = via_ep_receives(member->core);
 	context->tx = sep->tx;
 	context->rx = sep->rx;
 	context->undirected = sep->undirected;
@@ -203,7 +203,7 @@ int via_fid_shared_rx_open(struct fid_domain *fid, struct fi_rx_attr *attr, stru
 		free(receives);
 		return -FI_ENOMEM;
 	}
-	via_receive_queue_init(receives, strand, &domain->core.settings);
+	via_receive_queue_init(receives, strand, &domain->core.settings, NULL);
 	shared->receives = receives;
 	shared->rx.forced = 0;
 	shared->rx.op_flags = attr ? attr->op_flags : 0;

@@ -107,14 +107,13 @@ int via_fid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct f
 	cq->domain = via_fid_cast(via_fid_domain, domain);
 	via_fid_object_init(&cq->object, &cq->domain->object);
 	strand = via_domain_strand(&cq->domain->core);
-	error = via_cq_init(&cq->core, strand, entry_sizes[attr->format], attr->wait_obj,
-			    via_fid_wait_set_of(attr->wait_set));
+	error = via_cq_init(&cq->core, strand, entry_sizes[attr->format],
+			    via_max(attr->size, cq->domain->core.settings.unexpected_count),
+			    attr->wait_obj, via_fid_wait_set_of(attr->wait_set));
 	if (error || !strand) {
 		cq_close(&cq->fid.fid);
 		return error ? error : -FI_ENOMEM;
 	}
-	cq->core.limit = via_max(via_max(cq->core.limit, attr->size),
-				 cq->domain->core.settings.unexpected_count);
 	if (attr->format == FI_CQ_FORMAT_UNSPEC)
 		attr->format = FI_CQ_FORMAT_CONTEXT;
 	*opened = &cq->fid;

@@ -121,6 +121,7 @@ int via_fid_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct 
 {
 	const struct fi_domain_attr *attr = info ? info->domain_attr : NULL;
 	struct via_fid_domain *domain = attr ? calloc(1, sizeof(*domain)) : NULL;
+	struct via_key key;
 	int error;
 
 	if (!domain)
@@ -132,9 +133,11 @@ int via_fid_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct 
 	via_fid_object_init(&domain->object, &domain->fabric->object);
 	error = via_domain_init(&domain->core, attr->threading == FI_THREAD_DOMAIN,
 				attr->data_progress == FI_PROGRESS_AUTO);
+	key = domain->core.settings.job_key;
 	if (!error)
-		error = via_fid_key_import(&domain->core.settings.job_key, attr->auth_key,
-					   attr->auth_key_size);
+		error = via_fid_key_import(&key, attr->auth_key, attr->auth_key_size);
+	via_domain_set_key(&domain->core, &key);
+	explicit_bzero(&key, sizeof(key));
 	if (!error && !(domain->info = fi_dupinfo(info)))
 		error = -FI_ENOMEM;
 	if (error) {

@@ -6,6 +6,9 @@
 
 #define ORDERS_AFTER_READS                                                                         \
 	(FI_ORDER_RAR | FI_ORDER_WAR | FI_ORDER_SAR | FI_ORDER_RMA_RAR | FI_ORDER_RMA_WAR)
+#define ORDERS_WRITES                                                                              \
+	(FI_ORDER_RAW | FI_ORDER_WAW | FI_ORDER_SAW | FI_ORDER_WAR | FI_ORDER_WAS |                \
+	 FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAW | FI_ORDER_RMA_WAR)
 #define ORDERS_AFTER_SENDS (FI_ORDER_WAS | FI_ORDER_RAS)
 
 struct via_fid_ep *via_fid_ep_new(struct via_fid_domain *domain, struct via_fid_object *parent,
@@ -71,6 +74,14 @@ int via_fid_ep_open_core(struct via_fid_ep *endpoint, struct via_ep_config confi
 
 	config.domain = &endpoint->domain->core;
 	config.key = &key;
+	config.attributes = (struct via_ep_attributes){
+		.datagrams = info->ep_attr->type == FI_EP_DGRAM,
+		.connected = info->ep_attr->type == FI_EP_MSG,
+		.source_errors = endpoint->caps & FI_SOURCE_ERR && info->ep_attr->type != FI_EP_MSG,
+		.orders_after_reads = order & ORDERS_AFTER_READS,
+		.orders_after_sends = order & ORDERS_AFTER_SENDS,
+		.orders_writes = order & ORDERS_WRITES,
+	};
 	config.traffic_class = info->tx_attr && info->tx_attr->tclass
 				       ? info->tx_attr->tclass
 				       : endpoint->domain->info->domain_attr->tclass;
@@ -79,10 +90,6 @@ int via_fid_ep_open_core(struct via_fid_ep *endpoint, struct via_ep_config confi
 	explicit_bzero(&key, sizeof(key));
 	if (error)
 		return error;
-	core->datagrams = info->ep_attr->type == FI_EP_DGRAM;
-	core->source_errors = endpoint->caps & FI_SOURCE_ERR && info->ep_attr->type != FI_EP_MSG;
-	core->orders_after_reads = order & ORDERS_AFTER_READS;
-	core->orders_after_sends = order & ORDERS_AFTER_SENDS;
 	*opened = core;
 	return 0;
 }
@@ -92,16 +99,17 @@ int via_fid_ep_enable(struct via_fid_ep *endpoint)
 	struct via_ep *core = endpoint->core;
 	int error = 0;
 
-	if (endpoint->fid.fid.fclass == FI_CLASS_EP && !core->connection && !core->av)
+	if (endpoint->fid.fid.fclass == FI_CLASS_EP && !via_ep_connection(core) && !core->av)
 		return -FI_ENOAV;
-	if (endpoint->takes_shared_receive_queue && endpoint->receives == &core->own_receives) {
+	if (endpoint->takes_shared_receive_queue && !via_ep_shares_receives(core)) {
 		via_warn("the endpoint has FI_SHARED_CONTEXT; bind a shared receive context first");
 		return -FI_EOPBADSTATE;
 	}
 	if (!endpoint->eq)
 		endpoint->eq = endpoint->domain->eq;
-	if (core && core->connection && !endpoint->enabled)
-		core->connection->eq = endpoint->eq ? &endpoint->eq->core : NULL;
+	if (core && via_ep_connection(core) && !endpoint->enabled)
+		via_connection_bind(via_ep_connection(core),
+				    endpoint->eq ? &endpoint->eq->core : NULL);
 	if (core)
 		error = via_ep_enable(core);
 	for (size_t i = 0; i < endpoint->member_count && !error; i++)
@@ -181,7 +189,7 @@ static int endpoint_close(struct fid *fid)
 	if (!via_fid_object_may_close(&endpoint->object, &result))
 		return result;
 	if (endpoint->core) {
-		if (endpoint->core->connection)
+		if (via_ep_connection(endpoint->core))
 			via_connection_close(&endpoint->connection);
 		via_ep_close(endpoint->core);
 	}
@@ -202,7 +210,7 @@ static int open_connected(struct via_fid_ep *endpoint, struct via_ep_config conf
 		if (!connreq->listener)
 			return -FI_ECONNABORTED;
 		endpoint->given_name = connreq->listener->ep->greeting.name;
-		config.address = connreq->listener->ep->bound;
+		config.address = connreq->listener->ep->paths.config.bound;
 		via_address_set_port(&config.address, 0);
 	} else if (handle) {
 		error = handle->fclass == FI_CLASS_PEP
@@ -243,7 +251,7 @@ int via_fid_ep_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep 
 		endpoint_close(&endpoint->fid.fid);
 		return error;
 	}
-	endpoint->receives = endpoint->core->receives;
+	endpoint->receives = via_ep_receives(endpoint->core);
 	endpoint->takes_shared_receive_queue = info->ep_attr->rx_ctx_cnt == FI_SHARED_CONTEXT;
 	*opened = &endpoint->fid;
 	return 0;

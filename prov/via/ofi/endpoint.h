@@ -15,6 +15,7 @@
 
 #include "ofi/object.h"
 #include "ops/connection.h"
+#include "ops/ep.h"
 #include "ops/trigger.h"
 
 struct via_fid_direction {
@@ -41,7 +42,7 @@ struct via_fid_ep {
 	union via_address given_name;	  /* an accepted endpoint goes by its listener's */
 
 	/* A scalable endpoint's, and for a context the place that marks it as open. */
-	struct via_port_map *family;
+	struct via_port_map *port_map;
 	struct via_fid_member {
 		struct via_ep *core;
 		atomic_bool tx_open, rx_open;
@@ -125,7 +126,7 @@ int via_fid_atomic_query(struct fid_domain *domain, enum fi_datatype datatype, e
 int via_fid_collective_query(struct fid_domain *domain, enum fi_collective_op kind,
 			     struct fi_collective_attr *attr, uint64_t flags);
 
-/* These turn the arguments of the *msg calls into the engine's. They return 0 or an error. */
+/* These turn the arguments of the *msg calls into the lower layers'. They return 0 or an error. */
 int via_fid_message_from(struct via_message *message, const struct fi_msg *msg, uint64_t flags);
 int via_fid_tagged_from(struct via_message *message, const struct fi_msg_tagged *msg,
 			uint64_t flags);
@@ -164,6 +165,13 @@ VIA_INLINE uint64_t via_fid_transmit_flags(struct fid_ep *ep)
 static inline bool via_fid_learn_addresses(struct via_fid_ep *endpoint)
 {
 	return endpoint->av && via_av_refresh(endpoint->av);
+}
+
+/* Here an operation's NPA is made, which it keeps as far as the R-MMU. */
+VIA_INLINE struct via_access_target via_fid_target(fi_addr_t node, uint64_t key, uint64_t offset,
+						   size_t length)
+{
+	return (struct via_access_target){ { node, { key, offset } }, length };
 }
 
 int via_fid_fit_targets(struct via_access *access, size_t count);

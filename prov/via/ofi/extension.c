@@ -87,7 +87,9 @@ static int heap_barrier(struct fi_via_heap *heap)
 
 static struct fi_via_npa show(const struct via_npa *npa)
 {
-	return (struct fi_via_npa){ .node = npa->node, .addr = npa->offset, .key = npa->key };
+	return (struct fi_via_npa){ .node = npa->node,
+				    .addr = npa->place.offset,
+				    .key = npa->place.key };
 }
 
 static int heap_translate(struct fi_via_heap *heap, const void *pointer, size_t member,
@@ -120,7 +122,7 @@ static int segment_create(struct fid_domain *domain, size_t size, void **pointer
 
 	if (error)
 		return error;
-	*pointer = mr->core.segment.memory.iov[0].iov_base;
+	*pointer = via_buffer_start(&mr->core.segment.memory);
 	*made = &mr->fid;
 	return 0;
 }

@@ -12,7 +12,7 @@
 #include <via/library.h>
 #include <via/log.h>
 
-#include "endpoint/interface.h"
+#include "link/interface.h"
 #include "ofi/hints.h"
 #include "ofi/provider.h"
 

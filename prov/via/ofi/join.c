@@ -40,7 +40,7 @@ static void report(void *pointer, int error)
 	if (error)
 		via_eq_post_error(eq, &(struct fi_eq_err_entry){ .fid = entry.fid,
 								 .context = entry.context,
-								 .err = error });
+								 .err = -error });
 	else
 		via_eq_post(eq, FI_JOIN_COMPLETE, &entry, sizeof(entry), NULL, 0);
 }
@@ -66,7 +66,7 @@ static int join_multicast(struct via_fid_mc *mc, const void *raw, uint64_t flags
 	uint64_t index;
 	int error;
 
-	if (!endpoint->core->datagrams || endpoint->core->key.size)
+	if (!endpoint->core->attributes.datagrams || endpoint->core->key.size)
 		return -FI_EOPNOTSUPP;
 	if (via_address_import(&mc->address, raw, sizeof(mc->address)) ||
 	    !via_address_is_multicast(&mc->address))

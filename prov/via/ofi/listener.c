@@ -16,12 +16,13 @@ static void release_address(struct via_fid_listener *listener)
 	pthread_mutex_unlock(&fabric->mutex);
 	via_ep_close(connection->ep);
 	via_connection_clear(connection);
-	*connection = (struct via_connection){ 0 };
 }
 
 static int take_address(struct via_fid_listener *listener)
 {
-	struct via_ep_config config = { .domain = &listener->domain, .address = listener->address };
+	struct via_ep_config config = { .domain = &listener->domain,
+					.address = listener->address,
+					.attributes.connected = true };
 	struct via_ep *core;
 	int error;
 
@@ -76,7 +77,7 @@ int via_fid_listen(struct fid_pep *pep)
 	error = listener->eq ? take_address(listener) : -FI_ENOEQ;
 	if (error)
 		return error;
-	listener->connection.eq = &listener->eq->core;
+	via_connection_bind(&listener->connection, &listener->eq->core);
 	return via_connection_listen(&listener->connection, listener->info);
 }
 
@@ -116,15 +117,17 @@ static int listener_control(struct fid *fid, int command, void *argument)
 
 static int configure(struct via_fid_listener *listener, const struct fi_info *info)
 {
-	struct via_key *key = &listener->domain.settings.job_key;
 	int error = via_domain_init(&listener->domain, false, true);
+	struct via_key key = listener->domain.settings.job_key;
 
 	if (!error && info->domain_attr)
-		error = via_fid_key_import(key, info->domain_attr->auth_key,
+		error = via_fid_key_import(&key, info->domain_attr->auth_key,
 					   info->domain_attr->auth_key_size);
 	if (!error && info->ep_attr)
-		error = via_fid_key_import(key, info->ep_attr->auth_key,
+		error = via_fid_key_import(&key, info->ep_attr->auth_key,
 					   info->ep_attr->auth_key_size);
+	via_domain_set_key(&listener->domain, &key);
+	explicit_bzero(&key, sizeof(key));
 	if (!error)
 		error = via_fid_source_address(info, &listener->address);
 	if (!error && !(listener->info = fi_dupinfo(info)))

@@ -37,7 +37,7 @@ static ssize_t receive_message(struct via_fid_ep *endpoint, struct via_message *
 	return via_receive(endpoint->receives, message);
 }
 
-/* Sets only what the engine reads, which spares the fast path from clearing the rest. */
+/* Sets only what ops reads, which spares the fast path from clearing the rest. */
 VIA_INLINE void fill(struct via_message *message, enum via_space space, fi_addr_t address,
 		     uint64_t tag, uint64_t flags, void *context)
 {
@@ -48,26 +48,27 @@ VIA_INLINE void fill(struct via_message *message, enum via_space space, fi_addr_
 	message->context = context;
 }
 
-VIA_INLINE void fill_from(struct via_message *message, const struct via_short_message *buffer)
+VIA_INLINE void fill_from(struct via_message *message, const struct via_short_message *brief)
 {
-	fill(message, buffer->space, buffer->address, buffer->tag, buffer->flags, buffer->context);
-	message->ignore = buffer->ignore;
-	message->data = buffer->data;
-	via_buffer_one(&message->buffer, buffer->start, buffer->size);
+	fill(message, brief->space, brief->address, brief->tag, brief->flags, brief->context);
+	message->ignore = brief->ignore;
+	message->data = brief->data;
+	via_buffer_one(&message->buffer, brief->start, brief->size);
 }
 
 VIA_INLINE ssize_t send_buffer(struct fid_ep *ep, enum via_space space, const void *start,
 			       size_t size, fi_addr_t address, uint64_t tag, uint64_t data,
 			       uint64_t flags, void *context)
 {
-	struct via_short_message buffer = { start, size,  address, tag,	   0,
-					    data,  flags, space,   context };
+	struct via_short_message brief = {
+		start, size, address, tag, 0, data, flags, space, context
+	};
 	struct via_fid_ep *endpoint = via_fid_ep_of(ep);
 	struct via_message message;
 
-	if (via_likely(endpoint->core && via_send_at_once(endpoint->core, &buffer)))
+	if (via_likely(endpoint->core && via_send_at_once(endpoint->core, &brief)))
 		return 0;
-	fill_from(&message, &buffer);
+	fill_from(&message, &brief);
 	return send_message(endpoint, &message);
 }
 
@@ -76,14 +77,14 @@ VIA_INLINE ssize_t receive_buffer(struct fid_ep *ep, enum via_space space, void 
 				  void *context)
 {
 	struct via_fid_ep *endpoint = via_fid_ep_of(ep);
-	struct via_short_message buffer = { start, size,   via_fid_source(endpoint, address),
-					    tag,   ignore, 0,
-					    flags, space,  context };
+	struct via_short_message brief = { start, size,	  via_fid_source(endpoint, address),
+					   tag,	  ignore, 0,
+					   flags, space,  context };
 	struct via_message message;
 
-	if (via_likely(via_receive_at_once(endpoint->receives, &buffer)))
+	if (via_likely(via_receive_at_once(endpoint->receives, &brief)))
 		return 0;
-	fill_from(&message, &buffer);
+	fill_from(&message, &brief);
 	return receive_message(endpoint, &message);
 }
 

@@ -12,8 +12,7 @@ static int mr_close(struct fid *fid)
 
 	if (!via_fid_object_may_close(&mr->object, &result))
 		return result;
-	if (mr->registered)
-		via_region_close(&mr->core);
+	via_region_close(&mr->core);
 	via_fid_object_clear(&mr->object);
 	free(mr);
 	return 0;
@@ -35,7 +34,7 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	if (flags & ~FI_REMOTE_WRITE)
 		return -FI_EBADFLAGS;
 	error = via_fid_object_use(&mr->object, &counter->object);
-	return error || !mr->registered ? error : via_region_bind(&mr->core, &counter->core);
+	return error ? error : via_region_bind(&mr->core, &counter->core);
 }
 
 static int give_raw_key(const struct via_fid_mr *mr, struct fi_mr_raw_attr *attr)
@@ -78,7 +77,6 @@ int via_fid_mr_allocate(struct via_fid_domain *domain, size_t size, struct via_f
 
 	if (!mr)
 		return -FI_ENOMEM;
-	mr->registered = true;
 	error = finish(domain, mr, NULL,
 		       via_region_allocate(&mr->core, &domain->core, size, domain->region_flags));
 	if (!error)
@@ -92,19 +90,18 @@ static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint6
 {
 	struct via_fid_domain *domain = via_fid_cast(via_fid_domain, fid);
 	struct via_fid_mr *mr = calloc(1, sizeof(*mr));
-	int error = 0;
+	unsigned rights = (access & FI_REMOTE_READ ? VIA_RIGHT_READ : 0) |
+			  (access & FI_REMOTE_WRITE ? VIA_RIGHT_WRITE : 0);
+	struct via_buffer memory;
+	int error;
 
 	if (!mr)
 		return -FI_ENOMEM;
-	mr->core.segment.key = key;
-	mr->core.segment.rights = (access & FI_REMOTE_READ ? VIA_RIGHT_READ : 0) |
-				  (access & FI_REMOTE_WRITE ? VIA_RIGHT_WRITE : 0);
-	/* fi_mr(3): the key that is asked for a region for local use only is ignored. */
-	mr->registered = mr->core.segment.rights || domain->region_flags & VIA_REGION_FRESH_KEY;
-	if (offset || !via_buffer_set(&mr->core.segment.memory, iov, count))
+	if (offset || !via_buffer_set(&memory, iov, count))
 		error = -FI_EINVAL;
-	else if (mr->registered)
-		error = via_region_register(&mr->core, &domain->core, domain->region_flags);
+	else
+		error = via_region_register(&mr->core, &domain->core, &memory, key, rights,
+					    domain->region_flags);
 	error = finish(domain, mr, context, error == -ENOKEY ? -FI_ENOKEY : error);
 	if (error)
 		return error;

@@ -28,6 +28,11 @@ int via_fid_object_use(struct via_fid_object *object, struct via_fid_object *use
 	return 0;
 }
 
+void via_fid_object_drop_last(struct via_fid_object *object)
+{
+	(*via_fifo_at(&object->used, struct via_fid_object *, --object->used.count))->users--;
+}
+
 void via_fid_object_clear(struct via_fid_object *object)
 {
 	for (uint32_t i = 0; i < object->used.count; i++)

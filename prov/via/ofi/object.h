@@ -10,6 +10,7 @@
 #include "core/completion.h"
 #include "core/eq.h"
 #include "endpoint/av.h"
+#include "ops/region.h"
 
 /* Entry points take the arguments that libfabric gives them, needed or not. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -25,6 +26,8 @@ struct via_fid_object {
 void *via_fid_allocate(size_t size);
 void via_fid_object_init(struct via_fid_object *object, struct via_fid_object *parent);
 int via_fid_object_use(struct via_fid_object *object, struct via_fid_object *used);
+/* Undoes the latest via_fid_object_use. */
+void via_fid_object_drop_last(struct via_fid_object *object);
 void via_fid_object_clear(struct via_fid_object *object);
 
 /*
@@ -102,7 +105,6 @@ struct via_fid_mr {
 	struct fid_mr fid;
 	struct via_region core;
 	struct via_fid_object object;
-	bool registered; /* false if peers have no access, so that its key means nothing */
 };
 
 #define via_fid_cast(type, pointer) via_container_of(pointer, struct type, fid)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* struct fi_ops_ep: options, cancellation and room in the endpoints. */
+/* struct fi_ops_ep: options, cancellation and room in the queues. */
 #include "ofi/endpoint.h"
 
 /* Options that are newer than the headers this may be built on. */
@@ -43,7 +43,7 @@ static ssize_t cancel(fid_t fid, void *context)
 /* 0 if the option is no limit. */
 static size_t limit_of(const struct via_fid_ep *endpoint, int name)
 {
-	bool datagrams = endpoint && endpoint->core && endpoint->core->datagrams;
+	bool datagrams = endpoint && endpoint->core && endpoint->core->attributes.datagrams;
 
 	switch (name) {
 	case FI_OPT_CM_DATA_SIZE:
@@ -81,14 +81,6 @@ static int get_option(fid_t fid, int level, int name, void *value, size_t *size)
 	return 0;
 }
 
-static void set_minimum(struct via_receive_queue *receives, size_t minimum)
-{
-	struct via_strand *strand = via_enter_control(receives->home);
-
-	receives->min_multi_receive = minimum;
-	via_leave_control(strand);
-}
-
 /* A limit can be "set" to anything that via meets anyway. */
 static int set_option(fid_t fid, int level, int name, const void *value, size_t size)
 {
@@ -106,13 +98,13 @@ static int set_option(fid_t fid, int level, int name, const void *value, size_t 
 	memcpy(&wanted, value, sizeof(wanted));
 	if (name != FI_OPT_MIN_MULTI_RECV)
 		return wanted <= limit_of(endpoint, name) ? 0 : -FI_EINVAL;
-	set_minimum(endpoint->receives, wanted);
+	via_receive_queue_set_minimum(endpoint->receives, wanted);
 	for (size_t i = 1; i < endpoint->member_count; i++)
-		set_minimum(endpoint->members[i].core->receives, wanted);
+		via_receive_queue_set_minimum(via_ep_receives(endpoint->members[i].core), wanted);
 	return 0;
 }
 
-/* The endpoints grow. */
+/* The queues grow. */
 static ssize_t size_left(struct fid_ep *ep)
 {
 	return via_fid_ep_of(ep)->enabled ? VIA_QUEUE_SIZE_DEFAULT : -FI_EOPBADSTATE;

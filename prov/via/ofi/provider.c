@@ -11,6 +11,7 @@
 #include <via/settings.h>
 
 #include "core/helper.h"
+#include "ops/ep.h"
 
 FI_EXT_INI
 {
@@ -29,5 +30,6 @@ FI_EXT_INI
 	if (embedded)
 		via_log_directly();
 	via_settings_define();
+	via_ops_init();
 	return &via_provider;
 }

@@ -25,19 +25,18 @@ int via_fid_fit_targets(struct via_access *access, size_t count)
 
 	access->target_count = 0;
 	do {
-		struct fi_rma_iov *target = &access->targets[access->target_count++];
+		struct via_access_target *target = &access->targets[access->target_count++];
 
-		target->len = via_min(target->len, left);
-		left -= target->len;
+		target->length = via_min(target->length, left);
+		left -= target->length;
 	} while (left && access->target_count < count);
 	return left ? -FI_EINVAL : 0;
 }
 
-VIA_INLINE void describe(struct via_access *access, uint64_t direction, fi_addr_t node,
-			 uint64_t data, uint64_t flags, void *context)
+VIA_INLINE void describe(struct via_access *access, uint64_t direction, uint64_t data,
+			 uint64_t flags, void *context)
 {
 	access->kind = FI_RMA | direction;
-	access->address = node;
 	access->data = data;
 	access->flags = direction == FI_READ ? flags & ~(FI_INJECT | FI_REMOTE_CQ_DATA) : flags;
 	access->context = context;
@@ -51,12 +50,13 @@ int via_fid_rma_from(struct via_access *access, const struct fi_msg_rma *msg, ui
 
 	if (count - 1 >= VIA_IOV_MAX || !via_buffer_set(local, msg->msg_iov, msg->iov_count))
 		return -FI_EINVAL;
-	describe(access, direction, msg->addr, msg->data, flags, msg->context);
+	describe(access, direction, msg->data, flags, msg->context);
 	access->length = local->length;
 	if (access->length > (access->flags & FI_INJECT ? VIA_INJECT_MAX : VIA_MESSAGE_MAX))
 		return -FI_EMSGSIZE;
 	for (size_t i = 0; i < count; i++)
-		access->targets[i] = msg->rma_iov[i];
+		access->targets[i] = via_fid_target(msg->addr, msg->rma_iov[i].key,
+						    msg->rma_iov[i].addr, msg->rma_iov[i].len);
 	return via_fid_fit_targets(access, count);
 }
 
@@ -80,10 +80,10 @@ VIA_INLINE ssize_t transfer_to_one(struct fid_ep *ep, uint64_t direction, const 
 	if (via_likely(count == 1 && iov && iov->iov_len <= VIA_INJECT_MAX)) {
 		via_buffer_one(direction == FI_READ ? &access.result : &access.source,
 			       iov->iov_base, iov->iov_len);
-		describe(&access, direction, node, data, flags, context);
+		describe(&access, direction, data, flags, context);
 		access.length = iov->iov_len;
 		access.target_count = 1;
-		access.targets[0] = (struct fi_rma_iov){ offset, iov->iov_len, key };
+		access.targets[0] = via_fid_target(node, key, offset, iov->iov_len);
 		return via_fid_access(via_fid_ep_of(ep), &access);
 	}
 	return transfer(ep,

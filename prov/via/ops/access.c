@@ -5,8 +5,8 @@
 
 #include <rdma/fi_errno.h>
 
-#include "endpoint/progress.h"
-#include "endpoint/tx.h"
+#include "core/progress.h"
+#include "ops/issue.h"
 
 VIA_INLINE void prepare(struct via_request *request, struct via_ep *ep,
 			const struct via_access *access)
@@ -15,7 +15,7 @@ VIA_INLINE void prepare(struct via_request *request, struct via_ep *ep,
 						      .flags = access->kind,
 						      .len = access->length };
 	request->flags = access->flags;
-	request->binding = &ep->tx;
+	request->binding = &ep->bindings.tx;
 	if (via_unlikely(access->flags & VIA_OWN_COUNTER)) {
 		request->counter = access->counter;
 		request->parent = access->parent;
@@ -31,64 +31,78 @@ VIA_INLINE void part_of(const struct via_access *access, const struct via_buffer
 		via_buffer_slice(whole, offset, length, part);
 }
 
-/* The body is the operands and then the values to compare with, and is copied if it has to wait. */
-static void describe_atomic(struct via_request *request, const struct via_access *access,
-			    size_t offset, size_t length, uint8_t scratch[2 * VIA_ATOMIC_MAX])
+VIA_INLINE unsigned flags_of(const struct via_access *access, size_t index)
 {
-	struct via_atomic_word word = { access->datatype, access->op,	 access->form, 0,
-					length,		  access->length };
-
-	memcpy(&request->words[3], &word, sizeof(word));
-	if (access->form == VIA_ATOMIC_COMPARE) {
-		via_buffer_read(&access->source, offset, scratch, length);
-		via_buffer_read(&access->compare, offset, scratch + length, length);
-		via_buffer_one(&request->buffer, scratch, 2 * length);
-		request->flags |= FI_INJECT;
-	} else if (access->op != FI_ATOMIC_READ) {
-		part_of(access, &access->source, offset, length, &request->buffer);
-	}
+	if (via_unlikely(index + 1 < access->target_count || access->flags & VIA_PROBE))
+		return VIA_RECORD_CONFIRM | VIA_RECORD_MORE;
+	return VIA_RECORD_CONFIRM | (access->flags & FI_REMOTE_CQ_DATA ? VIA_RECORD_HAS_DATA : 0);
 }
 
-static void issue(struct via_peer *peer, struct via_request *request,
-		  const struct via_access *access, size_t index, size_t offset)
+/* The body is the operands and then the values to compare with, and is copied if it has to wait. */
+static void issue_atomic(struct via_peer *peer, struct via_request *request,
+			 const struct via_access *access, size_t index, size_t offset)
 {
-	const struct fi_rma_iov *target = &access->targets[index];
-	bool last = index + 1 == access->target_count && !(access->flags & VIA_PROBE);
-	enum via_record_type type = VIA_RECORD_ATOMIC;
+	const struct via_access_target *target = &access->targets[index];
+	struct via_record *record = &request->record;
 	uint8_t scratch[2 * VIA_ATOMIC_MAX];
-	uint64_t *words = request->words;
 
-	words[1] = target->key;
-	words[2] = target->addr;
-	via_buffer_one(&request->buffer, NULL, 0);
+	if (access->form == VIA_ATOMIC_COMPARE) {
+		via_buffer_read(&access->source, offset, scratch, target->length);
+		via_buffer_read(&access->compare, offset, scratch + target->length, target->length);
+		via_buffer_one(&request->buffer, scratch, 2 * target->length);
+		request->flags |= FI_INJECT;
+	} else if (access->op != FI_ATOMIC_READ) {
+		part_of(access, &access->source, offset, target->length, &request->buffer);
+	} else {
+		via_buffer_one(&request->buffer, NULL, 0);
+	}
+	record->head = via_head(VIA_RECORD_ATOMIC, flags_of(access, index), request->buffer.length);
+	record->atomic = (struct via_atomic_record){ .place = target->npa.place,
+						     .datatype = access->datatype,
+						     .op = access->op,
+						     .form = access->form,
+						     .size = target->length,
+						     .total = access->length };
+	via_issue(peer, request, request->buffer.length <= VIA_WHOLE_MAX);
+}
+
+VIA_INLINE void issue(struct via_peer *peer, struct via_request *request,
+		      const struct via_access *access, size_t index, size_t offset)
+{
+	const struct via_access_target *target = &access->targets[index];
+	struct via_record *record = &request->record;
+	unsigned flags = flags_of(access, index);
+
+	record->cq_data = access->data;
 	if (access->kind & FI_READ) {
-		part_of(access, &access->result, offset, target->len, &request->result);
-		request->returned = 0;
+		part_of(access, &access->result, offset, target->length, &request->result);
+		request->expected = target->length;
 	}
 	if (access->kind & FI_ATOMIC) {
-		describe_atomic(request, access, offset, target->len, scratch);
+		issue_atomic(peer, request, access, index, offset);
 	} else if (access->kind & FI_READ) {
-		type = VIA_RECORD_READ;
-		words[3] = target->len;
+		via_buffer_one(&request->buffer, NULL, 0);
+		record->head = via_head(VIA_RECORD_READ, flags, 0);
+		record->read.place = target->npa.place;
+		record->read.size = target->length;
+		via_issue(peer, request, target->length <= VIA_WHOLE_MAX);
 	} else {
-		type = VIA_RECORD_WRITE;
-		words[3] = access->length;
-		part_of(access, &access->source, offset, target->len, &request->buffer);
+		part_of(access, &access->source, offset, target->length, &request->buffer);
+		if (via_unlikely(peer->ep->attributes.verify)) {
+			flags |= VIA_RECORD_CHECKED;
+			record->crc = via_buffer_crc(&request->buffer, target->length);
+		}
+		record->head = via_head(VIA_RECORD_WRITE, flags, target->length);
+		record->write.place = target->npa.place;
+		record->write.total = access->length;
+		via_issue(peer, request, access->length <= VIA_WHOLE_MAX);
 	}
-	words[0] = via_head(type, VIA_RECORD_CONFIRM | (last ? 0 : VIA_RECORD_PARTIAL), 4,
-			    request->buffer.length);
-	if (last && access->flags & FI_REMOTE_CQ_DATA && type != VIA_RECORD_READ)
-		via_record_extend(words, VIA_RECORD_HAS_DATA, access->data);
-	if (via_unlikely(peer->ep->verify) && type == VIA_RECORD_WRITE)
-		via_record_extend(words, VIA_RECORD_CHECKED,
-				  via_buffer_crc(&request->buffer, target->len));
-	via_tx_request(peer, request);
 }
 
 static VIA_NOINLINE ssize_t issue_parts(struct via_peer *peer, struct via_request *whole,
 					const struct via_access *access)
 {
-	struct via_strand *strand = peer->ep->strand;
+	struct via_strand *strand = via_peer_strand(peer);
 	struct via_request *parts[VIA_IOV_MAX];
 	size_t count = access->target_count;
 
@@ -103,7 +117,7 @@ static VIA_NOINLINE ssize_t issue_parts(struct via_peer *peer, struct via_reques
 	}
 	whole->parts = count;
 	whole->part_ended = via_gather_part;
-	for (size_t i = 0, offset = 0; i < count; offset += access->targets[i++].len) {
+	for (size_t i = 0, offset = 0; i < count; offset += access->targets[i++].length) {
 		prepare(parts[i], peer->ep, access);
 		parts[i]->parent = whole;
 		if (i)
@@ -117,19 +131,19 @@ VIA_INLINE ssize_t start(struct via_ep *ep, const struct via_access *access)
 {
 	struct via_request *request;
 	struct via_peer *peer;
-	int error = via_peer_for(ep, access->address, &peer);
+	int error = via_peer_for(ep, access->targets->npa.node, &peer);
 
 	if (via_unlikely(error || (error = via_tx_admit(peer, access->flags))))
 		return error;
-	request = via_request_new(ep->strand);
+	request = via_request_new(ep->poller.strand);
 	if (via_unlikely(!request))
 		return -FI_ENOMEM;
 	prepare(request, ep, access);
-	if (peer->directory_place && (error = via_direct_access(peer, access)) != VIA_NOT_DIRECT) {
+	if (peer->directory && (error = via_direct_access(peer, access)) != VIA_NOT_DIRECT) {
 		if (via_unlikely(error))
 			via_request_refused(peer, request, error);
 		else
-			via_complete(ep->strand, request);
+			via_complete(ep->poller.strand, request);
 		return 0;
 	}
 	error = 0;
@@ -137,7 +151,7 @@ VIA_INLINE ssize_t start(struct via_ep *ep, const struct via_access *access)
 		issue(peer, request, access, 0, 0);
 	else
 		error = issue_parts(peer, request, access);
-	via_posted(peer, access->flags);
+	via_path_posted(&peer->path, access->flags);
 	return error;
 }
 

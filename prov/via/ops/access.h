@@ -4,40 +4,35 @@
 
 #include <rdma/fi_rma.h>
 
-#include "endpoint/peer.h"
 #include "ops/atomic_kernels.h"
-#include "shm_ext/mappable.h"
+#include "ops/state.h"
 
 /* All lengths are in bytes, and those of the targets add up to that of the local side. */
 struct via_access {
 	uint64_t kind; /* FI_RMA or FI_ATOMIC, and FI_READ if data comes back, or else FI_WRITE */
-	uint64_t address, data, flags;
+	uint64_t data, flags;
 	void *context;
 	uint64_t counter; /* these two only with VIA_OWN_COUNTER */
 	struct via_request *parent;
 	size_t length;
 	size_t target_count;
-	struct fi_rma_iov targets[VIA_IOV_MAX];
+	struct via_access_target {
+		struct via_npa npa; /* all have the same node */
+		size_t length;
+	} targets[VIA_IOV_MAX];
 	struct via_buffer source, result, compare; /* those that the kind has */
 	uint8_t datatype, op, form;
 };
 
 ssize_t via_access(struct via_ep *ep, const struct via_access *access);
 ssize_t via_access_inside(struct via_ep *ep, const struct via_access *access);
-void via_request_refused(struct via_peer *peer, struct via_request *request, uint64_t error);
 
 /* direct.c: access through a mapping of the peer's segment. */
-struct via_mapping {
-	struct via_mapping *next;
-	struct via_directory_entry *entry;
-	struct via_segment segment; /* our copy, with the memory where we have mapped it */
-};
+enum { VIA_NOT_DIRECT = 1 };
 
-enum { VIA_NOT_DIRECT = -1 };
-
-/* Returns VIA_NOT_DIRECT if it did nothing; otherwise 0 or the positive errno of the R-MMU. */
+/* Returns VIA_NOT_DIRECT if it did nothing; otherwise 0 or the error of the R-MMU. */
 int via_direct_access(struct via_peer *peer, const struct via_access *access);
 /* Opens a mapping that outlives the peer, if the range is in a published segment. */
-void via_direct_view(struct via_peer *peer, const struct via_npa *npa, size_t size,
+void via_direct_view(struct via_peer *peer, const struct via_place *place, size_t size,
 		     struct via_view *view);
 void via_direct_detach(struct via_peer *peer);

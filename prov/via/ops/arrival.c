@@ -1,17 +1,18 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Arriving messages and offers: into a posted receive, or else into the receive queue. */
+/* Arriving SENDs and RTSs: into a posted receive, or else into the receive queue. */
 #include "ops/arrival.h"
 
 #include <rdma/fi_errno.h>
 
-#include "endpoint/rx.h"
+#include "ops/reply.h"
+#include "ops/transfer.h"
 
-/* Accepted offers of one multi-receive whose data is yet to come: more than any window holds. */
+/* Messages for one multi-receive whose data is yet to come: more than any window holds. */
 enum { LANDING_MAX = 1 << 20 };
 
 static void set_error_detail(struct via_request *request, const struct via_sender *sender)
 {
-	via_request_set_error(request, FI_EADDRNOTAVAIL, NULL);
+	via_request_set_error(request, -FI_EADDRNOTAVAIL, NULL);
 	request->detail = malloc(sizeof(sender->name));
 	if (!request->detail)
 		return;
@@ -23,325 +24,330 @@ static void set_error_detail(struct via_request *request, const struct via_sende
  */
 static void report_to_ep(struct via_ep *ep, struct via_request *request)
 {
-	if (!request->binding || (!ep->rx.cq && !ep->rx.messages))
+	if (!request->binding || (!ep->bindings.rx.cq && !ep->bindings.rx.messages))
 		return;
-	request->binding = &ep->rx;
-	if (!ep->rx.selective && !(request->flags & VIA_OWN_COUNTER))
+	request->binding = &ep->bindings.rx;
+	if (!ep->bindings.rx.selective && !(request->flags & VIA_OWN_COUNTER))
 		request->flags |= FI_COMPLETION;
 }
 
 VIA_INLINE void describe(struct via_ep *ep, struct via_request *request, struct via_sender *sender,
-			 const uint64_t *words)
+			 const struct via_record *record)
 {
-	size_t size = via_message_size(words);
+	size_t size = via_message_size(record);
 
 	request->entry.len = size;
-	request->entry.tag = words[1];
-	request->entry.data = via_record_data(words);
-	if (via_head_flags(words[0]) & VIA_RECORD_HAS_DATA)
+	request->entry.tag = record->message.tag;
+	request->entry.data = record->cq_data;
+	if (record->head.flags & VIA_RECORD_HAS_DATA)
 		request->entry.flags |= FI_REMOTE_CQ_DATA;
 	request->source = sender->source;
-	if (via_head_flags(words[0]) & VIA_RECORD_MULTICAST)
+	if (record->head.flags & VIA_RECORD_MULTICAST)
 		request->entry.flags |= FI_MULTICAST;
-	if (via_unlikely(request->binding != &ep->rx))
+	if (via_unlikely(request->binding != &ep->bindings.rx))
 		report_to_ep(ep, request);
 	if (via_unlikely(size > request->buffer.length)) {
-		via_request_set_error(request, FI_ETRUNC, "the message is longer than the buffer");
+		via_request_set_error(request, -FI_ETRUNC, "the message is longer than the buffer");
 		request->entry.len = request->buffer.length;
 		request->overflow = size - request->buffer.length;
-	} else if (via_unlikely(ep->source_errors) && sender->source == VIA_NO_SOURCE &&
+	} else if (via_unlikely(ep->attributes.source_errors) && sender->source == VIA_NO_SOURCE &&
 		   !(request->flags & VIA_OWN_COUNTER)) {
 		set_error_detail(request, sender);
 	}
 }
 
 void via_arrival_describe(struct via_ep *ep, struct via_request *request, struct via_sender *sender,
-			  const uint64_t *words)
+			  const struct via_record *record)
 {
-	describe(ep, request, sender, words);
+	describe(ep, request, sender, record);
 }
 
 /* The buffer is given back with the last of its messages to end. */
-static void multi_part_ended(struct via_strand *strand, struct via_request *buffer,
+static void multi_part_ended(struct via_strand *strand, struct via_request *multi,
 			     struct via_request *part)
 {
-	bool last = !--buffer->parts && via_list_empty(&buffer->match.node);
+	bool last = !--multi->parts && via_list_empty(&multi->match.node);
 
-	if (last && !buffer->error) {
+	if (last && !multi->error) {
 		part->entry.flags |= FI_MULTI_RECV;
 		part->flags |= FI_COMPLETION;
-		buffer->binding = NULL;
+		multi->binding = NULL;
 	}
 	via_complete(strand, part);
 	if (last)
-		via_complete(strand, buffer);
+		via_complete(strand, multi);
 }
 
-static VIA_NOINLINE struct via_request *carve(struct via_ep *ep, struct via_request *buffer,
-					      const uint64_t *words)
+static VIA_NOINLINE struct via_request *carve(struct via_ep *ep, struct via_request *multi,
+					      const struct via_record *record)
 {
-	struct via_request *part = via_request_new(ep->strand);
-	struct via_matcher *matcher = via_matcher_for(ep->receives, words[0]);
-	size_t size = via_min(via_message_size(words), buffer->buffer.length);
-	char *start = buffer->buffer.iov[0].iov_base;
+	struct via_request *part = via_request_new(ep->poller.strand);
+	struct via_matcher *matcher = via_matcher_for(via_ops_ep(ep)->receives, record);
+	size_t size = via_min(via_message_size(record), multi->buffer.length);
+	char *start = via_buffer_start(&multi->buffer);
 
 	if (!part)
 		return NULL;
-	part->entry = buffer->entry;
+	part->entry = multi->entry;
 	part->entry.buf = start;
-	part->flags = buffer->flags;
-	part->counter = buffer->counter;
-	part->binding = buffer->binding;
-	part->parent = buffer;
+	part->flags = multi->flags;
+	part->counter = multi->counter;
+	part->binding = multi->binding;
+	part->parent = multi;
 	via_buffer_one(&part->buffer, start, size);
-	via_buffer_one(&buffer->buffer, size ? start + size : start, buffer->buffer.length - size);
-	buffer->parts++;
-	buffer->part_ended = multi_part_ended;
-	if (buffer->buffer.length < via_max(ep->receives->min_multi_receive, 1))
-		via_match_remove(matcher, &matcher->posted, &buffer->match);
+	via_buffer_one(&multi->buffer, size ? start + size : start, multi->buffer.length - size);
+	multi->parts++;
+	multi->part_ended = multi_part_ended;
+	if (multi->buffer.length < via_max(via_ops_ep(ep)->receives->min_multi_receive, 1))
+		via_match_remove(matcher, &matcher->posted, &multi->match);
 	return part;
 }
 
 VIA_INLINE struct via_request *take(struct via_ep *ep, struct via_request *receive,
-				    struct via_sender *sender, const uint64_t *words)
+				    struct via_sender *sender, const struct via_record *record)
 {
-	struct via_matcher *matcher = via_matcher_for(ep->receives, words[0]);
+	struct via_matcher *matcher = via_matcher_for(via_ops_ep(ep)->receives, record);
 
 	if (via_likely(!(receive->flags & FI_MULTI_RECV)))
 		via_match_remove(matcher, &matcher->posted, &receive->match);
-	else if (!(receive = carve(ep, receive, words)))
+	else if (!(receive = carve(ep, receive, record)))
 		return NULL;
-	describe(ep, receive, sender, words);
+	describe(ep, receive, sender, record);
 	return receive;
 }
 
 struct via_request *via_arrival_take(struct via_ep *ep, struct via_request *receive,
-				     struct via_sender *sender, const uint64_t *words)
+				     struct via_sender *sender, const struct via_record *record)
 {
-	return take(ep, receive, sender, words);
+	return take(ep, receive, sender, record);
 }
 
-/* Returns the error that the sender should hear of. */
-static int land(struct via_strand *strand, struct via_request *request, const uint64_t *words)
+int via_message_landed(struct via_strand *strand, struct via_request *request,
+		       const struct via_record *record)
 {
-	size_t length = via_head_body(words[0]);
+	size_t length = record->head.length;
 	int error = 0;
 
-	if (via_unlikely(via_head_flags(words[0]) & VIA_RECORD_CHECKED) &&
+	if (via_unlikely(record->head.flags & VIA_RECORD_CHECKED) &&
 	    length <= request->buffer.length &&
-	    via_buffer_crc(&request->buffer, length) != via_record_check(words)) {
-		error = EBADMSG;
-		via_request_set_error(request, FI_ECRC,
+	    via_buffer_crc(&request->buffer, length) != record->crc) {
+		error = -EBADMSG;
+		via_request_set_error(request, -FI_ECRC,
 				      "the data differs from the sender's buffer");
 	}
 	via_complete(strand, request);
 	return error;
 }
 
-static void accept_offer(struct via_peer *peer, struct via_request *request, const uint64_t *words)
+static void clear_to_send(struct via_peer *peer, struct via_request *receive,
+			  const struct via_record *rts)
 {
-	const uint64_t accept[VIA_RECORD_WORDS_MAX] = { via_head(VIA_RECORD_ACCEPT, 0, 3, 0),
-							via_offer_number(words[3]),
-							via_min(words[2], request->buffer.length) };
+	size_t size = via_min(rts->message.size, receive->buffer.length);
 
-	request->written = accept[2];
-	via_requests_push(&peer->accepted, request);
-	peer->offers_taken++;
-	via_reply(peer, accept, NULL);
-	via_ep_flush(peer->ep);
+	via_buffer_assign(&receive->result, &receive->buffer);
+	via_transfer_expect(peer, VIA_TRANSFER_SEND, receive, size);
+	via_reply_cts(peer, rts->message.number, size);
+	via_paths_flush(&peer->ep->paths);
 }
 
 void via_arrival_consume(struct via_unexpected *message, struct via_request *request)
 {
-	struct via_strand *strand = message->ep->strand;
+	struct via_strand *strand = message->ep->poller.strand;
 	struct via_peer *peer = message->sender->peer;
-	bool offer = via_head_type(message->words[0]) == VIA_RECORD_OFFER;
+	bool rendezvous = message->record.head.type == VIA_RECORD_RTS;
 
 	if (message->arriving) {
 		message->taker = request;
 		return;
 	}
-	if (offer ? !peer || peer->ended : message->cut_short) {
-		via_fail(strand, request, FI_ECONNRESET, "the sender ended before its data came");
-	} else if (offer) {
-		accept_offer(peer, request, message->words);
+	if (rendezvous ? !peer || via_peer_has_ended(peer) : message->cut_short) {
+		via_fail(strand, request, -FI_ECONNRESET, "the sender ended before its data came");
+	} else if (rendezvous) {
+		clear_to_send(peer, request, &message->record);
 	} else {
-		via_buffer_write(&request->buffer, 0, message->body,
-				 via_head_body(message->words[0]));
-		land(strand, request, message->words);
+		via_buffer_write(&request->buffer, 0, message->body, message->record.head.length);
+		via_message_landed(strand, request, &message->record);
 	}
 	via_unexpected_free(message);
 }
 
 VIA_INLINE struct via_request *find_receive(struct via_ep *ep, struct via_sender *sender,
-					    const uint64_t *words)
+					    const struct via_record *record)
 {
-	struct via_match *match = via_match_posted(via_matcher_for(ep->receives, words[0]),
-						   words[1], via_source_of(ep, sender));
+	struct via_match *match =
+		via_match_posted(via_matcher_for(via_ops_ep(ep)->receives, record),
+				 record->message.tag, via_source_of(ep, sender));
 
 	return match ? via_container_of(match, struct via_request, match) : NULL;
 }
 
 /* One multi-receive can bring any number of completions, so its messages wait for room. */
-static VIA_NOINLINE bool is_swamped(const struct via_ep *ep, const struct via_request *buffer)
+static VIA_NOINLINE bool is_swamped(const struct via_ep *ep, const struct via_request *multi)
 {
-	const struct via_cq *cq = ep->rx.cq || !buffer->binding ? ep->rx.cq : buffer->binding->cq;
+	const struct via_cq *cq =
+		ep->bindings.rx.cq || !multi->binding ? ep->bindings.rx.cq : multi->binding->cq;
 
-	return via_cq_full(cq) || buffer->parts >= LANDING_MAX;
+	return via_cq_full(cq) || multi->parts >= LANDING_MAX;
 }
 
 VIA_INLINE struct via_request *take_arrival(struct via_ep *ep, struct via_request *receive,
-					    struct via_sender *sender, const uint64_t *words)
+					    struct via_sender *sender,
+					    const struct via_record *record)
 {
 	return via_unlikely(receive->flags & FI_MULTI_RECV) && is_swamped(ep, receive)
 		       ? NULL
-		       : take(ep, receive, sender, words);
+		       : take(ep, receive, sender, record);
 }
 
-VIA_INLINE void charge(struct via_peer *peer, size_t length)
+VIA_INLINE bool arrive_whole(struct via_ep *ep, struct via_sender *sender,
+			     const struct via_record *record, const uint8_t *body)
 {
-	peer->grant.until_review -= VIA_MESSAGE_COST + length;
-	if (via_unlikely(peer->grant.until_review < 0))
-		via_grant_review(peer);
-}
-
-VIA_INLINE bool arrive_whole(struct via_ep *ep, struct via_sender *sender, const uint64_t *words,
-			     const uint8_t *body)
-{
-	struct via_request *request = find_receive(ep, sender, words);
-	size_t length = via_head_body(words[0]);
+	struct via_request *request = find_receive(ep, sender, record);
+	size_t length = record->head.length;
 	struct via_unexpected *message;
 
 	if (via_unlikely(!request)) {
-		message = via_unexpected_keep(ep, sender, words);
+		message = via_unexpected_keep(ep, sender, record);
 		if (message)
 			via_copy(message->body, body, length);
-		return message || ep->datagrams;
+		return message || ep->attributes.datagrams;
 	}
-	request = take_arrival(ep, request, sender, words);
+	request = take_arrival(ep, request, sender, record);
 	if (via_unlikely(!request))
 		return false;
 	via_buffer_write(&request->buffer, 0, body, length);
-	via_complete(ep->strand, request);
+	via_complete(ep->poller.strand, request);
 	return true;
 }
 
-bool via_message_arrived(struct via_ep *ep, struct via_sender *sender, const uint64_t *words,
-			 const uint8_t *body)
+bool via_message_arrived(struct via_ep *ep, struct via_sender *sender,
+			 const struct via_record *record, const uint8_t *body)
 {
-	return arrive_whole(ep, sender, words, body);
+	return arrive_whole(ep, sender, record, body);
 }
 
-/* The head is checked by comparing it with what it must be, given its space, data and length. */
+/*
+ * The inline short form of the parser. The head is checked by comparing it with what it must be,
+ * given its space, its remote data and a length of 16 bits.
+ */
 size_t via_short_messages_arrived(struct via_peer *peer, const uint8_t *bytes, size_t length)
 {
+	const struct via_head may_vary = { .flags = VIA_RECORD_SPACE | VIA_RECORD_HAS_DATA,
+					   .length = UINT16_MAX };
 	size_t at = 0;
 
-	while (length - at >= 16 && !peer->ended) {
-		uint64_t head = *(const volatile via_unaligned64 *)(bytes + at);
-		unsigned flags = via_head_flags(head) & (VIA_RECORD_SPACE | VIA_RECORD_HAS_DATA);
-		size_t count = flags & VIA_RECORD_HAS_DATA ? 3 : 2,
-		       size = (uint16_t)via_head_body(head);
-		uint64_t words[VIA_RECORD_WORDS_MAX];
+	_Static_assert(VIA_RECORD_SEND == 0, "the type is among the bits that must be clear");
+	while (length - at >= 16 && !via_peer_has_ended(peer)) {
+		struct via_record record;
+		size_t size;
 
-		words[0] = via_head(VIA_RECORD_SEND, flags, count, size);
-		if (head != words[0] || (flags & VIA_RECORD_SPACE) >= VIA_SPACES ||
-		    8 * count + size > length - at)
+		record.head = via_head_load(bytes + at);
+		size = record.head.flags & VIA_RECORD_HAS_DATA ? 24 : 16;
+		if (via_load64(&record.head) & ~via_load64(&may_vary) ||
+		    via_record_space(&record) >= VIA_SPACES ||
+		    size + record.head.length > length - at)
 			break;
-		words[1] = via_load64(bytes + at + 8);
-		words[2] = via_load64(bytes + at + 8 * count - 8);
-		if (!arrive_whole(peer->ep, peer->sender, words, bytes + at + 8 * count))
+		record.message.tag = via_load64(bytes + at + 8);
+		record.cq_data = size == 24 ? via_load64(bytes + at + 16) : 0;
+		if (!arrive_whole(peer->ep, peer->sender, &record, bytes + at + size))
 			break;
-		charge(peer, size);
-		at += 8 * count + size;
+		via_grant_charge(peer, record.head.length);
+		at += size + record.head.length;
 	}
 	return at;
 }
 
-static bool begin(struct via_peer *peer, struct via_rx *in)
+static bool find_place(struct via_peer *peer, struct via_rx *rx)
 {
-	struct via_ep *ep = peer->ep;
-	struct via_request *request = find_receive(ep, peer->sender, in->words);
-	bool offer = via_head_type(in->words[0]) == VIA_RECORD_OFFER;
+	struct via_arriving *arriving = &via_ops_peer(peer)->arriving;
+	const struct via_record *record = &rx->record;
+	struct via_request *receive = find_receive(peer->ep, peer->sender, record);
+	bool rendezvous = record->head.type == VIA_RECORD_RTS;
+	struct via_unexpected *message;
 
-	if (offer && via_grant_skips(peer, in->words, request ? &request->match : NULL))
+	via_rx_set_sink(rx, VIA_BODY_PLACED, NULL, 0);
+	if (rendezvous && via_grant_skips(peer, record, receive ? &receive->match : NULL))
 		return true;
-	if (!request) {
-		struct via_unexpected *message = via_unexpected_keep(ep, peer->sender, in->words);
-
-		if (message && !offer) {
-			message->arriving = true;
-			in->unexpected = message;
+	if (receive) {
+		receive = take_arrival(peer->ep, receive, peer->sender, record);
+		if (receive && rendezvous) {
+			clear_to_send(peer, receive, record);
+		} else if (receive) {
+			arriving->receive = receive;
+			via_rx_set_sink(rx, VIA_BODY_PLACED, &receive->buffer, 0);
 		}
-		return message || ep->datagrams;
+		return receive;
 	}
-	request = take_arrival(ep, request, peer->sender, in->words);
-	if (request && offer)
-		accept_offer(peer, request, in->words);
-	else
-		in->request = request;
-	return request;
+	message = via_unexpected_keep(peer->ep, peer->sender, record);
+	if (message && !rendezvous) {
+		message->arriving = true;
+		arriving->unexpected = message;
+		via_buffer_one(&arriving->body, message->body, record->head.length);
+		via_rx_set_sink(rx, VIA_BODY_PLACED, &arriving->body, 0);
+	}
+	return message || peer->ep->attributes.datagrams;
 }
 
-bool via_message_begin(struct via_peer *peer, struct via_rx *in)
+bool via_message_begin(struct via_peer *peer, struct via_rx *rx)
 {
-	if (!begin(peer, in))
+	if (!find_place(peer, rx))
 		return false;
-	charge(peer, via_head_body(in->words[0]));
+	via_grant_charge(peer, rx->record.head.length);
 	return true;
 }
 
-struct iovec via_message_place(struct via_peer *peer, struct via_rx *in, size_t offset)
+/* Returns whether a receive or the closing of its queue has been waiting for that. */
+static bool stop_arriving(struct via_unexpected *message)
 {
-	(void)peer;
-	if (in->request)
-		return via_buffer_expose(&in->request->buffer, offset);
-	if (in->unexpected)
-		return (struct iovec){ in->unexpected->body + offset,
-				       via_head_body(in->words[0]) - offset };
-	return (struct iovec){ NULL, 0 };
+	message->arriving = false;
+	return message->taker || message->orphaned;
 }
 
-void via_message_end(struct via_peer *peer, struct via_rx *in, const uint8_t *gathered)
+void via_message_end(struct via_peer *peer, struct via_rx *rx, const uint8_t *body)
 {
-	struct via_unexpected *message = in->unexpected;
-	struct via_request *request = in->request;
+	struct via_arriving *arriving = &via_ops_peer(peer)->arriving;
+	struct via_unexpected *message = arriving->unexpected;
+	struct via_request *receive = arriving->receive;
 	int error = 0;
 
-	(void)gathered;
-	in->request = NULL;
-	in->unexpected = NULL;
-	if (request) {
-		error = land(peer->ep->strand, request, in->words);
-	} else if (message) {
-		message->arriving = false;
+	(void)body;
+	arriving->receive = NULL;
+	arriving->unexpected = NULL;
+	if (receive) {
+		error = via_message_landed(via_peer_strand(peer), receive, &rx->record);
+	} else if (message && stop_arriving(message)) {
 		if (message->taker)
 			via_arrival_consume(message, message->taker);
-		else if (message->orphaned)
+		else
 			via_unexpected_free(message);
 	}
-	if (via_head_flags(in->words[0]) & VIA_RECORD_CONFIRM)
-		via_reply_outcome(peer, error);
+	if (rx->record.head.flags & VIA_RECORD_CONFIRM)
+		via_reply_outcome(peer, VIA_CHANNEL_REQUEST, error);
 }
 
-bool via_data_begin(struct via_peer *peer, struct via_rx *in)
+static struct via_request *receive_of(const struct via_arriving *arriving)
 {
-	in->request = via_requests_pop(&peer->accepted);
-	if (!in->request || via_head_body(in->words[0]) != in->request->written)
-		via_violation(peer, "it sent data that was not asked for");
-	return true;
+	return arriving->unexpected ? arriving->unexpected->taker : arriving->receive;
 }
 
-void via_data_end(struct via_peer *peer, struct via_rx *in, const uint8_t *gathered)
+void via_arrival_forsake(struct via_peer *peer)
 {
-	struct via_request *request = in->request;
-	int error;
+	struct via_request *receive = receive_of(&via_ops_peer(peer)->arriving);
 
-	(void)gathered;
-	in->request = NULL;
-	error = land(peer->ep->strand, request, in->words);
-	if (via_head_flags(in->words[0]) & VIA_RECORD_CONFIRM)
-		via_reply_word(peer, VIA_RECORD_FINISH, error);
-	if (!peer->backlog[VIA_CHANNEL_REPLY].first)
-		peer->offers_taken = 0;
+	if (receive)
+		via_buffer_one(&receive->buffer, NULL, 0);
+}
+
+void via_arrival_abandon(struct via_peer *peer, int error, const char *cause)
+{
+	struct via_arriving *arriving = &via_ops_peer(peer)->arriving;
+	struct via_request *receive = receive_of(arriving);
+
+	if (arriving->unexpected) {
+		arriving->unexpected->cut_short = true;
+		if (stop_arriving(arriving->unexpected))
+			via_unexpected_free(arriving->unexpected);
+	}
+	if (receive)
+		via_fail(via_peer_strand(peer), receive, error, cause);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Lets a call wait for an operation of the engine's own, making progress as any wait does. */
+/* Lets a call wait for an operation of via's own, making progress as any wait does. */
 #pragma once
 
 #include "endpoint/ep.h"
@@ -16,7 +16,7 @@ static inline void via_blocking_init(struct via_blocking *blocking, struct via_e
 	via_wait_init(&blocking->wait, FI_WAIT_UNSPEC, NULL, ep->home, NULL);
 }
 
-/* Inside the strand. `error` is positive. */
+/* Inside the strand. */
 static inline void via_blocking_end(void *pointer, int error)
 {
 	struct via_blocking *blocking = pointer;
@@ -37,5 +37,5 @@ static inline int via_blocking_await(struct via_blocking *blocking, int started)
 	if (started)
 		return started;
 	via_wait_until(&blocking->wait, -1, via_blocking_ended, blocking);
-	return -blocking->error;
+	return blocking->error;
 }

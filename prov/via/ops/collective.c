@@ -21,6 +21,16 @@ struct collective {
 	bool abandoned;
 };
 
+void via_collectives_init(struct via_ep *ep)
+{
+	via_list_init(&via_ops_ep(ep)->collectives.running);
+}
+
+void via_collectives_clear(struct via_ep *ep)
+{
+	via_table_clear(&via_ops_ep(ep)->collectives.join_counts);
+}
+
 static bool is_us(const struct via_ep *ep, const union via_address *address)
 {
 	const union via_address *name = &ep->greeting.name;
@@ -48,8 +58,8 @@ static int identify(struct via_group *group)
 	if (group->rank == group->size)
 		return -FI_EINVAL;
 	/* Groups of the same members differ by the order in which they were made. */
-	joins = (uintptr_t)via_table_get(&ep->join_counts, group->id) + 1;
-	if (!via_table_put(&ep->join_counts, group->id, (void *)joins))
+	joins = (uintptr_t)via_table_get(&via_ops_ep(ep)->collectives.join_counts, group->id) + 1;
+	if (!via_table_put(&via_ops_ep(ep)->collectives.join_counts, group->id, (void *)joins))
 		return -FI_ENOMEM;
 	group->id = via_hash(group->id + joins);
 	return 0;
@@ -67,7 +77,7 @@ int via_group_create(struct via_ep *ep, const uint64_t *members, size_t count,
 	*group = (struct via_group){ .ep = ep, .rank = count, .size = count };
 	via_copy(group->members, members, count * sizeof(*members));
 	strand = via_enter_control(ep->home);
-	error = ep->strand ? identify(group) : -FI_EOPBADSTATE;
+	error = ep->poller.strand ? identify(group) : -FI_EOPBADSTATE;
 	via_leave_control(strand);
 	if (error)
 		free(group);
@@ -84,10 +94,10 @@ static void message_ended(struct via_strand *strand, struct via_request *parent,
 	if (part->error)
 		via_request_set_error(parent, part->error, part->detail);
 	else if (part->entry.flags & FI_RECV && part->entry.data)
-		via_request_set_error(parent, FI_EREMOTEIO,
+		via_request_set_error(parent, -FI_EREMOTEIO,
 				      "the collective failed at another member");
 	else if (part->entry.len != part->buffer.length)
-		via_request_set_error(parent, FI_EINVAL, "the members gave different sizes");
+		via_request_set_error(parent, -FI_EINVAL, "the members gave different sizes");
 	via_request_free(strand, part);
 	if (!--parent->parts)
 		via_task_defer(strand, &collective->task);
@@ -121,15 +131,16 @@ static void post(struct via_strand *strand, struct collective *collective,
 
 	via_buffer_one(&message.buffer, sends ? step->from : step->to, step->length);
 	error = sends ? via_send_inside(ep, &message)
-		      : via_receive_inside(strand, ep->receives, &message);
+		      : via_receive_inside(strand, via_ops_ep(ep)->receives, &message);
 	if (error) {
 		parent->parts--;
-		via_request_set_error(parent, -error,
+		via_request_set_error(parent, error,
 				      "a message of the collective could not be posted");
 	} else if (!sends && parent->parts > pending &&
 		   (error = via_peer_for(ep, step->node, &peer))) {
 		/* Only contact with the sender can show that it has died. */
-		via_receive_queue_withdraw(strand, ep->receives, ep, step->node, -error, NULL);
+		via_receive_queue_withdraw(strand, via_ops_ep(ep)->receives, ep, step->node, error,
+					   NULL);
 	}
 }
 
@@ -146,6 +157,15 @@ static void finish(struct via_strand *strand, struct collective *collective)
 	via_complete(strand, request);
 }
 
+static void copy(const struct via_step *step)
+{
+	struct via_buffer to, from;
+
+	via_buffer_one(&to, step->to, step->length);
+	via_buffer_one(&from, step->from, step->length);
+	via_buffer_copy(&to, &from);
+}
+
 static void advance(struct via_strand *strand, struct via_task *task)
 {
 	struct collective *collective = via_container_of(task, struct collective, task);
@@ -158,7 +178,7 @@ static void advance(struct via_strand *strand, struct via_task *task)
 		if (step->kind == VIA_STEP_WAIT && collective->request.parts && !call->withdraws)
 			break;
 		if (step->kind == VIA_STEP_COPY)
-			memmove(step->to, step->from, step->length);
+			copy(step);
 		else if (step->kind == VIA_STEP_REDUCE)
 			via_reduce(call->datatype, call->op, step->to, step->from,
 				   via_atomic_count(call->datatype, step->length));
@@ -166,7 +186,7 @@ static void advance(struct via_strand *strand, struct via_task *task)
 			post(strand, collective, step);
 	}
 	if (!collective->abandoned)
-		via_ep_flush(collective->ep);
+		via_paths_flush(&collective->ep->paths);
 	if (!collective->request.parts)
 		finish(strand, collective);
 }
@@ -184,7 +204,7 @@ int via_collective_start(struct via_group *group, const struct via_collective_ca
 		.request = { .entry = { .op_context = call->context,
 					.flags = FI_COLLECTIVE | FI_SEND },
 			     .flags = call->flags & FI_COMPLETION,
-			     .binding = call->ended || call->withdraws ? NULL : &ep->tx,
+			     .binding = call->ended || call->withdraws ? NULL : &ep->bindings.tx,
 			     .part_ended = message_ended },
 		.task.run = advance,
 		.ep = ep,
@@ -204,10 +224,10 @@ int via_collective_start(struct via_group *group, const struct via_collective_ca
 			group->members[via_fifo_at(steps, struct via_step, i)->rank];
 	via_list_init(&collective->task.node);
 	if (call->withdraws)
-		via_request_set_error(&collective->request, FI_ECANCELED, NULL);
+		via_request_set_error(&collective->request, -FI_ECANCELED, NULL);
 	strand = via_enter(ep->home);
 	collective->tag = via_hash(group->id + group->sequence++);
-	via_list_append(&ep->collectives, &collective->node);
+	via_list_append(&via_ops_ep(ep)->collectives.running, &collective->node);
 	via_task_defer(strand, &collective->task);
 	return via_leave_post(strand, 0);
 }
@@ -230,15 +250,16 @@ void via_collective_withdraw(struct via_group *group)
 
 void via_collectives_peer_ended(struct via_ep *ep, uint64_t source, int error, const char *cause)
 {
-	if (!via_list_empty(&ep->collectives) && source != VIA_NO_SOURCE)
-		via_receive_queue_withdraw(ep->strand, ep->receives, ep, source, error, cause);
+	if (!via_list_empty(&via_ops_ep(ep)->collectives.running) && source != VIA_NO_SOURCE)
+		via_receive_queue_withdraw(ep->poller.strand, via_ops_ep(ep)->receives, ep, source,
+					   error, cause);
 }
 
 void via_collectives_mute(struct via_ep *ep, const void *context)
 {
 	struct via_strand *strand = via_enter_control(ep->home);
 
-	via_list_for_each(collective, &ep->collectives, struct collective, node)
+	via_list_for_each(collective, &via_ops_ep(ep)->collectives.running, struct collective, node)
 		if (collective->call.context == context)
 			collective->call.ended = NULL;
 	via_leave_control(strand);
@@ -246,11 +267,13 @@ void via_collectives_mute(struct via_ep *ep, const void *context)
 
 void via_collectives_abandon(struct via_ep *ep)
 {
-	via_list_for_each(collective, &ep->collectives, struct collective, node) {
+	via_list_for_each(collective, &via_ops_ep(ep)->collectives.running, struct collective,
+			  node) {
 		collective->abandoned = true;
 		collective->request.binding = NULL;
 		collective->call.ended = NULL;
 		via_list_remove(&collective->node);
 	}
-	via_receive_queue_withdraw(ep->strand, ep->receives, ep, VIA_NO_SOURCE, FI_ECANCELED, NULL);
+	via_receive_queue_withdraw(ep->poller.strand, via_ops_ep(ep)->receives, ep, VIA_NO_SOURCE,
+				   -FI_ECANCELED, NULL);
 }

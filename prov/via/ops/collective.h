@@ -45,6 +45,8 @@ int via_collective_run(struct via_group *group, struct via_collective_call call)
  */
 void via_collective_withdraw(struct via_group *group);
 
+void via_collectives_init(struct via_ep *ep);
+void via_collectives_clear(struct via_ep *ep);
 void via_collectives_peer_ended(struct via_ep *ep, uint64_t source, int error, const char *cause);
 /* Those that would call `ended` with this context go on, but end unheard. */
 void via_collectives_mute(struct via_ep *ep, const void *context);

@@ -1,14 +1,17 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The three steps of a connection, and its end. */
 #include "ops/connection.h"
-#include "ops/drain.h"
 
 #include <rdma/fi_errno.h>
 #include <via/library.h>
 #include <via/system.h>
 
-#include "endpoint/progress.h"
-#include "endpoint/rx.h"
+#include "core/helper.h"
+#include "core/progress.h"
+#include "ops/drain.h"
+#include "ops/ep.h"
+#include "ops/issue.h"
+#include "ops/reply.h"
 
 enum step { STEP_REQUEST, STEP_ACCEPT, STEP_REJECT };
 
@@ -31,8 +34,8 @@ static void fail(struct via_connection *connection, int error, bool is_text, con
 		via_eq_post_error(connection->eq,
 				  &(struct fi_eq_err_entry){ .fid = connection->fid,
 							     .context = connection->fid->context,
-							     .err = error,
-							     .prov_errno = is_text ? error : 0,
+							     .err = -error,
+							     .prov_errno = is_text ? -error : 0,
 							     .err_data = (void *)data,
 							     .err_data_size = size });
 }
@@ -43,10 +46,10 @@ static void step_confirmed(struct via_strand *strand, struct via_request *parent
 	struct via_connection *connection = parent->entry.op_context;
 
 	if (step->error && connection->state == VIA_CONNECTING)
-		fail(connection, step->error == FI_EREMOTEIO ? FI_ECONNREFUSED : step->error,
+		fail(connection, step->error == -FI_EREMOTEIO ? -FI_ECONNREFUSED : step->error,
 		     step->detail, step->detail, step->detail_size);
 	else if (step->error && connection->accepted && connection->partner)
-		via_peer_end(connection->partner, ECONNREFUSED,
+		via_peer_end(connection->partner, -ECONNREFUSED,
 			     "it no longer wants the connection");
 	via_request_free(strand, step);
 }
@@ -63,8 +66,7 @@ int via_connection_init(struct via_connection *connection, struct via_ep *ep, st
 		return -FI_ENOMEM;
 	connection->confirmation->entry.op_context = connection;
 	connection->confirmation->part_ended = step_confirmed;
-	ep->connection = connection;
-	ep->address_mask = 0;
+	via_ops_ep(ep)->connection = connection;
 	return via_random(&connection->token, sizeof(connection->token));
 }
 
@@ -74,33 +76,34 @@ static int send_step(struct via_connection *connection, const union via_address 
 {
 	struct via_ep *ep = connection->ep;
 	int error = via_peer_at(ep, address, 0, peer);
-	struct via_request *request = error ? NULL : via_request_new(ep->strand);
+	struct via_request *request = error ? NULL : via_request_new(ep->poller.strand);
 
 	if (!request)
 		return error ? error : -FI_ENOMEM;
 	via_buffer_one(&request->buffer, data, data ? via_min(size, VIA_CM_DATA_MAX) : 0);
-	request->words[0] =
-		via_head(VIA_RECORD_CONNECT, VIA_RECORD_CONFIRM, 3, request->buffer.length);
-	request->words[1] = step;
-	request->words[2] = token;
+	request->record = (struct via_record){ via_head(VIA_RECORD_CONNECT, VIA_RECORD_CONFIRM,
+							request->buffer.length),
+					       .connect = { step, token } };
 	request->entry.flags = 0;
 	request->flags = FI_INJECT;
 	request->binding = NULL;
 	request->parent = step == STEP_REJECT ? NULL : connection->confirmation;
-	via_tx_request(*peer, request);
-	via_ep_flush(ep);
-	via_helper_hand_over(ep->strand);
+	via_issue(*peer, request, true);
+	via_paths_flush(&ep->paths);
+	via_helper_hand_over(ep->poller.strand);
 	return 0;
 }
 
 static int take_partner(struct via_connection *connection, struct via_peer *peer)
 {
-	if (connection->partner)
-		connection->partner->vital = false;
 	connection->partner = peer;
-	peer->vital = true;
-	peer->suspect = false;
-	return via_port_set(&connection->ep->ports, 0, peer) ? 0 : -FI_ENOMEM;
+	via_rx_admit(peer);
+	return via_peers_set_partner(connection->ep, peer);
+}
+
+void via_connection_bind(struct via_connection *connection, struct via_eq *eq)
+{
+	connection->eq = eq;
 }
 
 int via_connection_listen(struct via_connection *connection, const struct fi_info *info)
@@ -122,7 +125,6 @@ int via_connection_connect(struct via_connection *connection, const union via_ad
 	if (!error) {
 		connection->state = VIA_CONNECTING;
 		connection->far_name = *address;
-		connection->partner->vital = true;
 	}
 	via_leave_control(strand);
 	return error;
@@ -140,7 +142,7 @@ void via_connection_take(struct via_connection *connection, struct via_connreq *
 {
 	struct via_strand *strand = via_enter_control(connreq->listener->ep->home);
 
-	connection->state = VIA_INVITED;
+	connection->state = VIA_REQUESTED;
 	connection->token = connreq->token;
 	connection->far_name = connreq->name;
 	connection->far_address = connreq->address;
@@ -157,7 +159,7 @@ int via_connection_accept(struct via_connection *connection, const void *data, s
 	int error = -FI_EOPBADSTATE;
 	struct via_peer *peer;
 
-	if (connection->state == VIA_INVITED)
+	if (connection->state == VIA_REQUESTED)
 		error = via_peer_at(connection->ep, &connection->far_address, 0, &peer);
 	if (!error)
 		error = take_partner(connection, peer);
@@ -167,7 +169,7 @@ int via_connection_accept(struct via_connection *connection, const void *data, s
 		announce(connection, VIA_CONNECTED, NULL, 0);
 		if (send_step(connection, &connection->far_address, STEP_ACCEPT, connection->token,
 			      data, size, &peer))
-			via_peer_end(connection->partner, ENOMEM,
+			via_peer_end(connection->partner, -ENOMEM,
 				     "there is no memory to accept it");
 	}
 	via_leave_control(strand);
@@ -211,13 +213,13 @@ int via_connection_shut_down(struct via_connection *connection)
 
 void via_connection_close(struct via_connection *connection)
 {
-	bool invited = connection->state == VIA_INVITED && !via_ep_enable(connection->ep);
+	bool requested = connection->state == VIA_REQUESTED && !via_ep_enable(connection->ep);
 	struct via_strand *strand = via_enter_control(connection->ep->home);
 	struct via_peer *peer;
 
 	connection->eq = NULL;
 	connection->state = VIA_DISCONNECTED;
-	if (invited)
+	if (requested)
 		send_step(connection, &connection->far_address, STEP_REJECT, connection->token,
 			  NULL, 0, &peer);
 	via_list_for_each(connreq, &connection->connreqs, struct via_connreq, node) {
@@ -237,33 +239,41 @@ void via_connection_clear(struct via_connection *connection)
 {
 	free(connection->confirmation);
 	free(connection->taken);
+	*connection = (struct via_connection){ 0 };
 }
 
-void via_connection_peer_ended(struct via_ep *ep, struct via_peer *peer, int error,
-			       const char *cause)
+void via_connection_peer_ended(struct via_peer *peer, int error, const char *cause)
 {
-	struct via_connection *connection = ep->connection;
+	struct via_ep *ep = peer->ep;
+	struct via_connection *connection = via_ep_connection(ep);
 
 	if (peer != connection->partner)
 		return;
 	connection->partner = NULL;
-	via_port_set(&ep->ports, 0, NULL);
+	via_peers_set_partner(ep, NULL);
 	/* A listener may close as soon as it has passed our request on. */
-	if (connection->state == VIA_CONNECTING && peer->error == ESHUTDOWN)
-		connection->deadline_ns = ep->awake_ns + ep->domain->settings.peer_timeout_ns;
-	else if (connection->state == VIA_CONNECTING)
+	if (connection->state == VIA_CONNECTING && peer->error == -ESHUTDOWN) {
+		connection->deadline_ns =
+			ep->timers.awake_ns + ep->domain->settings.peer_timeout_ns;
+		via_ep_set_alarm(ep, 0);
+	} else if (connection->state == VIA_CONNECTING) {
 		fail(connection, error, true, cause, strlen(cause) + 1);
-	else if (connection->state == VIA_CONNECTED)
+	} else if (connection->state == VIA_CONNECTED) {
 		announce(connection, VIA_DISCONNECTED, NULL, 0);
+	}
 }
 
 void via_connection_review(struct via_ep *ep)
 {
 	static const char cause[] = "the listener has closed, and nothing accepted the connection";
-	struct via_connection *connection = ep->connection;
+	struct via_connection *connection = via_ep_connection(ep);
 
-	if (connection->state == VIA_CONNECTING && ep->awake_ns > connection->deadline_ns)
-		fail(connection, FI_ETIMEDOUT, true, cause, sizeof(cause));
+	if (connection->state != VIA_CONNECTING || connection->deadline_ns == VIA_NEVER)
+		return;
+	if (ep->timers.awake_ns > connection->deadline_ns)
+		fail(connection, -FI_ETIMEDOUT, true, cause, sizeof(cause));
+	else
+		via_ep_set_alarm(ep, ep->timers.review_ns);
 }
 
 static struct fi_info *describe(const struct via_connection *listener, struct via_connreq *connreq)
@@ -278,8 +288,8 @@ static struct fi_info *describe(const struct via_connection *listener, struct vi
 	return via_library_copy_info(&draft);
 }
 
-static bool invite(struct via_connection *listener, const struct via_peer *peer, uint64_t token,
-		   const void *data, size_t size)
+static bool add_connreq(struct via_connection *listener, const struct via_peer *peer,
+			uint64_t token, const void *data, size_t size)
 {
 	bool has_room = listener->connreq_count < listener->ep->domain->settings.max_peers;
 	struct via_connreq *connreq = has_room ? malloc(sizeof(*connreq)) : NULL;
@@ -302,28 +312,25 @@ static bool invite(struct via_connection *listener, const struct via_peer *peer,
 	return false;
 }
 
-bool via_connect_begin(struct via_peer *peer, struct via_rx *in)
+void via_connect_end(struct via_peer *peer, struct via_rx *rx, const uint8_t *body)
 {
-	(void)peer;
-	in->gathering = true;
-	return true;
-}
-
-void via_connect_end(struct via_peer *peer, struct via_rx *in, const uint8_t *gathered)
-{
-	struct via_connection *connection = peer->ep->connection;
+	struct via_connection *connection = via_ep_connection(peer->ep);
 	bool awaited = connection && connection->state == VIA_CONNECTING &&
-		       connection->token == in->words[2];
-	size_t size = via_head_body(in->words[0]);
+		       connection->token == rx->record.connect.token;
+	size_t size = rx->record.head.length;
 	int error = 0;
 
-	if (in->words[1] == STEP_REQUEST && connection && connection->state == VIA_LISTENING)
-		error = invite(connection, peer, in->words[2], gathered, size) ? 0 : ECONNREFUSED;
-	else if (in->words[1] == STEP_ACCEPT && awaited && !take_partner(connection, peer))
-		announce(connection, VIA_CONNECTED, gathered, size);
-	else if (in->words[1] == STEP_REJECT && awaited)
-		fail(connection, FI_ECONNREFUSED, false, gathered, size);
+	if (rx->record.connect.step == STEP_REQUEST && connection &&
+	    connection->state == VIA_LISTENING)
+		error = add_connreq(connection, peer, rx->record.connect.token, body, size)
+				? 0
+				: -ECONNREFUSED;
+	else if (rx->record.connect.step == STEP_ACCEPT && awaited &&
+		 !take_partner(connection, peer))
+		announce(connection, VIA_CONNECTED, body, size);
+	else if (rx->record.connect.step == STEP_REJECT && awaited)
+		fail(connection, -FI_ECONNREFUSED, false, body, size);
 	else
-		error = ECONNREFUSED;
-	via_reply_outcome(peer, error);
+		error = -ECONNREFUSED;
+	via_reply_outcome(peer, VIA_CHANNEL_REQUEST, error);
 }

@@ -1,17 +1,17 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Connections, for FI_EP_MSG. A client asks a listener's endpoint, and the endpoint that accepts
- * answers from an endpoint of its own. From then on each of the two has one peer, its partner.
+ * Connections, for FI_EP_MSG. A client asks a listener, and the endpoint that accepts answers
+ * from an address of its own. From then on each of the two has one peer, its partner.
  */
 #pragma once
 
 #include "core/eq.h"
-#include "endpoint/ep.h"
+#include "endpoint/tx.h"
 
 enum via_connection_state {
 	VIA_UNCONNECTED,
 	VIA_LISTENING,
-	VIA_INVITED, /* made from a request, and yet to accept it */
+	VIA_REQUESTED, /* made from a request, and yet to accept it */
 	VIA_CONNECTING,
 	VIA_CONNECTED,
 	VIA_DISCONNECTED,
@@ -53,6 +53,7 @@ void via_connection_close(struct via_connection *connection);
 void via_connection_clear(struct via_connection *connection);
 void via_connreqs_free(struct via_list *connreqs);
 
+void via_connection_bind(struct via_connection *connection, struct via_eq *eq);
 int via_connection_listen(struct via_connection *connection, const struct fi_info *info);
 int via_connection_connect(struct via_connection *connection, const union via_address *address,
 			   const void *data, size_t size);
@@ -61,6 +62,6 @@ int via_connection_accept(struct via_connection *connection, const void *data, s
 int via_connection_reject(struct via_connreq *connreq, const void *data, size_t size);
 int via_connection_shut_down(struct via_connection *connection);
 
-void via_connection_peer_ended(struct via_ep *ep, struct via_peer *peer, int error,
-			       const char *cause);
+void via_connection_peer_ended(struct via_peer *peer, int error, const char *cause);
 void via_connection_review(struct via_ep *ep);
+via_end_step via_connect_end;

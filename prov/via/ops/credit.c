@@ -1,78 +1,110 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The sender's side of flow control: offers wait in a table, and are written as credit allows. */
+/* The sender's side of flow control: sends wait in a table, and their RTSs leave as credit allows.
+ */
 #include <rdma/fi_errno.h>
 
-#include "endpoint/rx.h"
+#include "ops/send.h"
 
 /* Copies of injected messages that a full receiver leaves with us, before -FI_EAGAIN. */
 #define ALLOWANCE_MIN VIA_MIB
 /* So that a small FI_VIA_UNEXPECTED_DATA does not make the growth of that allowance too slow. */
 #define STEP_MIN (16 * VIA_MIB)
 
-void via_credit_init(struct via_credit *credit)
+static struct via_credit *credit_of(const struct via_peer *peer)
 {
-	*credit = (struct via_credit){ .left = VIA_WINDOW_MIN, .allowance = ALLOWANCE_MIN };
+	return &via_ops_peer(peer)->credit;
 }
 
-void via_offer_make(struct via_request *request)
+void via_credit_init(struct via_peer *peer)
 {
-	uint64_t *words = request->words, data = via_record_data(words);
-	unsigned flags = via_head_flags(words[0]);
-
-	words[0] = via_head(VIA_RECORD_OFFER, flags & VIA_RECORD_SPACE, 4, 0);
-	words[2] = request->buffer.length;
-	if (flags & VIA_RECORD_HAS_DATA)
-		via_record_extend(words, VIA_RECORD_HAS_DATA, data);
+	*credit_of(peer) =
+		(struct via_credit){ .left = VIA_WINDOW_MIN, .allowance = ALLOWANCE_MIN };
 }
 
-void via_offer_add(struct via_peer *peer, struct via_request *request)
+/* A message with its data must not overtake an RTS that is yet to be written. */
+static void update(struct via_credit *credit)
 {
-	request->words[3] = peer->next_offer;
+	credit->eager_above =
+		credit->flow == VIA_FLOW_EAGER && credit->next_listed == credit->next_number
+			? 0
+			: INT64_MAX;
+}
+
+static size_t copy_cost(const struct via_request *request)
+{
+	return request->flags & FI_INJECT ? sizeof(*request) + request->buffer.length : 0;
+}
+
+void via_credit_release_copy(struct via_peer *peer, const struct via_request *request)
+{
+	assert(credit_of(peer)->copied >= copy_cost(request));
+	credit_of(peer)->copied -= copy_cost(request);
+}
+
+void via_rts_add(struct via_peer *peer, struct via_request *request)
+{
+	struct via_credit *credit = credit_of(peer);
+
+	request->record.message.number = credit->next_number;
 	request->claimed = false;
-	if (!via_table_put(&peer->offers, via_offer_number(peer->next_offer), request)) {
-		via_fail(peer->ep->strand, request, FI_ENOMEM, "there is no memory for an offer");
+	if (!via_table_put(&credit->waiting, request->record.message.number, request)) {
+		via_fail(via_peer_strand(peer), request, -FI_ENOMEM,
+			 "there is no memory to list it");
 		return;
 	}
-	peer->next_offer++;
-	peer->copied_offers += via_copy_cost(request);
-	peer->ep->offer_count++;
-	if (!via_offers_list(peer))
+	credit->next_number++;
+	credit->copied += copy_cost(request);
+	via_ops_ep(peer->ep)->waiting_sends++;
+	if (!via_rts_write_listed(peer))
 		via_peer_make_busy(peer);
 }
 
-/* Moves on to the next offer that the receiver may still want to hear of. */
-static struct via_request *next_to_list(struct via_peer *peer, uint64_t *number)
+struct via_request *via_rts_take(struct via_peer *peer, uint64_t number, size_t size)
 {
-	for (; *number != peer->next_offer; ++*number) {
-		struct via_request *offer = via_table_get(&peer->offers, via_offer_number(*number));
+	struct via_request *request = via_table_get(&credit_of(peer)->waiting, number);
 
-		if (offer && !offer->claimed)
-			return offer;
+	if (!request || size > request->buffer.length)
+		return NULL;
+	via_table_remove(&credit_of(peer)->waiting, number);
+	via_ops_ep(peer->ep)->waiting_sends--;
+	return request;
+}
+
+/* Moves on to the next send that the receiver may still want to hear of. */
+static struct via_request *next_to_list(const struct via_credit *credit, uint64_t *number)
+{
+	for (; *number != credit->next_number; ++*number) {
+		struct via_request *send =
+			via_table_get(&credit->waiting, *number & VIA_RTS_NUMBER_MASK);
+
+		if (send && !send->claimed)
+			return send;
 	}
 	return NULL;
 }
 
-bool via_offers_list(struct via_peer *peer)
+bool via_rts_write_listed(struct via_peer *peer)
 {
-	const struct via_request *writing = peer->backlog[VIA_CHANNEL_REQUEST].first;
-	struct via_credit *credit = &peer->credit;
-	struct via_request *offer = next_to_list(peer, &credit->next_listed);
+	const struct via_request *writing = peer->tx.backlog[VIA_CHANNEL_REQUEST].first;
+	struct via_credit *credit = credit_of(peer);
+	struct via_request *send = next_to_list(credit, &credit->next_listed);
+	bool has_room = !(writing && writing->begun);
 
-	while (offer && credit->left > 0) {
-		uint64_t words[VIA_RECORD_WORDS_MAX], following = credit->next_listed + 1;
+	while (send && credit->left > 0 && has_room) {
+		uint64_t following = credit->next_listed + 1;
+		struct via_record rts = send->record;
 
-		memcpy(words, offer->words, sizeof(words));
-		words[3] = via_offer_word(credit->next_listed, credit->pass);
-		offer = next_to_list(peer, &following);
-		if (offer)
-			words[0] |= via_head(0, VIA_RECORD_PARTIAL, 0, 0);
-		if ((writing && writing->begun) ||
-		    !via_write_whole(peer, VIA_CHANNEL_REQUEST, words, NULL))
-			return false;
-		credit->left -= VIA_MESSAGE_COST;
-		credit->next_listed = following;
+		rts.message.pass = credit->pass;
+		send = next_to_list(credit, &following);
+		rts.head.flags |= send ? VIA_RECORD_MORE : 0;
+		has_room = via_tx_write(peer, VIA_CHANNEL_REQUEST, &rts, NULL);
+		if (has_room) {
+			via_credit_spend(peer, 0);
+			credit->next_listed = following;
+		}
 	}
-	return true;
+	update(credit);
+	return has_room;
 }
 
 /*
@@ -89,31 +121,52 @@ static void stretch(struct via_credit *credit, const struct via_settings *settin
 				    : credit->allowance + step / (2 * (credit->allowance / step));
 }
 
-void via_credit_end(struct via_peer *peer, struct via_rx *in, const uint8_t *gathered)
+void via_credit_end(struct via_peer *peer, struct via_rx *rx, const uint8_t *body)
 {
-	struct via_credit *credit = &peer->credit;
-	uint64_t behind = via_offer_number(credit->next_listed - in->words[2]);
+	const struct via_credit_record *given = &rx->record.credit;
+	struct via_credit *credit = credit_of(peer);
+	uint64_t behind = (credit->next_listed - given->rewind_to) & VIA_RTS_NUMBER_MASK;
 	struct via_request *claimed;
-	struct via_credit_word word;
 
-	(void)gathered;
-	memcpy(&word, &in->words[1], sizeof(word));
-	if (word.flow > VIA_FLOW_SCAN || credit->left > INT32_MAX ||
-	    (word.flags & VIA_CREDIT_REWIND && behind > credit->next_listed)) {
+	(void)body;
+	if (given->flow > VIA_FLOW_SCAN || credit->left > INT32_MAX ||
+	    (given->flags & VIA_CREDIT_REWIND && behind > credit->next_listed)) {
 		via_violation(peer, "it gave credit that makes no sense");
 		return;
 	}
-	credit->left += word.amount;
-	credit->flow = word.flow;
-	credit->pass = word.pass;
-	if (word.flags & VIA_CREDIT_REWIND)
+	credit->left += given->amount;
+	credit->flow = given->flow;
+	credit->pass = given->pass;
+	if (given->flags & VIA_CREDIT_REWIND)
 		credit->next_listed -= behind;
-	if (word.flags & VIA_CREDIT_CLAIM && (claimed = via_table_get(&peer->offers, in->words[3])))
+	if (given->flags & VIA_CREDIT_CLAIM &&
+	    (claimed = via_table_get(&credit->waiting, given->claimed)))
 		claimed->claimed = true;
-	if (word.flow == VIA_FLOW_EAGER)
+	if (given->flow == VIA_FLOW_EAGER)
 		credit->allowance = ALLOWANCE_MIN;
-	else if (word.flags & VIA_CREDIT_WAITING && peer->copied_offers >= credit->allowance)
+	else if (given->flags & VIA_CREDIT_WAITING && credit->copied >= credit->allowance)
 		stretch(credit, &peer->ep->domain->settings);
-	via_peer_update(peer);
+	update(credit);
 	via_peer_make_busy(peer);
+}
+
+/* A peer that closes discards its unexpected messages, and so too the injects that we kept for it.
+ */
+size_t via_rts_fail(struct via_peer *peer, int error, const char *cause)
+{
+	struct via_table *waiting = &credit_of(peer)->waiting;
+	size_t count = waiting->count;
+
+	for (size_t i = 0; i < waiting->capacity; i++) {
+		struct via_request *send = waiting->entries[i].value;
+
+		if (send && peer->error == -ESHUTDOWN &&
+		    (send->flags & (FI_INJECT | VIA_CONFIRMED_LEVELS)) == FI_INJECT)
+			via_complete(via_peer_strand(peer), send);
+		else if (send)
+			via_fail(via_peer_strand(peer), send, error, cause);
+	}
+	via_ops_ep(peer->ep)->waiting_sends -= count;
+	via_table_clear(waiting);
+	return count;
 }

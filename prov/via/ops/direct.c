@@ -6,23 +6,37 @@
  * tests/models/revocation.pml checks this.
  */
 #include "ops/access.h"
+#include "ops/issue.h"
+
+struct via_mapping {
+	struct via_mapping *next;
+	struct via_directory_entry *entry;
+	struct via_segment segment; /* our copy, with the memory where we have mapped it */
+};
+
+static struct via_direct *direct_of(const struct via_peer *peer)
+{
+	return &via_ops_peer(peer)->direct;
+}
 
 static void drop(struct via_peer *peer, struct via_mapping **link)
 {
 	struct via_mapping *mapping = *link;
 
 	*link = mapping->next;
-	via_mappable_detach(peer->pair, mapping->segment.memory.iov[0].iov_base);
+	peer->path.ops->unmap(&peer->path, via_buffer_start(&mapping->segment.memory));
 	free(mapping);
 }
 
 void via_direct_detach(struct via_peer *peer)
 {
-	while (peer->mappings)
-		drop(peer, &peer->mappings);
-	if (peer->directory)
-		via_mappable_detach(peer->pair, peer->directory);
-	peer->directory = NULL;
+	struct via_direct *direct = direct_of(peer);
+
+	while (direct->mappings)
+		drop(peer, &direct->mappings);
+	if (direct->directory)
+		peer->path.ops->unmap(&peer->path, direct->directory);
+	direct->directory = NULL;
 }
 
 static bool is_current(const struct via_mapping *mapping)
@@ -33,40 +47,47 @@ static bool is_current(const struct via_mapping *mapping)
 static struct via_mapping *map_segment(struct via_peer *peer, uint64_t key)
 {
 	struct via_mapping found, *mapping;
-	struct iovec *memory = found.segment.memory.iov;
-	uint64_t place;
+	uint64_t offset;
+	void *start;
 
-	found.entry = via_directory_find(peer->directory, key, &found.segment, &place);
+	found.entry = via_directory_find(direct_of(peer)->directory, key, &found.segment, &offset);
 	if (!found.entry || !(mapping = malloc(sizeof(*mapping))))
 		return NULL;
-	memory->iov_base = via_mappable_attach(peer->pair, place, memory->iov_len);
-	if (!memory->iov_base) {
+	start = peer->path.ops->map(&peer->path, offset, found.segment.memory.length);
+	if (!start) {
 		free(mapping);
 		return NULL;
 	}
+	via_buffer_one(&found.segment.memory, start, found.segment.memory.length);
 	*mapping = found;
 	return mapping;
 }
 
+static bool map_directory(struct via_peer *peer)
+{
+	struct via_direct *direct = direct_of(peer);
+
+	if (!direct->unusable && peer->directory % VIA_CACHE_LINE == 0)
+		direct->directory = peer->path.ops->map(&peer->path, peer->directory,
+							sizeof(*direct->directory));
+	direct->unusable = !direct->directory;
+	direct->tallies = peer->path.ops->tallies(&peer->path);
+	return direct->directory;
+}
+
 static VIA_NOINLINE struct via_mapping *find_mapping(struct via_peer *peer, uint64_t key)
 {
+	struct via_direct *direct = direct_of(peer);
 	struct via_mapping *mapping = NULL;
 	uint64_t version;
 	unsigned kept = 0;
 
-	if (!peer->directory) {
-		if (peer->directory_place % VIA_CACHE_LINE == 0)
-			peer->directory = via_mappable_attach(peer->pair, peer->directory_place,
-							      sizeof(*peer->directory));
-		if (!peer->directory) {
-			peer->directory_place = 0;
-			return NULL;
-		}
-	}
-	version = peer->directory->version;
-	if (!version || (version == peer->directory_version && key == peer->unmapped_key))
+	if (!direct->directory && !map_directory(peer))
 		return NULL;
-	for (struct via_mapping **link = &peer->mappings; *link && !mapping;) {
+	version = direct->directory->version;
+	if (!version || (version == direct->directory_version && key == direct->unmapped_key))
+		return NULL;
+	for (struct via_mapping **link = &direct->mappings; *link && !mapping;) {
 		/* Only a peer that reuses a generation has more than its directory holds. */
 		if (!is_current(*link) || ++kept > VIA_DIRECTORY_ENTRIES) {
 			drop(peer, link);
@@ -78,37 +99,34 @@ static VIA_NOINLINE struct via_mapping *find_mapping(struct via_peer *peer, uint
 		}
 	}
 	if (!mapping && !(mapping = map_segment(peer, key))) {
-		peer->directory_version = version;
-		peer->unmapped_key = key;
+		direct->directory_version = version;
+		direct->unmapped_key = key;
 		return NULL;
 	}
-	mapping->next = peer->mappings;
-	peer->mappings = mapping;
+	mapping->next = direct->mappings;
+	direct->mappings = mapping;
 	return mapping;
 }
 
-void via_direct_view(struct via_peer *peer, const struct via_npa *npa, size_t size,
+void via_direct_view(struct via_peer *peer, const struct via_place *place, size_t size,
 		     struct via_view *view)
 {
-	struct via_mapping *mapping = peer->directory_place ? find_mapping(peer, npa->key) : NULL;
+	struct via_mapping *mapping = peer->directory ? find_mapping(peer, place->key) : NULL;
 	struct via_spa spa;
 
-	if (mapping && size && !via_rmmu_check(&mapping->segment, npa->offset, size, 0, &spa))
-		via_view_open(view, peer->pair, spa.memory.iov[0].iov_base);
+	if (mapping && size && !via_rmmu_check(&mapping->segment, place->offset, size, 0, &spa))
+		peer->path.ops->view(&peer->path, via_buffer_start(&spa.memory), view);
 }
 
 /* A direct access would overtake whatever is still on its way. */
 VIA_INLINE bool may_overtake(const struct via_peer *peer, uint64_t flags)
 {
-	if (!peer->clear || peer->awaiting.first)
-		return false;
-	return !(flags & FI_FENCE || peer->ep->orders_after_sends) ||
-	       (!via_peer_has_pending(peer) && !via_shm_backlog(peer->pair));
-}
+	const struct via_ops_peer *ops = via_ops_peer(peer);
 
-static void *start_of(const struct via_buffer *buffer)
-{
-	return buffer->iov[0].iov_base;
+	if (!peer->tx.open || ops->asked.count | ops->transfers.open)
+		return false;
+	return !(flags & FI_FENCE || peer->ep->attributes.orders_after_sends) ||
+	       (!via_has_outstanding(peer) && !peer->path.ops->unsent(&peer->path));
 }
 
 static bool apply_atomic(const struct via_access *access, void *target)
@@ -121,48 +139,53 @@ static bool apply_atomic(const struct via_access *access, void *target)
 	    (compares && access->compare.count > 1))
 		return false;
 	via_atomic_apply(access->datatype, access->op, target,
-			 has_operand ? start_of(&access->source) : NULL,
-			 compares ? start_of(&access->compare) : NULL,
-			 fetches ? start_of(&access->result) : NULL,
+			 has_operand ? via_buffer_start(&access->source) : NULL,
+			 compares ? via_buffer_start(&access->compare) : NULL,
+			 fetches ? via_buffer_start(&access->result) : NULL,
 			 via_atomic_count(access->datatype, access->length));
 	return true;
 }
 
 int via_direct_access(struct via_peer *peer, const struct via_access *access)
 {
-	const struct fi_rma_iov *target = access->targets;
-	struct via_mapping *mapping = peer->mappings;
-	bool modifies = access->kind & FI_WRITE;
+	const struct via_place *place = &access->targets->npa.place;
+	struct via_direct *direct = direct_of(peer);
+	struct via_mapping *mapping = direct->mappings;
+	bool modifies = access->kind & FI_WRITE, wakes;
 	struct via_spa spa;
 	int error;
 
-	if (via_unlikely(!mapping || mapping->segment.key != target->key || !is_current(mapping)) &&
-	    !(mapping = find_mapping(peer, target->key)))
+	/* Most peers never publish a segment. */
+	if (!mapping && direct->directory && !direct->directory->version)
 		return VIA_NOT_DIRECT;
-	if (access->target_count > 1 || access->flags & FI_REMOTE_CQ_DATA || peer->ep->verify ||
-	    peer->directory->closed || !may_overtake(peer, access->flags))
+	if (via_unlikely(!mapping || mapping->segment.key != place->key || !is_current(mapping)) &&
+	    !(mapping = find_mapping(peer, place->key)))
 		return VIA_NOT_DIRECT;
-	error = via_rmmu_check(&mapping->segment, target->addr, target->len, 0, &spa);
+	if (access->target_count > 1 || access->flags & FI_REMOTE_CQ_DATA ||
+	    peer->ep->attributes.verify || !may_overtake(peer, access->flags))
+		return VIA_NOT_DIRECT;
+	error = via_rmmu_check(&mapping->segment, place->offset, access->length, 0, &spa);
 	if (via_unlikely(error))
 		return error;
 	if (access->kind & FI_ATOMIC) {
-		if (!apply_atomic(access, start_of(&spa.memory)))
+		if (!apply_atomic(access, via_buffer_start(&spa.memory)))
 			return VIA_NOT_DIRECT;
 		modifies = access->op != FI_ATOMIC_READ;
 	} else if (modifies) {
-		via_buffer_read(&access->source, 0, start_of(&spa.memory), target->len);
+		via_buffer_read(&access->source, 0, via_buffer_start(&spa.memory), access->length);
 		atomic_thread_fence(memory_order_seq_cst);
 	} else {
-		via_buffer_write(&access->result, 0, start_of(&spa.memory), target->len);
+		via_buffer_write(&access->result, 0, via_buffer_start(&spa.memory), access->length);
 		atomic_thread_fence(memory_order_acquire);
 	}
 	if (via_unlikely(!is_current(mapping)))
-		return ENOKEY;
-	peer->direct_accesses++;
-	if (modifies && mapping->entry->tallied) {
-		mapping->entry->tally++;
-		if (mapping->entry->watched && peer->pair->header->asleep)
-			via_shm_ring_doorbell(peer->pair);
-	}
+		return -ENOKEY;
+	direct->accesses++;
+	wakes = modifies && via_tally_add(&mapping->entry->writes);
+	if (via_likely(!(access->flags & VIA_PROBE)))
+		wakes |= via_tally_add(&direct->tallies[access->kind & FI_READ ? VIA_TALLY_READS
+									       : VIA_TALLY_WRITES]);
+	if (via_unlikely(wakes))
+		peer->path.ops->wake(&peer->path);
 	return 0;
 }

@@ -8,8 +8,8 @@
 
 #include <via/system.h>
 
-#include "endpoint/progress.h"
-#include "endpoint/rx.h"
+#include "core/progress.h"
+#include "ops/reply.h"
 
 /* A peer that misses only our answers is not worth the whole timeout: it may be gone already. */
 #define COURTESY_NS (2 * VIA_SECOND)
@@ -28,7 +28,7 @@ static bool is_injected(const struct via_request *request)
 /* It uses the caller's buffer, or its context. */
 static bool is_unfinished(const struct via_request *request)
 {
-	return (request->flags & (FI_INJECT | FI_COMPLETION)) != FI_INJECT;
+	return request->binding && (request->flags & (FI_INJECT | FI_COMPLETION)) != FI_INJECT;
 }
 
 static bool holds(const struct via_requests *list,
@@ -42,57 +42,80 @@ static bool holds(const struct via_requests *list,
 
 static bool is_under_way(const struct via_peer *peer, enum via_channel channel)
 {
-	return peer->circuit && via_xtp_unacknowledged(peer->circuit, channel);
+	return via_path_call(&peer->path, undelivered, channel);
 }
 
 bool via_peer_lacks_data(const struct via_peer *peer)
 {
-	return peer->copied_offers || holds(&peer->backlog[VIA_CHANNEL_REQUEST], is_injected) ||
+	return via_ops_peer(peer)->credit.copied ||
+	       holds(&peer->tx.backlog[VIA_CHANNEL_REQUEST], is_injected) ||
 	       is_under_way(peer, VIA_CHANNEL_REQUEST) || is_under_way(peer, VIA_CHANNEL_DATA);
 }
 
 bool via_peer_must_part(const struct via_peer *peer)
 {
-	for (size_t i = 0; peer->offers.count && i < peer->offers.capacity; i++) {
-		const struct via_request *offer = peer->offers.entries[i].value;
+	const struct via_ops_peer *ops = via_ops_peer(peer);
+	const struct via_table *waiting = &ops->credit.waiting;
 
-		if (offer && is_unfinished(offer))
+	for (size_t i = 0; waiting->count && i < waiting->capacity; i++)
+		if (waiting->entries[i].value && is_unfinished(waiting->entries[i].value))
 			return true;
-	}
-	return peer->told_parting || peer->awaiting.first || peer->finishing.first ||
-	       holds(&peer->backlog[VIA_CHANNEL_REQUEST], is_unfinished) ||
-	       holds(&peer->backlog[VIA_CHANNEL_DATA], is_unfinished);
+	return ops->parting.ours || ops->asked.count || ops->transfers.reads ||
+	       ops->transfers.finishing.first ||
+	       holds(&peer->tx.backlog[VIA_CHANNEL_REQUEST], is_unfinished) ||
+	       holds(&peer->tx.backlog[VIA_CHANNEL_DATA], is_unfinished);
 }
 
-static void announce(struct via_peer *peer)
+void via_parting_end(struct via_peer *peer, struct via_rx *rx, const uint8_t *body)
 {
-	if (peer->told_parting || !peer->answered || !(peer->pair || peer->circuit))
+	(void)rx;
+	(void)body;
+	via_ops_peer(peer)->parting.theirs = true;
+}
+
+static bool is_owed_data(const struct via_peer *peer)
+{
+	return !via_ops_peer(peer)->parting.theirs && via_peer_lacks_data(peer);
+}
+
+void via_drain_note_end(struct via_peer *peer)
+{
+	if (via_peer_is_lost(peer) && !peer->ep->attributes.datagrams && is_owed_data(peer))
+		via_ops_ep(peer->ep)->loss_error = peer->error;
+}
+
+void via_report_loss(struct via_strand *strand, struct via_binding *binding, int error,
+		     const char *cause)
+{
+	struct via_request *request = via_request_new(strand);
+
+	if (!request)
 		return;
-	peer->told_parting = true;
-	via_reply_word(peer, VIA_RECORD_PARTING, 0);
-}
-
-void via_parting_end(struct via_peer *peer, struct via_rx *in, const uint8_t *gathered)
-{
-	(void)in;
-	(void)gathered;
-	peer->parting = true;
+	request->entry = (struct fi_cq_tagged_entry){ .flags = FI_SEND };
+	request->flags = VIA_OWN_COUNTER;
+	request->counter = 0;
+	request->binding = binding;
+	via_fail(strand, request, error, cause);
 }
 
 enum via_debt via_drain_look(const struct via_drain *drain, struct via_peer *peer)
 {
-	bool settled;
+	struct via_ops_peer *ops = via_ops_peer(peer);
+	bool draining;
 
-	if (peer->ended)
+	if (via_peer_has_ended(peer))
 		return VIA_DEBT_NONE;
-	if (drain->data_owed_ns > ANNOUNCE_NS)
-		announce(peer);
-	settled = !peer->circuit || via_xtp_drain(peer->circuit);
-	peer->ep->emit_due |= !settled;
-	if (!peer->parting && via_peer_lacks_data(peer))
+	if (drain->data_owed_ns > ANNOUNCE_NS && !ops->parting.ours &&
+	    peer->state == VIA_PEER_OPEN) {
+		ops->parting.ours = true;
+		via_reply(peer, &(struct via_record){ .head.type = VIA_RECORD_PARTING }, NULL);
+	}
+	draining = via_path_call(&peer->path, draining);
+	if (is_owed_data(peer))
 		return VIA_DEBT_DATA;
-	return !settled || peer->dones_owed || peer->backlog[VIA_CHANNEL_REPLY].first ||
-			       peer->backlog[VIA_CHANNEL_REQUEST].first
+	return draining || ops->replies.dones_owed || ops->transfers.serving ||
+			       peer->tx.counts[VIA_CHANNEL_REPLY] ||
+			       peer->tx.counts[VIA_CHANNEL_REQUEST]
 		       ? VIA_DEBT_COURTESY
 		       : VIA_DEBT_NONE;
 }
@@ -120,13 +143,14 @@ struct via_strand *via_ep_drain(struct via_ep *ep, struct via_strand *strand, st
 {
 	struct via_drain drain = { 0 };
 
-	ep->loss_error = 0;
+	via_ops_ep(ep)->loss_error = 0;
 	for (;;) {
 		enum via_debt debt = VIA_DEBT_NONE;
 		unsigned events;
 
-		via_list_for_each(peer, &ep->peers, struct via_peer, node)
-			if (ep->closing || ep->connection || via_peer_must_part(peer))
+		via_for_each_peer(peer, ep)
+			if (ep->state != VIA_EP_OPEN || ep->attributes.connected ||
+			    via_peer_must_part(peer))
 				debt = via_max(debt, via_drain_look(&drain, peer));
 		if (!via_drain_continues(&drain, debt))
 			break;
@@ -137,17 +161,9 @@ struct via_strand *via_ep_drain(struct via_ep *ep, struct via_strand *strand, st
 			via_drain_nap(&drain);
 		strand = via_enter_control(ep->home);
 	}
-	if (ep->loss_error && cq)
-		via_report_loss(strand, &(struct via_binding){ .cq = cq }, ep->loss_error,
+	if (via_ops_ep(ep)->loss_error && cq)
+		via_report_loss(strand, &(struct via_binding){ .cq = cq },
+				via_ops_ep(ep)->loss_error,
 				"a peer was lost during fi_close, before it had all that was sent");
 	return strand;
-}
-
-void via_peer_part(struct via_peer *peer)
-{
-	if (peer->circuit && !peer->ended) {
-		via_xtp_farewell(peer->circuit);
-		via_remote_emit(peer->ep);
-	}
-	via_peer_destroy(peer);
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "endpoint/peer.h"
+#include "ops/state.h"
 
 enum via_debt {
 	VIA_DEBT_NONE,
@@ -23,6 +23,13 @@ enum via_debt via_drain_look(const struct via_drain *drain, struct via_peer *pee
 bool via_drain_continues(struct via_drain *drain, enum via_debt debt);
 void via_drain_nap(const struct via_drain *drain);
 
+via_end_step via_parting_end;
+/* Just before an ended peer's path closes. */
+void via_drain_note_end(struct via_peer *peer);
+/* An error entry with no context, for sends that had completed. */
+void via_report_loss(struct via_strand *strand, struct via_binding *binding, int error,
+		     const char *cause);
+
 /* Whether sends that succeeded have yet to reach the peer. */
 bool via_peer_lacks_data(const struct via_peer *peer);
 /* Whether it must end if sending stops: it was told so, or has operations on the caller's memory.
@@ -37,3 +44,5 @@ struct via_strand *via_ep_drain(struct via_ep *ep, struct via_strand *strand, st
 
 /* On the helper, which attends them no longer. `steps` goes up for as long as it is not stuck. */
 void via_strands_exit(struct via_list *strands, atomic_uint *steps);
+/* OpenSSL ends before libfabric does, so a process that uses a key must take leave earlier. */
+void via_exit_before_ciphers(void);

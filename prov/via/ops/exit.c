@@ -6,10 +6,15 @@
  */
 #include <via/log.h>
 
-#include "endpoint/progress.h"
-#include "endpoint/rx.h"
+#include "core/helper.h"
+#include "core/progress.h"
 #include "ops/collective.h"
 #include "ops/drain.h"
+#include "ops/ep.h"
+#include "ops/flow.h"
+#include "ops/issue.h"
+#include "ops/region.h"
+#include "ops/transfer.h"
 #include "ops/trigger.h"
 
 /* Calls take microseconds. One that takes this long was interrupted by the handler that exits. */
@@ -17,37 +22,20 @@
 /* Launchers kill a job only once a rank has ended, so a rank that aborts must not wait for good. */
 #define STANDSTILL_MAX_NS (10 * VIA_SECOND)
 
-static void forsake_results(struct via_requests *list)
-{
-	for (struct via_request *request = list->first; request; request = request->next)
-		request->result.count = 0;
-}
-
 static void forsake_ep(struct via_ep *ep)
 {
-	ep->closing = ep->exiting = true;
-	ep->tx = (struct via_binding){ 0 };
+	via_regions_forsake(ep->domain);
+	via_triggers_forsake(ep->domain);
+	via_ep_begin_closing(ep, true);
+	via_ep_unbind_tx(ep);
 	via_collectives_abandon(ep);
-	via_ep_forsake_receives(ep, ep->strand, ep->receives);
-	via_list_for_each(peer, &ep->peers, struct via_peer, node) {
-		forsake_results(&peer->awaiting);
-		forsake_results(&peer->backlog[VIA_CHANNEL_REQUEST]);
-		if (peer->circuit)
-			via_xtp_withhold_lent(peer->circuit);
+	via_ep_forsake_receives(ep, ep->poller.strand, via_ep_receives(ep));
+	via_for_each_peer(peer, ep) {
+		via_results_forsake(&via_ops_peer(peer)->asked.requests);
+		via_results_forsake(&peer->tx.backlog[VIA_CHANNEL_REQUEST]);
+		via_transfers_forsake(peer, VIA_TRANSFER_READ);
+		via_path_do(&peer->path, withhold_lent);
 	}
-}
-
-/* Nobody changes the table while one strand is held, and a domain with triggers has only one. */
-static void forsake_domain(struct via_domain *domain)
-{
-	const struct via_table *segments = &domain->segments.by_key;
-
-	for (size_t i = 0; i < segments->capacity; i++)
-		if (segments->entries[i].value)
-			((struct via_segment *)segments->entries[i].value)->rights = 0;
-	domain->segments.generation++;
-	via_list_for_each(trigger, &domain->triggers, struct via_trigger, domain_node)
-		via_list_remove(&trigger->node);
 }
 
 /* Whether a channel has come to the application's memory, and neither has more to deliver. */
@@ -56,11 +44,11 @@ static bool has_stopped(const struct via_peer *peer)
 	bool stopped = false;
 
 	for (unsigned channel = VIA_CHANNEL_REQUEST; channel <= VIA_CHANNEL_DATA; channel++) {
-		const struct via_request *next = peer->backlog[channel].first;
+		const struct via_request *next = peer->tx.backlog[channel].first;
 
-		if (peer->circuit && via_xtp_withheld(peer->circuit, channel))
+		if (via_path_call(&peer->path, withheld, channel))
 			stopped = true;
-		else if ((peer->circuit && via_xtp_unacknowledged(peer->circuit, channel)) ||
+		else if (via_path_call(&peer->path, undelivered, channel) ||
 			 (next && !via_request_borrows(next)))
 			return false;
 		else
@@ -72,16 +60,16 @@ static bool has_stopped(const struct via_peer *peer)
 /* A measure that falls as a peer takes what it is owed. */
 static size_t work_left(const struct via_peer *peer)
 {
-	return peer->backlog_count[VIA_CHANNEL_REQUEST] * (VIA_MESSAGE_COST + 2 * VIA_WHOLE_MAX) +
-	       peer->copied_offers + (peer->circuit ? via_xtp_unsent(peer->circuit) : 0);
+	return peer->tx.counts[VIA_CHANNEL_REQUEST] * (VIA_MESSAGE_COST + 2 * VIA_WHOLE_MAX) +
+	       via_ops_peer(peer)->credit.copied + via_path_call(&peer->path, unsent);
 }
 
 static enum via_debt look(struct via_strand *strand, const struct via_drain *drain, size_t *left)
 {
 	enum via_debt debt = VIA_DEBT_NONE;
 
-	via_list_for_each(ep, &strand->eps, struct via_ep, strand_node) {
-		via_list_for_each(peer, &ep->peers, struct via_peer, node) {
+	via_for_each_ep(ep, strand) {
+		via_for_each_peer(peer, ep) {
 			if (has_stopped(peer))
 				continue;
 			debt = via_max(debt, via_drain_look(drain, peer));
@@ -120,7 +108,8 @@ static void part(struct via_peer *peer)
 {
 	char text[VIA_ADDRESS_TEXT_MAX];
 
-	if (!peer->ended && !peer->parting && via_peer_lacks_data(peer))
+	if (!via_peer_has_ended(peer) && !via_ops_peer(peer)->parting.theirs &&
+	    via_peer_lacks_data(peer))
 		via_warn("exiting before peer %s has all that was sent; call fi_close first",
 			 via_address_format(&peer->sender->reached, text));
 	via_peer_part(peer);
@@ -140,14 +129,13 @@ void via_strands_exit(struct via_list *strands, atomic_uint *steps)
 		++*steps;
 		via_list_remove(&strand->helper_node);
 		via_list_append(&held, &strand->helper_node);
-		forsake_domain(strand->domain);
-		via_list_for_each(ep, &strand->eps, struct via_ep, strand_node)
+		via_for_each_ep(ep, strand)
 			forsake_ep(ep);
 	}
 	deliver(&held, steps);
 	via_list_for_each(strand, &held, struct via_strand, helper_node) {
-		via_list_for_each(ep, &strand->eps, struct via_ep, strand_node) {
-			via_list_for_each(peer, &ep->peers, struct via_peer, node) {
+		via_for_each_ep(ep, strand) {
+			via_for_each_peer(peer, ep) {
 				part(peer);
 				++*steps;
 			}
@@ -155,4 +143,17 @@ void via_strands_exit(struct via_list *strands, atomic_uint *steps)
 		via_list_remove(&strand->helper_node);
 		via_strand_unclaim(strand);
 	}
+}
+
+static void register_exit_handler(void)
+{
+	via_paths_start_ciphers();
+	atexit(via_helper_exit);
+}
+
+void via_exit_before_ciphers(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, register_exit_handler);
 }

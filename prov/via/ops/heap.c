@@ -76,8 +76,9 @@ int via_heap_create(struct via_heap *heap, struct via_ep *ep, const uint64_t *me
 
 	if (error)
 		return error;
-	error = via_symmetric_init(
-		&heap->layout, region ? region->segment.memory.iov[0].iov_base : NULL, size, count);
+	error = via_symmetric_init(&heap->layout,
+				   region ? via_buffer_start(&region->segment.memory) : NULL, size,
+				   count);
 	heap->region = region;
 	heap->views = calloc(count, sizeof(*heap->views));
 	if (!region || !heap->views)
@@ -163,10 +164,10 @@ int via_heap_pointer(struct via_heap *heap, const void *pointer, size_t member, 
 		return 0;
 	}
 	first = npa;
-	first.offset = heap->layout.members[member].start;
+	first.place.offset = heap->layout.members[member].start;
 	if (!view->start)
 		error = via_segment_reach(heap->group->ep, &first, heap->layout.size, view);
 	if (view->start)
-		*direct = (char *)view->start + (npa.offset - first.offset);
+		*direct = (char *)view->start + (npa.place.offset - first.place.offset);
 	return error;
 }

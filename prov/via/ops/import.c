@@ -20,13 +20,14 @@ int via_segment_reach(struct via_ep *ep, const struct via_npa *npa, size_t size,
 	struct via_blocking blocking;
 	struct via_request parent = { .entry.op_context = &blocking, .part_ended = probe_ended };
 	/* No bytes, at the very end: this passes the R-MMU exactly if the whole range would. */
-	struct via_access probe = { .kind = FI_RMA | FI_READ,
-				    .address = npa->node,
-				    .flags = VIA_OWN_COUNTER | VIA_INSISTENT | VIA_PROBE,
-				    .parent = &parent,
-				    .target_count = 1,
-				    .targets = { { npa->offset + size, 0, npa->key } },
-				    .result.count = 1 };
+	struct via_access probe = {
+		.kind = FI_RMA | FI_READ,
+		.flags = VIA_OWN_COUNTER | VIA_INSISTENT | VIA_PROBE,
+		.parent = &parent,
+		.target_count = 1,
+		.targets = { { { npa->node, { npa->place.key, npa->place.offset + size } }, 0 } },
+		.result.count = 1
+	};
 	struct via_strand *strand;
 	struct via_peer *peer;
 	int error;
@@ -38,7 +39,7 @@ int via_segment_reach(struct via_ep *ep, const struct via_npa *npa, size_t size,
 		return error;
 	strand = via_enter(ep->home);
 	if (!via_peer_for(ep, npa->node, &peer))
-		via_direct_view(peer, npa, size, view);
+		via_direct_view(peer, &npa->place, size, view);
 	via_leave(strand);
 	return 0;
 }
@@ -63,8 +64,9 @@ int via_import_open(struct via_ep *ep, const uint8_t bytes[VIA_HANDLE_SIZE],
 
 	if (error)
 		return error;
-	*import =
-		(struct via_import){ ep->av, { 0, handle.key, handle.start }, handle.size, { 0 } };
+	*import = (struct via_import){
+		ep->av, { 0, { handle.key, handle.start } }, handle.size, { 0 }
+	};
 	via_av_begin(ep->av);
 	error = via_av_insert(ep->av, &handle.owner, &import->npa.node);
 	via_av_end(ep->av);

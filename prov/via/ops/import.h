@@ -4,6 +4,7 @@
 
 #include "endpoint/ep.h"
 #include "mmu/handle.h"
+#include "ops/region.h"
 #include "shm_ext/mappable.h"
 
 /*

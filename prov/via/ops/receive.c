@@ -6,6 +6,7 @@
 
 #include "ops/arrival.h"
 
+/* As the other providers have it. */
 enum { MIN_MULTI_RECEIVE_DEFAULT = 64 };
 
 static struct via_unexpected *message_of(struct via_match *match)
@@ -14,16 +15,25 @@ static struct via_unexpected *message_of(struct via_match *match)
 }
 
 void via_receive_queue_init(struct via_receive_queue *receives, struct via_strand *home,
-			    const struct via_settings *settings)
+			    const struct via_settings *settings, struct via_binding *binding)
 {
-	*receives = (struct via_receive_queue){ .home = home,
-						.binding = &receives->own_binding,
-						.min_multi_receive = MIN_MULTI_RECEIVE_DEFAULT,
-						.settings = settings };
+	*receives =
+		(struct via_receive_queue){ .home = home,
+					    .binding = binding ? binding : &receives->own_binding,
+					    .min_multi_receive = MIN_MULTI_RECEIVE_DEFAULT,
+					    .settings = settings };
 	via_list_init(&receives->claimed);
 	via_list_init(&receives->scouts);
 	for (unsigned space = 0; space < VIA_SPACES; space++)
 		via_matcher_init(&receives->matchers[space]);
+}
+
+void via_receive_queue_set_minimum(struct via_receive_queue *receives, size_t minimum)
+{
+	struct via_strand *strand = via_enter_control(receives->home);
+
+	receives->min_multi_receive = minimum;
+	via_leave_control(strand);
 }
 
 static void drop_from(struct via_list *list, const struct via_ep *ep)
@@ -62,7 +72,7 @@ static void withdraw(struct via_strand *strand, struct via_matcher *matcher,
 	receive->entry.flags |= receive->flags & FI_MULTI_RECV;
 	receive->entry.len = receive->entry.data = 0;
 	receive->entry.tag = receive->match.tag;
-	via_request_set_error(receive, FI_ECANCELED, NULL);
+	via_request_set_error(receive, -FI_ECANCELED, NULL);
 	if (!(receive->flags & FI_MULTI_RECV) || !receive->parts)
 		via_complete(strand, receive);
 }
@@ -97,9 +107,10 @@ void via_receive_queue_withdraw(struct via_strand *strand, struct via_receive_qu
 struct via_binding *via_receive_queue_binding(struct via_strand *strand,
 					      struct via_receive_queue *receives)
 {
-	via_list_for_each(ep, &strand->eps, struct via_ep, strand_node)
-		if (!receives->binding->cq && ep->receives == receives && ep->rx.cq)
-			return &ep->rx;
+	via_for_each_ep(ep, strand)
+		if (!receives->binding->cq && via_ops_ep(ep)->receives == receives &&
+		    ep->bindings.rx.cq)
+			return &ep->bindings.rx;
 	return receives->binding;
 }
 
@@ -131,7 +142,7 @@ void via_cancel(struct via_receive_queue *receives, void *context)
 static bool pair_up(struct via_request *receive, struct via_unexpected *message)
 {
 	struct via_request *request =
-		via_arrival_take(message->ep, receive, message->sender, message->words);
+		via_arrival_take(message->ep, receive, message->sender, &message->record);
 
 	if (!request)
 		return false;
@@ -213,10 +224,10 @@ static VIA_NOINLINE ssize_t peek_or_claim(struct via_strand *strand,
 		request->entry.len = request->entry.data = 0;
 		request->entry.tag = request->match.tag;
 		request->binding = via_receive_queue_binding(strand, receives);
-		via_fail(strand, request, FI_ENOMSG, NULL);
+		via_fail(strand, request, -FI_ENOMSG, NULL);
 		return 0;
 	}
-	via_arrival_describe(message->ep, request, message->sender, message->words);
+	via_arrival_describe(message->ep, request, message->sender, &message->record);
 	if (flags & FI_DISCARD) {
 		if (!discard(strand, message)) {
 			via_request_free(strand, request);
@@ -293,11 +304,10 @@ static bool update_sources(struct via_receive_queue *receives, struct via_match_
 	return changed;
 }
 
-void via_receive_queue_revisit(struct via_receive_queue *receives)
+void via_receive_queue_revisit(struct via_receive_queue *receives, bool removed)
 {
-	if (!receives->strangers && !receives->sources_stale)
+	if (!receives->strangers && !removed)
 		return;
-	receives->sources_stale = false;
 	for (struct via_matcher *matcher = receives->matchers;
 	     matcher < receives->matchers + VIA_SPACES; matcher++) {
 		if (!update_sources(receives, &matcher->unexpected))

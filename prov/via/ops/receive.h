@@ -4,43 +4,43 @@
 
 #include <rdma/fi_tagged.h>
 
-#include "endpoint/progress.h"
+#include "core/progress.h"
 #include "ops/receive_queue.h"
 
 #define VIA_UNUSUAL_RECEIVES (VIA_OWN_COUNTER | FI_PEEK | FI_CLAIM | FI_MULTI_RECV)
 
-/* Sets all but the vector. */
+/* Sets all but the buffer. */
 VIA_INLINE void via_receive_prepare(struct via_request *request,
 				    const struct via_receive_queue *receives,
-				    const struct via_short_message *buffer)
+				    const struct via_short_message *message)
 {
-	request->entry.op_context = buffer->context;
-	request->entry.flags = FI_RECV | via_space_flag(buffer->space);
+	request->entry.op_context = message->context;
+	request->entry.flags = FI_RECV | via_space_flag(message->space);
 	request->entry.buf = NULL;
-	request->flags = buffer->flags;
+	request->flags = message->flags;
 	request->binding = receives->binding;
-	request->match.tag = buffer->tag;
-	request->match.ignore = buffer->ignore;
-	request->match.source = buffer->address;
+	request->match.tag = message->tag;
+	request->match.ignore = message->ignore;
+	request->match.source = message->address;
 }
 
 /* Returns false, with nothing done, if the receive needs via_receive. */
 VIA_INLINE bool via_receive_at_once(struct via_receive_queue *receives,
-				    const struct via_short_message *buffer)
+				    const struct via_short_message *message)
 {
-	struct via_matcher *matcher = &receives->matchers[buffer->space];
+	struct via_matcher *matcher = &receives->matchers[message->space];
 	struct via_strand *strand;
 	bool posted;
 
-	if (via_unlikely(buffer->flags & (VIA_UNUSUAL_RECEIVES | FI_TRIGGER)))
+	if (via_unlikely(message->flags & (VIA_UNUSUAL_RECEIVES | FI_TRIGGER)))
 		return false;
 	strand = via_enter(receives->home);
 	posted = strand->spare_requests && via_list_empty(&matcher->unexpected.entries);
 	if (via_likely(posted)) {
 		struct via_request *request = via_request_new(strand);
 
-		via_receive_prepare(request, receives, buffer);
-		via_buffer_one(&request->buffer, buffer->start, buffer->size);
+		via_receive_prepare(request, receives, message);
+		via_buffer_one(&request->buffer, message->start, message->size);
 		via_match_append(&matcher->posted, &request->match);
 	}
 	via_leave(strand);

@@ -33,8 +33,7 @@ struct via_receive_queue {
 	struct via_binding *binding; /* for receives that no message has met */
 	size_t data, count;	     /* of unexpected messages */
 	size_t strangers;	     /* those of them with no known source */
-	bool sources_stale;
-	uint32_t stamp; /* the latest that flow control gave to receives */
+	uint32_t stamp;		     /* the latest that flow control gave to receives */
 	size_t min_multi_receive;
 	const struct via_settings *settings;
 	struct via_binding own_binding; /* of a shared one */
@@ -47,7 +46,7 @@ struct via_unexpected {
 	struct via_ep *ep;
 	struct via_receive_queue *receives;
 	struct via_sender *sender;
-	uint64_t words[VIA_RECORD_WORDS_MAX];
+	struct via_record record; /* its SEND or RTS */
 	bool arriving, cut_short;
 	bool orphaned;		   /* dropped while it was still arriving */
 	struct via_request *taker; /* matched it while it was still arriving */
@@ -55,8 +54,10 @@ struct via_unexpected {
 	uint8_t body[];
 };
 
+/* `binding` is NULL for a shared one, which has its own. */
 void via_receive_queue_init(struct via_receive_queue *receives, struct via_strand *home,
-			    const struct via_settings *settings);
+			    const struct via_settings *settings, struct via_binding *binding);
+void via_receive_queue_set_minimum(struct via_receive_queue *receives, size_t minimum);
 void via_receive_queue_clear(struct via_receive_queue *receives);
 
 /* These two enter the strand. */
@@ -75,13 +76,13 @@ void via_receive_queue_withdraw(struct via_strand *strand, struct via_receive_qu
 				const char *cause);
 void via_unexpected_free(struct via_unexpected *message);
 /* The address vector has changed, and with it perhaps the sources of waiting messages. */
-void via_receive_queue_revisit(struct via_receive_queue *receives);
+void via_receive_queue_revisit(struct via_receive_queue *receives, bool removed);
 void via_receive_queue_drop_receives(struct via_strand *strand, struct via_receive_queue *receives);
 void via_receive_queue_drop_messages(struct via_receive_queue *receives, const struct via_ep *ep);
 
-VIA_INLINE size_t via_message_size(const uint64_t *words)
+VIA_INLINE size_t via_message_size(const struct via_record *record)
 {
-	return via_head_type(words[0]) == VIA_RECORD_OFFER ? words[2] : via_head_body(words[0]);
+	return record->head.type == VIA_RECORD_RTS ? record->message.size : record->head.length;
 }
 
 VIA_INLINE uint64_t via_space_flag(enum via_space space)

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Registered memory: its place in the segment table and, if peers can map it, in the directory. */
-#include "endpoint/peer.h"
+/* Regions change only with the whole domain locked, since any strand may be reading the table. */
+#include "ops/region.h"
+
+#include "endpoint/ep.h"
 #include "shm_ext/mappable.h"
 
 enum { BOTH_RIGHTS = VIA_RIGHT_READ | VIA_RIGHT_WRITE };
@@ -12,7 +14,6 @@ static int enter(struct via_region *region, struct via_domain *domain, bool fres
 	int error;
 
 	region->domain = domain;
-	via_list_init(&region->tallied_node);
 	segment->owner = region;
 	if (fresh_key)
 		segment->key = via_segment_fresh_key(&domain->segments, domain->key_salt);
@@ -28,46 +29,41 @@ static void withdraw(struct via_region *region)
 {
 	struct via_domain *domain = region->domain;
 
-	if (region->entry && region->counter)
-		via_regions_fold(domain->only_strand);
+	via_tally_stop(domain->only_strand, &region->writes);
 	if (region->entry)
 		via_directory_revoke(domain->directory, region->entry);
-	via_list_remove(&region->tallied_node);
 	via_segment_remove(&domain->segments, &region->segment);
 }
 
 static void count_writes(struct via_region *region, struct via_counter *counter)
 {
 	region->counter = counter;
-	if (counter && region->entry) {
-		region->tally_seen = region->entry->tally;
-		region->entry->tallied = 1;
-		via_list_append(&region->domain->tallied, &region->tallied_node);
-	}
+	if (counter && region->entry)
+		via_tally_start(region->domain->only_strand, &region->writes,
+				&region->entry->writes, counter);
 }
 
-static void recall_loans(struct via_domain *domain, const struct via_buffer *memory)
+static void recall_from_peers(struct via_domain *domain, const struct via_buffer *memory)
 {
 	via_list_for_each(strand, &domain->strands, struct via_strand, domain_node)
-		via_list_for_each(ep, &strand->eps, struct via_ep, strand_node)
-			if (ep->shm)
-				via_shm_recall(ep->shm, memory);
+		via_for_each_ep(ep, strand)
+			via_paths_recall(&ep->paths, memory);
 }
 
 /* Pages are exchanged only under the domain's lock, since a receive may be landing in them. */
-int via_region_register(struct via_region *region, struct via_domain *domain, unsigned flags)
+static int enlist(struct via_region *region, struct via_domain *domain, unsigned flags)
 {
 	struct via_segment *segment = &region->segment;
-	const struct iovec *first = &segment->memory.iov[0];
+	void *start = via_buffer_start(&segment->memory);
 	int error;
 
-	segment->start = flags & VIA_REGION_VIRTUAL ? (uintptr_t)first->iov_base : 0;
+	segment->start = flags & VIA_REGION_VIRTUAL ? (uintptr_t)start : 0;
 	via_domain_lock(domain);
 	/* A mapping cannot withhold a right. */
 	if (flags & VIA_REGION_ADOPT && domain->directory && segment->rights == BOTH_RIGHTS &&
 	    segment->memory.count == 1) {
-		recall_loans(domain, &segment->memory);
-		via_mappable_adopt(first->iov_base, first->iov_len, &region->mappable);
+		recall_from_peers(domain, &segment->memory);
+		via_mappable_adopt(start, segment->memory.length, &region->mappable);
 	}
 	error = enter(region, domain, flags & VIA_REGION_FRESH_KEY);
 	if (error && region->mappable)
@@ -76,39 +72,48 @@ int via_region_register(struct via_region *region, struct via_domain *domain, un
 	return error;
 }
 
+int via_region_register(struct via_region *region, struct via_domain *domain,
+			const struct via_buffer *memory, uint64_t key, unsigned rights,
+			unsigned flags)
+{
+	*region = (struct via_region){ .segment = {
+					       .key = key, .memory = *memory, .rights = rights } };
+	/* fi_mr(3): the key that is asked for a region for local use only is ignored. */
+	return rights || flags & VIA_REGION_FRESH_KEY ? enlist(region, domain, flags) : 0;
+}
+
 int via_region_allocate(struct via_region *region, struct via_domain *domain, size_t size,
 			unsigned flags)
 {
-	int error = via_mappable_allocate(size, &region->mappable);
+	int error;
 
+	*region = (struct via_region){ .segment.rights = BOTH_RIGHTS };
+	error = via_mappable_allocate(size, &region->mappable);
 	if (error)
 		return error;
-	region->segment.rights = BOTH_RIGHTS;
 	via_buffer_one(&region->segment.memory, via_mappable_start(region->mappable), size);
-	return via_region_register(region, domain,
-				   (flags & ~VIA_REGION_ADOPT) | VIA_REGION_FRESH_KEY);
+	return enlist(region, domain, (flags & ~VIA_REGION_ADOPT) | VIA_REGION_FRESH_KEY);
 }
 
 int via_region_export(struct via_region *region)
 {
-	struct via_region *successor;
+	struct via_region *copy;
 	int error = 0;
 
 	via_domain_lock(region->domain);
 	if (!region->exported) {
-		successor = malloc(sizeof(*successor));
-		if (successor)
-			*successor =
-				(struct via_region){ .segment = { .memory = region->segment.memory,
+		copy = malloc(sizeof(*copy));
+		if (copy)
+			*copy = (struct via_region){ .segment = { .memory = region->segment.memory,
 								  .rights =
 									  region->segment.rights },
 						     .mappable = region->mappable };
-		error = successor ? enter(successor, region->domain, true) : -ENOMEM;
+		error = copy ? enter(copy, region->domain, true) : -ENOMEM;
 		if (error) {
-			free(successor);
+			free(copy);
 		} else {
-			count_writes(successor, region->counter);
-			region->exported = successor;
+			count_writes(copy, region->counter);
+			region->exported = copy;
 		}
 	}
 	via_domain_unlock(region->domain);
@@ -117,8 +122,10 @@ int via_region_export(struct via_region *region)
 
 void via_region_close(struct via_region *region)
 {
+	if (!region->domain)
+		return;
 	via_domain_lock(region->domain);
-	recall_loans(region->domain, &region->segment.memory);
+	recall_from_peers(region->domain, &region->segment.memory);
 	withdraw(region);
 	if (region->exported)
 		withdraw(region->exported);
@@ -130,9 +137,9 @@ void via_region_close(struct via_region *region)
 
 int via_region_bind(struct via_region *region, struct via_counter *counter)
 {
-	int error = via_domain_unite(region->domain);
+	int error = region->domain ? via_domain_unite(region->domain) : 0;
 
-	if (error)
+	if (error || !region->domain)
 		return error;
 	via_domain_lock(region->domain);
 	count_writes(region, counter);
@@ -142,36 +149,12 @@ int via_region_bind(struct via_region *region, struct via_counter *counter)
 	return 0;
 }
 
-void via_regions_close_directory(struct via_domain *domain)
+void via_regions_forsake(struct via_domain *domain)
 {
-	if (domain->directory)
-		domain->directory->closed = 1;
-}
+	const struct via_table *segments = &domain->segments.by_key;
 
-VIA_NOINLINE unsigned via_regions_fold(struct via_strand *strand)
-{
-	unsigned changed = 0;
-
-	via_list_for_each(region, &strand->domain->tallied, struct via_region, tallied_node) {
-		uint64_t tally = region->entry->tally;
-
-		if (tally == region->tally_seen)
-			continue;
-		region->counter->value += tally - region->tally_seen;
-		region->tally_seen = tally;
-		via_counter_changed(strand, region->counter);
-		changed++;
-	}
-	return changed;
-}
-
-void via_regions_arm(struct via_domain *domain)
-{
-	via_list_for_each(region, &domain->tallied, struct via_region, tallied_node) {
-		bool watched = region->counter->wait.watchers ||
-			       !via_list_empty(&region->counter->triggers);
-
-		if (region->entry->watched != watched)
-			region->entry->watched = watched;
-	}
+	for (size_t i = 0; i < segments->capacity; i++)
+		if (segments->entries[i].value)
+			((struct via_segment *)segments->entries[i].value)->rights = 0;
+	domain->segments.generation++;
 }

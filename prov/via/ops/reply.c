@@ -1,17 +1,26 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Our answers to a peer's requests. They leave in order, so successes that were only counted go
- * first. */
-#include "endpoint/tx.h"
+/* Replies that have to wait for room, and the bound on those. */
+#include "ops/reply.h"
 
-static void enqueue_reply(struct via_peer *peer, const uint64_t *words, size_t count,
-			  const struct via_buffer *body)
+#include "ops/issue.h"
+
+void via_reply_later(struct via_peer *peer, const struct via_record *record,
+		     const struct via_buffer *body)
 {
-	struct via_request *reply = via_request_new(peer->ep->strand);
+	struct via_replies *replies = &via_ops_peer(peer)->replies;
+	struct via_request *reply;
 
+	/* Each is owed to one of its requests or one of our receives; the rest leaves room for
+	 * credit. */
+	if (peer->tx.counts[VIA_CHANNEL_REPLY] > 2 * (VIA_UNANSWERED_MAX + replies->accepted)) {
+		via_violation(peer, "it asks, and does not read the answers");
+		return;
+	}
+	reply = via_request_new(via_peer_strand(peer));
 	if (reply) {
 		reply->binding = NULL;
 		reply->flags = 0;
-		memcpy(reply->words, words, 8 * count);
+		reply->record = *record;
 		via_buffer_one(&reply->buffer, NULL, 0);
 		if (body)
 			reply->buffer = *body;
@@ -21,39 +30,29 @@ static void enqueue_reply(struct via_peer *peer, const uint64_t *words, size_t c
 		}
 		via_request_destroy(reply);
 	}
-	via_peer_end(peer, ENOMEM, "there is no memory for an answer to it");
-}
-
-VIA_INLINE void send_reply(struct via_peer *peer, const uint64_t *words,
-			   const struct via_buffer *body)
-{
-	if (via_unlikely(peer->backlog[VIA_CHANNEL_REPLY].first ||
-			 !via_write_whole(peer, VIA_CHANNEL_REPLY, words, body)))
-		enqueue_reply(peer, words, via_head_words(words[0]), body);
+	via_peer_end(peer, -ENOMEM, "there is no memory for an answer to it");
 }
 
 void via_reply_dones(struct via_peer *peer)
 {
-	uint64_t words[VIA_RECORD_WORDS_MAX] = { via_head(VIA_RECORD_DONE, 0, 2, 0),
-						 peer->dones_owed };
+	struct via_replies *replies = &via_ops_peer(peer)->replies;
+	struct via_record done = { via_head(VIA_RECORD_DONE, 0, 0),
+				   .done.count = replies->dones_owed };
 
-	peer->dones_owed = 0;
-	send_reply(peer, words, NULL);
+	replies->dones_owed = 0;
+	via_reply_now(peer, &done, NULL);
 }
 
-void via_reply(struct via_peer *peer, const uint64_t *words, const struct via_buffer *body)
+void via_reply_error(struct via_peer *peer, enum via_record_type type, int error)
 {
-	if (peer->dones_owed)
-		via_reply_dones(peer);
-	send_reply(peer, words, body);
+	via_reply(peer, &(struct via_record){ { .type = type }, .outcome.error = error }, NULL);
 }
 
-void via_reply_from_segment(struct via_peer *peer, const struct via_npa *npa, uint64_t generation,
-			    size_t length, bool counted)
+void via_reply_cts(struct via_peer *peer, uint64_t number, size_t size)
 {
-	const uint64_t words[] = { 0, npa->key, npa->offset, generation, length, counted };
+	struct via_replies *replies = &via_ops_peer(peer)->replies;
 
-	if (peer->dones_owed)
-		via_reply_dones(peer);
-	enqueue_reply(peer, words, via_count_of(words), NULL);
+	replies->accepted = peer->tx.counts[VIA_CHANNEL_REPLY] ? replies->accepted + 1 : 1;
+	via_reply(peer, &(struct via_record){ { .type = VIA_RECORD_CTS }, .cts = { number, size } },
+		  NULL);
 }

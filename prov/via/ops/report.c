@@ -11,8 +11,10 @@
 #include <unistd.h>
 #include <via/system.h>
 
-#include "endpoint/peer.h"
+#include "core/helper.h"
+#include "ops/state.h"
 
+/* 40 ms of naps: a call that lasts longer is blocked. The first entries of a list tell enough. */
 enum { CLAIM_ATTEMPTS = 2000, LISTED_MAX = 16 };
 
 static struct via_service service = { .fd = -1 };
@@ -28,40 +30,50 @@ static size_t length_of(const struct via_requests *list)
 
 static size_t pending_with(const struct via_peer *peer)
 {
-	return peer->backlog_count[VIA_CHANNEL_REQUEST] + peer->backlog_count[VIA_CHANNEL_DATA] +
-	       peer->awaiting_count + peer->offers.count + length_of(&peer->finishing) +
-	       length_of(&peer->accepted);
+	const struct via_ops_peer *ops = via_ops_peer(peer);
+
+	return peer->tx.counts[VIA_CHANNEL_REQUEST] + ops->asked.count + ops->credit.waiting.count +
+	       ops->transfers.open + length_of(&ops->transfers.sinks[VIA_TRANSFER_SEND]);
 }
 
-void via_stats_add(struct fi_via_stats *stats, const struct via_peer *peer)
+static void add_stats(struct fi_via_stats *stats, const struct via_peer *peer)
 {
-	struct via_xtp_statistics xtp = { 0 };
+	via_path_do(&peer->path, add_stats, stats);
+	stats->bytes_sent += peer->path.bytes_sent;
+	stats->bytes_received += peer->rx.bytes;
+	stats->bytes_copied_once += peer->rx.bytes_placed;
+	stats->direct_accesses += via_ops_peer(peer)->direct.accesses;
+}
 
-	if (peer->circuit)
-		via_xtp_statistics(peer->circuit, &xtp);
-	stats->bytes_sent += peer->bytes_sent;
-	stats->bytes_received += peer->bytes_received;
-	stats->frames_sent += xtp.frames_sent;
-	stats->frames_received += xtp.frames_received;
-	stats->frames_resent += xtp.frames_resent;
-	stats->direct_accesses += peer->direct_accesses;
+void via_stats_retire(const struct via_peer *peer)
+{
+	struct fi_via_stats *totals = &via_ops_ep(peer->ep)->totals;
+
+	add_stats(totals, peer);
+	totals->local_peers = totals->remote_peers = 0;
+	totals->peers_lost += via_peer_is_lost(peer);
+}
+
+void via_stats_count_datagram(struct via_ep *ep, const struct via_record *record)
+{
+	via_ops_ep(ep)->totals.bytes_received +=
+		via_record_size(record->head) + record->head.length;
 }
 
 void via_stats_read(struct via_ep *ep, struct fi_via_stats *stats)
 {
-	*stats = ep->totals;
-	via_list_for_each(peer, &ep->peers, struct via_peer, node) {
-		via_stats_add(stats, peer);
-		*(peer->pair ? &stats->local_peers : &stats->remote_peers) += 1;
+	*stats = via_ops_ep(ep)->totals;
+	via_for_each_peer(peer, ep) {
+		add_stats(stats, peer);
 		stats->pending_operations += pending_with(peer);
 	}
 	for (unsigned space = 0; space < VIA_SPACES; space++)
-		via_list_for_each(match, &ep->receives->matchers[space].posted.entries,
+		via_list_for_each(match, &via_ops_ep(ep)->receives->matchers[space].posted.entries,
 				  struct via_match, node)
 			stats->posted_receives++;
-	stats->unexpected_messages = ep->receives->count;
-	stats->unexpected_bytes = ep->receives->data;
-	stats->frames_rejected = ep->xtp ? via_xtp_strays(ep->xtp) : 0;
+	stats->unexpected_messages = via_ops_ep(ep)->receives->count;
+	stats->unexpected_bytes = via_ops_ep(ep)->receives->data;
+	stats->frames_rejected = via_paths_strays(&ep->paths);
 }
 
 #define FIELD(out, source, name) fprintf(out, "\t" #name "=%" PRIu64, (uint64_t)(source)->name)
@@ -73,7 +85,7 @@ static void write_endpoint(FILE *out, struct via_ep *ep)
 
 	via_stats_read(ep, &stats);
 	fprintf(out, "endpoint\taddress=%s\tcontext=%u",
-		via_address_format(&ep->greeting.name, text), ep->greeting.ep);
+		via_address_format(&ep->greeting.name, text), ep->greeting.context);
 	FIELD(out, &stats, local_peers);
 	FIELD(out, &stats, remote_peers);
 	FIELD(out, &stats, peers_lost);
@@ -107,25 +119,31 @@ void via_report_print(struct via_ep *ep)
 
 static void write_oldest(FILE *out, const struct via_peer *peer)
 {
-	const struct via_request *offer = NULL;
+	const struct via_ops_peer *ops = via_ops_peer(peer);
+	const struct via_request *unmatched = NULL,
+				 *sending = peer->tx.backlog[VIA_CHANNEL_DATA].first;
 
-	for (size_t i = 0; i < peer->offers.capacity; i++) {
-		const struct via_request *other = peer->offers.entries[i].value;
+	for (size_t i = 0; i < ops->credit.waiting.capacity; i++) {
+		const struct via_request *other = ops->credit.waiting.entries[i].value;
 
-		if (other && (!offer || other->words[3] < offer->words[3]))
-			offer = other;
+		if (other &&
+		    (!unmatched || other->record.message.number < unmatched->record.message.number))
+			unmatched = other;
 	}
+
 	const struct {
 		const struct via_request *request;
 		const char *awaits;
 	} places[] = {
-		{ offer, "a matching receive" },
-		{ peer->finishing.first, "the peer's confirmation" },
-		{ peer->backlog[VIA_CHANNEL_DATA].first, "room on the path" },
-		{ peer->awaiting.first, "the peer's answer" },
-		{ peer->backlog[VIA_CHANNEL_REQUEST].first,
-		  peer->answered ? "room on the path" : "the peer's first answer" },
-		{ peer->accepted.first, "the sender's data" },
+		{ unmatched, "a matching receive" },
+		{ ops->transfers.finishing.first, "the peer's confirmation" },
+		{ sending && sending->binding ? sending : NULL, "room on the path" },
+		{ ops->asked.requests.first, "the peer's answer" },
+		{ ops->transfers.sinks[VIA_TRANSFER_READ].first, "the peer's answer" },
+		{ peer->tx.backlog[VIA_CHANNEL_REQUEST].first, peer->state == VIA_PEER_DIALLING
+								       ? "the peer's first answer"
+								       : "room on the path" },
+		{ ops->transfers.sinks[VIA_TRANSFER_SEND].first, "the sender's data" },
 	};
 
 	for (size_t i = 0; i < via_count_of(places); i++) {
@@ -146,29 +164,17 @@ static void write_oldest(FILE *out, const struct via_peer *peer)
 
 static void write_peer(FILE *out, const struct via_peer *peer)
 {
-	struct via_xtp_statistics xtp;
+	const char *reason, *path = peer->path.ops->describe(&peer->path, &reason);
 	char text[VIA_ADDRESS_TEXT_MAX];
 
 	fprintf(out, "peer\taddress=%s\tcontext=%u\tpath=%s\twhy=%s",
-		via_address_format(&peer->sender->reached, text), peer->number, via_peer_path(peer),
-		peer->route ? via_route_reason(peer->route) : "same host and user");
-	FIELD(out, peer, bytes_sent);
-	FIELD(out, peer, bytes_received);
-	fprintf(out, "\tsilent_ms=%" PRIu64 "\tpending=%zu",
-		peer->bytes_received == peer->bytes_reviewed
-			? (via_now_ns() - peer->heard_ns) / VIA_MILLISECOND
-			: 0,
+		via_address_format(&peer->sender->reached, text), peer->path.context, path, reason);
+	fprintf(out,
+		"\tbytes_sent=%" PRIu64 "\tbytes_received=%" PRIu64 "\tsilent_ms=%" PRIu64
+		"\tpending=%zu",
+		peer->path.bytes_sent, peer->rx.bytes, via_peer_silence_ns(peer) / VIA_MILLISECOND,
 		pending_with(peer));
-	if (peer->circuit) {
-		via_xtp_statistics(peer->circuit, &xtp);
-		FIELD(out, &xtp, frames_sent);
-		FIELD(out, &xtp, frames_resent);
-		FIELD(out, &xtp, round_trip_ns);
-		FIELD(out, &xtp, window);
-		FIELD(out, &xtp, credit);
-		FIELD(out, &xtp, in_flight);
-		FIELD(out, &xtp, frame_size);
-	}
+	via_path_do(&peer->path, report, out);
 	write_oldest(out, peer);
 	fputc('\n', out);
 }
@@ -192,8 +198,8 @@ static void write_list(FILE *out, struct via_matcher *matcher, const char *space
 		fprintf(out, "\tbytes=%zu\n",
 			posted ? via_container_of(match, struct via_request, match)->buffer.length
 			       : via_message_size(
-					 via_container_of(match, struct via_unexpected, match)
-						 ->words));
+					 &via_container_of(match, struct via_unexpected, match)
+						  ->record));
 	}
 }
 
@@ -209,12 +215,13 @@ static void write_strand(FILE *out, struct via_strand *strand)
 		}
 		nanosleep(&(struct timespec){ 0, 20 * VIA_MICROSECOND }, NULL);
 	}
-	via_list_for_each(ep, &strand->eps, struct via_ep, strand_node) {
+	via_for_each_ep(ep, strand) {
 		write_endpoint(out, ep);
-		via_list_for_each(peer, &ep->peers, struct via_peer, node)
+		via_for_each_peer(peer, ep)
 			write_peer(out, peer);
 		for (unsigned i = 0; i < 2 * VIA_SPACES; i++)
-			write_list(out, &ep->receives->matchers[i / 2], spaces[i / 2], i % 2 == 0);
+			write_list(out, &via_ops_ep(ep)->receives->matchers[i / 2], spaces[i / 2],
+				   i % 2 == 0);
 	}
 	via_strand_unclaim(strand);
 }

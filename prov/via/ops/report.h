@@ -7,7 +7,8 @@
 #include "endpoint/ep.h"
 
 /* Inside the strand. */
-void via_stats_add(struct fi_via_stats *stats, const struct via_peer *peer);
+void via_stats_retire(const struct via_peer *peer);
+void via_stats_count_datagram(struct via_ep *ep, const struct via_record *record);
 void via_stats_read(struct via_ep *ep, struct fi_via_stats *stats);
 void via_report_print(struct via_ep *ep);
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Lets a peek that is repeated find a message whose offer the receive queue had no room for. */
+/* Lets a peek that is repeated find a message whose RTS the receive queue had no room for. */
 #include "ops/arrival.h"
 
 struct scout {
@@ -10,8 +10,9 @@ struct scout {
 
 static bool holds_anyone_back(struct via_strand *strand, const struct via_receive_queue *receives)
 {
-	via_list_for_each(ep, &strand->eps, struct via_ep, strand_node)
-		if (ep->receives == receives && !via_list_empty(&ep->held_back))
+	via_for_each_ep(ep, strand)
+		if (via_ops_ep(ep)->receives == receives &&
+		    !via_list_empty(&via_ops_ep(ep)->grants.held_back))
 			return true;
 	return false;
 }
@@ -23,15 +24,15 @@ static struct via_unexpected *report(struct via_receive_queue *receives, struct 
 	struct via_unexpected *seen = &scout->seen, *message;
 	struct via_peer *peer = seen->sender ? seen->sender->peer : NULL;
 
-	if (!peer || peer->ended || !peer->grant.skipping ||
-	    via_match_posted(&receives->matchers[scout->space], seen->words[1],
+	if (!peer || via_peer_has_ended(peer) || !via_ops_peer(peer)->grant.skipping ||
+	    via_match_posted(&receives->matchers[scout->space], seen->record.message.tag,
 			     seen->sender->source))
 		return NULL;
 	if (!claims)
 		return seen;
-	message = via_unexpected_keep(seen->ep, seen->sender, seen->words);
+	message = via_unexpected_keep(seen->ep, seen->sender, &seen->record);
 	if (message)
-		via_grant_claim(peer, via_offer_number(seen->words[3]));
+		via_grant_claim(peer, seen->record.message.number);
 	return message;
 }
 
@@ -55,24 +56,27 @@ struct via_unexpected *via_scout_peek(struct via_strand *strand, struct via_rece
 	return NULL;
 }
 
-void via_scouts_show(struct via_peer *peer, const uint64_t *words)
+void via_scouts_show(struct via_peer *peer, const struct via_record *rts)
 {
-	via_list_for_each(scout, &peer->ep->receives->scouts, struct scout, match.node) {
-		if (scout->seen.sender || !via_grant_may_match(&peer->grant, &scout->match) ||
-		    scout->space != (via_head_flags(words[0]) & VIA_RECORD_SPACE) ||
-		    !via_matches(&scout->match, words[1], peer->sender->source))
+	via_list_for_each(scout, &via_ops_ep(peer->ep)->receives->scouts, struct scout,
+			  match.node) {
+		if (scout->seen.sender ||
+		    !via_grant_may_match(&via_ops_peer(peer)->grant, &scout->match) ||
+		    scout->space != via_record_space(rts) ||
+		    !via_matches(&scout->match, rts->message.tag, peer->sender->source))
 			continue;
 		scout->seen.ep = peer->ep;
 		scout->seen.sender = peer->sender;
-		memcpy(scout->seen.words, words, sizeof(scout->seen.words));
+		scout->seen.record = *rts;
 	}
 }
 
 void via_scouts_forget(struct via_peer *peer, uint64_t number)
 {
-	via_list_for_each(scout, &peer->ep->receives->scouts, struct scout, match.node) {
+	via_list_for_each(scout, &via_ops_ep(peer->ep)->receives->scouts, struct scout,
+			  match.node) {
 		if (scout->seen.sender == peer->sender &&
-		    (number == VIA_ANY_OFFER || number == via_offer_number(scout->seen.words[3]))) {
+		    (number == VIA_ANY_RTS || number == scout->seen.record.message.number)) {
 			scout->seen.sender = NULL;
 			scout->match.stamp = 0;
 		}

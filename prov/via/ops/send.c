@@ -1,49 +1,86 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Sends that need a request. A long message is first offered, and its body follows on a channel of
- * its own once a receive has accepted it, so that no unmatched message holds up another.
+ * Sends that need a request. A long message begins with an RTS, and its body follows as a transfer
+ * once a receive has answered with a CTS, so that no unmatched message holds up another.
  */
 #include "ops/send.h"
 
-#include <via/system.h>
-
-#include "endpoint/rx.h"
-
-static ssize_t send_datagram(struct via_peer *peer, struct via_request *request)
-{
-	struct via_ep *ep = peer->ep;
-	struct iovec iov[1 + VIA_IOV_MAX] = { { request->words,
-						8 * via_head_words(request->words[0]) } };
-	const struct via_batch *batch;
-
-	if (via_address_is_multicast(&peer->sender->reached)) {
-		request->words[0] |= via_head(0, VIA_RECORD_MULTICAST, 0, 0);
-		request->entry.flags |= FI_MULTICAST;
-	}
-	memcpy(iov + 1, request->buffer.iov, request->buffer.count * sizeof(*iov));
-	batch = via_xtp_datagram(ep->xtp, iov, 1 + request->buffer.count);
-	via_route_send(peer->route, batch, via_now_ns());
-	peer->bytes_sent += iov[0].iov_len + request->buffer.length;
-	via_complete(ep->strand, request);
-	return 0;
-}
+#include "ops/transfer.h"
 
 static bool is_unreliable(const struct via_peer *peer)
 {
-	return peer->ep->datagrams && peer->route && !peer->ep->key.size && !peer->number;
+	return peer->ep->attributes.datagrams && via_path_takes_datagrams(&peer->path);
+}
+
+static void send_datagram(struct via_peer *peer, struct via_request *request)
+{
+	if (via_address_is_multicast(&peer->sender->reached)) {
+		request->record.head.flags |= VIA_RECORD_MULTICAST;
+		request->entry.flags |= FI_MULTICAST;
+	}
+	via_tx_send_datagram(peer, request);
+	via_complete(via_peer_strand(peer), request);
 }
 
 static int admit(struct via_peer *peer, const struct via_message *message)
 {
-	if (via_unlikely(peer->ep->datagrams) && message->buffer.length > VIA_DATAGRAM_MAX)
+	const struct via_credit *credit = &via_ops_peer(peer)->credit;
+
+	if (via_unlikely(peer->ep->attributes.datagrams) &&
+	    message->buffer.length > VIA_DATAGRAM_MAX)
 		return -FI_EMSGSIZE;
 	if (is_unreliable(peer))
 		return 0;
-	if (via_unlikely(peer->credit.flow != VIA_FLOW_EAGER) &&
+	if (via_unlikely(credit->flow != VIA_FLOW_EAGER) &&
 	    (message->flags & (FI_INJECT | VIA_INSISTENT)) == FI_INJECT &&
-	    peer->copied_offers >= peer->credit.allowance)
+	    credit->copied >= credit->allowance)
 		return -FI_EAGAIN;
 	return via_tx_admit(peer, message->flags);
+}
+
+static void make_rts(struct via_request *request)
+{
+	struct via_record *record = &request->record;
+
+	record->head = via_head(VIA_RECORD_RTS,
+				record->head.flags & (VIA_RECORD_SPACE | VIA_RECORD_HAS_DATA), 0);
+	record->message.size = request->buffer.length;
+}
+
+/* For the record that carries the data. */
+VIA_INLINE void add_checks(struct via_peer *peer, struct via_request *request)
+{
+	struct via_record *record = &request->record;
+
+	if (via_unlikely(peer->ep->attributes.verify)) {
+		record->head.flags |= VIA_RECORD_CHECKED;
+		record->crc = via_buffer_crc(&request->buffer, record->head.length);
+	}
+	/* A peer that has never answered may not exist, and the caller should learn that. */
+	if (request->flags & VIA_CONFIRMED_LEVELS ||
+	    (peer->state == VIA_PEER_DIALLING && !peer->ep->attributes.datagrams) ||
+	    via_path_lends(&peer->path, record->head.length))
+		record->head.flags |= VIA_RECORD_CONFIRM;
+}
+
+VIA_INLINE void data_written(struct via_peer *peer, struct via_request *request)
+{
+	via_credit_spend(peer, request->record.head.length);
+	if (request->record.head.flags & VIA_RECORD_CONFIRM)
+		via_await_answer(peer, request);
+	else
+		via_complete(via_peer_strand(peer), request);
+}
+
+VIA_INLINE void send_eagerly(struct via_peer *peer, struct via_request *request)
+{
+	add_checks(peer, request);
+	if (via_likely(peer->tx.open && request->buffer.length <= VIA_WHOLE_MAX &&
+		       via_credit_allows_data(peer) && !via_must_wait(peer, request)) &&
+	    via_tx_write(peer, VIA_CHANNEL_REQUEST, &request->record, &request->buffer))
+		data_written(peer, request);
+	else
+		via_issue_later(peer, request);
 }
 
 ssize_t via_send_inside(struct via_ep *ep, const struct via_message *message)
@@ -56,7 +93,7 @@ ssize_t via_send_inside(struct via_ep *ep, const struct via_message *message)
 
 	if (error || (error = admit(peer, message)))
 		return error;
-	request = via_request_new(ep->strand);
+	request = via_request_new(ep->poller.strand);
 	if (via_unlikely(!request))
 		return -FI_ENOMEM;
 	request->entry =
@@ -64,66 +101,68 @@ ssize_t via_send_inside(struct via_ep *ep, const struct via_message *message)
 					     .flags = FI_SEND | via_space_flag(message->space),
 					     .len = length };
 	request->flags = flags;
-	request->binding = &ep->tx;
+	request->binding = &ep->bindings.tx;
 	if (via_unlikely(flags & VIA_OWN_COUNTER)) {
 		request->counter = message->counter;
 		request->parent = message->parent;
 	}
 	via_buffer_assign(&request->buffer, &message->buffer);
-	request->words[0] = via_head(VIA_RECORD_SEND, message->space, 2, length);
-	request->words[1] = message->tag;
-	if (flags & FI_REMOTE_CQ_DATA)
-		via_record_extend(request->words, VIA_RECORD_HAS_DATA, message->data);
-	if (via_unlikely(is_unreliable(peer)))
-		return send_datagram(peer, request);
-
-	if (via_unlikely(length > VIA_EAGER_MAX || flags & FI_MATCH_COMPLETE)) {
-		via_offer_make(request);
-	} else {
-		if (via_unlikely(ep->verify))
-			via_record_extend(request->words, VIA_RECORD_CHECKED,
-					  via_buffer_crc(&request->buffer, length));
-		/* A peer that has never answered may not exist, and the caller should learn that.
-		 */
-		if (flags & VIA_CONFIRMED_LEVELS || (!peer->answered && !ep->datagrams) ||
-		    (!peer->pair && length > VIA_COPIED_MAX))
-			request->words[0] |= via_head(0, VIA_RECORD_CONFIRM, 0, 0);
+	request->record.head = via_head(
+		VIA_RECORD_SEND,
+		message->space | (flags & FI_REMOTE_CQ_DATA ? VIA_RECORD_HAS_DATA : 0), length);
+	request->record.message.tag = message->tag;
+	request->record.cq_data = message->data;
+	if (via_unlikely(is_unreliable(peer))) {
+		send_datagram(peer, request);
+		return 0;
 	}
-	via_tx_request(peer, request);
-	via_posted(peer, flags);
+	if (via_likely(length <= VIA_EAGER_MAX && !(flags & FI_MATCH_COMPLETE))) {
+		send_eagerly(peer, request);
+	} else {
+		make_rts(request);
+		via_issue_later(peer, request);
+	}
+	via_path_posted(&peer->path, flags);
 	return 0;
 }
 
-void via_accept_end(struct via_peer *peer, struct via_rx *in, const uint8_t *gathered)
+/* A message waits for credit only while that is on its way. Otherwise it becomes an RTS. */
+bool via_message_write(struct via_peer *peer, enum via_channel channel, struct via_request *request)
 {
-	struct via_request *request = via_table_get(&peer->offers, in->words[1]);
-	size_t size = in->words[2];
-	bool confirm;
-
-	(void)gathered;
-	if (!request || size > request->buffer.length) {
-		via_violation(peer, "it accepted what was not offered");
-		return;
-	}
-	via_table_remove(&peer->offers, in->words[1]);
-	peer->ep->offer_count--;
-	confirm = request->flags & VIA_CONFIRMED_LEVELS || (!peer->pair && size > VIA_COPIED_MAX);
-	request->words[0] = via_head(VIA_RECORD_DATA, confirm ? VIA_RECORD_CONFIRM : 0, 1, size);
-	if (peer->ep->verify)
-		via_record_extend(request->words, VIA_RECORD_CHECKED,
-				  via_buffer_crc(&request->buffer, size));
-	via_tx_enqueue(peer, VIA_CHANNEL_DATA, request);
+	if (request->begun)
+		return via_tx_write_request(peer, channel, request);
+	if (via_must_wait(peer, request) || !via_rts_list(peer))
+		return false;
+	if (via_ops_peer(peer)->credit.flow != VIA_FLOW_EAGER)
+		make_rts(request);
+	else if (!via_credit_allows_data(peer))
+		return false;
+	return request->record.head.type == VIA_RECORD_RTS ||
+	       via_tx_write_request(peer, channel, request);
 }
 
-void via_finish_end(struct via_peer *peer, struct via_rx *in, const uint8_t *gathered)
+void via_message_written(struct via_peer *peer, enum via_channel channel,
+			 struct via_request *request)
 {
-	struct via_request *request = via_requests_pop(&peer->finishing);
+	(void)channel;
+	if (request->record.head.type == VIA_RECORD_RTS)
+		via_rts_add(peer, request);
+	else
+		data_written(peer, request);
+}
 
-	(void)gathered;
+void via_cts_end(struct via_peer *peer, struct via_rx *rx, const uint8_t *body)
+{
+	size_t size = rx->record.cts.size;
+	struct via_request *request = via_rts_take(peer, rx->record.cts.number, size);
+
+	(void)body;
 	if (!request) {
-		via_violation(peer, "it confirmed data that was not sent");
+		via_violation(peer, "it asked for a message that was not sent");
 		return;
 	}
-	peer->copied_offers -= via_copy_cost(request);
-	via_answered(peer, VIA_CHANNEL_DATA, request, in->words[1]);
+	request->record = (struct via_record){ via_head(VIA_RECORD_DATA, 0, size),
+					       .data.kind = VIA_TRANSFER_SEND };
+	add_checks(peer, request);
+	via_transfer_send(peer, request);
 }

@@ -4,59 +4,51 @@
 
 #include <rdma/fi_errno.h>
 
-#include "endpoint/progress.h"
-#include "endpoint/tx.h"
+#include "core/progress.h"
+#include "ops/flow.h"
+#include "ops/issue.h"
 
 #define VIA_CONFIRMED_LEVELS (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
 
 ssize_t via_send_inside(struct via_ep *ep, const struct via_message *message);
 
-VIA_INLINE bool via_write_short(struct via_peer *peer, const struct via_short_message *buffer)
+via_write_step via_message_write;
+via_written_step via_message_written;
+via_end_step via_cts_end;
+
+VIA_INLINE bool via_write_short(struct via_peer *peer, const struct via_short_message *message)
 {
-	bool has_data = buffer->flags & FI_REMOTE_CQ_DATA;
-	size_t count = 2 + has_data, size = 8 * count + buffer->size;
-	uint64_t head =
-		via_head(VIA_RECORD_SEND, buffer->space | (has_data ? VIA_RECORD_HAS_DATA : 0),
-			 count, buffer->size);
-	char *room;
+	unsigned flags =
+		message->space | (message->flags & FI_REMOTE_CQ_DATA ? VIA_RECORD_HAS_DATA : 0);
+	struct via_record record;
+	struct via_buffer body;
 
-	if (via_unlikely(buffer->size >= VIA_SHM_TIMED_MIN) && peer->pair) {
-		struct via_buffer body;
-
-		via_buffer_one(&body, buffer->start, buffer->size);
-		return via_write_timed(peer, VIA_CHANNEL_REQUEST,
-				       (uint64_t[]){ head, buffer->tag, buffer->data }, &body);
-	}
-	room = via_peer_reserve(peer, VIA_CHANNEL_REQUEST, size);
-	if (via_unlikely(!room))
-		return false;
-	via_store64(room, head);
-	via_store64(room + 8, buffer->tag);
-	if (has_data)
-		via_store64(room + 16, buffer->data);
-	via_copy(room + 8 * count, buffer->start, buffer->size);
-	via_peer_commit(peer, VIA_CHANNEL_REQUEST, size);
-	return true;
+	record.head = via_head(VIA_RECORD_SEND, flags, message->size);
+	record.message.tag = message->tag;
+	record.cq_data = message->data;
+	via_buffer_one(&body, message->start, message->size);
+	return via_tx_write(peer, VIA_CHANNEL_REQUEST, &record, &body);
 }
 
 /* Returns false, with nothing done, if the message needs via_send. */
-VIA_INLINE bool via_send_at_once(struct via_ep *ep, const struct via_short_message *buffer)
+VIA_INLINE bool via_send_at_once(struct via_ep *ep, const struct via_short_message *message)
 {
 	struct via_strand *strand;
 	struct via_peer *peer;
 	bool sent;
 
-	if (buffer->flags & (FI_COMPLETION | FI_FENCE | FI_TRIGGER | VIA_CONFIRMED_LEVELS) ||
-	    buffer->size > VIA_WHOLE_MAX || ep->verify || ep->datagrams)
+	if (message->flags & (FI_COMPLETION | FI_FENCE | FI_TRIGGER | VIA_CONFIRMED_LEVELS) ||
+	    message->size > VIA_WHOLE_MAX || ep->attributes.verify || ep->attributes.datagrams)
 		return false;
 	strand = via_enter(ep->home);
-	peer = via_port_of(&ep->ports, buffer->address & ep->address_mask);
-	sent = via_likely(peer && peer->clear && peer->credit.left > 0 && !peer->long_reads) &&
-	       via_write_short(peer, buffer);
+	peer = via_peer_known(ep, message->address);
+	sent = via_likely(peer && peer->tx.open && via_credit_allows_data(peer) &&
+			  !via_ops_peer(peer)->transfers.reads) &&
+	       via_write_short(peer, message);
 	if (via_likely(sent)) {
-		peer->credit.left -= VIA_MESSAGE_COST + buffer->size;
-		via_count(strand, ep->tx.messages);
-		via_posted(peer, buffer->flags);
+		via_credit_spend(peer, message->size);
+		via_count(strand, ep->bindings.tx.messages);
+		via_path_posted(&peer->path, message->flags);
 	}
 	via_leave_post(strand, 0);
 	return sent;

@@ -44,43 +44,19 @@ static struct via_trigger *copy_of(const struct via_trigger *given)
 }
 
 /* Tells the operation which counter its completion goes to. Returns false without memory. */
-static bool name_target(struct via_domain *domain, struct via_trigger *trigger)
+static bool name_target(struct via_strand *strand, struct via_trigger *trigger)
 {
 	struct via_counter *target = trigger->target;
 
 	if (target && !target->number) {
-		if (!via_table_put(&domain->work_counters, domain->last_counter_number + 1, target))
+		if (!via_table_put(&strand->counters, strand->last_counter_number + 1, target))
 			return false;
-		target->number = ++domain->last_counter_number;
+		target->number = ++strand->last_counter_number;
 	}
 	*(trigger->kind == VIA_TRIGGER_ACCESS ? &trigger->access.counter
 					      : &trigger->message.counter) =
 		target ? target->number : 0;
 	return true;
-}
-
-int via_trigger_add(struct via_domain *domain, const struct via_trigger *given)
-{
-	struct via_list *triggers = &given->counter->triggers, *before;
-	struct via_trigger *trigger;
-	struct via_strand *strand;
-	int error = via_domain_unite(domain);
-
-	if (error || !(trigger = copy_of(given)))
-		return error ? error : -FI_ENOMEM;
-	strand = via_enter(given->counter->wait.strand);
-	if (trigger->kind < VIA_TRIGGER_SET && !name_target(domain, trigger)) {
-		free(trigger);
-		return via_leave_post(strand, -FI_ENOMEM);
-	}
-	for (before = triggers->prev; before != triggers; before = before->prev)
-		if (via_container_of(before, struct via_trigger, node)->threshold <=
-		    given->threshold)
-			break;
-	via_list_append(before->next, &trigger->node);
-	via_list_append(&domain->triggers, &trigger->domain_node);
-	via_task_defer(strand, &given->counter->firing);
-	return via_leave_post(strand, 0);
 }
 
 static void drop(struct via_trigger *trigger)
@@ -134,8 +110,8 @@ static void report(struct via_strand *strand, struct via_trigger *trigger, int e
 	};
 	request->flags = *flags_of(trigger);
 	request->counter = trigger->target ? trigger->target->number : 0;
-	request->binding =
-		receives ? via_receive_queue_binding(strand, trigger->receives) : &trigger->ep->tx;
+	request->binding = receives ? via_receive_queue_binding(strand, trigger->receives)
+				    : &trigger->ep->bindings.tx;
 	via_fail(strand, request, error, cause);
 }
 
@@ -149,7 +125,7 @@ bool via_trigger_cancel(struct via_domain *domain, const struct via_ep *ep,
 		found = !trigger->work && context_of(trigger) == context &&
 			(trigger->ep ? trigger->ep == ep : trigger->receives == receives);
 		if (found) {
-			report(domain->only_strand, trigger, FI_ECANCELED, NULL);
+			report(domain->only_strand, trigger, -FI_ECANCELED, NULL);
 			drop(trigger);
 			break;
 		}
@@ -175,11 +151,11 @@ static void fire(struct via_strand *strand, struct via_trigger *trigger)
 		via_counter_changed(strand, target);
 	}
 	if (error)
-		report(strand, trigger, -error,
+		report(strand, trigger, error,
 		       "the operation could not be started when its trigger fired");
 }
 
-void via_triggers_fire(struct via_strand *strand, struct via_task *task)
+static void fire_due(struct via_strand *strand, struct via_task *task)
 {
 	struct via_counter *counter = via_container_of(task, struct via_counter, firing);
 
@@ -191,4 +167,35 @@ void via_triggers_fire(struct via_strand *strand, struct via_task *task)
 			drop(trigger);
 		}
 	}
+}
+
+int via_trigger_add(struct via_domain *domain, const struct via_trigger *given)
+{
+	struct via_list *triggers = &given->counter->triggers, *before;
+	struct via_trigger *trigger;
+	struct via_strand *strand;
+	int error = via_domain_unite(domain);
+
+	if (error || !(trigger = copy_of(given)))
+		return error ? error : -FI_ENOMEM;
+	strand = via_enter(given->counter->wait.strand);
+	if (trigger->kind < VIA_TRIGGER_SET && !name_target(strand, trigger)) {
+		free(trigger);
+		return via_leave_post(strand, -FI_ENOMEM);
+	}
+	for (before = triggers->prev; before != triggers; before = before->prev)
+		if (via_container_of(before, struct via_trigger, node)->threshold <=
+		    given->threshold)
+			break;
+	via_list_append(before->next, &trigger->node);
+	via_list_append(&domain->triggers, &trigger->domain_node);
+	given->counter->firing.run = fire_due;
+	via_task_defer(strand, &given->counter->firing);
+	return via_leave_post(strand, 0);
+}
+
+void via_triggers_forsake(struct via_domain *domain)
+{
+	via_list_for_each(trigger, &domain->triggers, struct via_trigger, domain_node)
+		via_list_remove(&trigger->node);
 }

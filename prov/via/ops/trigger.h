@@ -40,4 +40,5 @@ void via_triggers_flush(struct via_domain *domain, const struct via_counter *cou
  * one. */
 bool via_trigger_cancel(struct via_domain *domain, const struct via_ep *ep,
 			const struct via_receive_queue *receives, const void *context);
-void via_triggers_fire(struct via_strand *strand, struct via_task *task);
+/* The process is ending, so none may fire. A domain with triggers has one strand, which is held. */
+void via_triggers_forsake(struct via_domain *domain);

@@ -1,254 +1,473 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The network path: joins an endpoint's xtp to its link, and takes the calls that come back from
- * both.
- */
+/* The network path: a circuit of xtp, whose frames take a route of the link. */
+#include <inttypes.h>
 #include <via/log.h>
 #include <via/system.h>
 
-#include "endpoint/rx.h"
+#include "core/helper.h"
+#include "core/request.h"
+#include "path/kinds.h"
 
-static void fit_frames(struct via_peer *peer)
+enum {
+	/* Up to here a copy costs less than the confirmation that lending needs. */
+	COPIED_MAX = 16 * 1024,
+	PIECE_MAX = 32 * 1024, /* of a copied body: within VIA_RESERVE_MAX */
+	/* A lone message and its follower leave at once, for latency; a third shows a burst. */
+	BURST_START = 2,
+	/* Short messages gather up to 16 frames, over which a system call is well spread. */
+	BURST_BYTES = 24 * 1024,
+	/* Half of a batch: the sender of a long run gets its status before its window is spent. */
+	ANSWER_BYTES = 32 * 1024,
+};
+
+static void fit_frames(struct via_path *path)
 {
-	via_xtp_set_frame_size(peer->circuit, via_route_frame_size(peer->route));
+	via_xtp_set_frame_size(path->circuit, via_route_frame_size(path->route));
 }
 
-static void *accept_peer(void *owner, const void *greeting, size_t size,
+static void note_error(struct via_path *path, int error)
+{
+	if (error == -EMSGSIZE) {
+		fit_frames(path);
+		return;
+	}
+	path->send_error = error;
+	if (error == -ECONNREFUSED) {
+		via_xtp_port_closed(path->circuit, path->paths->now_ns);
+		path->paths->emit_due = true;
+	}
+}
+
+static bool send_batch(struct via_paths *paths)
+{
+	void *pointer;
+	const struct via_batch *batch = via_xtp_emit(paths->xtp, paths->now_ns, &pointer);
+	struct via_path *path = batch ? pointer : NULL;
+	int error;
+
+	if (!batch)
+		return false;
+	error = via_route_send(path->route, batch, paths->now_ns);
+	if (via_unlikely(error))
+		note_error(path, error);
+	if (batch->frame_count > 1)
+		paths->now_ns = via_now_ns();
+	return true;
+}
+
+VIA_NOINLINE void via_net_emit(struct via_paths *paths)
+{
+	paths->emit_due = false;
+	paths->now_ns = via_now_ns();
+	while (send_batch(paths))
+		continue;
+}
+
+/* Leaves what would not fill a batch, since more follows. Returns whether any left. */
+static bool emit_full_batches(struct via_path *path)
+{
+	size_t before = via_xtp_unsent(path->circuit);
+
+	if (before < VIA_BATCH_BYTES)
+		return false;
+	path->paths->now_ns = via_now_ns();
+	while (send_batch(path->paths) && via_xtp_unsent(path->circuit) >= VIA_BATCH_BYTES)
+		continue;
+	return via_xtp_unsent(path->circuit) < before;
+}
+
+void via_net_posted(struct via_path *path, uint64_t flags)
+{
+	struct via_paths *paths = path->paths;
+
+	if (path->burst_poll != paths->polls) {
+		path->burst_poll = paths->polls;
+		path->burst_length = 0;
+	}
+	if ((path->burst_length++ < BURST_START && !(flags & FI_MORE)) || !path->circuit ||
+	    flags & VIA_INSISTENT ||
+	    (flags & FI_INJECT && via_xtp_unsent(path->circuit) >= BURST_BYTES))
+		via_paths_flush(paths);
+	else if (!paths->polling && emit_full_batches(path))
+		via_helper_remind(paths->config.poller->strand);
+	else
+		via_helper_follow_up(paths->config.poller->strand);
+}
+
+static bool write_whole(struct via_path *path, enum via_channel channel, const void *head,
+			size_t head_size, const struct via_buffer *body, size_t length)
+{
+	char *room = via_xtp_reserve(path->circuit, channel, head_size + length);
+
+	if (!room)
+		return false;
+	via_copy(room, head, head_size);
+	via_buffer_read(body, 0, room + head_size, length);
+	via_path_commit(path, channel, head_size + length);
+	return true;
+}
+
+static size_t write_some(struct via_path *path, enum via_channel channel, const void *bytes,
+			 size_t length, size_t total)
+{
+	struct via_buffer piece;
+
+	(void)total;
+	via_buffer_one(&piece, bytes, via_min(length, PIECE_MAX));
+	return write_whole(path, channel, NULL, 0, &piece, piece.length) ? piece.length : 0;
+}
+
+static bool lend(struct via_path *path, enum via_channel channel, const void *bytes, size_t length,
+		 uint64_t *position)
+{
+	if (!via_xtp_lend(path->circuit, channel, bytes, length))
+		return false;
+	path->bytes_sent += length;
+	path->paths->emit_due = true;
+	*position = via_xtp_position(path->circuit, channel);
+	return true;
+}
+
+static bool confirm(struct via_path *path, enum via_channel channel, uint64_t position)
+{
+	return via_xtp_confirm(path->circuit, channel, position);
+}
+
+static void send_datagram(struct via_path *path, const void *head, size_t head_size,
+			  const struct via_buffer *body)
+{
+	struct iovec iov[1 + VIA_IOV_MAX] = { { (void *)head, head_size } };
+	size_t count = 1;
+
+	for (size_t at = 0; at < body->length; at += iov[count++].iov_len)
+		iov[count].iov_base = via_buffer_expose(body, at, &iov[count].iov_len);
+	via_route_send(path->route, via_xtp_datagram(path->paths->xtp, iov, count), via_now_ns());
+	path->bytes_sent += head_size + body->length;
+}
+
+static void set_lanes(struct via_path *path, const enum via_lane lanes[VIA_CHANNEL_COUNT])
+{
+	via_xtp_set_lanes(path->circuit, lanes);
+}
+
+static bool draining(struct via_path *path)
+{
+	if (via_xtp_drain(path->circuit))
+		return false;
+	path->paths->emit_due = true;
+	return true;
+}
+
+static bool unacknowledged(const struct via_path *path, enum via_channel channel)
+{
+	return via_xtp_unacknowledged(path->circuit, channel);
+}
+
+static size_t unsent(const struct via_path *path)
+{
+	return via_xtp_unsent(path->circuit);
+}
+
+static void withhold_lent(struct via_path *path)
+{
+	via_xtp_withhold_lent(path->circuit);
+}
+
+static bool withheld(const struct via_path *path, enum via_channel channel)
+{
+	return via_xtp_withheld(path->circuit, channel);
+}
+
+static void probe(struct via_path *path)
+{
+	via_xtp_poke(path->circuit, path->paths->now_ns);
+	path->paths->emit_due = true;
+}
+
+static void farewell(struct via_path *path)
+{
+	via_xtp_farewell(path->circuit);
+	via_net_emit(path->paths);
+}
+
+static void close_path(struct via_path *path)
+{
+	if (path->circuit)
+		via_xtp_close(path->circuit);
+	via_route_close(path->route);
+	via_list_remove(&path->node);
+	path->paths->remote_count--;
+	path->circuit = NULL;
+	path->route = NULL;
+}
+
+static const char *describe(const struct via_path *path, const char **reason)
+{
+	*reason = via_route_reason(path->route);
+	return via_route_kind(path->route);
+}
+
+static void add_stats(const struct via_path *path, struct fi_via_stats *stats)
+{
+	struct via_xtp_statistics xtp = { 0 };
+
+	if (path->circuit)
+		via_xtp_statistics(path->circuit, &xtp);
+	stats->remote_peers++;
+	stats->frames_sent += xtp.frames_sent;
+	stats->frames_received += xtp.frames_received;
+	stats->frames_resent += xtp.frames_resent;
+}
+
+static void report(const struct via_path *path, FILE *out)
+{
+	struct via_xtp_statistics xtp;
+
+	via_xtp_statistics(path->circuit, &xtp);
+	fprintf(out,
+		"\tframes_sent=%" PRIu64 "\tframes_resent=%" PRIu64 "\tround_trip_ns=%" PRIu64
+		"\twindow=%" PRIu64 "\tcredit=%" PRIu64 "\tin_flight=%" PRIu64
+		"\tframe_size=%" PRIu64,
+		xtp.frames_sent, xtp.frames_resent, xtp.round_trip_ns, xtp.window, xtp.credit,
+		xtp.in_flight, xtp.frame_size);
+}
+
+static const struct via_path_ops circuit_path = {
+	.needs_probes = true,
+	.dials_cross = true,
+	.lent_min = COPIED_MAX + 1,
+	.write_whole = write_whole,
+	.write = write_some,
+	.lend = lend,
+	.confirm = confirm,
+	.send_datagram = send_datagram,
+	.set_lanes = set_lanes,
+	.draining = draining,
+	.undelivered = unacknowledged,
+	.unread = unacknowledged,
+	.unsent = unsent,
+	.withhold_lent = withhold_lent,
+	.withheld = withheld,
+	.probe = probe,
+	.farewell = farewell,
+	.close = close_path,
+	.describe = describe,
+	.add_stats = add_stats,
+	.report = report,
+};
+
+static int establish(struct via_path *path)
+{
+	struct via_paths *paths = path->paths;
+	enum via_lane ours = paths->config.greeting->lane;
+
+	if (via_address_is_multicast(&path->address))
+		return -EINVAL;
+	path->circuit = via_xtp_open(paths->xtp, path, path->context,
+				     via_route_frame_size(path->route), via_now_ns());
+	if (!path->circuit)
+		return -ENOMEM;
+	path->ops = &circuit_path;
+	set_lanes(path, (enum via_lane[]){ VIA_LANE_NORMAL, ours, ours });
+	paths->emit_due = true;
+	return 0;
+}
+
+static const struct via_path_ops datagram_path = {
+	.stateless = true,
+	.send_datagram = send_datagram,
+	.establish = establish,
+	.close = close_path,
+	.describe = describe,
+	.add_stats = add_stats,
+};
+
+static int open_route(struct via_path *path, const struct via_origin *origin)
+{
+	path->route = via_route_open(path->paths->link, &path->address, origin);
+	if (!path->route)
+		return -ENOMEM;
+	path->ops = &datagram_path;
+	path->paths->remote_count++;
+	via_list_append(&path->paths->remote, &path->node);
+	return 0;
+}
+
+int via_net_dial(struct via_path *path, bool reliable)
+{
+	const struct via_paths_config *config = &path->paths->config;
+	int error = path->address.any.sa_family == config->bound.any.sa_family
+			    ? open_route(path, NULL)
+			    : -EAFNOSUPPORT;
+
+	if (error || (config->datagrams && !reliable && via_path_takes_datagrams(path)))
+		return error;
+	return establish(path);
+}
+
+static void *accept_path(void *owner, const void *greeting, size_t size,
 			 const struct via_origin *origin, struct via_xtp_circuit *circuit)
 {
-	struct via_ep *ep = owner;
-	struct via_peer *peer = via_peer_admit(ep, greeting, size, &origin->address);
+	struct via_paths *paths = owner;
+	const struct via_path_callbacks *callbacks = &paths->config.callbacks;
+	struct via_path *path = callbacks->accept(paths, greeting, size, &origin->address);
 
-	if (!peer)
+	if (!path)
 		return NULL;
-	peer->route = via_route_open(ep->link, &origin->address, origin);
-	if (!peer->route) {
-		via_peer_end(peer, ENOMEM, "there is no memory for it");
+	if (open_route(path, origin)) {
+		callbacks->ended(path, -ENOMEM, "there is no memory for it");
 		return NULL;
 	}
-	ep->remote_count++;
-	peer->circuit = circuit;
-	fit_frames(peer);
-	via_peer_greeted(peer, greeting, size);
-	return peer;
+	path->circuit = circuit;
+	path->ops = &circuit_path;
+	fit_frames(path);
+	callbacks->answered(path, greeting, size);
+	return path;
 }
 
 static void answered(void *pointer, const void *greeting, size_t size,
 		     const struct via_origin *origin)
 {
-	struct via_peer *peer = pointer;
+	struct via_path *path = pointer;
 
-	via_route_answered(peer->route, origin);
-	via_peer_greeted(peer, greeting, size);
+	via_route_answered(path->route, origin);
+	path->paths->config.callbacks.answered(path, greeting, size);
 }
 
-static uint16_t locate(void *owner, uint32_t number)
+static uint16_t locate(void *owner, uint32_t context)
 {
-	struct via_port_map *family = ((struct via_ep *)owner)->family;
+	struct via_port_map *map = ((struct via_paths *)owner)->config.port_map;
 
-	return family && number < VIA_CONTEXTS_MAX ? family->ports[number] : 0;
+	return map && context < VIA_CONTEXTS_MAX ? map->ports[context] : 0;
 }
 
-static void redirected(void *peer, const struct via_origin *origin)
+static void redirected(void *path, const struct via_origin *origin)
 {
-	via_route_answered(((struct via_peer *)peer)->route, origin);
+	via_route_answered(((struct via_path *)path)->route, origin);
+}
+
+static void datagram(void *owner, const void *greeting, size_t greeting_size, const void *bytes,
+		     size_t length, const struct via_origin *origin)
+{
+	struct via_paths *paths = owner;
+
+	paths->config.callbacks.datagram(paths, greeting, greeting_size, bytes, length,
+					 &origin->address);
 }
 
 static void troubled(void *pointer, const char *what)
 {
-	struct via_peer *peer = pointer;
+	struct via_path *path = pointer;
 	struct via_xtp_statistics statistics;
 	char text[VIA_ADDRESS_TEXT_MAX];
 
-	via_xtp_statistics(peer->circuit, &statistics);
+	via_xtp_statistics(path->circuit, &statistics);
 	via_info("peer %s: %s; frames are now at most %u bytes",
-		 via_address_format(&peer->sender->reached, text), what,
-		 (unsigned)statistics.frame_size);
-	via_route_doubt(peer->route);
+		 via_address_format(&path->address, text), what, (unsigned)statistics.frame_size);
+	via_route_doubt(path->route);
 }
 
-static void ended(void *peer, int error, const char *cause)
+static void ended(void *pointer, int error, const char *cause)
 {
-	via_peer_end(peer, -error, cause);
+	struct via_path *path = pointer;
+
+	path->paths->config.callbacks.ended(path, error, cause);
 }
 
 static void reply(void *owner, const struct via_origin *origin, const struct via_batch *batch)
 {
-	via_link_reply(((struct via_ep *)owner)->link, origin, batch);
+	via_link_reply(((struct via_paths *)owner)->link, origin, batch);
 }
-
-static const struct via_xtp_callbacks xtp_callbacks = {
-	.accept = accept_peer,
-	.answered = answered,
-	.locate = locate,
-	.redirected = redirected,
-	.deliver = via_rx_deliver,
-	.datagram = via_datagram_arrived,
-	.troubled = troubled,
-	.ended = ended,
-	.reply = reply,
-};
 
 static void arrived(void *owner, const struct via_arrival *arrival)
 {
-	struct via_ep *ep = owner;
+	struct via_paths *paths = owner;
 
-	/* A long poll has many arrivals, and a sender that waits for its status should not. */
-	if (ep->arrived_bytes >= 32 * VIA_KIB) {
-		ep->arrived_bytes = 0;
-		via_remote_emit(ep);
+	if (paths->arrived_bytes >= ANSWER_BYTES) {
+		paths->arrived_bytes = 0;
+		via_net_emit(paths);
 	}
-	ep->arrived_bytes += arrival->length;
-	via_xtp_receive(ep->xtp, arrival, ep->now_ns);
-	ep->emit_due = true;
-}
-
-static void note_error(struct via_peer *peer, int error)
-{
-	if (error == EMSGSIZE) {
-		fit_frames(peer);
-		return;
-	}
-	peer->send_error = error;
-	if (error == ECONNREFUSED) {
-		via_xtp_port_closed(peer->circuit, peer->ep->now_ns);
-		peer->ep->emit_due = true;
-	}
+	paths->arrived_bytes += arrival->length;
+	via_xtp_receive(paths->xtp, arrival, paths->now_ns);
+	paths->emit_due = true;
 }
 
 static void refused(void *owner, const union via_address *address, int error)
 {
-	struct via_ep *ep = owner;
+	struct via_paths *paths = owner;
 
-	via_list_for_each(peer, &ep->peers, struct via_peer, node)
-		if (peer->circuit &&
-		    via_address_key(via_route_address(peer->route)) == via_address_key(address))
-			note_error(peer, -error);
+	via_list_for_each(path, &paths->remote, struct via_path, node)
+		if (path->circuit &&
+		    via_address_key(via_route_address(path->route)) == via_address_key(address))
+			note_error(path, error);
 }
 
-static const struct via_link_callbacks link_callbacks = { arrived, refused };
-
-int via_remote_open(struct via_ep *ep)
+unsigned via_net_poll(struct via_paths *paths, bool thorough)
 {
-	const struct via_settings *settings = &ep->domain->settings;
-	struct via_link_config link = { &link_callbacks,   ep,	    settings, ep->bound,
-					ep->greeting.name, ep->dscp };
-	struct via_xtp_config xtp = { .callbacks = &xtp_callbacks,
-				      .owner = ep,
-				      .context = ep->greeting.ep,
-				      .greeting = &ep->greeting,
-				      .greeting_size = sizeof(ep->greeting),
-				      .key = &ep->key,
+	unsigned events;
+
+	if (paths->emit_due)
+		via_net_emit(paths);
+	paths->now_ns = via_now_ns();
+	paths->arrived_bytes = 0;
+	events = via_link_poll(paths->link, paths->now_ns, thorough);
+	/* After the arrivals, which may be the very answers that a timer waits for. */
+	if (paths->now_ns >= via_xtp_deadline(paths->xtp)) {
+		via_xtp_tick(paths->xtp, paths->now_ns);
+		paths->emit_due = true;
+	}
+	return events;
+}
+
+int via_net_open(struct via_paths *paths)
+{
+	static const struct via_link_callbacks link_callbacks = { arrived, refused };
+	const struct via_paths_config *config = &paths->config;
+	struct via_link_config link = { .callbacks = &link_callbacks,
+					.owner = paths,
+					.settings = config->settings,
+					.bind = config->bound,
+					.host = config->greeting->name,
+					.dscp = config->dscp };
+	struct via_xtp_config xtp = { .callbacks = &paths->xtp_callbacks,
+				      .owner = paths,
+				      .context = config->greeting->context,
+				      .greeting = config->greeting,
+				      .greeting_size = sizeof(*config->greeting),
+				      .key = config->key,
 				      .now_ns = via_now_ns(),
 				      .wall_ns = via_clock_ns(CLOCK_REALTIME),
-				      .peer_timeout_ns = settings->peer_timeout_ns,
-				      .max_half_open = settings->max_half_open };
+				      .peer_timeout_ns = config->settings->peer_timeout_ns,
+				      .max_half_open = config->settings->max_half_open };
 	char reason[VIA_REASON_MAX];
-	int error = via_link_open(&link, &ep->link, reason);
+	int error = via_link_open(&link, &paths->link, reason);
 
 	if (error) {
 		via_warn("%s", reason);
 		return error;
 	}
-	xtp.receive_budget = via_link_capacity(ep->link);
+	paths->xtp_callbacks = (struct via_xtp_callbacks){ .accept = accept_path,
+							   .answered = answered,
+							   .locate = locate,
+							   .redirected = redirected,
+							   .deliver = config->callbacks.deliver,
+							   .datagram = datagram,
+							   .troubled = troubled,
+							   .ended = ended,
+							   .reply = reply };
+	xtp.receive_budget = via_link_capacity(paths->link);
 	error = via_random(xtp.seed, sizeof(xtp.seed));
-	if (!error && !(ep->xtp = via_xtp_create(&xtp)))
+	if (!error && !(paths->xtp = via_xtp_create(&xtp)))
 		error = -ENOMEM;
 	return error;
 }
 
-void via_remote_close(struct via_ep *ep)
+void via_net_close(struct via_paths *paths)
 {
-	if (ep->xtp)
-		via_xtp_destroy(ep->xtp);
-	if (ep->link)
-		via_link_close(ep->link);
-	ep->xtp = NULL;
-	ep->link = NULL;
-}
-
-int via_remote_open_context(struct via_peer *peer)
-{
-	struct via_ep *ep = peer->ep;
-
-	if (via_address_is_multicast(&peer->sender->reached))
-		return -EINVAL;
-	peer->circuit = via_xtp_open(ep->xtp, peer, peer->number, via_route_frame_size(peer->route),
-				     via_now_ns());
-	if (!peer->circuit)
-		return -ENOMEM;
-	via_xtp_set_lanes(peer->circuit, ep->greeting.lane, VIA_LANE_NORMAL);
-	ep->emit_due = true;
-	return 0;
-}
-
-int via_remote_dial(struct via_peer *peer)
-{
-	struct via_ep *ep = peer->ep;
-
-	if (peer->sender->reached.any.sa_family != ep->bound.any.sa_family)
-		return -EAFNOSUPPORT;
-	peer->route = via_route_open(ep->link, &peer->sender->reached, NULL);
-	if (!peer->route)
-		return -ENOMEM;
-	ep->remote_count++;
-	return ep->datagrams && !ep->key.size && !peer->number && !peer->rerouting
-		       ? 0
-		       : via_remote_open_context(peer);
-}
-
-static bool send_batch(struct via_ep *ep)
-{
-	void *pointer;
-	const struct via_batch *batch = via_xtp_emit(ep->xtp, ep->now_ns, &pointer);
-	struct via_peer *peer = batch ? pointer : NULL;
-	int error;
-
-	if (!batch)
-		return false;
-	error = via_route_send(peer->route, batch, ep->now_ns);
-	if (via_unlikely(error))
-		note_error(peer, -error);
-	if (batch->frame_count > 1)
-		ep->now_ns = via_now_ns();
-	return true;
-}
-
-VIA_NOINLINE void via_remote_emit(struct via_ep *ep)
-{
-	ep->emit_due = false;
-	ep->now_ns = via_now_ns();
-	while (send_batch(ep))
-		continue;
-}
-
-bool via_remote_emit_bulk(struct via_peer *peer)
-{
-	size_t before = via_xtp_unsent(peer->circuit);
-
-	if (before < VIA_BATCH_BYTES)
-		return false;
-	peer->ep->now_ns = via_now_ns();
-	while (send_batch(peer->ep) && via_xtp_unsent(peer->circuit) >= VIA_BATCH_BYTES)
-		continue;
-	return via_xtp_unsent(peer->circuit) < before;
-}
-
-int via_ep_join(struct via_ep *ep, const union via_address *group)
-{
-	struct via_strand *strand = via_enter_control(ep->home);
-	int error = ep->key.size ? -EOPNOTSUPP : via_link_join(ep->link, group);
-
-	if (ep->key.size)
-		via_warn("multicast cannot be used under a job key");
-	via_helper_hand_over(strand);
-	via_leave_control(strand);
-	return error;
-}
-
-void via_ep_leave(struct via_ep *ep, const union via_address *group)
-{
-	struct via_strand *strand = via_enter_control(ep->home);
-
-	via_link_leave(ep->link, group);
-	via_leave_control(strand);
+	if (paths->xtp)
+		via_xtp_destroy(paths->xtp);
+	if (paths->link)
+		via_link_close(paths->link);
+	paths->xtp = NULL;
+	paths->link = NULL;
 }

@@ -1,32 +1,132 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The shared-memory path: what an endpoint is called there, and the calls that come back from it.
- */
+/* The shared-memory path: a pair of rings with a process of the same user on this host. */
 #include <stdio.h>
 #include <via/log.h>
 
-#include "endpoint/rx.h"
+#include "path/kinds.h"
 
-static const char *name_for(char name[VIA_SHM_NAME_MAX], const union via_address *address,
-			    unsigned number)
+static bool write_whole(struct via_path *path, enum via_channel channel, const void *head,
+			size_t head_size, const struct via_buffer *body, size_t length)
 {
-	char text[VIA_ADDRESS_TEXT_MAX];
+	struct iovec parts[1 + VIA_IOV_MAX] = { { (void *)head, head_size } };
+	size_t count = 1;
 
-	snprintf(name, VIA_SHM_NAME_MAX, "via/%s/%u", via_address_format(address, text), number);
-	return name;
+	for (size_t at = 0, size; at < length; at += parts[count++].iov_len) {
+		parts[count].iov_base = via_buffer_expose(body, at, &size);
+		parts[count].iov_len = via_min(size, length - at);
+	}
+	if (!via_shm_write_whole(path->pair, channel, parts, count, head_size + length))
+		return false;
+	path->bytes_sent += head_size + length;
+	return true;
 }
 
-static void *accept_peer(void *owner, const void *greeting, size_t size, struct via_shm_pair *pair)
+static size_t write_some(struct via_path *path, enum via_channel channel, const void *bytes,
+			 size_t length, size_t total)
 {
-	struct via_peer *peer = via_peer_admit(owner, greeting, size, NULL);
-
-	if (peer)
-		peer->pair = pair;
-	return peer;
+	length = via_shm_write(path->pair, channel, bytes, length, total);
+	path->bytes_sent += length;
+	return length;
 }
 
-static void answered(void *peer, const void *greeting, size_t size)
+static bool unread(const struct via_path *path, enum via_channel channel)
 {
-	via_peer_greeted(peer, greeting, size);
+	return via_shm_unread(path->pair, channel);
+}
+
+static size_t unsent(const struct via_path *path)
+{
+	return via_shm_backlog(path->pair);
+}
+
+static void close_path(struct via_path *path)
+{
+	via_shm_disconnect(path->pair);
+	path->pair = NULL;
+}
+
+static void *map(struct via_path *path, uint64_t offset, size_t size)
+{
+	return via_mappable_attach(path->pair, offset, size);
+}
+
+static void unmap(struct via_path *path, void *start)
+{
+	via_mappable_detach(path->pair, start);
+}
+
+static void open_view(struct via_path *path, void *start, struct via_view *view)
+{
+	via_view_open(view, path->pair, start);
+}
+
+static struct via_shared_tally *tallies(struct via_path *path)
+{
+	return path->pair->header->tallies;
+}
+
+static void wake(struct via_path *path)
+{
+	if (path->pair->header->asleep)
+		via_shm_ring_doorbell(path->pair);
+}
+
+static const char *describe(const struct via_path *path, const char **reason)
+{
+	(void)path;
+	*reason = "same host and user";
+	return "shm";
+}
+
+static void add_stats(const struct via_path *path, struct fi_via_stats *stats)
+{
+	(void)path;
+	stats->local_peers++;
+}
+
+static const struct via_path_ops shm_path = {
+	.hides_room = true,
+	.write_whole = write_whole,
+	.write = write_some,
+	.unread = unread,
+	.unsent = unsent,
+	.close = close_path,
+	.map = map,
+	.unmap = unmap,
+	.view = open_view,
+	.tallies = tallies,
+	.wake = wake,
+	.describe = describe,
+	.add_stats = add_stats,
+};
+
+static void adopt(struct via_path *path, struct via_shm_pair *pair)
+{
+	path->pair = pair;
+	path->ops = &shm_path;
+	path->state = VIA_PATH_ASKING;
+	path->paths->asking_count++;
+}
+
+static void *accept_path(void *owner, const void *greeting, size_t size, struct via_shm_pair *pair)
+{
+	struct via_paths *paths = owner;
+	struct via_path *path = paths->config.callbacks.accept(paths, greeting, size, NULL);
+
+	if (path)
+		adopt(path, pair);
+	return path;
+}
+
+static void answered(void *pointer, const void *greeting, size_t size)
+{
+	struct via_path *path = pointer;
+
+	if (path->state != VIA_PATH_ASKING)
+		return;
+	path->state = VIA_PATH_SETTLED;
+	path->paths->asking_count--;
+	path->paths->config.callbacks.answered(path, greeting, size);
 }
 
 /*
@@ -35,56 +135,72 @@ static void answered(void *peer, const void *greeting, size_t size)
  */
 static void ended(void *pointer, int error, const char *cause)
 {
-	struct via_peer *peer = pointer;
+	struct via_path *path = pointer;
+	struct via_paths *paths = path->paths;
 
-	if (peer->answered || error == -EPROTO || error == -ECONNRESET) {
-		via_tx_collect(peer);
-		via_peer_end(peer, -error, cause);
+	if (path->state != VIA_PATH_ASKING || error == -EPROTO || error == -ECONNRESET) {
+		paths->config.callbacks.ended(path, error, cause);
 		return;
 	}
 	via_info("shared memory with a local peer failed (%s); trying the network", cause);
-	peer->rerouting = true;
-	via_peer_make_busy(peer);
+	path->state = VIA_PATH_REROUTING;
+	paths->asking_count--;
+	paths->config.callbacks.stirred(path);
 }
 
-static const struct via_shm_callbacks callbacks = { accept_peer, answered,     via_rx_deliver,
-						    ended,	 via_rx_place, via_rx_placed };
-
-int via_local_open(struct via_ep *ep)
+static const char *name_for(char name[VIA_SHM_NAME_MAX], const union via_address *address,
+			    unsigned context)
 {
-	union via_address address = ep->bound;
+	char text[VIA_ADDRESS_TEXT_MAX];
+
+	snprintf(name, VIA_SHM_NAME_MAX, "via/%s/%u", via_address_format(address, text), context);
+	return name;
+}
+
+int via_local_open(struct via_paths *paths)
+{
+	const struct via_paths_config *config = &paths->config;
+	union via_address address = config->bound;
 	char name[VIA_SHM_NAME_MAX];
 
-	via_address_set_port(&address, via_address_port(&ep->greeting.name));
-	return via_shm_open(&(struct via_shm_config){ &callbacks, ep,
-						      name_for(name, &address, ep->greeting.ep),
-						      &ep->greeting, sizeof(ep->greeting),
-						      ep->domain->settings.cma, &ep->key },
-			    &ep->shm);
+	paths->shm_callbacks = (struct via_shm_callbacks){ .accept = accept_path,
+							   .answered = answered,
+							   .deliver = config->callbacks.deliver,
+							   .ended = ended,
+							   .place = config->callbacks.place,
+							   .placed = config->callbacks.placed };
+	via_address_set_port(&address, via_address_port(&config->greeting->name));
+	return via_shm_open(
+		&(struct via_shm_config){ &paths->shm_callbacks, paths,
+					  name_for(name, &address, config->greeting->context),
+					  config->greeting, sizeof(*config->greeting),
+					  config->settings->cma, config->key },
+		&paths->shm);
 }
 
-/* If we already have a peer there under another address, *peer becomes that one. */
-int via_local_dial(struct via_ep *ep, struct via_peer **peer)
+int via_local_dial(struct via_path *path, struct via_path **known)
 {
-	const union via_address *address = &(*peer)->sender->reached;
-	union via_address bindings[] = { *address, via_address_wildcard(address) };
+	const union via_address *address = &path->address;
+	union via_address names[] = { *address, via_address_wildcard(address) };
+	struct via_shm *shm = path->paths->shm;
 	int error = -ECONNREFUSED;
 	char name[VIA_SHM_NAME_MAX];
 	struct via_shm_pair *pair;
 
-	if (!ep->shm || via_address_is_multicast(address) || !via_address_is_local(address))
+	if (!shm || via_address_is_multicast(address) || !via_address_is_local(address))
 		return error;
-	for (size_t i = 0; i < via_count_of(bindings) && error == -ECONNREFUSED; i++)
-		error = via_shm_connect(ep->shm, name_for(name, &bindings[i], (*peer)->number),
-					*peer, &pair);
-	if (!error)
-		(*peer)->pair = pair;
-	else if (error == -EISCONN && !((struct via_peer *)pair->peer)->ended)
-		*peer = pair->peer;
-	else {
+	for (size_t i = 0; i < via_count_of(names) && error == -ECONNREFUSED; i++)
+		error = via_shm_connect(shm, name_for(name, &names[i], path->context), path, &pair);
+	if (error == -EISCONN) {
+		*known = pair->peer;
+		if ((*known)->state != VIA_PATH_GIVEN_UP)
+			return error;
+		error = -ECONNRESET;
+	}
+	if (error)
 		via_info("no shared memory with %s (%s); trying the network", name,
 			 strerror(-error));
-		return error;
-	}
-	return 0;
+	else
+		adopt(path, pair);
+	return error;
 }

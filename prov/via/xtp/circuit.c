@@ -71,7 +71,7 @@ struct via_xtp_circuit *xtp_circuit_create(struct via_xtp *xtp)
 	circuit->nonce = xtp_keyed_hash(xtp->config.seed, &xtp->nonce_count, 1) | 1;
 	xtp->nonce_count++;
 	circuit->next_number = 1;
-	circuit->our_lane = circuit->their_lane = VIA_LANE_NORMAL;
+	memset(circuit->lanes, VIA_LANE_NORMAL, sizeof(circuit->lanes));
 	circuit->frame_size = circuit->frame_ceiling = VIA_FRAME_MAX;
 	circuit->deadline_ns = circuit->closed_ns = VIA_NEVER;
 	via_list_init(&circuit->ready_node);
@@ -186,10 +186,11 @@ void via_xtp_set_frame_size(struct via_xtp_circuit *circuit, size_t frame_size)
 	circuit->frame_size = via_min(circuit->frame_size, circuit->frame_ceiling);
 }
 
-void via_xtp_set_lanes(struct via_xtp_circuit *circuit, enum via_lane ours, enum via_lane theirs)
+void via_xtp_set_lanes(struct via_xtp_circuit *circuit,
+		       const enum via_lane lanes[VIA_CHANNEL_COUNT])
 {
-	circuit->our_lane = ours;
-	circuit->their_lane = theirs;
+	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
+		circuit->lanes[channel] = lanes[channel];
 }
 
 void via_xtp_farewell(struct via_xtp_circuit *circuit)

@@ -40,7 +40,7 @@ struct via_xtp_circuit {
 	bool ask_due, status_due, echo_due, status_stale, farewell_due;
 	bool twice_due; /* the next frame is sent twice */
 	bool troubled, draining, stalled, redirected;
-	uint8_t our_lane, their_lane;
+	uint8_t lanes[VIA_CHANNEL_COUNT];
 	uint8_t abandoned; /* a bit for each channel that ended with bytes unacknowledged */
 	uint32_t id, peer_id, peer_context;
 	uint32_t frame_size, frame_ceiling;

@@ -137,8 +137,7 @@ static void add_data(struct builder *builder)
 	}
 	if (!count)
 		return;
-	if (flights[count - 1]->channel != VIA_CHANNEL_REPLY)
-		builder->batch->lane = circuit->our_lane;
+	builder->batch->lane = circuit->lanes[flights[count - 1]->channel];
 	rest = via_max(builder->length, CHARGE_MIN) - charged;
 	flights[0]->charge += rest;
 	circuit->congestion.in_flight += rest;
@@ -275,7 +274,7 @@ static void fill_batch(struct via_xtp_circuit *circuit, struct via_batch *batch)
 	struct builder builder = { circuit, batch, circuit->xtp->scratch, batch->iov, 0, 0 };
 	bool was_idle = !circuit->flights.count, data;
 
-	batch->lane = circuit->their_lane;
+	batch->lane = circuit->lanes[VIA_CHANNEL_REPLY];
 	batch->slot = VIA_NO_SLOT;
 	batch->frame_count = 0;
 	if (via_unlikely(circuit->farewell_due)) {

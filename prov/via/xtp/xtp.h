@@ -78,7 +78,8 @@ struct via_xtp_circuit *via_xtp_open(struct via_xtp *xtp, void *peer, uint32_t c
 				     size_t frame_size, uint64_t now_ns);
 /* For an accepted circuit, and when the kernel reports a smaller MTU. */
 void via_xtp_set_frame_size(struct via_xtp_circuit *circuit, size_t frame_size);
-void via_xtp_set_lanes(struct via_xtp_circuit *circuit, enum via_lane ours, enum via_lane theirs);
+void via_xtp_set_lanes(struct via_xtp_circuit *circuit,
+		       const enum via_lane lanes[VIA_CHANNEL_COUNT]);
 /* Has the next emit tell the peer that we are done, and acknowledge all that has come. */
 void via_xtp_farewell(struct via_xtp_circuit *circuit);
 /* Forgets the circuit at once, with whatever it had not sent. */

@@ -2,20 +2,40 @@
 /* Progress: one look at everything in a strand, and the preparation for sleeping in its place. */
 #pragma once
 
+#include <errno.h>
+#include <sys/types.h>
+
+#include "core/tally.h"
 #include "core/watchlist.h"
-#include "endpoint/domain.h"
 
 /* Returns the number of events. If `thorough`, nothing is left for a later poll to look at. */
-unsigned via_strand_poll(struct via_strand *strand, bool thorough);
+VIA_INLINE unsigned via_strand_poll(struct via_strand *strand, bool thorough)
+{
+	return strand->poll(strand, thorough);
+}
+
 /* Adds what a sleeper must watch. Returns false if there is work already. */
 bool via_strand_arm(struct via_strand *strand, struct via_watchlist *watchlist);
 void via_run_tasks(struct via_strand *strand);
 /* Leaves, and lets others have the core. */
 void via_leave_and_yield(struct via_strand *strand);
 
-VIA_INLINE unsigned via_fold_tallies(struct via_strand *strand)
+/* A strand's poll function puts these two around its look at the endpoints. */
+VIA_INLINE void via_poll_begin(struct via_strand *strand)
 {
-	return via_list_empty(&strand->domain->tallied) ? 0 : via_regions_fold(strand);
+	atomic_store_explicit(&strand->unflushed_ns, 0, memory_order_relaxed);
+}
+
+VIA_INLINE unsigned via_poll_end(struct via_strand *strand, unsigned events)
+{
+	events += via_fold_tallies(strand);
+	if (via_unlikely(!via_list_empty(&strand->tasks))) {
+		via_run_tasks(strand);
+		events++;
+	}
+	if (events)
+		strand->backoff_ns = 0;
+	return events;
 }
 
 /* The application's poll, which also tells the helper to keep away. */

@@ -1,0 +1,57 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A tally only ever grows, so what is new is its distance from the value that was seen last. */
+#include "core/tally.h"
+
+#include "core/completion.h"
+
+void via_tally_start(struct via_strand *strand, struct via_tally *tally,
+		     struct via_shared_tally *shared, struct via_counter *counter)
+{
+	assert(!tally->shared);
+	*tally = (struct via_tally){ .shared = shared, .counter = counter, .seen = shared->count };
+	via_list_append(&strand->tallies, &tally->node);
+	shared->wanted = 1;
+}
+
+static bool collect(struct via_strand *strand, struct via_tally *tally)
+{
+	uint64_t count = tally->shared->count;
+
+	if (count == tally->seen)
+		return false;
+	tally->counter->value += count - tally->seen;
+	tally->seen = count;
+	via_counter_changed(strand, tally->counter);
+	return true;
+}
+
+void via_tally_stop(struct via_strand *strand, struct via_tally *tally)
+{
+	if (!tally->shared)
+		return;
+	tally->shared->wanted = 0;
+	collect(strand, tally);
+	via_list_remove(&tally->node);
+	tally->shared = NULL;
+}
+
+VIA_NOINLINE unsigned via_tallies_collect(struct via_strand *strand)
+{
+	unsigned moved = 0;
+
+	via_list_for_each(tally, &strand->tallies, struct via_tally, node)
+		moved += collect(strand, tally);
+	return moved;
+}
+
+void via_tallies_arm(struct via_strand *strand)
+{
+	via_list_for_each(tally, &strand->tallies, struct via_tally, node) {
+		bool watched =
+			tally->counter->wait.watchers || !via_list_empty(&tally->counter->triggers);
+
+		/* A store would take the line from the peers. */
+		if (tally->shared->watched != watched)
+			tally->shared->watched = watched;
+	}
+}

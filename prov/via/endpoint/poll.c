@@ -1,0 +1,94 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* One look at each endpoint of a strand: its paths, its timers and its busy peers. */
+#include <via/system.h>
+
+#include "core/progress.h"
+#include "endpoint/peer.h"
+
+/* Fine enough for timeouts of a second, and too rare to cost an idle process anything. */
+#define REVIEW_NS (250 * VIA_MILLISECOND)
+
+void via_timers_init(struct via_timers *timers)
+{
+	*timers = (struct via_timers){ .alarm_ns = VIA_NEVER };
+}
+
+void via_ep_set_alarm(struct via_ep *ep, uint64_t when_ns)
+{
+	ep->timers.alarm_ns = via_min(ep->timers.alarm_ns, when_ns);
+	ep->timers.due_ns = via_min(ep->timers.due_ns, when_ns);
+}
+
+static VIA_NOINLINE void run_timers(struct via_ep *ep)
+{
+	struct via_timers *timers = &ep->timers;
+	uint64_t now_ns = ep->paths.now_ns;
+
+	if (now_ns >= timers->review_ns) {
+		timers->review_ns = via_next_multiple(now_ns, REVIEW_NS);
+		timers->awake_ns += REVIEW_NS;
+		via_peers_review(ep);
+	}
+	if (now_ns >= timers->alarm_ns) {
+		timers->alarm_ns = VIA_NEVER;
+		ep->ops->alarm(ep);
+	}
+	timers->due_ns = via_min(timers->review_ns, timers->alarm_ns);
+}
+
+static VIA_NOINLINE unsigned poll_by_the_clock(struct via_ep *ep, bool thorough)
+{
+	unsigned events = via_paths_poll_by_the_clock(&ep->paths, thorough);
+
+	if (via_unlikely(ep->paths.now_ns >= ep->timers.due_ns))
+		run_timers(ep);
+	return events;
+}
+
+VIA_INLINE unsigned poll_ep(struct via_ep *ep, bool thorough)
+{
+	unsigned events = via_paths_begin_poll(&ep->paths);
+
+	if (via_unlikely(via_paths_need_clock(&ep->paths, events) || thorough))
+		events += poll_by_the_clock(ep, thorough);
+	if (!via_list_empty(&ep->peers.busy))
+		events += via_peers_serve(ep);
+	via_paths_end_poll(&ep->paths);
+	return events;
+}
+
+unsigned via_eps_poll(struct via_strand *strand, bool thorough)
+{
+	unsigned events = 0;
+
+	via_poll_begin(strand);
+	/* No endpoint leaves the list during a poll, so the next one need not be kept. */
+	for (struct via_list *node = strand->pollers.next; node != &strand->pollers;
+	     node = node->next)
+		events += poll_ep(via_container_of(node, struct via_ep, poller.node), thorough);
+	return via_poll_end(strand, events);
+}
+
+static bool arm_ep(struct via_ep *ep, struct via_watchlist *watchlist, uint64_t now_ns)
+{
+	if (!via_paths_arm(&ep->paths, watchlist, now_ns))
+		return false;
+	if (ep->peers.count)
+		via_watchlist_limit(watchlist, ep->timers.review_ns);
+	via_watchlist_limit(watchlist, via_max(ep->timers.alarm_ns, now_ns + VIA_BACKOFF_MAX_NS));
+	via_list_for_each(peer, &ep->peers.busy, struct via_peer, busy_node)
+		if (via_peer_has_ended(peer) ||
+		    (peer->state == VIA_PEER_OPEN && peer->path.ops->hides_room))
+			via_watchlist_limit(watchlist, now_ns + ep->poller.strand->backoff_ns);
+	return true;
+}
+
+bool via_eps_arm(struct via_strand *strand, struct via_watchlist *watchlist)
+{
+	uint64_t now_ns = via_now_ns();
+	bool idle = true;
+
+	via_for_each_ep(ep, strand)
+		idle &= arm_ep(ep, watchlist, now_ns);
+	return idle;
+}

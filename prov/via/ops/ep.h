@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Opening and closing an endpoint that can do operations. */
+#pragma once
+
+#include "ops/state.h"
+
+/* Once, before anything is opened. It starts nothing. */
+void via_ops_init(void);
+
+int via_ep_open(const struct via_ep_config *config, struct via_ep **ep);
+/* Returns -FI_EINVAL if it has a shared one already. */
+int via_ep_share_receives(struct via_ep *ep, struct via_receive_queue *shared);
+/* Each silently drops what is pending in one direction, after sending what was injected. */
+void via_ep_stop_sending(struct via_ep *ep);
+void via_ep_stop_receiving(struct via_ep *ep);
+/* Inside the strand: nothing more is written to the buffers of these receives, or reported. */
+void via_ep_forsake_receives(struct via_ep *ep, struct via_strand *strand,
+			     struct via_receive_queue *receives);
+void via_ep_close(struct via_ep *ep);
+
+static inline struct via_receive_queue *via_ep_receives(const struct via_ep *ep)
+{
+	return via_ops_ep(ep)->receives;
+}
+
+static inline bool via_ep_shares_receives(const struct via_ep *ep)
+{
+	return via_ops_ep(ep)->receives != &via_ops_ep(ep)->own_receives;
+}
+
+/* NULL unless it is an FI_EP_MSG or a listener. */
+static inline struct via_connection *via_ep_connection(const struct via_ep *ep)
+{
+	return via_ops_ep(ep)->connection;
+}
+
+/* dispatch.c: what the layer below calls. */
+extern const struct via_ep_ops via_operations;

@@ -1,0 +1,151 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Requests that cannot leave at once, and what becomes of all when their answers come. */
+#include "ops/issue.h"
+
+#include <rdma/fi_errno.h>
+
+#include "ops/transfer.h"
+
+void via_issue_later(struct via_peer *peer, struct via_request *request)
+{
+	if (request->flags & FI_INJECT && !via_request_copy_body(request))
+		via_fail(via_peer_strand(peer), request, -FI_ENOMEM,
+			 "there is no memory for a copy");
+	else
+		via_tx_enqueue(peer, VIA_CHANNEL_REQUEST, request);
+}
+
+/* The channels pass each other, so a write that must keep its place keeps to the request channel.
+ */
+static bool is_transfer(const struct via_peer *peer, const struct via_record *record)
+{
+	return record->head.type == VIA_RECORD_WRITE && record->write.total > VIA_EAGER_MAX &&
+	       !peer->ep->attributes.orders_writes;
+}
+
+/* A write that is a transfer only waits for its turn here, and then changes channels. */
+bool via_request_write(struct via_peer *peer, enum via_channel channel, struct via_request *request)
+{
+	if (channel == VIA_CHANNEL_DATA)
+		return via_transfer_write(peer, channel, request);
+	if (!request->begun && via_must_wait(peer, request))
+		return false;
+	return is_transfer(peer, &request->record) || via_tx_write_request(peer, channel, request);
+}
+
+void via_request_written(struct via_peer *peer, enum via_channel channel,
+			 struct via_request *request)
+{
+	if (channel == VIA_CHANNEL_DATA)
+		via_transfer_written(peer, channel, request);
+	else if (is_transfer(peer, &request->record))
+		via_transfer_send(peer, request);
+	else if (via_is_long_read(&request->record))
+		via_transfer_expect(peer, VIA_TRANSFER_READ, request, request->record.read.size);
+	else
+		via_await_answer(peer, request);
+}
+
+void via_request_refused(struct via_peer *peer, struct via_request *request, int64_t error)
+{
+	static const struct {
+		int reported, shown;
+		const char *cause;
+	} refusals[] = {
+		{ -ENOKEY, -FI_ENOKEY, "no region has that key" },
+		{ -ERANGE, -FI_EINVAL, "the range is outside the region" },
+		{ -EACCES, -FI_EACCES, "the region does not allow that access" },
+		{ -EBADMSG, -FI_ECRC, "the data differs from our buffer" },
+		{ -ENOMEM, -FI_ENOMEM, "it has no memory for the completion" },
+		{ 0, -FI_EREMOTEIO, "it refused the operation" },
+	};
+	char cause[VIA_REASON_MAX];
+	size_t i = 0;
+
+	while (refusals[i].reported && refusals[i].reported != error)
+		i++;
+	via_fail(via_peer_strand(peer), request, refusals[i].shown,
+		 via_peer_explain(peer, refusals[i].cause, cause));
+}
+
+/* The path would still read the buffer, so such a request can end only with the peer. */
+bool via_request_delivered(struct via_peer *peer, enum via_channel channel,
+			   const struct via_request *request)
+{
+	if (via_likely(!(request->flags & VIA_LENT)) ||
+	    peer->path.ops->confirm(&peer->path, channel, request->position))
+		return true;
+	via_violation(peer, "it confirmed data that was not sent");
+	return false;
+}
+
+void via_request_answered(struct via_peer *peer, struct via_request *request, int64_t error)
+{
+	if (via_unlikely(error))
+		via_request_refused(peer, request, error);
+	else
+		via_complete(via_peer_strand(peer), request);
+}
+
+VIA_INLINE void answer_oldest(struct via_peer *peer, int64_t error)
+{
+	struct via_asked *asked = &via_ops_peer(peer)->asked;
+
+	if (!via_request_delivered(peer, VIA_CHANNEL_REQUEST, asked->requests.first))
+		return;
+	asked->count--;
+	via_request_answered(peer, via_requests_pop(&asked->requests), error);
+}
+
+static bool returns_data(const struct via_request *request)
+{
+	return request->entry.flags & FI_READ;
+}
+
+void via_done_end(struct via_peer *peer, struct via_rx *rx, const uint8_t *body)
+{
+	const struct via_requests *asked = &via_ops_peer(peer)->asked.requests;
+
+	(void)body;
+	for (uint64_t left = rx->record.done.count; left && !via_peer_has_ended(peer); left--) {
+		if (asked->first && !returns_data(asked->first))
+			answer_oldest(peer, 0);
+		else
+			via_violation(peer, "it answered what was not asked");
+	}
+}
+
+void via_fail_end(struct via_peer *peer, struct via_rx *rx, const uint8_t *body)
+{
+	(void)body;
+	if (via_ops_peer(peer)->asked.count && rx->record.outcome.error)
+		answer_oldest(peer, rx->record.outcome.error);
+	else
+		via_violation(peer, "it answered what was not asked");
+}
+
+void via_result_end(struct via_peer *peer, struct via_rx *rx, const uint8_t *body)
+{
+	const struct via_request *request = via_ops_peer(peer)->asked.requests.first;
+
+	if (!request || !returns_data(request) || rx->record.head.length != request->expected) {
+		via_violation(peer, "it returned data that was not asked for");
+		return;
+	}
+	via_buffer_write(&request->result, 0, body, request->expected);
+	answer_oldest(peer, 0);
+}
+
+void via_results_forsake(struct via_requests *list)
+{
+	for (struct via_request *request = list->first; request; request = request->next)
+		via_buffer_one(&request->result, NULL, 0);
+}
+
+size_t via_asked_fail(struct via_peer *peer, int error, const char *cause)
+{
+	struct via_asked *asked = &via_ops_peer(peer)->asked;
+
+	asked->count = 0;
+	return via_fail_all(via_peer_strand(peer), &asked->requests, error, cause);
+}

@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Our requests to a peer: what must wait for what, and the answers, which come in their order. */
+#pragma once
+
+#include "ops/state.h"
+
+/* Requests that may wait for an answer. It bounds the replies that a peer has to keep for us. */
+enum { VIA_UNANSWERED_MAX = 4096 };
+
+VIA_INLINE bool via_is_long_read(const struct via_record *record)
+{
+	return record->head.type == VIA_RECORD_READ && record->read.size > VIA_WHOLE_MAX;
+}
+
+/* Whether an operation of ours has left the request channel, and has not completed. */
+static inline bool via_has_outstanding(const struct via_peer *peer)
+{
+	const struct via_ops_peer *ops = via_ops_peer(peer);
+
+	return ops->asked.count || ops->transfers.open || ops->credit.waiting.count;
+}
+
+/* A long read takes its bytes late, so whatever must not overtake it waits too. */
+VIA_INLINE bool via_must_wait(const struct via_peer *peer, const struct via_request *request)
+{
+	const struct via_ops_peer *ops = via_ops_peer(peer);
+
+	if (via_unlikely(request->flags & FI_FENCE))
+		return via_has_outstanding(peer);
+	return ops->asked.count + ops->transfers.open >= VIA_UNANSWERED_MAX ||
+	       (ops->transfers.reads && peer->ep->attributes.orders_after_reads &&
+		!via_is_long_read(&request->record));
+}
+
+/* For a confirmed request that has been written. */
+VIA_INLINE void via_await_answer(struct via_peer *peer, struct via_request *request)
+{
+	struct via_asked *asked = &via_ops_peer(peer)->asked;
+
+	via_requests_push(&asked->requests, request);
+	asked->count++;
+}
+
+/* Takes over a request whose record and buffer are set, to write in its turn. It may have ended. */
+void via_issue_later(struct via_peer *peer, struct via_request *request);
+
+/* The same for a confirmed one. If both its body and its answer are short, it may leave at once. */
+VIA_INLINE void via_issue(struct via_peer *peer, struct via_request *request, bool is_short)
+{
+	if (via_likely(is_short && peer->tx.open && !via_must_wait(peer, request) &&
+		       via_tx_write(peer, VIA_CHANNEL_REQUEST, &request->record, &request->buffer)))
+		via_await_answer(peer, request);
+	else
+		via_issue_later(peer, request);
+}
+
+/* For all requests but messages. */
+via_write_step via_request_write;
+via_written_step via_request_written;
+via_end_step via_done_end, via_fail_end, via_result_end;
+
+/* Ends a request with the error that the peer, or its directory, gives for it. */
+void via_request_refused(struct via_peer *peer, struct via_request *request, int64_t error);
+/* Returns false, and ends the peer, if it cannot have had a request that it answers. */
+bool via_request_delivered(struct via_peer *peer, enum via_channel channel,
+			   const struct via_request *request);
+/* Ends a request that the peer has answered, with the error that it reports or 0. */
+void via_request_answered(struct via_peer *peer, struct via_request *request, int64_t error);
+/* The buffers for results may be gone. */
+void via_results_forsake(struct via_requests *list);
+/* The peer has ended. Returns how many requests have failed. */
+size_t via_asked_fail(struct via_peer *peer, int error, const char *cause);

@@ -1,0 +1,49 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Our answers to a peer's requests. Without memory for one, the peer ends. */
+#pragma once
+
+#include "ops/state.h"
+
+void via_reply_later(struct via_peer *peer, const struct via_record *record,
+		     const struct via_buffer *body);
+void via_reply_dones(struct via_peer *peer);
+
+VIA_INLINE void via_reply_now(struct via_peer *peer, const struct via_record *record,
+			      const struct via_buffer *body)
+{
+	if (via_unlikely(peer->tx.counts[VIA_CHANNEL_REPLY] ||
+			 !via_tx_write(peer, VIA_CHANNEL_REPLY, record, body)))
+		via_reply_later(peer, record, body);
+}
+
+/* Sends the successes that were only counted so far. */
+VIA_INLINE void via_reply_flush(struct via_peer *peer)
+{
+	if (via_ops_peer(peer)->replies.dones_owed)
+		via_reply_dones(peer);
+}
+
+/* `body` may be NULL. Replies leave in order. */
+VIA_INLINE void via_reply(struct via_peer *peer, const struct via_record *record,
+			  const struct via_buffer *body)
+{
+	via_reply_flush(peer);
+	via_reply_now(peer, record, body);
+}
+
+/* FAIL or FIN. */
+void via_reply_error(struct via_peer *peer, enum via_record_type type, int error);
+void via_reply_cts(struct via_peer *peer, uint64_t number, size_t size);
+
+/* Answers a confirmed record. Successes on the request channel go together, after the poll. */
+VIA_INLINE void via_reply_outcome(struct via_peer *peer, enum via_channel channel, int error)
+{
+	if (via_unlikely(error || channel == VIA_CHANNEL_DATA)) {
+		via_reply_error(peer,
+				channel == VIA_CHANNEL_DATA ? VIA_RECORD_FIN : VIA_RECORD_FAIL,
+				error);
+	} else {
+		via_ops_peer(peer)->replies.dones_owed++;
+		via_peer_make_busy(peer);
+	}
+}

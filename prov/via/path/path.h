@@ -1,0 +1,154 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A path gives an endpoint three reliable channels to one peer, through shared memory (shm.c) or
+ * the network (net.c). The layers above use it through the calls here, and never ask which it is.
+ * All calls are made inside the endpoint's strand.
+ */
+#pragma once
+
+#include <rdma/fi_ext_via.h>
+
+#include "path/paths.h"
+#include "shm_ext/mappable.h"
+
+/* A shorter body is copied straight into reserved room; for a longer one a path may know better. */
+enum { VIA_PATH_SHORT_MAX = VIA_SHM_TIMED_MIN - 1 };
+
+/* A call that a kind leaves NULL does nothing, and gives 0. */
+struct via_path_ops {
+	bool needs_probes; /* it cannot see that the peer has died or restarted */
+	bool dials_cross;  /* if both sides dial at once, there are two paths */
+	bool hides_room;   /* no descriptor tells that it has room again */
+	bool stateless;	   /* it has carried only datagrams, and may be closed at any time */
+	size_t lent_min;   /* bodies from this size on are better lent than copied; 0: none */
+
+	/* Writes a head and the start of a body, all or nothing. */
+	bool (*write_whole)(struct via_path *path, enum via_channel channel, const void *head,
+			    size_t head_size, const struct via_buffer *body, size_t length);
+	/* Passes on some of the bytes of a body that is `total` long, and returns how many. */
+	size_t (*write)(struct via_path *path, enum via_channel channel, const void *bytes,
+			size_t length, size_t total);
+	/* The bytes stay in use until `confirm` is given the position, or the path closes. */
+	bool (*lend)(struct via_path *path, enum via_channel channel, const void *bytes,
+		     size_t length, uint64_t *position);
+	/* Returns false if the peer cannot have had all up to there. */
+	bool (*confirm)(struct via_path *path, enum via_channel channel, uint64_t position);
+	void (*send_datagram)(struct via_path *path, const void *head, size_t head_size,
+			      const struct via_buffer *body);
+	/* Turns a stateless path into one with channels. */
+	int (*establish)(struct via_path *path);
+	void (*set_lanes)(struct via_path *path, const enum via_lane lanes[VIA_CHANNEL_COUNT]);
+
+	/* Whether bytes would be lost if we left now. If so, the peer is asked to acknowledge them.
+	 */
+	bool (*draining)(struct via_path *path);
+	bool (*undelivered)(const struct via_path *path, enum via_channel channel);
+	/* Whether bytes would be lost if the peer died now. */
+	bool (*unread)(const struct via_path *path, enum via_channel channel);
+	/* A measure of what was written and has yet to leave; 0 if nothing has. */
+	size_t (*unsent)(const struct via_path *path);
+	/* What was lent may be gone: channels stop before it, and `withheld` once they are there.
+	 */
+	void (*withhold_lent)(struct via_path *path);
+	bool (*withheld)(const struct via_path *path, enum via_channel channel);
+	void (*probe)(struct via_path *path);
+	void (*farewell)(struct via_path *path);
+	void (*close)(struct via_path *path);
+
+	/* Maps part of the peer's memory, or returns NULL. Each is undone before the close. */
+	void *(*map)(struct via_path *path, uint64_t offset, size_t size);
+	void (*unmap)(struct via_path *path, void *start);
+	/* Keeps a mapping beyond that. */
+	void (*view)(struct via_path *path, void *start, struct via_view *view);
+	/* Where the peer hears of accesses through mappings, by via_tally_kind, and its wake-up. */
+	struct via_shared_tally *(*tallies)(struct via_path *path);
+	void (*wake)(struct via_path *path);
+
+	/* Returns its name, and gives the reason why it is no faster one. */
+	const char *(*describe)(const struct via_path *path, const char **reason);
+	void (*add_stats)(const struct via_path *path, struct fi_via_stats *stats);
+	/* Appends its own fields to a peer's line in a report. */
+	void (*report)(const struct via_path *path, FILE *out);
+};
+
+struct via_path {
+	struct via_shm_pair *pair; /* NULL on the network */
+	struct via_xtp_circuit *circuit;
+	const struct via_path_ops *ops;
+	struct via_paths *paths;
+	uint64_t bytes_sent;
+	uint32_t burst_poll, burst_length;
+	struct via_route *route;
+	struct via_list node; /* among the network's */
+	union via_address address;
+	uint16_t context;
+	enum { VIA_PATH_ASKING, VIA_PATH_SETTLED, VIA_PATH_REROUTING, VIA_PATH_GIVEN_UP } state;
+	int send_error; /* the latest, which may explain a silence */
+};
+
+/* Until it is dialled or accepted, it leads nowhere. */
+void via_path_init(struct via_path *path, struct via_paths *paths, const union via_address *address,
+		   unsigned context);
+/* Returns 0 or a negative errno. -EISCONN: *known already leads there, under another address. */
+int via_path_dial(struct via_path *path, struct via_path **known);
+/* Its owner will close it soon, so no dial may be led to it. */
+void via_path_give_up(struct via_path *path);
+/* Not from inside a callback. */
+void via_path_close(struct via_path *path);
+/* After `stirred`: shared memory failed before any use, and the network takes its place. */
+void via_path_reroute(struct via_path *path);
+void via_net_posted(struct via_path *path, uint64_t flags);
+
+/* Calls one of the optional operations. */
+#define via_path_call(path, name, ...)                                                             \
+	((path)->ops->name ? (path)->ops->name(path, ##__VA_ARGS__) : 0)
+#define via_path_do(path, name, ...)                                                               \
+	((path)->ops->name ? (path)->ops->name(path, ##__VA_ARGS__) : (void)0)
+
+static inline bool via_path_lends(const struct via_path *path, size_t length)
+{
+	return path->ops->lent_min && length >= path->ops->lent_min;
+}
+
+/* Under a key a replay could not be told, and a context is found only by first contact. */
+static inline bool via_path_takes_datagrams(const struct via_path *path)
+{
+	return path->ops->send_datagram && !path->paths->config.key->size && !path->context;
+}
+
+VIA_INLINE void via_path_serve(struct via_path *path)
+{
+	if (via_unlikely(path->state == VIA_PATH_REROUTING))
+		via_path_reroute(path);
+}
+
+/* Contiguous room for at most VIA_RESERVE_MAX bytes, or NULL. A commit of that length follows. */
+VIA_INLINE void *via_path_reserve(struct via_path *path, enum via_channel channel, size_t length)
+{
+	return path->pair ? via_shm_reserve(path->pair, length)
+			  : via_xtp_reserve(path->circuit, channel, length);
+}
+
+VIA_INLINE void via_path_commit(struct via_path *path, enum via_channel channel, size_t length)
+{
+	if (path->pair) {
+		via_shm_commit(path->pair, channel, length);
+	} else {
+		via_xtp_commit(path->circuit, channel, length);
+		path->paths->emit_due = true;
+	}
+	path->bytes_sent += length;
+}
+
+/* Follows the application's post, with its flags: sends what was written, or lets it gather. */
+VIA_INLINE void via_path_posted(struct via_path *path, uint64_t flags)
+{
+	if (!path->pair)
+		via_net_posted(path, flags);
+}
+
+/* Whether the peer may have taken bytes that `write` has not yet reported as gone. */
+VIA_INLINE bool via_path_write_open(const struct via_path *path)
+{
+	return path->pair && via_unlikely(via_shm_awaits_collection(path->pair));
+}

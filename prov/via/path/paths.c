@@ -1,0 +1,109 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* An endpoint's two kinds of path together: opening them, their slow poll, and their sleep. */
+#include <via/log.h>
+#include <via/system.h>
+
+#include "path/kinds.h"
+
+/* Polls that find work between two looks at the clock, which costs as much as an idle poll. */
+enum { SKIPS_WHILE_LOCAL = 256, SKIPS_WHILE_REMOTE = 16 };
+
+/* A look for local callers is a system call: rare enough to cost well under 1% of the time, */
+#define SERVE_NS (200 * VIA_MICROSECOND)
+/* unless we wait for one's answer. */
+#define SERVE_EAGERLY_NS (4 * VIA_MICROSECOND)
+
+int via_paths_open(struct via_paths *paths, const struct via_paths_config *config)
+{
+	struct via_greeting *greeting = config->greeting;
+	int error;
+
+	*paths = (struct via_paths){ .countdown = 1, .config = *config };
+	via_list_init(&paths->remote);
+	error = via_net_open(paths);
+	if (error)
+		return error;
+	if (!via_address_port(&greeting->name))
+		via_address_set_port(&greeting->name, via_link_port(paths->link));
+	if (config->port_map)
+		config->port_map->ports[greeting->context] = via_link_port(paths->link);
+	if (config->settings->shm && (error = via_local_open(paths)))
+		via_warn("no shared memory (%s); local peers will use the network",
+			 strerror(-error));
+	return 0;
+}
+
+void via_paths_close(struct via_paths *paths)
+{
+	assert(!paths->remote_count && !paths->asking_count);
+	if (paths->config.port_map)
+		paths->config.port_map->ports[paths->config.greeting->context] = 0;
+	if (paths->shm)
+		via_shm_close(paths->shm);
+	paths->shm = NULL;
+	via_net_close(paths);
+}
+
+unsigned via_paths_poll_by_the_clock(struct via_paths *paths, bool thorough)
+{
+	unsigned events = via_net_poll(paths, thorough);
+
+	paths->countdown =
+		paths->remote_count || paths->asking_count ? SKIPS_WHILE_REMOTE : SKIPS_WHILE_LOCAL;
+	/* What has arrived is answered first, though not for ever. */
+	if (thorough || paths->now_ns >= paths->serve_ns + (events ? SERVE_NS : 0)) {
+		if (paths->shm)
+			events += via_shm_serve(paths->shm, paths->now_ns);
+		paths->serve_ns =
+			paths->now_ns + (paths->asking_count ? SERVE_EAGERLY_NS : SERVE_NS);
+	}
+	return events;
+}
+
+bool via_paths_arm(struct via_paths *paths, struct via_watchlist *watchlist, uint64_t now_ns)
+{
+	struct pollfd fds[VIA_SHM_FDS_MAX + VIA_LINK_FDS_MAX];
+	int local = paths->shm ? via_shm_arm(paths->shm, fds, now_ns, &watchlist->deadline_ns) : 0;
+	int remote = local < 0 ? local : via_link_arm(paths->link, fds + local);
+
+	if (remote < 0 || paths->emit_due)
+		return false;
+	for (int i = 0; i < local + remote; i++)
+		via_watchlist_add(watchlist, fds[i].fd);
+	via_watchlist_limit(watchlist, via_xtp_deadline(paths->xtp));
+	return true;
+}
+
+void via_paths_recall(struct via_paths *paths, const struct via_buffer *memory)
+{
+	if (paths->shm)
+		via_shm_recall(paths->shm, memory);
+}
+
+struct via_shared_tally *via_paths_tallies(struct via_paths *paths)
+{
+	return paths->shm ? via_shm_tallies(paths->shm) : NULL;
+}
+
+uint64_t via_paths_strays(const struct via_paths *paths)
+{
+	return paths->xtp ? via_xtp_strays(paths->xtp) : 0;
+}
+
+int via_paths_join(struct via_paths *paths, const union via_address *group)
+{
+	if (!paths->config.key->size)
+		return via_link_join(paths->link, group);
+	via_warn("multicast cannot be used under a job key");
+	return -EOPNOTSUPP;
+}
+
+void via_paths_leave(struct via_paths *paths, const union via_address *group)
+{
+	via_link_leave(paths->link, group);
+}
+
+void via_paths_start_ciphers(void)
+{
+	via_xtp_start_ciphers();
+}

@@ -1,0 +1,124 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * What all of an endpoint's paths share: its address on each kind, and the poll. Shared memory is
+ * looked at every time. The clock and the sockets are too while there are remote peers, and
+ * otherwise so rarely that they stay off the local fast path.
+ */
+#pragma once
+
+#include <via/tally.h>
+
+#include "core/record.h"
+#include "core/strand.h"
+#include "core/watchlist.h"
+#include "link/link.h"
+#include "shm_ext/shm.h"
+#include "xtp/xtp.h"
+
+struct via_path;
+struct via_paths;
+
+/* The UDP ports of the contexts of a scalable endpoint, which all go by the first one's. */
+struct via_port_map {
+	_Atomic uint16_t ports[VIA_CONTEXTS_MAX];
+};
+
+/* They may write to any path, but neither close one nor poll. Errors are negative. */
+struct via_path_callbacks {
+	/* A first contact, from `origin` if that is known. Returns a fresh path, or NULL to refuse.
+	 */
+	struct via_path *(*accept)(struct via_paths *paths, const void *greeting, size_t size,
+				   const union via_address *origin);
+	/* The path is writable. Precedes any data. */
+	void (*answered)(struct via_path *path, const void *greeting, size_t size);
+	/* -ESHUTDOWN: the peer closed in good order. `cause` outlives the path. */
+	void (*ended)(struct via_path *path, int error, const char *cause);
+	/* It wants via_path_serve. */
+	void (*stirred)(struct via_path *path);
+	/* As in via_shm_callbacks. They get the path untyped, so that no call lies in between. */
+	size_t (*deliver)(void *path, enum via_channel channel, const void *bytes, size_t length);
+	struct iovec (*place)(void *path, enum via_channel channel);
+	void (*placed)(void *path, enum via_channel channel, size_t length);
+	void (*datagram)(struct via_paths *paths, const void *greeting, size_t greeting_size,
+			 const void *bytes, size_t length, const union via_address *origin);
+};
+
+/* Whatever it points to outlives the paths. */
+struct via_paths_config {
+	struct via_path_callbacks callbacks;
+	const struct via_poller *poller;
+	const struct via_settings *settings;
+	const struct via_key *key;
+	struct via_greeting
+		*greeting; /* its name gets the port that was taken, unless it has one */
+	struct via_port_map *port_map; /* NULL unless the endpoint is scalable */
+	union via_address bound;
+	int dscp; /* -1: by lane */
+	bool datagrams;
+};
+
+struct via_paths {
+	struct via_shm *shm; /* NULL: none */
+	uint32_t polls, countdown;
+	size_t remote_count, asking_count, arrived_bytes;
+	bool emit_due; /* xtp may have frames to send */
+	bool polling;
+	struct via_link *link;
+	struct via_xtp *xtp;
+	uint64_t now_ns, serve_ns;
+	struct via_list remote;
+	struct via_shm_callbacks shm_callbacks;
+	struct via_xtp_callbacks xtp_callbacks;
+	struct via_paths_config config;
+};
+
+/* Takes the address. Errors are explained in the log. Closing is safe after a failure too. */
+int via_paths_open(struct via_paths *paths, const struct via_paths_config *config);
+void via_paths_close(struct via_paths *paths);
+
+static inline bool via_paths_are_open(const struct via_paths *paths)
+{
+	return paths->xtp;
+}
+
+/* The part of a poll that reads the clock into `now_ns`. Returns the number of events. */
+unsigned via_paths_poll_by_the_clock(struct via_paths *paths, bool thorough);
+/* Adds what a sleeper must watch. Returns false if there is work already. */
+bool via_paths_arm(struct via_paths *paths, struct via_watchlist *watchlist, uint64_t now_ns);
+/* On return, peers write no more to that memory (NULL: any), and what they read does not count. */
+void via_paths_recall(struct via_paths *paths, const struct via_buffer *memory);
+/* Where peers count their accesses through mappings, by via_tally_kind; NULL if they make none. */
+struct via_shared_tally *via_paths_tallies(struct via_paths *paths);
+/* Frames that belonged to no peer. */
+uint64_t via_paths_strays(const struct via_paths *paths);
+int via_paths_join(struct via_paths *paths, const union via_address *group);
+void via_paths_leave(struct via_paths *paths, const union via_address *group);
+/* The ciphers end in an exit handler. After this call, handlers that we register run before it. */
+void via_paths_start_ciphers(void);
+void via_net_emit(struct via_paths *paths);
+
+/* Sends what is ready, unless a poll is under way, which will. */
+VIA_INLINE void via_paths_flush(struct via_paths *paths)
+{
+	if (paths->emit_due && !paths->polling)
+		via_net_emit(paths);
+}
+
+/* Returns the number of events. */
+VIA_INLINE unsigned via_paths_begin_poll(struct via_paths *paths)
+{
+	paths->polls++;
+	paths->polling = true;
+	return paths->shm ? via_shm_poll(paths->shm) : 0;
+}
+
+VIA_INLINE bool via_paths_need_clock(struct via_paths *paths, unsigned events)
+{
+	return !--paths->countdown || (paths->remote_count && !events);
+}
+
+VIA_INLINE void via_paths_end_poll(struct via_paths *paths)
+{
+	paths->polling = false;
+	via_paths_flush(paths);
+}

@@ -1,0 +1,203 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Each side of flow control, and the reader of records, against a peer that the test plays. */
+#include <criterion/criterion.h>
+
+#include "ops/send.h"
+#include "ops/stand.h"
+
+enum { SIZE = 4096 - VIA_MESSAGE_COST, PER_WINDOW = VIA_WINDOW_MIN / 4096 };
+
+static struct stand stand;
+static struct via_peer *peer;
+static struct via_ops_peer *ops;
+static uint8_t data[VIA_EAGER_MAX];
+
+static void open_with(const char *data_limit, const char *count_limit)
+{
+	setenv("FI_VIA_UNEXPECTED_DATA", data_limit, 1);
+	setenv("FI_VIA_UNEXPECTED_COUNT", count_limit, 1);
+	stand_open(&stand);
+	peer = stand_peer(&stand);
+	ops = via_ops_peer(peer);
+}
+
+static void close_stand(void)
+{
+	via_peer_part(peer);
+	via_leave(stand.strand);
+	via_helper_resume();
+	via_ep_close(stand.ep);
+}
+
+TestSuite(flow, .fini = close_stand);
+
+static void give(const struct via_record *record)
+{
+	enum via_channel channel = stand_channel(record->head.type);
+	uint8_t bytes[VIA_RECORD_SIZE_MAX];
+
+	via_record_encode(bytes, record);
+	cr_assert(stand_deliver(peer, channel, bytes, via_record_size(record->head)));
+	cr_assert(stand_deliver(peer, channel, data, record->head.length));
+}
+
+static void give_credit(struct via_credit_record credit)
+{
+	give(&(struct via_record){ .head.type = VIA_RECORD_CREDIT, .credit = credit });
+	if (!via_peer_has_ended(peer))
+		via_operations.serve(peer);
+}
+
+static void give_message(size_t length)
+{
+	give(&(struct via_record){ .head = via_head(VIA_RECORD_SEND, 0, length) });
+}
+
+static void give_rts(uint64_t number, uint64_t tag)
+{
+	give(&(struct via_record){ .head = via_head(VIA_RECORD_RTS, VIA_RECORD_MORE, 0),
+				   .message = { tag, 8, number, ops->grant.pass } });
+}
+
+/* Returns how many were taken. */
+static size_t inject(size_t count, size_t size)
+{
+	struct via_message message = { .flags = FI_INJECT };
+	size_t taken = 0;
+
+	via_buffer_one(&message.buffer, data, size);
+	while (taken < count && !via_send_inside(stand.ep, &message))
+		taken++;
+	return taken;
+}
+
+static void receive(uint64_t tag, void *buffer, size_t size)
+{
+	struct via_message message = { .address = VIA_NO_SOURCE,
+				       .tag = tag,
+				       .flags = FI_COMPLETION };
+
+	via_buffer_one(&message.buffer, buffer, size);
+	cr_assert_eq(via_receive_inside(stand.strand, via_ep_receives(stand.ep), &message), 0);
+}
+
+Test(flow, a_sender_waits_when_its_credit_is_spent)
+{
+	const size_t per_window = VIA_WINDOW_MIN / VIA_MESSAGE_COST;
+
+	open_with("1M", "1M");
+	cr_assert_eq(inject(2 * per_window, 0), per_window + VIA_BACKLOG_MAX);
+	give_credit((struct via_credit_record){ .amount = 10 * VIA_MESSAGE_COST });
+	cr_assert_eq(peer->tx.counts[VIA_CHANNEL_REQUEST], VIA_BACKLOG_MAX - 10);
+	cr_assert_eq(ops->credit.waiting.count, 0);
+}
+
+Test(flow, a_sender_keeps_more_copies_only_for_a_receiver_that_waits)
+{
+	size_t first;
+
+	open_with("1M", "1M");
+	give_credit((struct via_credit_record){ .flow = VIA_FLOW_RENDEZVOUS });
+	first = inject(VIA_MIB, SIZE);
+	cr_assert(first > 200 && first * SIZE <= VIA_MIB && ops->credit.waiting.count == first);
+	give_credit((struct via_credit_record){ .flow = VIA_FLOW_RENDEZVOUS });
+	cr_assert_eq(inject(1, SIZE), 0);
+	give_credit((struct via_credit_record){ .flow = VIA_FLOW_RENDEZVOUS,
+						.flags = VIA_CREDIT_WAITING });
+	cr_assert_gt(inject(VIA_MIB, SIZE), 10 * first);
+}
+
+Test(flow, a_new_pass_repeats_the_sends_that_are_neither_matched_nor_claimed)
+{
+	uint64_t before;
+
+	open_with("1M", "1M");
+	give_credit((struct via_credit_record){ .flow = VIA_FLOW_SCAN });
+	cr_assert_eq(inject(10, 8), 10);
+	give(&(struct via_record){ .head.type = VIA_RECORD_CTS, .cts = { 5, 8 } });
+	before = peer->path.bytes_sent;
+	give_credit((struct via_credit_record){ .flow = VIA_FLOW_SCAN,
+						.flags = VIA_CREDIT_REWIND | VIA_CREDIT_CLAIM,
+						.rewind_to = 3,
+						.claimed = 7 });
+	cr_assert_eq(peer->path.bytes_sent - before, 5 * via_record_formats[VIA_RECORD_RTS].size);
+	give_credit((struct via_credit_record){ .flags = VIA_CREDIT_REWIND, .rewind_to = 11 });
+	cr_assert_eq(peer->error, -EPROTO);
+}
+
+Test(flow, a_receiver_asks_for_less_as_it_fills_and_for_more_once_it_has_room)
+{
+	open_with("512K", "1M");
+	for (unsigned i = 0; ops->grant.flow == VIA_FLOW_EAGER; i++) {
+		cr_assert_lt(i, 8 * PER_WINDOW);
+		give_message(SIZE);
+	}
+	cr_assert_eq(ops->grant.flow, VIA_FLOW_RENDEZVOUS);
+	cr_assert_geq(via_ep_receives(stand.ep)->data, 512 * VIA_KIB);
+	while (via_ep_receives(stand.ep)->data >= 384 * VIA_KIB) {
+		via_grants_review(stand.ep);
+		cr_assert_eq(ops->grant.flow, VIA_FLOW_RENDEZVOUS);
+		receive(0, data, SIZE);
+	}
+	via_grants_review(stand.ep);
+	cr_assert_eq(ops->grant.flow, VIA_FLOW_EAGER);
+}
+
+Test(flow, a_peer_that_goes_on_sending_data_is_ended_within_its_credit)
+{
+	open_with("512K", "1M");
+	for (unsigned i = 0; i < 16 * PER_WINDOW && !via_peer_has_ended(peer); i++) {
+		uint8_t bytes[VIA_RECORD_SIZE_MAX + SIZE] = { 0 };
+
+		via_record_encode(
+			bytes, &(struct via_record){ .head = via_head(VIA_RECORD_SEND, 0, SIZE) });
+		stand_deliver(peer, VIA_CHANNEL_REQUEST, bytes, 16 + SIZE);
+	}
+	cr_assert_eq(peer->error, -EPROTO);
+	cr_assert_leq(via_ep_receives(stand.ep)->data, 2 * VIA_MIB);
+}
+
+Test(flow, a_receive_takes_nothing_that_lies_behind_a_skipped_message)
+{
+	const struct via_requests *sinks;
+	uint64_t number = 0;
+	size_t kept;
+
+	open_with("1M", "100");
+	sinks = &ops->transfers.sinks[VIA_TRANSFER_SEND];
+	while (ops->grant.flow != VIA_FLOW_SCAN)
+		give_rts(number++, 1);
+	kept = via_ep_receives(stand.ep)->count;
+	receive(2, data, 8);
+	give_rts(number++, 3);
+	receive(3, data, 8);
+	give_rts(number++, 3);
+	cr_assert_null(sinks->first);
+	give_rts(number, 2);
+	cr_assert(sinks->first && sinks->first->entry.tag == 2);
+	cr_assert_eq(via_ep_receives(stand.ep)->count, kept);
+}
+
+Test(flow, records_may_be_cut_anywhere)
+{
+	const struct via_record record = { via_head(VIA_RECORD_SEND, VIA_RECORD_HAS_DATA, 5),
+					   .message.tag = 9, .cq_data = 77 };
+	uint8_t bytes[2 * (24 + 5)];
+
+	open_with("1M", "1M");
+	for (size_t at = 0; at < sizeof(bytes); at += sizeof(bytes) / 2) {
+		via_record_encode(bytes + at, &record);
+		memcpy(bytes + at + 24, "tiny", 5);
+	}
+	for (size_t step = 1; step <= sizeof(bytes); step++) {
+		char got[2][5] = { "", "" };
+
+		receive(9, got[0], 5);
+		for (size_t at = 0; at < sizeof(bytes); at += step)
+			cr_assert(stand_deliver(peer, VIA_CHANNEL_REQUEST, bytes + at,
+						via_min(step, sizeof(bytes) - at)));
+		receive(9, got[1], 5);
+		cr_assert(!strcmp(got[0], "tiny") && !strcmp(got[1], "tiny"));
+		cr_assert(stand.cq.length == 2 * step && stand.cq.entries.last->entry.data == 77);
+	}
+}

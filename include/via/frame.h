@@ -43,4 +43,5 @@ struct via_arrival {
 	const uint8_t *data;
 	uint32_t length, stride;
 	const struct via_origin *origin;
+	bool congested; /* a queue on the way marked them with ECN's CE */
 };

@@ -88,11 +88,11 @@ static void inject(struct via_xtp *xtp, struct input *input, unsigned how, uint6
 				     frame + sizeof(header), length - sizeof(header));
 		memcpy(frame, &header, sizeof(header));
 	}
-	via_xtp_receive(
-		xtp,
-		&(struct via_arrival){ frame, length, length,
-				       &(struct via_origin){ .address.any.sa_family = AF_INET } },
-		now_ns);
+	via_xtp_receive(xtp,
+			&(struct via_arrival){
+				frame, length, length,
+				&(struct via_origin){ .address.any.sa_family = AF_INET }, false },
+			now_ns);
 	free(frame);
 }
 

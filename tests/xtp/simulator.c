@@ -428,10 +428,10 @@ static void arrive(struct simulator *s, struct packet *packet)
 			memcmp(packet->bytes, packet->in_outbox, packet->length) != 0;
 		memcpy(packet->bytes, packet->in_outbox, packet->length);
 	}
-	via_xtp_receive(
-		node->xtp,
-		&(struct via_arrival){ packet->bytes, packet->length, packet->length, &origin },
-		s->now_ns);
+	via_xtp_receive(node->xtp,
+			&(struct via_arrival){ packet->bytes, packet->length, packet->length,
+					       &origin, false },
+			s->now_ns);
 	serve(node, packet->from);
 	free(packet);
 }

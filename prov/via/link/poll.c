@@ -131,7 +131,7 @@ static void unwrap(struct via_link *link, const struct via_link_header *header,
 	memcpy(via_host_bytes(&origin.address), header->from_host, via_host_size(family));
 	via_copy(origin.hardware, received->hardware, received->hardware_size);
 	hand_over(link, &(struct via_arrival){ received->bytes + sizeof(*header), length, length,
-					       &origin });
+					       &origin, false });
 }
 
 /*

@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <linux/if_packet.h>
 #include <net/ethernet.h>
-#include <sys/syscall.h>
 
 #include "harness/observe.h"
 
@@ -217,27 +216,6 @@ TEST(without_offloads_or_privilege, .paths = PATH_AUTO)
 	if (job.rank == 0)
 		drop_privileges();
 	sweep(ENDPOINT());
-}
-
-static const struct splicing {
-	const char *name;
-	long refused;
-} splicings[] = { { "nothing", 0 },
-		  { "pipe", SYS_pipe2 },
-		  { "vmsplice", SYS_vmsplice },
-		  { "splice", SYS_splice } };
-
-TEST(bulk_is_spliced_unless_that_is_refused, ROWS(splicings), .paths = PATH_UDP)
-{
-	const struct splicing *splicing = job.row;
-	struct endpoint *e;
-
-	log_enable();
-	e = ENDPOINT();
-	if (splicing->refused)
-		refuse_system_call(splicing->refused, EPERM);
-	sweep(e);
-	CHECK_EQ(log_count("cannot be spliced"), splicing->refused != 0);
 }
 
 TEST(lanes_mark_their_packets, .paths = PATH_UDP, .own_network = true)

@@ -13,16 +13,12 @@ enum {
 	VIA_FRAME_MAX = 65000,
 };
 
-enum { VIA_OUTBOX_SLOTS = 32, VIA_NO_SLOT = VIA_OUTBOX_SLOTS };
-
 /*
  * Frames for one destination. A run of equally long frames, with perhaps a shorter last one, leaves
  * as one GSO send.
  */
 struct via_batch {
 	enum via_lane lane;
-	/* Where in its outbox the link may keep a long batch, for the kernel to read later. */
-	unsigned slot;
 	unsigned frame_count;
 	struct via_batch_frame {
 		uint16_t first_iov, iov_count;

@@ -47,7 +47,7 @@ static uint64_t some_rate(struct simulator *s)
 /* Long flows need a calm start, to open their windows far enough to overrun a queue. */
 static void try_seed(uint64_t seed, bool long_flows)
 {
-	struct simulator s = { .seed = seed, .first_seed = seed, .outboxes = seed % 3 };
+	struct simulator s = { .seed = seed, .first_seed = seed };
 	bool restarted = false;
 
 	s.weather = (struct weather){ perhaps(&s, 2000),
@@ -217,23 +217,6 @@ Test(protocol, a_receiver_that_takes_nothing_still_notices_death)
 	via_xtp_poke(flow->other->circuit, s.now_ns);
 	simulator_run(&s, 21 * VIA_SECOND);
 	cr_assert_eq(flow->other->error, -ETIMEDOUT);
-	simulator_stop(&s);
-}
-
-Test(protocol, a_slot_of_the_outbox_is_kept_until_its_frames_have_arrived)
-{
-	struct simulator s = { .weather = { .delay_ns = VIA_MILLISECOND, .loss = 5 },
-			       .receive_budget = 4 * VIA_MIB,
-			       .outboxes = true };
-	struct flow *flows[2];
-
-	simulator_start(&s, 3, NULL);
-	for (unsigned i = 0; i < 2; i++)
-		flows[i] = simulator_open(&s, 0, 1 + i, 8 * VIA_MIB);
-	cr_assert(simulator_settle(&s, LONG_ENOUGH));
-	cr_assert(flow_complete(flows[0]) && flow_complete(flows[1]));
-	cr_assert_gt(s.frames_from_outboxes, 2 * VIA_OUTBOX_SLOTS * VIA_BATCH_FRAMES);
-	cr_assert_eq(s.frames_overwritten, 0);
 	simulator_stop(&s);
 }
 

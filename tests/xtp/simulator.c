@@ -17,7 +17,6 @@ struct packet {
 	unsigned from, to;
 	bool on_uplink;
 	size_t length;
-	const uint8_t *in_outbox; /* where it is read again on arrival, as by a kernel */
 	uint8_t bytes[];
 };
 
@@ -115,10 +114,8 @@ static void carry(struct simulator *s, struct packet *packet)
 	}
 	if (chance(s, weather->delaying))
 		packet->due_ns += simulator_random(s) % weather->jitter_ns;
-	if (chance(s, weather->corruption)) {
+	if (chance(s, weather->corruption))
 		packet->bytes[simulator_random(s) % packet->length] ^= 1 << simulator_random(s) % 8;
-		packet->in_outbox = NULL;
-	}
 	push(s, packet);
 }
 
@@ -138,19 +135,8 @@ static void depart(struct node *node, struct packet *packet)
 	push(s, packet);
 }
 
-static uint8_t *slot_for(struct node *node, const struct via_batch *batch)
-{
-	if (!node->simulator->outboxes || batch->slot == VIA_NO_SLOT)
-		return NULL;
-	if (!node->outbox)
-		node->outbox = calloc(VIA_OUTBOX_SLOTS, VIA_BATCH_BYTES);
-	return node->outbox + (size_t)batch->slot * VIA_BATCH_BYTES;
-}
-
 static void transmit(struct node *node, unsigned to, const struct via_batch *batch)
 {
-	uint8_t *slot = slot_for(node, batch);
-
 	for (const struct via_batch_frame *frame = batch->frames;
 	     frame < batch->frames + batch->frame_count; frame++) {
 		struct packet *packet = malloc(sizeof(*packet) + frame->length);
@@ -162,10 +148,6 @@ static void transmit(struct node *node, unsigned to, const struct via_batch *bat
 			via_copy(packet->bytes + packet->length, iov->iov_base, iov->iov_len);
 		if (packet->length != frame->length || packet->length > FRAME_SIZE)
 			cr_assert_fail("a frame has the wrong length");
-		if (slot) {
-			packet->in_outbox = memcpy(slot, packet->bytes, packet->length);
-			slot += packet->length;
-		}
 		depart(node, packet);
 	}
 }
@@ -309,8 +291,6 @@ void simulator_stop(struct simulator *s)
 {
 	for (unsigned i = 0; i < s->node_count; i++)
 		halt(&s->nodes[i]);
-	for (unsigned i = 0; i < s->node_count; i++)
-		free(s->nodes[i].outbox);
 	while (s->packet_count)
 		free(pop(s));
 	free(s->first_packet);
@@ -421,12 +401,6 @@ static void arrive(struct simulator *s, struct packet *packet)
 		packet->due_ns = node->paused_until_ns;
 		push(s, packet);
 		return;
-	}
-	if (packet->in_outbox) {
-		s->frames_from_outboxes++;
-		s->frames_overwritten +=
-			memcmp(packet->bytes, packet->in_outbox, packet->length) != 0;
-		memcpy(packet->bytes, packet->in_outbox, packet->length);
 	}
 	via_xtp_receive(node->xtp,
 			&(struct via_arrival){ packet->bytes, packet->length, packet->length,

@@ -37,7 +37,6 @@ struct node {
 	struct simulator *simulator;
 	struct via_xtp *xtp;
 	struct via_key key;
-	uint8_t *outbox;
 	uint64_t greeting, paused_until_ns, port_free_ns, uplink_free_ns;
 	uint64_t port_rate;   /* bytes a second towards it, in place of the weather's */
 	uint64_t uplink_rate; /* bytes a second from it, behind a queue without limit; 0: any */
@@ -50,8 +49,7 @@ struct simulator {
 	struct weather weather;
 	uint64_t seed, first_seed, now_ns, timer_ns, answer_goal;
 	size_t receive_budget, most_memory;
-	bool outboxes;
-	uint64_t frames, frames_from_outboxes, frames_overwritten;
+	uint64_t frames;
 	struct node *nodes;
 	unsigned node_count;
 	struct packet **heap;

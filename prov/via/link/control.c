@@ -36,7 +36,6 @@ static void wrap(struct via_batch *batch, struct control *control, size_t length
 	static const uint8_t padding[PROBE_MAX];
 
 	batch->lane = VIA_LANE_NORMAL;
-	batch->slot = VIA_NO_SLOT;
 	batch->frame_count = 1;
 	batch->frames[0] = (struct via_batch_frame){ .iov_count = 2, .length = length };
 	batch->iov[0] = (struct iovec){ control, sizeof(*control) };

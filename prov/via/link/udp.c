@@ -146,7 +146,6 @@ void via_udp_close(struct via_udp *udp)
 	via_udp_leave_all(udp);
 	via_fd_close(udp->fd);
 	free(udp->buffer);
-	via_outbox_close(&udp->outbox);
 }
 
 size_t via_udp_frame_size(int family, size_t mtu)

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "link.h"
-#include "outbox.h"
 
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -18,7 +17,6 @@ struct via_udp {
 	union via_address bound;
 	size_t capacity;
 	uint8_t *buffer; /* holds the latest arrival */
-	struct via_outbox outbox;
 	struct via_list groups;
 	int groups_fd; /* an epoll set of their sockets, made at the first join */
 };

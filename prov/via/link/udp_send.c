@@ -99,13 +99,6 @@ static int send_messages(struct via_udp *udp, const union via_address *address,
 		else if (class)
 			add_control(message, SOL_IP, IP_TOS, &class, sizeof(class));
 	}
-	if (batch->slot != VIA_NO_SLOT && count == 1 && gso && !udp->outbox.refused) {
-		if (via_outbox_send(&udp->outbox, batch->slot, udp->fd, &messages->msg_hdr)) {
-			*next = batch->frame_count;
-			return 0;
-		}
-		udp->errors_waiting = true;
-	}
 	sent = via_call(sendmmsg, udp->fd, messages, count, 0);
 	if (sent <= 0 || (unsigned)sent > count)
 		return -errno;

@@ -102,7 +102,6 @@ static void empty(struct via_xtp_circuit *circuit)
 		xtp_inflow_clear(&circuit->in[channel], &circuit->xtp->held);
 	}
 	via_fifo_clear(&circuit->flights);
-	xtp_slots_release(circuit);
 	circuit->congestion.in_flight = 0;
 	via_list_remove(&circuit->ready_node);
 	via_list_remove(&circuit->timed_node);

@@ -71,11 +71,6 @@ struct via_xtp_circuit {
 	uint64_t frames_sent, frames_received, frames_resent;
 };
 
-struct xtp_slot {
-	const struct via_xtp_circuit *circuit; /* whose batch it last held */
-	uint64_t last_number;
-};
-
 struct via_xtp {
 	struct via_xtp_config config;
 	uint64_t now_ns, deadline_ns;
@@ -94,7 +89,6 @@ struct via_xtp {
 	size_t arrived, previously_arrived;
 	uint64_t wary_until_ns; /* frames for us were lost lately */
 	struct xtp_extent_pool pool;
-	struct xtp_slot slots[VIA_OUTBOX_SLOTS];
 	char clash[VIA_CLASH_MAX];
 	struct via_batch batch;
 	uint8_t scratch[XTP_SCRATCH_SIZE];
@@ -133,11 +127,6 @@ void xtp_receive_chunks(struct via_xtp_circuit *circuit, uint64_t number, const 
 			size_t length);
 /* Offers held data to the caller again. */
 void xtp_redeliver(struct via_xtp_circuit *circuit);
-
-/* slots.c */
-/* For the batch that was just built; VIA_NO_SLOT if none is free. */
-unsigned xtp_slot_take(const struct via_xtp_circuit *circuit);
-void xtp_slots_release(const struct via_xtp_circuit *circuit);
 
 /* status.c */
 size_t xtp_write_status(struct via_xtp_circuit *circuit, uint8_t *to, size_t room);

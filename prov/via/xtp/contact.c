@@ -59,7 +59,6 @@ static const struct via_batch *wrap(struct via_xtp *xtp, size_t length)
 
 	memcpy(xtp->scratch + offsetof(struct xtp_long, crc), &crc, sizeof(crc));
 	xtp->batch.lane = VIA_LANE_NORMAL;
-	xtp->batch.slot = VIA_NO_SLOT;
 	xtp->batch.frame_count = 1;
 	xtp->batch.frames[0] = (struct via_batch_frame){ .iov_count = 1, .length = length };
 	xtp->batch.iov[0] = (struct iovec){ xtp->scratch, length };

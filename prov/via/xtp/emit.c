@@ -19,7 +19,6 @@ enum {
 	HALF_OPEN_FRAMES = 2,
 	/* Nobody acknowledges a farewell, so it is repeated against loss. */
 	FAREWELL_COPIES = 3,
-	WORTH_A_SLOT = 12 * 1024, /* for less, the splice costs more than it saves */
 };
 
 struct builder {
@@ -275,7 +274,6 @@ static void fill_batch(struct via_xtp_circuit *circuit, struct via_batch *batch)
 	bool was_idle = !circuit->flights.count, data;
 
 	batch->lane = circuit->lanes[VIA_CHANNEL_REPLY];
-	batch->slot = VIA_NO_SLOT;
 	batch->frame_count = 0;
 	if (via_unlikely(circuit->farewell_due)) {
 		for (unsigned i = 0; i < FAREWELL_COPIES; i++)
@@ -293,13 +291,6 @@ static void fill_batch(struct via_xtp_circuit *circuit, struct via_batch *batch)
 		/* Without memory to note a flight, data waits for the timer. */
 		data = circuit->flights.count > flight_count && has_data(circuit);
 	} while (data && !circuit->twice_due && batch_has_room(&builder));
-	/*
-	 * A slot that is reused too early can send its frames to another peer, who would take a
-	 * long header for a first contact.
-	 */
-	if ((batch->frame_count - 1) * circuit->frame_size >= WORTH_A_SLOT &&
-	    headers_are_short(circuit))
-		batch->slot = xtp_slot_take(circuit);
 	if (via_unlikely(circuit->twice_due)) {
 		circuit->twice_due = false;
 		repeat_only_frame(batch);

@@ -15,7 +15,7 @@ enum {
 	FRUITLESS_MAX = 3,
 	/* A sender can always send, and so learns of a larger grant. */
 	GRANT_FRAMES_MIN = 2,
-	GRANT_MAX = 1536 * 1024, /* more would only wait, and outgrow the caches and the outbox */
+	GRANT_MAX = 1536 * 1024, /* more would only wait, and outgrow the caches */
 	/* More than a batch, and little enough for a shallow switch buffer. */
 	WARY_BUDGET_MIN = 80 * 1024,
 };

@@ -276,7 +276,7 @@ Test(protocol, another_version_is_refused_by_name)
 	header.crc = via_crc(UINT32_MAX, &header, sizeof(header));
 	via_xtp_receive(s.nodes[0].xtp,
 			&(struct via_arrival){ (void *)&header, sizeof(header), sizeof(header),
-					       &(struct via_origin){ .link = 0 } },
+					       &(struct via_origin){ .link = 0 }, false },
 			s.now_ns);
 	cr_assert_eq(flow->error, -EPROTO);
 	for (int version = XTP_VERSION; version <= XTP_VERSION + 1; version++) {

@@ -2,6 +2,7 @@
 /* Each side of flow control, and the reader of records, against a peer that the test plays. */
 #include <criterion/criterion.h>
 
+#include "ops/access.h"
 #include "ops/send.h"
 #include "ops/stand.h"
 
@@ -79,6 +80,27 @@ static void receive(uint64_t tag, void *buffer, size_t size)
 
 	via_buffer_one(&message.buffer, buffer, size);
 	cr_assert_eq(via_receive_inside(stand.strand, via_ep_receives(stand.ep), &message), 0);
+}
+
+static void write_word(uint64_t flags)
+{
+	struct via_access access = { .kind = FI_RMA | FI_WRITE,
+				     .flags = flags,
+				     .length = 8,
+				     .target_count = 1,
+				     .targets[0].length = 8 };
+
+	via_buffer_one(&access.source, data, 8);
+	cr_assert_eq(via_access_inside(stand.ep, &access), 0);
+}
+
+/* Leaves one inject whose RTS has no credit. */
+static void inject_beyond_credit(void)
+{
+	const size_t count = VIA_WINDOW_MIN / VIA_MESSAGE_COST + 1;
+
+	give_credit((struct via_credit_record){ .flow = VIA_FLOW_SCAN });
+	cr_assert_eq(inject(count, 8), count);
 }
 
 Test(flow, a_sender_waits_when_its_credit_is_spent)
@@ -200,4 +222,19 @@ Test(flow, records_may_be_cut_anywhere)
 		cr_assert(!strcmp(got[0], "tiny") && !strcmp(got[1], "tiny"));
 		cr_assert(stand.cq.length == 2 * step && stand.cq.entries.last->entry.data == 77);
 	}
+}
+
+Test(flow, an_ordered_write_waits_for_the_first_listing_of_earlier_sends)
+{
+	open_with("1M", "1M");
+	stand.ep->attributes.orders_after_sends = true;
+	inject_beyond_credit();
+	write_word(0);
+	cr_assert_eq(ops->asked.count, 0);
+	give_credit((struct via_credit_record){ .flow = VIA_FLOW_SCAN, .amount = 1 });
+	cr_assert_eq(ops->asked.count, 1);
+	give_credit(
+		(struct via_credit_record){ .flow = VIA_FLOW_SCAN, .flags = VIA_CREDIT_REWIND });
+	write_word(0);
+	cr_assert_eq(ops->asked.count, 2);
 }

@@ -24,6 +24,7 @@ void via_credit_init(struct via_peer *peer)
 /* A message with its data must not overtake an RTS that is yet to be written. */
 static void update(struct via_credit *credit)
 {
+	credit->never_listed = via_max(credit->never_listed, credit->next_listed);
 	credit->eager_above =
 		credit->flow == VIA_FLOW_EAGER && credit->next_listed == credit->next_number
 			? 0

@@ -36,6 +36,12 @@ VIA_INLINE void via_credit_spend(struct via_peer *peer, size_t length)
 	via_ops_peer(peer)->credit.left -= VIA_MESSAGE_COST + length;
 }
 
+/* Whether the peer has yet to hear of a send. Those that a new pass repeats do not count. */
+VIA_INLINE bool via_rts_unlisted(const struct via_peer *peer)
+{
+	return via_ops_peer(peer)->credit.never_listed != via_ops_peer(peer)->credit.next_number;
+}
+
 /* Writes the RTSs for which there is credit. Returns false if the channel had no room. */
 VIA_INLINE bool via_rts_list(struct via_peer *peer)
 {

@@ -23,12 +23,20 @@ static bool is_transfer(const struct via_peer *peer, const struct via_record *re
 	       !peer->ep->attributes.orders_writes;
 }
 
+/* RTSs that wait for room go first. Those that wait for credit do only if the order was asked for.
+ */
+static bool has_turn(struct via_peer *peer, const struct via_request *request)
+{
+	return via_rts_list(peer) && !via_must_wait(peer, request) &&
+	       !(peer->ep->attributes.orders_after_sends && via_rts_unlisted(peer));
+}
+
 /* A write that is a transfer only waits for its turn here, and then changes channels. */
 bool via_request_write(struct via_peer *peer, enum via_channel channel, struct via_request *request)
 {
 	if (channel == VIA_CHANNEL_DATA)
 		return via_transfer_write(peer, channel, request);
-	if (!request->begun && via_must_wait(peer, request))
+	if (!request->begun && !has_turn(peer, request))
 		return false;
 	return is_transfer(peer, &request->record) || via_tx_write_request(peer, channel, request);
 }

@@ -2,7 +2,7 @@
 /* Our requests to a peer: what must wait for what, and the answers, which come in their order. */
 #pragma once
 
-#include "ops/state.h"
+#include "ops/flow.h"
 
 /* Requests that may wait for an answer. It bounds the replies that a peer has to keep for us. */
 enum { VIA_UNANSWERED_MAX = 4096 };
@@ -44,10 +44,14 @@ VIA_INLINE void via_await_answer(struct via_peer *peer, struct via_request *requ
 /* Takes over a request whose record and buffer are set, to write in its turn. It may have ended. */
 void via_issue_later(struct via_peer *peer, struct via_request *request);
 
-/* The same for a confirmed one. If both its body and its answer are short, it may leave at once. */
+/*
+ * The same for a confirmed one. It may leave at once if both its body and its answer are short, and
+ * no RTS can be waiting.
+ */
 VIA_INLINE void via_issue(struct via_peer *peer, struct via_request *request, bool is_short)
 {
-	if (via_likely(is_short && peer->tx.open && !via_must_wait(peer, request) &&
+	if (via_likely(is_short && peer->tx.open && !via_ops_peer(peer)->credit.eager_above &&
+		       !via_must_wait(peer, request) &&
 		       via_tx_write(peer, VIA_CHANNEL_REQUEST, &request->record, &request->buffer)))
 		via_await_answer(peer, request);
 	else

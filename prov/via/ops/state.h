@@ -46,9 +46,10 @@ struct via_credit {
 	uint16_t pass;
 	struct via_table waiting; /* sends by the number of their RTS, until its CTS comes */
 	uint64_t next_number;
-	uint64_t next_listed; /* RTSs from this number on are yet to be written */
-	size_t copied;	      /* what copies of injected messages take, */
-	size_t allowance;     /* and may take */
+	uint64_t next_listed;  /* RTSs from this number on are yet to be written, */
+	uint64_t never_listed; /* and from this one on, for the first time */
+	size_t copied;	       /* what copies of injected messages take, */
+	size_t allowance;      /* and may take */
 };
 
 /* grant.c: the receiver's side. A pass is one walk through the sender's waiting sends. */

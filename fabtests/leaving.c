@@ -106,6 +106,23 @@ TEST(closing_does_not_wait_for_operations_that_never_completed, .paths = PATH_RE
 	BARRIER();
 }
 
+TEST(closing_finishes_a_long_write, .paths = PATH_SHM)
+{
+	const size_t size = 4 * MIB;
+	struct endpoint *e = ENDPOINT(.caps = FI_RMA);
+	char *memory = allocate(size), *data = patterned(size, 1);
+
+	region_open(e, memory, size, 0);
+	pass_round(e, 8, 0);
+	BARRIER();
+	if (job.rank == 0) {
+		WRITE(e, .buffer = data, .size = size);
+		endpoint_close(e);
+	} else {
+		WAIT_UNTIL(!memcmp(memory, data, size));
+	}
+}
+
 TEST(a_transmit_context_closes_before_its_injects_are_received, .paths = PATH_RELIABLE)
 {
 	struct endpoint *e;

@@ -113,11 +113,8 @@ enum via_debt via_drain_look(const struct via_drain *drain, struct via_peer *pee
 	draining = via_path_call(&peer->path, draining);
 	if (is_owed_data(peer))
 		return VIA_DEBT_DATA;
-	return draining || ops->replies.dones_owed || ops->transfers.serving ||
-			       peer->tx.counts[VIA_CHANNEL_REPLY] ||
-			       peer->tx.counts[VIA_CHANNEL_REQUEST]
-		       ? VIA_DEBT_COURTESY
-		       : VIA_DEBT_NONE;
+	return draining || ops->replies.dones_owed || !via_tx_is_idle(peer) ? VIA_DEBT_COURTESY
+									    : VIA_DEBT_NONE;
 }
 
 bool via_drain_continues(struct via_drain *drain, enum via_debt debt)

@@ -65,6 +65,25 @@ TEST(no_wake_up_is_missed, ROWS(ways), .ranks = 3, .placement = "001",
 	CHECK_EQ(stats_of(e).local_peers, job.rank < 2);
 }
 
+TEST(a_full_receiver_that_sleeps_gets_a_later_message, ROWS(ways), .paths = PATH_RELIABLE)
+{
+	char *data = allocate(INJECT_SIZE);
+	struct endpoint *e;
+
+	setting("UNEXPECTED_DATA", "4K");
+	e = ENDPOINT(.wait = ((const struct way *)job.row)->wait, .unattended = job.rank == 1);
+	if (job.rank == 1) {
+		RECEIVE(e, .tag = 1);
+		sleep_for_entry(e);
+		endpoint_close(e);
+		return;
+	}
+	/* Beyond the first allowance for copies, and the second, which one poll may bring about. */
+	for (size_t sent = 0; sent < 20 * MIB; sent += INJECT_SIZE)
+		SEND(e, .call = CALL_INJECT, .buffer = data, .size = INJECT_SIZE);
+	SEND(e, .call = CALL_INJECT, .tag = 1);
+}
+
 static bool all_threads_sleep(pid_t process)
 {
 	char pattern[64], line[512];

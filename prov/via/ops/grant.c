@@ -186,6 +186,15 @@ VIA_NOINLINE void via_grant_review(struct via_peer *peer)
 		tell(peer, false, 0, 0);
 }
 
+/* Only the helper polls for one that sleeps on a descriptor. Enabling hands over too, unpolled. */
+static bool application_looks(const struct via_peer *peer)
+{
+	const struct via_strand *strand = via_peer_strand(peer);
+	uint32_t polls = strand->polls;
+
+	return polls != grant_of(peer)->polls_seen || (polls && polls == strand->polls_at_handover);
+}
+
 /* One that computes will come back, and one that expects nothing cannot be waiting for the peer. */
 static bool application_waits(const struct via_peer *peer)
 {
@@ -194,7 +203,7 @@ static bool application_waits(const struct via_peer *peer)
 
 	for (unsigned i = 0; i <= VIA_SPACES; i++)
 		expects |= !via_list_empty(seekers(via_ops_ep(ep)->receives, i));
-	return expects && grant_of(peer)->polls_seen != ep->poller.strand->polls;
+	return expects && application_looks(peer);
 }
 
 void via_grants_review(struct via_ep *ep)

@@ -238,3 +238,13 @@ Test(flow, an_ordered_write_waits_for_the_first_listing_of_earlier_sends)
 	write_word(0);
 	cr_assert_eq(ops->asked.count, 2);
 }
+
+Test(flow, a_fence_waits_for_held_injects_to_be_listed_but_not_matched)
+{
+	open_with("1M", "1M");
+	inject_beyond_credit();
+	write_word(FI_FENCE);
+	cr_assert_eq(ops->asked.count, 0);
+	give_credit((struct via_credit_record){ .flow = VIA_FLOW_SCAN, .amount = 1 });
+	cr_assert_eq(ops->asked.count, 1);
+}

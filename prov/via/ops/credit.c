@@ -36,6 +36,12 @@ static size_t copy_cost(const struct via_request *request)
 	return request->flags & FI_INJECT ? sizeof(*request) + request->buffer.length : 0;
 }
 
+/* An inject that asks for no confirmation: it would have completed, had the receiver had room. */
+static bool is_detached(const struct via_request *send)
+{
+	return (send->flags & (FI_INJECT | VIA_CONFIRMED_LEVELS)) == FI_INJECT;
+}
+
 void via_credit_release_copy(struct via_peer *peer, const struct via_request *request)
 {
 	assert(credit_of(peer)->copied >= copy_cost(request));
@@ -54,6 +60,7 @@ void via_rts_add(struct via_peer *peer, struct via_request *request)
 		return;
 	}
 	credit->next_number++;
+	credit->detached += is_detached(request);
 	credit->copied += copy_cost(request);
 	via_ops_ep(peer->ep)->waiting_sends++;
 	if (!via_rts_write_listed(peer))
@@ -67,6 +74,7 @@ struct via_request *via_rts_take(struct via_peer *peer, uint64_t number, size_t 
 	if (!request || size > request->buffer.length)
 		return NULL;
 	via_table_remove(&credit_of(peer)->waiting, number);
+	credit_of(peer)->detached -= is_detached(request);
 	via_ops_ep(peer->ep)->waiting_sends--;
 	return request;
 }
@@ -161,13 +169,13 @@ size_t via_rts_fail(struct via_peer *peer, int error, const char *cause)
 	for (size_t i = 0; i < waiting->capacity; i++) {
 		struct via_request *send = waiting->entries[i].value;
 
-		if (send && peer->error == -ESHUTDOWN &&
-		    (send->flags & (FI_INJECT | VIA_CONFIRMED_LEVELS)) == FI_INJECT)
+		if (send && peer->error == -ESHUTDOWN && is_detached(send))
 			via_complete(via_peer_strand(peer), send);
 		else if (send)
 			via_fail(via_peer_strand(peer), send, error, cause);
 	}
 	via_ops_ep(peer->ep)->waiting_sends -= count;
+	credit_of(peer)->detached = 0;
 	via_table_clear(waiting);
 	return count;
 }

@@ -20,13 +20,22 @@ static inline bool via_has_outstanding(const struct via_peer *peer)
 	return ops->asked.count || ops->transfers.open || ops->credit.waiting.count;
 }
 
+/* An inject that a full receiver has heard of is as good as delivered: its match may never come. */
+static inline bool via_fence_holds(const struct via_peer *peer)
+{
+	const struct via_ops_peer *ops = via_ops_peer(peer);
+
+	return ops->asked.count || ops->transfers.open ||
+	       ops->credit.waiting.count > ops->credit.detached || via_rts_unlisted(peer);
+}
+
 /* A long read takes its bytes late, so whatever must not overtake it waits too. */
 VIA_INLINE bool via_must_wait(const struct via_peer *peer, const struct via_request *request)
 {
 	const struct via_ops_peer *ops = via_ops_peer(peer);
 
 	if (via_unlikely(request->flags & FI_FENCE))
-		return via_has_outstanding(peer);
+		return via_fence_holds(peer);
 	return ops->asked.count + ops->transfers.open >= VIA_UNANSWERED_MAX ||
 	       (ops->transfers.reads && peer->ep->attributes.orders_after_reads &&
 		!via_is_long_read(&request->record));

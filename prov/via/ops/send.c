@@ -131,7 +131,7 @@ bool via_message_write(struct via_peer *peer, enum via_channel channel, struct v
 {
 	if (request->begun)
 		return via_tx_write_request(peer, channel, request);
-	if (via_must_wait(peer, request) || !via_rts_list(peer))
+	if (!via_rts_list(peer) || via_must_wait(peer, request))
 		return false;
 	if (via_ops_peer(peer)->credit.flow != VIA_FLOW_EAGER)
 		make_rts(request);

@@ -48,6 +48,7 @@ struct via_credit {
 	uint64_t next_number;
 	uint64_t next_listed;  /* RTSs from this number on are yet to be written, */
 	uint64_t never_listed; /* and from this one on, for the first time */
+	size_t detached;       /* those of the waiting sends that are over for their caller */
 	size_t copied;	       /* what copies of injected messages take, */
 	size_t allowance;      /* and may take */
 };

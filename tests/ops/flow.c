@@ -3,6 +3,7 @@
 #include <criterion/criterion.h>
 
 #include "ops/access.h"
+#include "ops/drain.h"
 #include "ops/send.h"
 #include "ops/stand.h"
 
@@ -247,4 +248,21 @@ Test(flow, a_fence_waits_for_held_injects_to_be_listed_but_not_matched)
 	cr_assert_eq(ops->asked.count, 0);
 	give_credit((struct via_credit_record){ .flow = VIA_FLOW_SCAN, .amount = 1 });
 	cr_assert_eq(ops->asked.count, 1);
+}
+
+Test(flow, a_queued_compare_does_not_outlive_its_transmit_context)
+{
+	struct via_access access = { .kind = FI_ATOMIC | FI_READ,
+				     .form = VIA_ATOMIC_COMPARE,
+				     .length = 8,
+				     .target_count = 1,
+				     .targets[0].length = 8 };
+
+	open_with("1M", "1M");
+	inject(VIA_WINDOW_MIN / VIA_MESSAGE_COST + 1, 0);
+	cr_assert(!via_peer_must_part(peer));
+	via_buffer_one(&access.source, data, 8);
+	access.compare = access.result = access.source;
+	cr_assert_eq(via_access_inside(stand.ep, &access), 0);
+	cr_assert(via_peer_must_part(peer));
 }

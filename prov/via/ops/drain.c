@@ -25,10 +25,11 @@ static bool is_injected(const struct via_request *request)
 	return request->flags & FI_INJECT;
 }
 
-/* It uses the caller's buffer, or its context. */
+/* It uses the caller's buffer or context. An injected atomic may still have a result to store. */
 static bool is_unfinished(const struct via_request *request)
 {
-	return request->binding && (request->flags & (FI_INJECT | FI_COMPLETION)) != FI_INJECT;
+	return request->binding && (request->entry.flags & FI_READ ||
+				    (request->flags & (FI_INJECT | FI_COMPLETION)) != FI_INJECT);
 }
 
 static bool holds(const struct via_requests *list,

@@ -266,3 +266,13 @@ Test(flow, a_queued_compare_does_not_outlive_its_transmit_context)
 	cr_assert_eq(via_access_inside(stand.ep, &access), 0);
 	cr_assert(via_peer_must_part(peer));
 }
+
+Test(flow, truncation_does_not_hide_that_the_data_never_came)
+{
+	open_with("1M", "1M");
+	receive(1, data, 4);
+	give_rts(0, 1);
+	via_peer_part(peer);
+	peer = stand_peer(&stand);
+	cr_assert_eq(stand.cq.entries.first->error, -FI_ECONNRESET);
+}

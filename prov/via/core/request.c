@@ -2,6 +2,8 @@
 /* A request's rarer possessions: a copy of its body, and the cause of its failure. */
 #include "core/request.h"
 
+#include <rdma/fi_errno.h>
+
 VIA_NOINLINE void via_request_destroy(struct via_request *request)
 {
 	if (request->error)
@@ -24,10 +26,19 @@ bool via_request_copy_body(struct via_request *request)
 	return true;
 }
 
+/* These tell the application that the buffer holds data, which a later failure makes untrue. */
+static bool promises_data(const struct via_request *request)
+{
+	return (request->error == -FI_ETRUNC || request->error == -FI_EADDRNOTAVAIL) &&
+	       request->entry.flags & FI_RECV;
+}
+
 void via_request_set_error(struct via_request *request, int error, const char *cause)
 {
 	assert(error < 0);
-	if (request->error)
+	if (promises_data(request))
+		free(request->detail);
+	else if (request->error)
 		return;
 	request->error = error;
 	request->overflow = 0;

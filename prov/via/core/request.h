@@ -131,5 +131,6 @@ static inline bool via_request_borrows(const struct via_request *request)
 
 /* Makes the request independent of its caller's buffer. */
 bool via_request_copy_body(struct via_request *request);
-/* The first error stands. `cause` may be NULL. */
+/* The first error stands, but for a receive's -FI_ETRUNC or -FI_EADDRNOTAVAIL. `cause` may be NULL.
+ */
 void via_request_set_error(struct via_request *request, int error, const char *cause);

@@ -135,6 +135,42 @@ TEST(a_shared_receive_completes_as_selectively_as_its_endpoint, .ranks = 1, .pat
 	CHECK(!silent->done);
 }
 
+/* Rank 1 starts a long message to e->ep. On return at rank 0 it is stopped, with its data unsent.
+ */
+static void stall_a_long_message(struct endpoint *e)
+{
+	e->name = name_of(&e->ep->fid);
+	endpoint_introduce(e);
+	if (job.rank == 1) {
+		SEND(e, .untagged = true, .buffer = allocate(MIB), .size = MIB);
+		return;
+	}
+	WAIT_UNTIL(stats_of(e).unexpected_messages == 1);
+	rank_stop(1);
+}
+
+TEST(a_cancelled_multi_receive_outlives_another_endpoint, .paths = PATH_RELIABLE)
+{
+	struct endpoint *e = DOMAIN(.caps = FI_MULTI_RECV, .unattended = job.rank == 0);
+	struct fid_ep *shared = open_shared(e), *other = open_member(e, shared);
+	struct fi_cq_err_entry error = { 0 };
+	struct fi_cq_tagged_entry entry;
+	struct op *op;
+
+	e->ep = open_member(e, shared);
+	stall_a_long_message(e);
+	if (job.rank == 1)
+		return;
+	op = RECEIVE(e, .ep = shared, .untagged = true, .flags = FI_MULTI_RECV | FI_COMPLETION,
+		     .buffer = allocate(2 * MIB), .size = 2 * MIB);
+	CHECK_OK(fi_cancel(&shared->fid, op));
+	close_early(e, &other->fid);
+	rank_continue(1);
+	IDLE_UNTIL(fi_cq_read(e->cq, &entry, 1) == 1);
+	CHECK_EQ(fi_cq_readerr(e->cq, &error, 0), 1);
+	CHECK_EQ(error.err, FI_ECANCELED);
+}
+
 TEST(endpoints_share_a_receive_context, .paths = PATH_EACH_KIND)
 {
 	struct endpoint *e = DOMAIN(.threading = FI_THREAD_SAFE);

@@ -72,6 +72,9 @@ static void multi_part_ended(struct via_strand *strand, struct via_request *mult
 		part->entry.flags |= FI_MULTI_RECV;
 		part->flags |= FI_COMPLETION;
 		multi->binding = NULL;
+	} else if (last && multi->binding && !multi->binding->cq) {
+		/* It was cancelled, and its shared queue has nowhere to say so. */
+		multi->binding = part->binding;
 	}
 	via_complete(strand, part);
 	if (last)

@@ -121,7 +121,9 @@ static bool cancel_in(struct via_strand *strand, struct via_receive_queue *recei
 
 	via_list_for_each(receive, &matcher->posted.entries, struct via_request, match.node) {
 		if (receive->entry.op_context == context) {
-			receive->binding = via_receive_queue_binding(strand, receives);
+			/* A borrowed binding may be gone by the time that the last part ends. */
+			if (!(receive->flags & FI_MULTI_RECV) || !receive->parts)
+				receive->binding = via_receive_queue_binding(strand, receives);
 			withdraw(strand, matcher, receive);
 			return true;
 		}

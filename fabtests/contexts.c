@@ -171,6 +171,28 @@ TEST(a_cancelled_multi_receive_outlives_another_endpoint, .paths = PATH_RELIABLE
 	CHECK_EQ(error.err, FI_ECANCELED);
 }
 
+TEST(closing_an_endpoint_cancels_the_shared_receive_that_it_was_filling, .paths = PATH_RELIABLE)
+{
+	struct endpoint *e = DOMAIN(.unattended = job.rank == 1);
+	struct fid_ep *shared = open_shared(e);
+	struct op *op;
+
+	endpoint_bind(e, shared, FI_RECV);
+	CHECK_OK(fi_endpoint(e->domain, e->info, &e->ep, NULL));
+	own(e, &e->ep->fid);
+	CHECK_OK(fi_ep_bind(e->ep, &shared->fid, 0));
+	CHECK_OK(fi_ep_bind(e->ep, &e->av->fid, 0));
+	endpoint_bind(e, e->ep, FI_TRANSMIT);
+	CHECK_OK(fi_enable(e->ep));
+	stall_a_long_message(e);
+	if (job.rank == 1)
+		return;
+	op = RECEIVE(e, .ep = shared, .untagged = true, .buffer = allocate(MIB), .size = MIB);
+	close_early(e, &e->ep->fid);
+	rank_continue(1);
+	AWAIT_ERROR(e, op, FI_ECANCELED);
+}
+
 TEST(endpoints_share_a_receive_context, .paths = PATH_EACH_KIND)
 {
 	struct endpoint *e = DOMAIN(.threading = FI_THREAD_SAFE);

@@ -337,8 +337,10 @@ void via_arrival_forsake(struct via_peer *peer)
 {
 	struct via_request *receive = receive_of(&via_ops_peer(peer)->arriving);
 
-	if (receive)
+	if (receive) {
 		via_buffer_one(&receive->buffer, NULL, 0);
+		via_request_set_error(receive, -FI_ECANCELED, NULL);
+	}
 }
 
 void via_arrival_abandon(struct via_peer *peer, int error, const char *cause)

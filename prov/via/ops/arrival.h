@@ -27,7 +27,7 @@ bool via_message_arrived(struct via_ep *ep, struct via_sender *sender,
 size_t via_short_messages_arrived(struct via_peer *peer, const uint8_t *bytes, size_t length);
 via_begin_step via_message_begin;
 via_end_step via_message_end;
-/* Lets a message that is under way arrive without touching its receive's buffer. */
+/* Lets a message that is under way arrive without touching its receive, which is cancelled. */
 void via_arrival_forsake(struct via_peer *peer);
 /* The peer has ended, perhaps in the middle of a message. */
 void via_arrival_abandon(struct via_peer *peer, int error, const char *cause);

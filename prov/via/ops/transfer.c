@@ -2,6 +2,8 @@
 /* Both ends of the data channel. */
 #include "ops/transfer.h"
 
+#include <rdma/fi_errno.h>
+
 #include "ops/arrival.h"
 #include "ops/issue.h"
 #include "ops/reply.h"
@@ -187,8 +189,10 @@ void via_transfers_forsake(struct via_peer *peer, enum via_transfer_kind kind)
 	struct via_requests *sinks = &transfers_of(peer)->sinks[kind];
 
 	via_results_forsake(sinks);
-	for (struct via_request *request = sinks->first; request; request = request->next)
+	for (struct via_request *request = sinks->first; request; request = request->next) {
 		via_buffer_one(&request->buffer, NULL, 0);
+		via_request_set_error(request, -FI_ECANCELED, NULL);
+	}
 }
 
 size_t via_transfers_fail(struct via_peer *peer, int error, const char *cause)

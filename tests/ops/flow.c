@@ -276,3 +276,19 @@ Test(flow, truncation_does_not_hide_that_the_data_never_came)
 	peer = stand_peer(&stand);
 	cr_assert_eq(stand.cq.entries.first->error, -FI_ECONNRESET);
 }
+
+Test(flow, a_peer_that_ignores_a_scan_is_ended_within_its_credit)
+{
+	uint8_t bytes[VIA_RECORD_SIZE_MAX];
+
+	open_with("1M", "100");
+	receive(1, data, 8);
+	via_record_encode(bytes, &(struct via_record){ .head.type = VIA_RECORD_SEND });
+	while (!via_peer_has_ended(peer)) {
+		stand_deliver(peer, VIA_CHANNEL_REQUEST, bytes, 16);
+		via_grants_review(stand.ep);
+		cr_assert_lt(via_ep_receives(stand.ep)->count,
+			     3 * VIA_WINDOW_MIN / VIA_MESSAGE_COST);
+	}
+	cr_assert_eq(peer->error, -EPROTO);
+}

@@ -56,7 +56,7 @@ void via_grant_clear(struct via_peer *peer);
 void via_grant_review(struct via_peer *peer);
 /* Looks again at the peers that are held back. */
 void via_grants_review(struct via_ep *ep);
-/* Whether the peer was free to send this much data with a message. If not, it ends. */
+/* Whether the peer was free to leave us a message with this much data. If not, it ends. */
 bool via_grant_covers(struct via_peer *peer, size_t length);
 /* Whether an RTS stays with its sender for now. `receive` is the one that matches, or NULL. */
 bool via_grant_skips(struct via_peer *peer, const struct via_record *rts,

@@ -49,6 +49,10 @@ static void set_flow(struct via_peer *peer, enum via_flow flow, int64_t credit)
 		via_list_append(&via_ops_ep(ep)->grants.held_back, &grant->node);
 		via_ep_set_alarm(ep, ep->paths.now_ns + LOOK_NS);
 	}
+	/* A message may overdraw, a successor is a user too, and a claim needs room for one. */
+	if (flow == VIA_FLOW_SCAN)
+		grant->most_kept =
+			peer->sender->users + (credit > 0 ? credit / VIA_MESSAGE_COST : 0) + 3;
 	grant->flow = flow;
 	grant->pass += flow == VIA_FLOW_SCAN;
 	if (flow == VIA_FLOW_EAGER) {
@@ -233,6 +237,11 @@ bool via_grant_covers(struct via_peer *peer, size_t length)
 {
 	struct via_grant *grant = grant_of(peer);
 
+	/* Credit that is given in a scan is only for RTSs that we may skip. */
+	if (grant->flow == VIA_FLOW_SCAN && peer->sender->users >= grant->most_kept) {
+		via_violation(peer, "it sent messages that it was to keep");
+		return false;
+	}
 	if (grant->flow == VIA_FLOW_EAGER || !length || (grant->eager_left -= (int64_t)length) >= 0)
 		return true;
 	via_violation(peer, "it sent data that it was to keep");
@@ -284,6 +293,7 @@ bool via_grant_skips(struct via_peer *peer, const struct via_record *rts,
 
 void via_grant_claim(struct via_peer *peer, uint64_t number)
 {
+	grant_of(peer)->most_kept++;
 	via_scouts_forget(peer, number);
 	tell(peer, true, VIA_CREDIT_REWIND | VIA_CREDIT_CLAIM, number);
 	via_paths_flush(&peer->ep->paths);

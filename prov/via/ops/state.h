@@ -58,6 +58,7 @@ struct via_grant {
 	int64_t until_review; /* the peer's credit, less half of the window */
 	int64_t window;
 	int64_t eager_left; /* data that may still come after we asked for RTSs only */
+	size_t most_kept; /* in a scan: the users of its sender that earlier credit accounts for */
 	uint8_t flow;
 	bool ignoring;	 /* RTSs of the passes before `rewound`, which will come again */
 	bool skipping;	 /* this pass has skipped an RTS, */

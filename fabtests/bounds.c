@@ -187,3 +187,28 @@ TEST(the_limit_on_peers_is_a_clear_refusal, .ranks = 3, .paths = PATH_RELIABLE)
 	if (job.rank == 0)
 		CHECK_EQ(fi_tinject(e->ep, NULL, 0, e->peers[2], 0), -FI_ENOSPC);
 }
+
+TEST(an_ended_peer_keeps_its_place_until_its_messages_are_received, .paths = PATH_RELIABLE)
+{
+	struct endpoint *e;
+
+	setting("MAX_PEERS", job.rank ? NULL : "1");
+	e = ENDPOINT();
+	if (job.rank == 1) {
+		struct fid_ep *ep = another_endpoint(e);
+
+		AWAIT(e, SEND(e, .ep = ep));
+		CHECK_OK(fi_close(&ep->fid));
+	}
+	BARRIER();
+	WAIT_UNTIL(stats_of(e).local_peers + stats_of(e).remote_peers == 0);
+	BARRIER();
+	if (job.rank == 1)
+		AWAIT_ERROR(e, SEND(e), FI_ECONNREFUSED);
+	BARRIER();
+	if (job.rank == 0)
+		AWAIT(e, RECEIVE(e));
+	BARRIER();
+	if (job.rank == 1)
+		AWAIT(e, SEND(e));
+}

@@ -154,6 +154,9 @@ void via_sender_look_up(struct via_sender *sender, const struct via_av *av)
 
 void via_sender_release(struct via_sender *sender)
 {
-	if (!--sender->users)
-		free(sender);
+	if (--sender->users)
+		return;
+	if (sender->departed)
+		--*sender->departed;
+	free(sender);
 }

@@ -71,6 +71,7 @@ struct via_sender {
 	uint64_t source, generation; /* the vector's, when `source` was looked up */
 	struct via_peer *peer;	     /* NULL once that has ended */
 	size_t users;
+	size_t *departed; /* if set, a count that includes it until it is freed */
 	bool local;
 	union via_address reached; /* the address that leads to it */
 	union via_address name;	   /* the one that it gives itself */

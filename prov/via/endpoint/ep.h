@@ -74,6 +74,7 @@ struct via_peers {
 	struct via_list all;
 	struct via_table by_alias;
 	size_t count;
+	size_t departed; /* peers that have ended, and whose messages still wait */
 };
 
 /* poll.c */

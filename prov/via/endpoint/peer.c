@@ -106,6 +106,11 @@ static void destroy(struct via_peer *peer)
 	ep->ops->peer_ended(peer, via_peer_is_lost(peer) ? peer->error : -FI_ECONNRESET, cause,
 			    in_doubt);
 	via_rx_clear(peer);
+	/* Each new peer brings credit, so one keeps its place for as long as its messages stay. */
+	if (!ep->attributes.datagrams) {
+		peer->sender->departed = &ep->peers.departed;
+		ep->peers.departed++;
+	}
 	via_sender_release(peer->sender);
 	if (peer->successor)
 		via_sender_release(peer->successor);
@@ -124,7 +129,7 @@ void via_peer_part(struct via_peer *peer)
 
 static bool make_room(struct via_ep *ep)
 {
-	if (ep->peers.count < ep->domain->settings.max_peers)
+	if (ep->peers.count + ep->peers.departed < ep->domain->settings.max_peers)
 		return true;
 	if (ep->attributes.datagrams) {
 		via_for_each_peer(peer, ep) {
@@ -134,7 +139,9 @@ static bool make_room(struct via_ep *ep)
 			}
 		}
 	}
-	via_warn("this endpoint has %zu peers; raise FI_VIA_MAX_PEERS", ep->peers.count);
+	via_warn("this endpoint has %zu peers, and unreceived messages of %zu that have ended; "
+		 "raise FI_VIA_MAX_PEERS",
+		 ep->peers.count, ep->peers.departed);
 	return false;
 }
 

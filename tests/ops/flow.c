@@ -292,3 +292,27 @@ Test(flow, a_peer_that_ignores_a_scan_is_ended_within_its_credit)
 	}
 	cr_assert_eq(peer->error, -EPROTO);
 }
+
+Test(flow, old_peeks_are_forgotten_and_do_not_count_as_waiting)
+{
+	struct via_receive_queue *receives;
+	size_t count = 0;
+
+	open_with("1M", "100");
+	receives = via_ep_receives(stand.ep);
+	while (ops->grant.flow == VIA_FLOW_EAGER)
+		give_message(0);
+	for (uint64_t tag = 1; tag <= 2000; tag++)
+		via_scout_peek(stand.strand, receives, 0, &(struct via_match){ .tag = tag }, false);
+	via_list_for_each(scout, &receives->scouts, struct via_match, node)
+		count++;
+	cr_assert_eq(count, 1024);
+	for (unsigned look = 0; look < 2; look++) {
+		uint64_t sent = peer->path.bytes_sent;
+
+		stand.strand->polls++;
+		ops->grant.served_ns = stand.ep->paths.now_ns - VIA_SECOND;
+		via_grants_review(stand.ep);
+		cr_assert_eq(peer->path.bytes_sent > sent, look == 0);
+	}
+}

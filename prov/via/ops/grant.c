@@ -203,10 +203,12 @@ static bool application_looks(const struct via_peer *peer)
 static bool application_waits(const struct via_peer *peer)
 {
 	struct via_ep *ep = peer->ep;
-	bool expects = via_ops_ep(ep)->waiting_sends;
+	struct via_receive_queue *receives = via_ops_ep(ep)->receives;
+	bool expects =
+		via_ops_ep(ep)->waiting_sends || receives->vain_peeks != grant_of(peer)->peeks_seen;
 
-	for (unsigned i = 0; i <= VIA_SPACES; i++)
-		expects |= !via_list_empty(seekers(via_ops_ep(ep)->receives, i));
+	for (unsigned space = 0; space < VIA_SPACES; space++)
+		expects |= !via_list_empty(seekers(receives, space));
 	return expects && application_looks(peer);
 }
 
@@ -228,6 +230,7 @@ void via_grants_review(struct via_ep *ep)
 			grant->served_seen = grant->served;
 			grant->served_ns = ep->paths.now_ns;
 			grant->polls_seen = ep->poller.strand->polls;
+			grant->peeks_seen = via_ops_ep(ep)->receives->vain_peeks;
 		}
 		via_grant_review(peer);
 	}

@@ -34,6 +34,7 @@ struct via_receive_queue {
 	size_t data, count;	     /* of unexpected messages */
 	size_t strangers;	     /* those of them with no known source */
 	uint32_t stamp;		     /* the latest that flow control gave to receives */
+	uint32_t vain_peeks;	     /* that found no unexpected message */
 	size_t min_multi_receive;
 	const struct via_settings *settings;
 	struct via_binding own_binding; /* of a shared one */

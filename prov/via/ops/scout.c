@@ -2,6 +2,9 @@
 /* Lets a peek that is repeated find a message whose RTS the receive queue had no room for. */
 #include "ops/arrival.h"
 
+/* Each is compared with every skipped RTS. */
+enum { SCOUTS_MAX = 1024 };
+
 struct scout {
 	struct via_match match;
 	enum via_space space;
@@ -15,6 +18,21 @@ static bool holds_anyone_back(struct via_strand *strand, const struct via_receiv
 		    !via_list_empty(&via_ops_ep(ep)->grants.held_back))
 			return true;
 	return false;
+}
+
+static void dismiss(struct scout *scout)
+{
+	via_list_remove(&scout->match.node);
+	free(scout);
+}
+
+/* The oldest that has found nothing, so that a long round of peeks still gets its answers. */
+static struct scout *least_useful(struct via_receive_queue *receives)
+{
+	via_list_for_each(scout, &receives->scouts, struct scout, match.node)
+		if (!scout->seen.sender)
+			return scout;
+	return via_container_of(receives->scouts.next, struct scout, match.node);
 }
 
 /* A receive that was posted before the peek comes first. */
@@ -31,8 +49,10 @@ static struct via_unexpected *report(struct via_receive_queue *receives, struct 
 	if (!claims)
 		return seen;
 	message = via_unexpected_keep(seen->ep, seen->sender, &seen->record);
-	if (message)
-		via_grant_claim(peer, seen->record.message.number);
+	if (message) {
+		dismiss(scout);
+		via_grant_claim(peer, message->record.message.number);
+	}
 	return message;
 }
 
@@ -41,13 +61,19 @@ struct via_unexpected *via_scout_peek(struct via_strand *strand, struct via_rece
 				      bool claims)
 {
 	struct scout *scout;
+	size_t count = 0;
 
-	via_list_for_each(known, &receives->scouts, struct scout, match.node)
+	receives->vain_peeks++;
+	via_list_for_each(known, &receives->scouts, struct scout, match.node) {
 		if (known->space == space && known->match.tag == peek->tag &&
 		    known->match.ignore == peek->ignore && known->match.source == peek->source)
 			return report(receives, known, claims);
+		count++;
+	}
 	if (!holds_anyone_back(strand, receives) || !(scout = calloc(1, sizeof(*scout))))
 		return NULL;
+	if (count == SCOUTS_MAX)
+		dismiss(least_useful(receives));
 	scout->match.tag = peek->tag;
 	scout->match.ignore = peek->ignore;
 	scout->match.source = peek->source;
@@ -85,10 +111,8 @@ void via_scouts_forget(struct via_peer *peer, uint64_t number)
 
 void via_scouts_clear(struct via_receive_queue *receives)
 {
-	via_list_for_each(scout, &receives->scouts, struct scout, match.node) {
-		via_list_remove(&scout->match.node);
-		free(scout);
-	}
+	via_list_for_each(scout, &receives->scouts, struct scout, match.node)
+		dismiss(scout);
 }
 
 void via_scouts_retire(struct via_strand *strand, struct via_receive_queue *receives)

@@ -66,7 +66,7 @@ struct via_grant {
 	bool stuck;	 /* the application took none of the peer's messages lately */
 	uint16_t pass, rewound;
 	uint32_t horizon; /* receives with a later stamp have not seen the skipped RTSs */
-	uint32_t polls_seen;
+	uint32_t polls_seen, peeks_seen;
 	uint64_t first_skipped, source;
 	uint64_t served, served_seen, served_ns;
 	struct via_list node; /* among its endpoint's peers that are held back */

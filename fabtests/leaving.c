@@ -208,11 +208,17 @@ TEST(exit_ends_though_nobody_receives, .paths = PATH_SHM, .seconds = 90)
 		FI_ECONNRESET);
 }
 
-TEST(exit_touches_no_buffer_of_the_application, .paths = PATH_RELIABLE)
-{
-	struct endpoint *e = full_endpoint();
-	char *memory = fresh_mapping(MIB);
+static const struct check {
+	const char *name, *verify;
+} checks[] = { { "plain", NULL }, { "verified", "on" } };
 
+TEST(exit_touches_no_buffer_of_the_application, ROWS(checks), .paths = PATH_RELIABLE)
+{
+	char *memory = fresh_mapping(MIB);
+	struct endpoint *e;
+
+	setting("VERIFY", ((const struct check *)job.row)->verify);
+	e = full_endpoint();
 	region_open(e, allocate(1), 1, 0);
 	BARRIER();
 	if (job.rank == 0) {

@@ -163,6 +163,8 @@ void via_cts_end(struct via_peer *peer, struct via_rx *rx, const uint8_t *body)
 	}
 	request->record = (struct via_record){ via_head(VIA_RECORD_DATA, 0, size),
 					       .data.kind = VIA_TRANSFER_SEND };
-	add_checks(peer, request);
+	/* At exit the caller's buffer may be gone, and such a record is never written. */
+	if (peer->ep->state != VIA_EP_EXITING || !via_request_borrows(request))
+		add_checks(peer, request);
 	via_transfer_send(peer, request);
 }

@@ -103,16 +103,20 @@ static bool pump_channel(struct via_peer *peer, enum via_channel channel)
 	return !request;
 }
 
+void via_tx_await_room(struct via_peer *peer)
+{
+	via_peer_make_busy(peer);
+	if (peer->path.ops->hides_room && !peer->ep->paths.polling)
+		via_helper_follow_up(via_peer_strand(peer));
+}
+
 void via_tx_enqueue(struct via_peer *peer, enum via_channel channel, struct via_request *request)
 {
 	request->begun = false;
 	request->written = 0;
 	via_requests_push(&peer->tx.backlog[channel], request);
-	if (!peer->tx.counts[channel]++ && pump_channel(peer, channel))
-		return;
-	via_peer_make_busy(peer);
-	if (peer->path.ops->hides_room && !peer->ep->paths.polling)
-		via_helper_follow_up(via_peer_strand(peer));
+	if (peer->tx.counts[channel]++ || !pump_channel(peer, channel))
+		via_tx_await_room(peer);
 }
 
 bool via_tx_pump(struct via_peer *peer)

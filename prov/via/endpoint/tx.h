@@ -68,6 +68,8 @@ bool via_tx_write_body(struct via_peer *peer, enum via_channel channel,
 via_write_step via_tx_write_request;
 void via_tx_send_datagram(struct via_peer *peer, const struct via_request *request);
 
+/* Something found no room: has the peer served again, even if the application does not poll. */
+void via_tx_await_room(struct via_peer *peer);
 /* Takes over a request whose record and buffer are set. It may have ended on return. */
 void via_tx_enqueue(struct via_peer *peer, enum via_channel channel, struct via_request *request);
 /* Writes as much of the backlog as fits. Returns whether nothing is left. */

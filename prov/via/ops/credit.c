@@ -64,7 +64,7 @@ void via_rts_add(struct via_peer *peer, struct via_request *request)
 	credit->copied += copy_cost(request);
 	via_ops_ep(peer->ep)->waiting_sends++;
 	if (!via_rts_write_listed(peer))
-		via_peer_make_busy(peer);
+		via_tx_await_room(peer);
 }
 
 struct via_request *via_rts_take(struct via_peer *peer, uint64_t number, size_t size)

@@ -23,6 +23,18 @@ TEST(datagrams_arrive_whole_with_their_source, .paths = LOSSLESS)
 	CHECK_PATTERN(memory, largest, 1);
 }
 
+TEST(a_dropped_datagram_completes_at_any_level, .paths = PATH_RELIABLE)
+{
+	struct endpoint *e;
+
+	setting("UNEXPECTED_COUNT", "2");
+	e = ENDPOINT(.type = FI_EP_DGRAM);
+	for (unsigned i = 0; i < 4; i++)
+		AWAIT(e,
+		      SEND(e, .flags = i < 3 ? FI_COMPLETION : FI_COMPLETION | FI_MATCH_COMPLETE));
+	CHECK_LE(stats_of(e).unexpected_messages, 2);
+}
+
 TEST(lost_datagrams_are_not_sent_again, .paths = PATH_LOSSY)
 {
 	enum { SENT_COUNT = 2000 };

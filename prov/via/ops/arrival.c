@@ -287,6 +287,9 @@ static bool find_place(struct via_peer *peer, struct via_rx *rx)
 		arriving->unexpected = message;
 		via_buffer_one(&arriving->body, message->body, record->head.length);
 		via_rx_set_sink(rx, VIA_BODY_PLACED, &arriving->body, 0);
+	} else if (!message && rendezvous && peer->ep->attributes.datagrams) {
+		/* Dropping it would leave its sender waiting for good. */
+		via_violation(peer, "it sent more than datagrams to a full datagram endpoint");
 	}
 	return message || peer->ep->attributes.datagrams;
 }

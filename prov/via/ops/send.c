@@ -116,7 +116,9 @@ ssize_t via_send_inside(struct via_ep *ep, const struct via_message *message)
 		send_datagram(peer, request);
 		return 0;
 	}
-	if (via_likely(length <= VIA_EAGER_MAX && !(flags & FI_MATCH_COMPLETE))) {
+	/* A datagram may be dropped, so it cannot wait for its match. */
+	if (via_likely(length <= VIA_EAGER_MAX && !(flags & FI_MATCH_COMPLETE)) ||
+	    ep->attributes.datagrams) {
 		send_eagerly(peer, request);
 	} else {
 		make_rts(request);

@@ -186,6 +186,7 @@ static bool discard(struct via_strand *strand, struct via_unexpected *message)
 
 	if (!sink)
 		return false;
+	sink->entry = (struct fi_cq_tagged_entry){ .flags = FI_RECV };
 	sink->binding = NULL;
 	sink->flags = 0;
 	via_buffer_one(&sink->buffer, NULL, 0);

@@ -192,6 +192,7 @@ void via_peer_set_lanes(struct via_peer *peer, bool data_is_theirs)
 					[VIA_CHANNEL_REQUEST] = ours,
 					[VIA_CHANNEL_DATA] = data_is_theirs ? peer->lane : ours };
 
+	peer->data_is_theirs = data_is_theirs;
 	via_path_do(&peer->path, set_lanes, lanes);
 }
 

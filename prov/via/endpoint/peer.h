@@ -64,7 +64,8 @@ struct via_peer {
 	struct via_received rx;
 	struct via_liveness liveness;
 
-	uint8_t lane; /* these three from its greeting */
+	bool data_is_theirs; /* as via_peer_set_lanes was last told */
+	uint8_t lane;	     /* these three from its greeting */
 	uint64_t incarnation, directory;
 	struct via_sender
 		*successor; /* after a simultaneous open, the peer that we are to move to */

@@ -28,7 +28,6 @@ struct via_transfers {
 	size_t serving;
 	struct via_requests finishing;		       /* written, and waiting for their FIN */
 	struct via_requests sinks[VIA_TRANSFER_KINDS]; /* waiting for their data */
-	bool in_their_lane;
 	bool sent_unconfirmed; /* a send has completed whose data the peer may not have had */
 };
 

@@ -78,13 +78,10 @@ static bool write_served_read(struct via_peer *peer, struct via_request *request
 bool via_transfer_write(struct via_peer *peer, enum via_channel channel,
 			struct via_request *request)
 {
-	struct via_transfers *transfers = transfers_of(peer);
 	bool served = is_served_read(request);
 
-	if (via_unlikely(transfers->in_their_lane != served)) {
-		transfers->in_their_lane = served;
+	if (via_unlikely(peer->data_is_theirs != served))
 		via_peer_set_lanes(peer, served);
-	}
 	return served ? write_served_read(peer, request)
 		      : via_tx_write_request(peer, channel, request);
 }

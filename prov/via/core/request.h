@@ -31,9 +31,9 @@ struct via_request {
 	struct via_request *next;
 	struct fi_cq_tagged_entry entry;
 	fi_addr_t source;
-	uint64_t flags;		     /* with FI_COMPLETION, success too gets an entry */
-	struct via_binding *binding; /* NULL: a reply, of which nobody hears */
-	struct via_request *parent;  /* hears of its end, in place of the binding */
+	uint64_t flags; /* the post's; without FI_COMPLETION, only an error gets an entry */
+	struct via_binding *binding; /* where its end is reported; NULL: nowhere, as for a reply */
+	struct via_request *parent;  /* if it is a part: told of its end, in place of the binding */
 	void *copy;		     /* freed with the request */
 	int error;
 	struct via_buffer buffer;
@@ -131,6 +131,5 @@ static inline bool via_request_borrows(const struct via_request *request)
 
 /* Makes the request independent of its caller's buffer. */
 bool via_request_copy_body(struct via_request *request);
-/* The first error stands, but for a receive's -FI_ETRUNC or -FI_EADDRNOTAVAIL. `cause` may be NULL.
- */
+/* The first error stands, except a receive's truncation or unknown source. `cause` may be NULL. */
 void via_request_set_error(struct via_request *request, int error, const char *cause);

@@ -228,9 +228,11 @@ void via_peer_stirred(struct via_path *path)
 }
 
 /*
- * Our own requests go through the new peer unless we have another at that address. If both sides
- * dialled at once, one of them later moves to the other's path, so that acknowledgements can ride
- * on data. A dial can cross only one that came from an `origin` too.
+ * Every first contact makes a peer, which our own posts use unless we have one at that address
+ * already. Then either it has restarted, and the new peer replaces the old, or both sides dialled
+ * at once. In that case the side with the lower incarnation later moves its sending to the other's
+ * path, its successor, so that acknowledgements can ride on data. Only network contacts, which have
+ * an `origin`, cross in this way.
  */
 struct via_path *via_peer_accept(struct via_paths *paths, const void *bytes, size_t size,
 				 const union via_address *origin)

@@ -117,9 +117,10 @@ bool via_rts_write_listed(struct via_peer *peer)
 }
 
 /*
- * A receiver that waits may be waiting for us to get past our injects, so we must copy on. Or it
- * waits for another, while we would fill all memory. So the allowance grows with the square root
- * of the time: to half of FI_VIA_UNEXPECTED_DATA at once, and to four times that in four seconds.
+ * A full receiver says four times a second that it is waiting. If it waits for a message of ours
+ * that lies behind the injects, we must go on copying them, or both stand still. If it waits for
+ * another peer, copying only fills our memory. We cannot tell which, so the allowance grows ever
+ * more slowly, with the square root of the time: to one step at once, and to four in four seconds.
  */
 static void stretch(struct via_credit *credit, const struct via_settings *settings)
 {

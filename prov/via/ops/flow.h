@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Flow control for messages. A sender pays for each SEND and RTS with credit from the receiver, so
- * the receiver can take whatever arrives, and no channel is ever blocked by a limit. The fuller the
- * receiver is, the more stays with the sender: first the data, and then the RTSs too.
+ * the receiver can take whatever arrives, and the limits on unexpected messages block no channel;
+ * only a full completion queue or multi-receive does. The fuller the receiver is, the more stays
+ * with the sender: first the data, and then the RTSs too.
  */
 #pragma once
 

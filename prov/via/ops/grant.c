@@ -15,7 +15,8 @@
 /* A receiver that has taken nothing for so long is waiting, and not merely slow. */
 #define WAITING_NS (250 * VIA_MILLISECOND)
 
-/* RTSs that any peer may leave with us, so that one flood does not make all others scan. */
+/* Messages of either kind that any peer may leave with us, so that one flood does not make all
+ * others scan. */
 enum { FAIR_SHARE = 512 };
 
 static struct via_grant *grant_of(const struct via_peer *peer)

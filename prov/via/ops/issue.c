@@ -23,8 +23,7 @@ static bool is_transfer(const struct via_peer *peer, const struct via_record *re
 	       !peer->ep->attributes.orders_writes;
 }
 
-/* RTSs that wait for room go first. Those that wait for credit do only if the order was asked for.
- */
+/* RTSs that wait for room go first. Those that wait for credit do only if order was asked for. */
 static bool has_turn(struct via_peer *peer, const struct via_request *request)
 {
 	return via_rts_list(peer) && !via_must_wait(peer, request) &&

@@ -4,7 +4,10 @@
 
 #include "ops/flow.h"
 
-/* Requests that may wait for an answer. It bounds the replies that a peer has to keep for us. */
+/*
+ * Confirmed requests and open transfers at which further requests wait. It bounds the replies that
+ * a peer keeps for them; CTSs are bounded by its own receives.
+ */
 enum { VIA_UNANSWERED_MAX = 4096 };
 
 VIA_INLINE bool via_is_long_read(const struct via_record *record)

@@ -10,8 +10,11 @@ void via_reply_later(struct via_peer *peer, const struct via_record *record,
 	struct via_replies *replies = &via_ops_peer(peer)->replies;
 	struct via_request *reply;
 
-	/* Each is owed to one of its requests or one of our receives; the rest leaves room for
-	 * credit. */
+	/*
+	 * A correct peer has at most VIA_UNANSWERED_MAX requests waiting for a reply. Each RTS that
+	 * we accepted adds a CTS and perhaps a FIN. Doubling the former leaves room for our
+	 * CREDITs.
+	 */
 	if (peer->tx.counts[VIA_CHANNEL_REPLY] > 2 * (VIA_UNANSWERED_MAX + replies->accepted)) {
 		via_violation(peer, "it asks, and does not read the answers");
 		return;

@@ -31,7 +31,7 @@ VIA_INLINE void via_reply(struct via_peer *peer, const struct via_record *record
 	via_reply_now(peer, record, body);
 }
 
-/* FAIL or FIN. */
+/* A FAIL, or a FIN, whose `error` is 0 for success. */
 void via_reply_error(struct via_peer *peer, enum via_record_type type, int error);
 void via_reply_cts(struct via_peer *peer, uint64_t number, size_t size);
 

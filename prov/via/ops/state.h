@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * What this layer keeps behind each endpoint and each peer. Every part is written by the one file
- * that its comment names, whose header says what the others may ask of it.
+ * What this layer keeps behind each endpoint and each peer. Every part is written only by the file
+ * that its comment names, and by the inline functions in that file's header.
  */
 #pragma once
 
@@ -16,9 +16,9 @@ struct via_asked {
 
 /* reply.c */
 struct via_replies {
-	uint32_t dones_owed;
-	size_t accepted; /* CTSs since the replies last drained: each may add one to their backlog
-			  */
+	uint32_t dones_owed; /* successes that one DONE will report after the poll */
+	/* Our CTSs since the backlog of replies was last empty. Each widens the bound on it. */
+	size_t accepted;
 };
 
 /* transfer.c: what takes the data channel. */
@@ -52,9 +52,13 @@ struct via_credit {
 	size_t allowance;      /* and may take */
 };
 
-/* grant.c: the receiver's side. A pass is one walk through the sender's waiting sends. */
+/*
+ * grant.c: the receiver's side. In a scan the sender walks through its waiting sends and writes an
+ * RTS for each; one such walk is a pass. We skip those that no receive takes, and ask for a new
+ * pass from the first of them, a rewind, when a later receive might want one.
+ */
 struct via_grant {
-	int64_t until_review; /* the peer's credit, less half of the window */
+	int64_t until_review; /* credit that the peer may spend before half its window is gone */
 	int64_t window;
 	int64_t eager_left; /* data that may still come after we asked for RTSs only */
 	size_t most_kept; /* in a scan: the users of its sender that earlier credit accounts for */

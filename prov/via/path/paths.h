@@ -23,7 +23,10 @@ struct via_port_map {
 	_Atomic uint16_t ports[VIA_CONTEXTS_MAX];
 };
 
-/* They may write to any path, but neither close one nor poll. Errors are negative. */
+/*
+ * They may write to any path, but neither close one nor poll. Only `accept` may close one, and only
+ * a stateless one, to make room. Errors are negative.
+ */
 struct via_path_callbacks {
 	/* A first contact, from `origin` if that is known. Returns a fresh path, or NULL to refuse.
 	 */

@@ -32,8 +32,11 @@
 enum { POLLS_PER_VISIT = 16 };
 /* Keeps the delay of a burst's end under a millisecond. */
 enum { DOUBLINGS_MAX = 2 };
-/* A second or more: a helper that can run at all has had a turn by then. */
-enum { STUCK_NAPS = 1000 };
+/* About a second: a helper that can run at all has had a turn by then. */
+enum { STUCK_NAPS = 100 };
+/* Most exits have nothing to deliver. Later naps are a tick long, since a busy CPU prolongs each.
+ */
+enum { BRIEF_NAPS = 5 };
 
 static struct helper {
 	pthread_mutex_t life; /* guards `users`, and the thread's start and end */
@@ -429,7 +432,8 @@ void via_helper_exit(void)
 	}
 	for (unsigned naps = 0, seen = 0;
 	     helper.exiting && helper.timer_fd >= 0 && naps < STUCK_NAPS; naps++) {
-		nanosleep(&(struct timespec){ 0, VIA_MILLISECOND }, NULL);
+		nanosleep(&(struct timespec){ 0, naps < BRIEF_NAPS ? VIA_MILLISECOND : TICK_NS },
+			  NULL);
 		if (helper.exit_steps != seen)
 			naps = 0;
 		seen = helper.exit_steps;

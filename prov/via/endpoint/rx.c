@@ -76,8 +76,8 @@ VIA_INLINE void advance(struct via_peer *peer, struct via_rx *rx, const struct v
 }
 
 /* Returns how many bytes it used. */
-static VIA_NOINLINE size_t read_body(struct via_peer *peer, struct via_rx *rx, const uint8_t *bytes,
-				     size_t length)
+VIA_INLINE size_t read_body(struct via_peer *peer, struct via_rx *rx, const uint8_t *bytes,
+			    size_t length)
 {
 	const struct via_handler *handler = handler_of(peer, rx);
 
@@ -94,8 +94,8 @@ static VIA_NOINLINE size_t read_body(struct via_peer *peer, struct via_rx *rx, c
 	return length;
 }
 
-VIA_NOINLINE size_t via_rx_deliver(struct via_peer *peer, enum via_channel channel,
-				   const uint8_t *bytes, size_t length)
+static VIA_NOINLINE size_t read_records(struct via_peer *peer, enum via_channel channel,
+					const uint8_t *bytes, size_t length)
 {
 	struct via_rx *rx = &peer->rx.channels[channel];
 	size_t at = 0;
@@ -142,6 +142,20 @@ VIA_NOINLINE size_t via_rx_deliver(struct via_peer *peer, enum via_channel chann
 			rx->left = size;
 		}
 	}
+	return length;
+}
+
+VIA_NOINLINE size_t via_rx_deliver(struct via_peer *peer, enum via_channel channel,
+				   const uint8_t *bytes, size_t length)
+{
+	struct via_rx *rx = &peer->rx.channels[channel];
+
+	/* Most of a long body's pieces are neither its first nor its last. */
+	if (length < rx->left && channel != VIA_CHANNEL_REPLY && !via_peer_has_ended(peer))
+		length = read_body(peer, rx, bytes, length);
+	else
+		length = read_records(peer, channel, bytes, length);
+	via_rx_count(peer, length);
 	return length;
 }
 

@@ -241,21 +241,22 @@ size_t via_short_messages_arrived(struct via_peer *peer, const uint8_t *bytes, s
 
 	_Static_assert(VIA_RECORD_SEND == 0, "the type is among the bits that must be clear");
 	while (length - at >= 16 && !via_peer_has_ended(peer)) {
+		struct via_head head = via_head_load(bytes + at);
+		size_t size = head.flags & VIA_RECORD_HAS_DATA ? 24 : 16;
 		struct via_record record;
-		size_t size;
 
-		record.head = via_head_load(bytes + at);
-		size = record.head.flags & VIA_RECORD_HAS_DATA ? 24 : 16;
-		if (via_load64(&record.head) & ~via_load64(&may_vary) ||
-		    via_record_space(&record) >= VIA_SPACES ||
-		    size + record.head.length > length - at)
+		if (via_load64(&head) & ~via_load64(&may_vary) ||
+		    (head.flags & VIA_RECORD_SPACE) >= VIA_SPACES ||
+		    size + head.length > length - at)
 			break;
+		record.head = head;
 		record.message.tag = via_load64(bytes + at + 8);
+		record.message.size = head.length;
 		record.cq_data = size == 24 ? via_load64(bytes + at + 16) : 0;
 		if (!arrive_whole(peer->ep, peer->sender, &record, bytes + at + size))
 			break;
-		via_grant_charge(peer, record.head.length);
-		at += size + record.head.length;
+		via_grant_charge(peer, head.length);
+		at += size + head.length;
 	}
 	return at;
 }

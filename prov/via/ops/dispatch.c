@@ -38,19 +38,25 @@ static const struct via_handler handlers[VIA_RECORD_TYPES] = {
 			      .end = via_data_end },
 };
 
+static VIA_NOINLINE size_t deliver_requests(struct via_peer *peer, const uint8_t *bytes,
+					    size_t length)
+{
+	size_t at = via_short_messages_arrived(peer, bytes, length);
+
+	via_rx_count(peer, at);
+	if (via_unlikely(at < length))
+		at += via_rx_deliver(peer, VIA_CHANNEL_REQUEST, bytes + at, length - at);
+	return at;
+}
+
 /* The commonest case, a short message that came whole, goes straight to the matcher. */
-static size_t deliver(void *path, enum via_channel channel, const void *start, size_t length)
+static size_t deliver(void *path, enum via_channel channel, const void *bytes, size_t length)
 {
 	struct via_peer *peer = via_peer_of(path);
-	const uint8_t *bytes = start;
-	size_t at = 0;
 
-	if (channel == VIA_CHANNEL_REQUEST && via_rx_between_requests(peer))
-		at = via_short_messages_arrived(peer, bytes, length);
-	if (at < length)
-		at += via_rx_deliver(peer, channel, bytes + at, length - at);
-	via_rx_count(peer, at);
-	return at;
+	return channel == VIA_CHANNEL_REQUEST && via_rx_between_requests(peer)
+		       ? deliver_requests(peer, bytes, length)
+		       : via_rx_deliver(peer, channel, bytes, length);
 }
 
 static void datagram(struct via_ep *ep, struct via_sender *sender, const struct via_record *record,

@@ -16,18 +16,38 @@ via_write_step via_message_write;
 via_written_step via_message_written;
 via_end_step via_cts_end;
 
-VIA_INLINE bool via_write_short(struct via_peer *peer, const struct via_short_message *message)
+VIA_INLINE void via_short_record(struct via_record *record, const struct via_short_message *message)
 {
 	unsigned flags =
 		message->space | (message->flags & FI_REMOTE_CQ_DATA ? VIA_RECORD_HAS_DATA : 0);
-	struct via_record record;
-	struct via_buffer body;
 
-	record.head = via_head(VIA_RECORD_SEND, flags, message->size);
-	record.message.tag = message->tag;
-	record.cq_data = message->data;
+	record->head = via_head(VIA_RECORD_SEND, flags, message->size);
+	record->message.tag = message->tag;
+	record->cq_data = message->data;
+}
+
+/* The short form of via_tx_write. Each branch has its own record, so one can stay in registers. */
+VIA_INLINE bool via_write_short(struct via_peer *peer, const struct via_short_message *message)
+{
+	size_t size = message->flags & FI_REMOTE_CQ_DATA ? 24 : 16;
+	struct via_record record, long_record;
+	struct via_buffer body, long_body;
+	uint8_t *room;
+
+	if (via_unlikely(message->size > VIA_PATH_SHORT_MAX)) {
+		via_short_record(&long_record, message);
+		via_buffer_one(&long_body, message->start, message->size);
+		return via_tx_write_long(peer, VIA_CHANNEL_REQUEST, &long_record, &long_body);
+	}
+	room = via_path_reserve(&peer->path, VIA_CHANNEL_REQUEST, size + message->size);
+	if (via_unlikely(!room))
+		return false;
+	via_short_record(&record, message);
+	via_record_encode(room, &record);
 	via_buffer_one(&body, message->start, message->size);
-	return via_tx_write(peer, VIA_CHANNEL_REQUEST, &record, &body);
+	via_buffer_read(&body, 0, room + size, message->size);
+	via_path_commit(&peer->path, VIA_CHANNEL_REQUEST, size + message->size);
+	return true;
 }
 
 /* Returns false, with nothing done, if the message needs via_send. */

@@ -99,11 +99,11 @@ bool xtp_outflow_lose(struct xtp_outflow *out, struct xtp_span span)
 	return true;
 }
 
-struct xtp_span xtp_outflow_next(struct xtp_outflow *out)
+VIA_NOINLINE struct xtp_span xtp_outflow_next_rare(struct xtp_outflow *out)
 {
-	uint64_t limit = via_unlikely(out->withheld) ? out->withheld : out->end;
+	uint64_t limit = out->withheld ? out->withheld : out->end;
 
-	for (; via_unlikely(out->lost.count); via_fifo_pop(&out->lost)) {
+	for (; out->lost.count; via_fifo_pop(&out->lost)) {
 		struct xtp_span *span = via_fifo_at(&out->lost, struct xtp_span, 0);
 		uint64_t end = via_min(span->offset + span->length, limit);
 

@@ -55,13 +55,21 @@ bool xtp_outflow_lend(struct xtp_outflow *out, struct xtp_extent_pool *pool, con
 const uint8_t *xtp_outflow_bytes(struct xtp_outflow *out, uint64_t offset, size_t *length);
 /* Notes that a span must be sent again. False without memory. */
 bool xtp_outflow_lose(struct xtp_outflow *out, struct xtp_span span);
-/* What should be sent next, lost data first. Its length is 0 if there is nothing. */
-struct xtp_span xtp_outflow_next(struct xtp_outflow *out);
+struct xtp_span xtp_outflow_next_rare(struct xtp_outflow *out);
 /* The first `length` bytes of that have been sent. Returns whether they had been sent before. */
 bool xtp_outflow_advance(struct xtp_outflow *out, size_t length);
 void xtp_outflow_release(struct xtp_outflow *out, struct xtp_extent_pool *pool, uint64_t taken);
 void xtp_outflow_clear(struct xtp_outflow *out, struct xtp_extent_pool *pool);
 void xtp_extent_pool_clear(struct xtp_extent_pool *pool);
+
+/* What should be sent next, lost data first. Its length is 0 if there is nothing. */
+VIA_INLINE struct xtp_span xtp_outflow_next(struct xtp_outflow *out)
+{
+	if (via_unlikely(out->lost.count | out->withheld))
+		return xtp_outflow_next_rare(out);
+	return (struct xtp_span){ out->sent,
+				  via_min(out->end, out->taken + XTP_CHANNEL_WINDOW) - out->sent };
+}
 
 struct xtp_fragment {
 	struct via_list node;

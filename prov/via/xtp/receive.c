@@ -21,8 +21,8 @@ static void stall(struct via_xtp_circuit *circuit)
 }
 
 /* The bytes begin at or before what has been taken. Returns false if some were left. */
-static bool offer(struct via_xtp_circuit *circuit, enum via_channel channel, uint64_t offset,
-		  const uint8_t *bytes, size_t length)
+VIA_INLINE bool offer(struct via_xtp_circuit *circuit, enum via_channel channel, uint64_t offset,
+		      const uint8_t *bytes, size_t length)
 {
 	struct xtp_inflow *in = &circuit->in[channel];
 	size_t known = in->taken - offset;

@@ -201,8 +201,10 @@ void via_peer_answered(struct via_path *path, const void *bytes, size_t size)
 	struct via_peer *peer = via_peer_of(path);
 	struct via_greeting greeting;
 
-	if (!read_greeting(&greeting, bytes, size))
+	if (!read_greeting(&greeting, bytes, size)) {
 		via_violation(peer, "its greeting is malformed");
+		return;
+	}
 	if (via_peer_has_ended(peer))
 		return;
 	via_sender_set_name(peer->sender, &greeting.name);

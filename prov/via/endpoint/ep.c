@@ -18,6 +18,7 @@ static enum via_lane lane_of(uint32_t traffic_class)
 		       : dscp <= DSCP_BULK_MAX	    ? VIA_LANE_BULK
 						    : VIA_LANE_NORMAL;
 	switch (traffic_class) {
+	case FI_TC_DEDICATED_ACCESS:
 	case FI_TC_LOW_LATENCY:
 	case FI_TC_NETWORK_CTRL:
 		return VIA_LANE_URGENT;

@@ -24,7 +24,7 @@ void via_watchlist_reset(struct via_watchlist *watchlist, uint64_t deadline_ns)
 	watchlist->deadline_ns = deadline_ns;
 }
 
-void via_watchlist_add(struct via_watchlist *watchlist, int fd)
+void via_watchlist_add_events(struct via_watchlist *watchlist, int fd, short events)
 {
 	if (watchlist->count == watchlist->capacity) {
 		struct pollfd *fds = malloc(2 * watchlist->capacity * sizeof(*fds));
@@ -38,7 +38,7 @@ void via_watchlist_add(struct via_watchlist *watchlist, int fd)
 		watchlist->fds = fds;
 		watchlist->capacity *= 2;
 	}
-	watchlist->fds[watchlist->count++] = (struct pollfd){ .fd = fd, .events = POLLIN };
+	watchlist->fds[watchlist->count++] = (struct pollfd){ .fd = fd, .events = events };
 }
 
 bool via_watchlist_repeat(struct via_watchlist *watchlist, const struct via_watchlist *earlier,

@@ -49,12 +49,14 @@ struct via_carrier {
 	/* These are set when listen has succeeded. */
 	uint8_t hardware[VIA_HARDWARE_SIZE];
 	size_t capacity;
+	unsigned taken; /* how many frames had left when a send met a full queue */
 };
 
 struct via_carrier_config {
 	const struct via_interface *interface;
 	union via_address host; /* with the link's port */
 	bool alone;		/* the link sends no UDP */
+	int dscp;		/* -1: by lane */
 };
 
 struct via_carrier_ops {
@@ -76,15 +78,17 @@ struct via_carrier_ops {
 	int (*reach)(struct via_carrier *carrier, struct via_address_handle *handle,
 		     const union via_address *address);
 	void (*release)(struct via_carrier *carrier, struct via_address_handle *handle);
-	/* A full queue loses the frames, and is no error. */
+	/* At a full queue it sets `taken`, and returns -EAGAIN or -ENOBUFS as a socket does. */
 	int (*send)(struct via_carrier *carrier, const struct via_address_handle *handle,
 		    const struct via_batch *batch);
+	/* Whether the queue would take a batch, and still not be full. */
+	bool (*has_room)(struct via_carrier *carrier);
 
 	/* Shows the oldest frame, the same one until it is consumed. */
 	bool (*peek)(struct via_carrier *carrier, struct via_receive_descriptor *received);
 	void (*consume)(struct via_carrier *carrier);
-	/* Returns a descriptor that becomes readable when another frame arrives. */
-	int (*arm)(struct via_carrier *carrier);
+	/* Returns what signals that another frame has arrived and, if asked, that there is room. */
+	struct pollfd (*arm)(struct via_carrier *carrier, bool for_room);
 
 	/*
 	 * Only for a carrier that can be alone: an address handle to whoever holds the address, and

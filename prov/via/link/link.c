@@ -26,7 +26,8 @@ int via_link_available(const struct via_settings *settings, char reason[VIA_REAS
 
 int via_link_open_carrier(struct via_link *link)
 {
-	struct via_carrier_config config = { &link->interface, link->host, link->alone };
+	struct via_carrier_config config = { &link->interface, link->host, link->alone,
+					     link->udp.dscp };
 	int error;
 
 	if (link->carrier)
@@ -93,6 +94,7 @@ int via_link_open(const struct via_link_config *config, struct via_link **opened
 	link->next_token = via_hash(via_now_ns());
 	via_list_init(&link->routes);
 	via_list_init(&link->seekers);
+	via_list_init(&link->backlog.routes);
 	if (via_interface_choose(config->settings, AF_UNSPEC, &config->host, false,
 				 &link->interface, reason))
 		link->interface =
@@ -154,7 +156,7 @@ void via_link_reply(struct via_link *link, const struct via_origin *origin,
 	struct via_address_handle handle;
 
 	if (!link->alone) {
-		via_udp_send(&link->udp, &origin->address, batch);
+		via_udp_send(&link->udp, &origin->address, batch, &(bool){ false });
 		return;
 	}
 	handle = (struct via_address_handle){ .header =

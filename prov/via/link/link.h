@@ -23,6 +23,7 @@ struct via_link_callbacks {
 	void (*arrived)(void *owner, const struct via_arrival *arrival);
 	/*
 	 * ICMP or the kernel refused frames for `address`. With -EMSGSIZE, its frame size shrank.
+	 * It must not close a route.
 	 */
 	void (*refused)(void *owner, const union via_address *address, int error);
 };
@@ -34,7 +35,18 @@ struct via_link_config {
 	union via_address bind; /* may be a wildcard; port 0 takes any that is allowed */
 	union via_address host; /* the address that peers know us by */
 	int dscp;		/* -1: by lane */
+	bool ecn;		/* the owner slows down when its frames arrive as `congested` */
 };
+
+/* `dscp` as in via_link_config. The lanes have EF, the default, CS1 and LE. */
+static inline int via_lane_dscp(int dscp, enum via_lane lane)
+{
+	static const uint8_t marks[VIA_LANE_COUNT] = {
+		[VIA_LANE_URGENT] = 46, [VIA_LANE_BULK] = 8, [VIA_LANE_SCAVENGER] = 1
+	};
+
+	return dscp < 0 ? marks[lane] : dscp;
+}
 
 /* Returns 0, or a negative errno and a reason. Needs no working interface. */
 int via_link_open(const struct via_link_config *config, struct via_link **link,
@@ -58,8 +70,13 @@ size_t via_route_frame_size(const struct via_route *route);
 const char *via_route_kind(const struct via_route *route);
 const char *via_route_reason(const struct via_route *route);
 
-/* The batch is done with on return. Returns 0, or the negative errno of a send that was refused. */
+/*
+ * The batch is done with on return: what finds its queue full is copied, and leaves in a later
+ * poll. Returns 0; -EAGAIN, which asks for a pause while via_link_is_full; or the negative errno of
+ * a send that was refused.
+ */
 int via_route_send(struct via_route *route, const struct via_batch *batch, uint64_t now_ns);
+bool via_link_is_full(const struct via_link *link, uint64_t now_ns);
 void via_link_reply(struct via_link *link, const struct via_origin *origin,
 		    const struct via_batch *batch);
 
@@ -72,5 +89,8 @@ void via_link_leave(struct via_link *link, const union via_address *group);
  * socket that has been idle only now and then, unless `thorough`.
  */
 unsigned via_link_poll(struct via_link *link, uint64_t now_ns, bool thorough);
-/* Prepares for sleep. Returns -EAGAIN, or the number of descriptors that will signal an arrival. */
-int via_link_arm(struct via_link *link, struct pollfd fds[VIA_LINK_FDS_MAX]);
+/*
+ * Prepares for sleep, and may bring its deadline forward. Returns -EAGAIN, or the number of
+ * descriptors that will signal an arrival or room.
+ */
+int via_link_arm(struct via_link *link, struct pollfd fds[VIA_LINK_FDS_MAX], uint64_t *deadline_ns);

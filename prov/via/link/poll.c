@@ -174,6 +174,8 @@ unsigned via_link_poll(struct via_link *link, uint64_t now_ns, bool thorough)
 	unsigned count = 0;
 
 	link->now_ns = now_ns;
+	if (via_unlikely(link->backlog.bytes))
+		via_backlog_send(link);
 	if (link->listening) {
 		count = poll_carrier(link);
 		if (link->alone)
@@ -191,18 +193,22 @@ unsigned via_link_poll(struct via_link *link, uint64_t now_ns, bool thorough)
 	return count;
 }
 
-int via_link_arm(struct via_link *link, struct pollfd fds[VIA_LINK_FDS_MAX])
+int via_link_arm(struct via_link *link, struct pollfd fds[VIA_LINK_FDS_MAX], uint64_t *deadline_ns)
 {
+	bool for_socket = via_backlog_awaits(link, false, deadline_ns);
+	bool for_carrier = via_backlog_awaits(link, true, deadline_ns);
 	struct via_receive_descriptor received;
 	int count = 0;
 
 	if (!link->alone)
-		fds[count++] = (struct pollfd){ .fd = link->udp.fd, .events = POLLIN };
-	if (link->listening)
-		fds[count++] =
-			(struct pollfd){ .fd = link->ops->arm(link->carrier), .events = POLLIN };
+		fds[count++] = (struct pollfd){ .fd = link->udp.fd,
+						.events = POLLIN | (for_socket ? POLLOUT : 0) };
+	if (link->listening || for_carrier)
+		fds[count++] = link->ops->arm(link->carrier, for_carrier);
 	if (link->udp.groups_fd >= 0)
 		fds[count++] = (struct pollfd){ .fd = link->udp.groups_fd, .events = POLLIN };
 	link->skips = SKIPS_MAX;
+	if (for_carrier && link->ops->has_room(link->carrier))
+		return -EAGAIN;
 	return link->listening && link->ops->peek(link->carrier, &received) ? -EAGAIN : count;
 }

@@ -3,12 +3,14 @@
  * The raw carrier: Ethernet frames with an EtherType of their own, beside ordinary TCP/IP. They
  * arrive in a mapped ring, behind a kernel filter that lets only this link's frames through.
  */
+#include "backlog.h"
 #include "carrier.h"
 #include "udp.h"
 
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/if_packet.h>
+#include <linux/pkt_sched.h>
 #include <net/ethernet.h>
 #include <net/if.h>
 #include <net/if_arp.h>
@@ -42,6 +44,7 @@ struct raw {
 	int fd, permit_fd;
 	unsigned index, next_slot;
 	bool alone;
+	enum via_lane lane; /* whose priority the socket has */
 	uint8_t *ring;
 	size_t slot_size;
 	union via_address host, groups[GROUPS_MAX];
@@ -118,6 +121,7 @@ static int raw_open(const struct via_carrier_config *config, struct via_carrier 
 			     .permit_fd = -1,
 			     .index = config->interface->index,
 			     .alone = config->alone,
+			     .lane = VIA_LANE_NORMAL,
 			     .slot_size = 2048,
 			     .host = config->host };
 	while (raw->slot_size < mtu + SLOT_HEADROOM)
@@ -133,7 +137,7 @@ static int raw_open(const struct via_carrier_config *config, struct via_carrier 
 		return -ENODEV;
 	}
 	memcpy(raw->carrier.hardware, request.ifr_hwaddr.sa_data, ETH_ALEN);
-	via_set_option(fd, SOL_SOCKET, SO_SNDBUF, INT32_MAX / 2);
+	via_socket_widen_sends(fd);
 	*carrier = &raw->carrier;
 	return 0;
 }
@@ -241,6 +245,12 @@ static void raw_flood(struct via_address_handle *handle, const union via_address
 		memset(handle->hardware, via_address_is_local(address) ? 0 : 0xff, ETH_ALEN);
 }
 
+static int refusal(struct raw *raw, unsigned taken)
+{
+	raw->carrier.taken = taken;
+	return -errno;
+}
+
 static int send_many(struct raw *raw, const struct envelope *pattern, struct sockaddr_ll *way,
 		     const struct via_batch *batch)
 {
@@ -261,7 +271,16 @@ static int send_many(struct raw *raw, const struct envelope *pattern, struct soc
 		memcpy(at, &batch->iov[frame->first_iov], frame->iov_count * sizeof(*at));
 		at += frame->iov_count;
 	}
-	return via_call(sendmmsg, raw->fd, messages, batch->frame_count, 0);
+	/* A call that sends only some does not say why. The next one does. */
+	for (unsigned next = 0; next < batch->frame_count;) {
+		long sent =
+			via_call(sendmmsg, raw->fd, messages + next, batch->frame_count - next, 0);
+
+		if (sent <= 0)
+			return refusal(raw, next);
+		next += sent;
+	}
+	return 0;
 }
 
 static int send_through(struct raw *raw, bool local, const struct via_address_handle *handle,
@@ -275,22 +294,44 @@ static int send_through(struct raw *raw, bool local, const struct via_address_ha
 		uint8_t frame[GATHER_MAX];
 	} packet;
 	size_t length = batch->frames[0].length;
-	ssize_t sent;
 
 	memcpy(packet.envelope.ethernet.ether_dhost, handle->hardware, ETH_ALEN);
 	memcpy(packet.envelope.ethernet.ether_shost, local ? this_host : raw->carrier.hardware,
 	       ETH_ALEN);
 	packet.envelope.ethernet.ether_type = htons(ETHERTYPE_VIA);
 	packet.envelope.header = handle->header;
-	if (batch->frame_count == 1 && length <= GATHER_MAX) {
-		packet.envelope.header.length = htons(length);
-		via_frame_gather(packet.frame, batch, &batch->frames[0]);
-		sent = via_call(sendto, raw->fd, &packet, sizeof(packet.envelope) + length, 0,
-				(struct sockaddr *)&way, sizeof(way));
-	} else {
-		sent = send_many(raw, &packet.envelope, &way, batch);
-	}
-	return sent >= 0 || errno == EAGAIN || errno == ENOBUFS ? 0 : -errno;
+	if (batch->frame_count != 1 || length > GATHER_MAX)
+		return send_many(raw, &packet.envelope, &way, batch);
+	packet.envelope.header.length = htons(length);
+	via_frame_gather(packet.frame, batch, &batch->frames[0]);
+	if (via_call(sendto, raw->fd, &packet, sizeof(packet.envelope) + length, 0,
+		     (struct sockaddr *)&way, sizeof(way)) < 0)
+		return refusal(raw, 0);
+	return 0;
+}
+
+/* The host's queues go by this priority, and a VLAN's egress map turns it into the switches'. */
+static VIA_NOINLINE void enter_lane(struct raw *raw, enum via_lane lane)
+{
+	static const int priorities[VIA_LANE_COUNT] = { [VIA_LANE_URGENT] = TC_PRIO_INTERACTIVE,
+							[VIA_LANE_NORMAL] = TC_PRIO_BESTEFFORT,
+							[VIA_LANE_BULK] = TC_PRIO_BULK,
+							[VIA_LANE_SCAVENGER] = TC_PRIO_FILLER };
+
+	via_set_option(raw->fd, SOL_SOCKET, SO_PRIORITY, priorities[lane]);
+	raw->lane = lane;
+}
+
+/* The wire comes first: a frame that it refuses is offered again, and must not arrive here twice.
+ */
+static VIA_NOINLINE int send_to_group(struct raw *raw, const struct via_address_handle *handle,
+				      const struct via_batch *batch)
+{
+	int error = send_through(raw, false, handle, batch);
+
+	if (!via_is_full_queue(error) && raw->index != LOOPBACK_INDEX)
+		send_through(raw, true, handle, batch);
+	return error;
 }
 
 static int raw_send(struct via_carrier *carrier, const struct via_address_handle *handle,
@@ -298,9 +339,16 @@ static int raw_send(struct via_carrier *carrier, const struct via_address_handle
 {
 	struct raw *raw = raw_of(carrier);
 
-	if (via_unlikely(handle->header.flags & VIA_HEADER_GROUP) && raw->index != LOOPBACK_INDEX)
-		send_through(raw, true, handle, batch);
+	if (via_unlikely(batch->lane != raw->lane))
+		enter_lane(raw, batch->lane);
+	if (via_unlikely(handle->header.flags & VIA_HEADER_GROUP))
+		return send_to_group(raw, handle, batch);
 	return send_through(raw, !memcmp(handle->hardware, this_host, ETH_ALEN), handle, batch);
+}
+
+static bool raw_has_room(struct via_carrier *carrier)
+{
+	return via_socket_has_room(raw_of(carrier)->fd);
 }
 
 static struct tpacket2_hdr *oldest_slot(const struct raw *raw)
@@ -331,9 +379,10 @@ static void raw_consume(struct via_carrier *carrier)
 	raw->next_slot = (raw->next_slot + 1) % RING_SLOTS;
 }
 
-static int raw_arm(struct via_carrier *carrier)
+static struct pollfd raw_arm(struct via_carrier *carrier, bool for_room)
 {
-	return raw_of(carrier)->fd;
+	return (struct pollfd){ .fd = raw_of(carrier)->fd,
+				.events = POLLIN | (for_room ? POLLOUT : 0) };
 }
 
 static int set_membership(const struct raw *raw, int option, const union via_address *group)
@@ -383,6 +432,7 @@ const struct via_carrier_ops via_raw_carrier = {
 	.listen = raw_listen,
 	.reach = raw_reach,
 	.send = raw_send,
+	.has_room = raw_has_room,
 	.peek = raw_peek,
 	.consume = raw_consume,
 	.arm = raw_arm,

@@ -96,6 +96,8 @@ static void start(struct via_route *route)
 		via_route_settle(route, VIA_ROUTE_PLAIN, "multicast goes by UDP");
 	} else if (takes_bulk(link)) {
 		via_route_restart(route, "the peer has not yet told its hardware address");
+	} else if (link->udp.dscp > 0) {
+		via_route_settle(route, VIA_ROUTE_PLAIN, "raw frames cannot carry the DSCP");
 	} else if (on_our_subnet(link, &route->address)) {
 		via_route_restart(route, "too little traffic so far to try raw frames");
 		route->warm_up = WARM_UP_BATCHES;
@@ -112,6 +114,7 @@ struct via_route *via_route_open(struct via_link *link, const union via_address 
 	if (!route)
 		return NULL;
 	route->link = link;
+	route->gso = link->udp.gso;
 	/* Behind NAT, a peer is reachable only where its frames come from. */
 	route->address = origin ? origin->address : *address;
 	if (via_address_is_wildcard(&route->address))
@@ -127,6 +130,7 @@ struct via_route *via_route_open(struct via_link *link, const union via_address 
 
 void via_route_close(struct via_route *route)
 {
+	via_backlog_leave(route);
 	release_handle(route);
 	via_list_remove(&route->seeker);
 	via_list_remove(&route->node);
@@ -177,7 +181,7 @@ const char *via_route_reason(const struct via_route *route)
 	return route->reason;
 }
 
-static bool suits_carrier(const struct via_route *route, const struct via_batch *batch)
+VIA_INLINE bool suits_carrier(const struct via_route *route, const struct via_batch *batch)
 {
 	if (takes_bulk(route->link)) {
 		for (unsigned i = 0; i < batch->frame_count; i++)
@@ -185,24 +189,45 @@ static bool suits_carrier(const struct via_route *route, const struct via_batch 
 				return false;
 		return true;
 	}
+	/*
+	 * A raw frame has no DSCP for a lane's mark. And a fair queue, such as fq_codel, would let
+	 * it overtake the UDP frames that have yet to leave this host.
+	 */
 	return batch->frame_count <= RAW_BATCH_MAX &&
-	       batch->frames[0].length <= route->handle.frame_size;
+	       batch->frames[0].length <= route->handle.frame_size &&
+	       batch->lane == VIA_LANE_NORMAL &&
+	       (!route->sent_udp || !via_socket_queued(route->link->udp.fd));
 }
 
-static int send_by_carrier(struct via_route *route, const struct via_batch *batch)
+VIA_INLINE int send_by_carrier(struct via_route *route, const struct via_batch *batch)
 {
 	struct via_link *link = route->link;
 	int error;
 
-	if (route->sent_udp)
-		route->handle.header.flags |= VIA_HEADER_AFTER_UDP;
+	if (via_likely(!route->sent_udp))
+		return link->ops->send(link->carrier, &route->handle, batch);
+	route->handle.header.flags |= VIA_HEADER_AFTER_UDP;
 	error = link->ops->send(link->carrier, &route->handle, batch);
 	route->handle.header.flags &= ~VIA_HEADER_AFTER_UDP;
-	route->sent_udp = false;
+	route->sent_udp = error;
 	return error;
 }
 
-int via_route_send(struct via_route *route, const struct via_batch *batch, uint64_t now_ns)
+static VIA_NOINLINE int note_refusal(struct via_route *route, int error, bool by_carrier)
+{
+	const struct via_link *link = route->link;
+
+	if (via_is_full_queue(error)) {
+		route->hold.error = error;
+		route->hold.by_carrier = by_carrier;
+		route->hold.taken = by_carrier ? link->carrier->taken : link->udp.taken;
+	} else if (error == -EMSGSIZE && !by_carrier) {
+		measure(route);
+	}
+	return error;
+}
+
+VIA_INLINE int transmit(struct via_route *route, const struct via_batch *batch, uint64_t now_ns)
 {
 	struct via_link *link = route->link;
 	int error;
@@ -211,17 +236,36 @@ int via_route_send(struct via_route *route, const struct via_batch *batch, uint6
 		error = send_by_carrier(route, batch);
 	} else {
 		if (route->state == VIA_ROUTE_PROVEN && suits_carrier(route, batch)) {
-			if (via_likely(!send_by_carrier(route, batch)))
+			error = send_by_carrier(route, batch);
+			if (via_likely(!error))
 				return 0;
+			if (via_is_full_queue(error))
+				return note_refusal(route, error, true);
 			via_route_doubt(route);
 		}
 		route->sent_udp = true;
 		link->active_ns = now_ns;
-		error = via_udp_send(&link->udp, &route->address, batch);
-		if (via_unlikely(error == -EMSGSIZE))
-			measure(route);
+		error = via_udp_send(&link->udp, &route->address, batch, &route->gso);
 	}
+	if (via_unlikely(error))
+		return note_refusal(route, error, link->alone);
 	if (route->state == VIA_ROUTE_SEEKING)
 		via_route_seek(route, now_ns);
-	return error;
+	return 0;
+}
+
+int via_route_transmit(struct via_route *route, const struct via_batch *batch, uint64_t now_ns)
+{
+	return transmit(route, batch, now_ns);
+}
+
+int via_route_send(struct via_route *route, const struct via_batch *batch, uint64_t now_ns)
+{
+	if (via_likely(!route->hold.bytes)) {
+		int error = transmit(route, batch, now_ns);
+
+		if (via_likely(!error) || !via_is_full_queue(error))
+			return error;
+	}
+	return via_backlog_keep(route, batch, now_ns);
 }

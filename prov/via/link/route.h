@@ -2,6 +2,7 @@
 /* What a link and its routes know of each other. */
 #pragma once
 
+#include "backlog.h"
 #include "carrier.h"
 #include "udp.h"
 
@@ -16,6 +17,7 @@ struct via_link {
 	uint64_t now_ns, looked_ns, active_ns;
 	const struct via_link_callbacks *callbacks;
 	void *owner;
+	struct via_backlog backlog;
 
 	const struct via_carrier_ops *ops; /* NULL: UDP carries everything, and `reason` says why */
 	union via_address host;		   /* with our port */
@@ -36,10 +38,12 @@ struct via_route {
 	enum via_route_state state;
 	bool sent_udp;	  /* since the last frame on the carrier */
 	bool handle_held; /* the handle has to be released */
+	bool gso;	  /* is on, and has not been refused on this way */
 	uint8_t warm_up;  /* batches to go before the carrier is worth seeking */
 	uint32_t frame_size;
 	union via_address address;
 	struct via_address_handle handle;
+	struct via_hold hold;
 
 	uint64_t token; /* a peer's answer repeats it */
 	uint64_t seek_ns, patience_ns;
@@ -58,6 +62,8 @@ static inline bool via_is_control(const uint8_t *frame, size_t length)
 
 void via_control_receive(struct via_link *link, const uint8_t *frame,
 			 const struct via_origin *origin);
+/* Sends past the backlog. A full queue is noted in the route's hold, and returned. */
+int via_route_transmit(struct via_route *route, const struct via_batch *batch, uint64_t now_ns);
 /* Takes the next step towards using the carrier, if it is time. */
 void via_route_seek(struct via_route *route, uint64_t now_ns);
 /* Stops using the carrier, and seeks it anew. */

@@ -3,19 +3,24 @@
 #include "udp.h"
 
 #include <errno.h>
+#include <netinet/ip.h>
 #include <netinet/udp.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <time.h>
 #include <unistd.h>
 #include <via/system.h>
 
 #include <linux/errqueue.h>
+#include <linux/sock_diag.h>
+#include <linux/sockios.h>
 
 enum {
 	SOCKET_BUFFER = 8 << 20, /* holds the full grants of several senders */
 	RECEIVE_MAX = 65536,
-	MTU_MIN = 576, /* every IPv4 host takes this much */
+	CONTROL_SIZE = CMSG_SPACE(sizeof(int)), /* of a stride, and of a traffic class */
+	MTU_MIN = 576,				/* every IPv4 host takes this much */
 };
 
 static size_t widen(int fd, int forced, int capped)
@@ -35,6 +40,49 @@ size_t via_udp_widen(int fd)
 	return widen(fd, SO_RCVBUFFORCE, SO_RCVBUF) / 2;
 }
 
+void via_socket_widen_sends(int fd)
+{
+	widen(fd, SO_SNDBUFFORCE, SO_SNDBUF);
+}
+
+size_t via_socket_queued(int fd)
+{
+	int queued = 0;
+
+	via_call(ioctl, fd, SIOCOUTQ, &queued);
+	return queued;
+}
+
+/*
+ * Linux's usual limit makes a buffer of 416 KiB. Five eighths are more than the frames for one
+ * neighbour may take while they wait for ARP, and leave room for more than one batch.
+ */
+bool via_socket_has_room(int fd)
+{
+	uint32_t memory[SK_MEMINFO_VARS] = { 0 };
+	socklen_t length = sizeof(memory);
+
+	getsockopt(fd, SOL_SOCKET, SO_MEMINFO, memory, &length);
+	return memory[SK_MEMINFO_WMEM_ALLOC] <= memory[SK_MEMINFO_SNDBUF] / 8 * 5;
+}
+
+/* The normal lane's mark is the socket's own, so that its frames need no control message. */
+static void set_marks(struct via_udp *udp, bool ecn)
+{
+	int ect = ecn ? IPTOS_ECN_ECT0 : 0;
+	int usual = via_lane_dscp(udp->dscp, VIA_LANE_NORMAL) << 2 | ect;
+	bool ipv6 = udp->family == AF_INET6;
+	int level = ipv6 ? SOL_IPV6 : SOL_IP;
+
+	via_set_option(udp->fd, level, ipv6 ? IPV6_TCLASS : IP_TOS, usual);
+	via_set_option(udp->fd, level, ipv6 ? IPV6_RECVTCLASS : IP_RECVTOS, 1);
+	for (unsigned lane = 0; lane < VIA_LANE_COUNT; lane++) {
+		int class = via_lane_dscp(udp->dscp, lane) << 2 | ect;
+
+		udp->classes[lane] = class == usual ? 0 : class;
+	}
+}
+
 /* Each option is an improvement that a kernel or sandbox may refuse. */
 static void configure(struct via_udp *udp, bool offload, const struct via_interface *interface)
 {
@@ -47,8 +95,6 @@ static void configure(struct via_udp *udp, bool offload, const struct via_interf
 		via_set_option(fd, SOL_IPV6, IPV6_DONTFRAG, 1);
 		via_set_option(fd, SOL_IPV6, IPV6_MULTICAST_IF, (int)interface->index);
 		via_set_option(fd, SOL_IPV6, IPV6_MULTICAST_ALL, 0);
-		if (udp->dscp >= 0)
-			via_set_option(fd, SOL_IPV6, IPV6_TCLASS, udp->dscp << 2);
 	} else {
 		struct ip_mreqn exit = { .imr_address = interface->address.ipv4.sin_addr,
 					 .imr_ifindex = (int)interface->index };
@@ -57,11 +103,9 @@ static void configure(struct via_udp *udp, bool offload, const struct via_interf
 		via_set_option(fd, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
 		setsockopt(fd, SOL_IP, IP_MULTICAST_IF, &exit, sizeof(exit));
 		via_set_option(fd, SOL_IP, IP_MULTICAST_ALL, 0);
-		if (udp->dscp >= 0)
-			via_set_option(fd, SOL_IP, IP_TOS, udp->dscp << 2);
 	}
 	udp->capacity = via_udp_widen(fd);
-	widen(fd, SO_SNDBUFFORCE, SO_SNDBUF);
+	via_socket_widen_sends(fd);
 	udp->gso = offload && !via_set_option(fd, SOL_UDP, UDP_SEGMENT, 0);
 	if (offload)
 		via_set_option(fd, SOL_UDP, UDP_GRO, 1);
@@ -134,6 +178,7 @@ int via_udp_open(struct via_udp *udp, const struct via_link_config *config,
 		snprintf(reason, VIA_REASON_MAX, "cannot open a UDP socket: %s", strerror(-error));
 	} else {
 		configure(udp, config->settings->offload, interface);
+		set_marks(udp, config->ecn);
 		error = take_address(udp, config, reason);
 	}
 	if (error)
@@ -170,10 +215,25 @@ size_t via_udp_path_frame_size(const struct via_udp *udp, const union via_addres
 	return mtu > 0 ? via_udp_frame_size(udp->family, mtu) : 0;
 }
 
+VIA_INLINE void read_control(const struct cmsghdr *header, struct via_arrival *arrival)
+{
+	int value;
+
+	if (header->cmsg_level == SOL_IP) {
+		arrival->congested = IPTOS_ECN(*CMSG_DATA(header)) == IPTOS_ECN_CE;
+		return;
+	}
+	memcpy(&value, CMSG_DATA(header), sizeof(value));
+	if (header->cmsg_level == SOL_IPV6)
+		arrival->congested = IPTOS_ECN(value) == IPTOS_ECN_CE;
+	else if (header->cmsg_level == SOL_UDP && value > 0)
+		arrival->stride = value;
+}
+
 bool via_udp_receive(struct via_udp *udp, int fd, struct via_arrival *arrival,
 		     struct via_origin *origin)
 {
-	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+	_Alignas(struct cmsghdr) char control[2 * CONTROL_SIZE];
 	struct iovec iov = { udp->buffer, RECEIVE_MAX };
 	struct msghdr message = { .msg_name = &origin->address,
 				  .msg_namelen = sizeof(origin->address),
@@ -181,9 +241,7 @@ bool via_udp_receive(struct via_udp *udp, int fd, struct via_arrival *arrival,
 				  .msg_iovlen = 1,
 				  .msg_control = control,
 				  .msg_controllen = sizeof(control) };
-	const struct cmsghdr *header;
 	ssize_t length;
-	int stride = 0;
 
 	*origin = (struct via_origin){ .link = VIA_LINK_UDP };
 	length = via_call(recvmsg, fd, &message, 0);
@@ -191,13 +249,11 @@ bool via_udp_receive(struct via_udp *udp, int fd, struct via_arrival *arrival,
 		udp->errors_waiting |= errno != EAGAIN;
 		return false;
 	}
-	header = CMSG_FIRSTHDR(&message);
-	if (header && header->cmsg_level == SOL_UDP && header->cmsg_type == UDP_GRO)
-		memcpy(&stride, CMSG_DATA(header), sizeof(stride));
-	*arrival = (struct via_arrival){ .data = udp->buffer,
-					 .length = length,
-					 .stride = stride > 0 ? stride : length,
-					 .origin = origin };
+	*arrival = (struct via_arrival){ udp->buffer, length, length, origin, false };
+	if (message.msg_controllen)
+		read_control((const void *)control, arrival);
+	if (message.msg_controllen > CONTROL_SIZE)
+		read_control((const void *)(control + CONTROL_SIZE), arrival);
 	return true;
 }
 

@@ -11,9 +11,11 @@
 
 struct via_udp {
 	int fd, family;
-	bool gso;	     /* GSO is on, and has not been refused */
-	bool errors_waiting; /* the error queue may hold something */
-	int dscp;	     /* -1: by lane */
+	bool gso;			 /* GSO is on */
+	bool errors_waiting;		 /* the error queue may hold something */
+	int dscp;			 /* -1: by lane */
+	uint8_t classes[VIA_LANE_COUNT]; /* the TOS byte of a lane; 0 where the socket's applies */
+	unsigned taken;			 /* how many frames had left when a send met a full queue */
 	union via_address bound;
 	size_t capacity;
 	uint8_t *buffer; /* holds the latest arrival */
@@ -27,14 +29,22 @@ int via_udp_open(struct via_udp *udp, const struct via_link_config *config,
 void via_udp_close(struct via_udp *udp);
 /* Gives a socket the largest receive buffer allowed; returns the bytes of frames that it holds. */
 size_t via_udp_widen(int fd);
+void via_socket_widen_sends(int fd);
+/* How much of a socket's buffer is taken by frames that have not left this host. */
+size_t via_socket_queued(int fd);
+/* As a carrier's has_room. */
+bool via_socket_has_room(int fd);
 
 /* The largest frame that fits an MTU, and that fits the path; 0 if there is no route. */
 size_t via_udp_frame_size(int family, size_t mtu);
 size_t via_udp_path_frame_size(const struct via_udp *udp, const union via_address *address);
 
-/* A full queue loses the frames, and is no error. */
+/*
+ * At a full queue it sets `taken`, and returns -EAGAIN or -ENOBUFS. It clears *gso if the way to
+ * this address refuses the offload.
+ */
 int via_udp_send(struct via_udp *udp, const union via_address *address,
-		 const struct via_batch *batch);
+		 const struct via_batch *batch, bool *gso);
 /* Reads one arrival from `fd`, which is the link's socket or a group's; false if there is none. */
 bool via_udp_receive(struct via_udp *udp, int fd, struct via_arrival *arrival,
 		     struct via_origin *origin);

@@ -11,11 +11,6 @@ enum {
 	ATTEMPTS = 3,	   /* earlier failures may only report ICMP about other peers */
 };
 
-/* EF, the default, CS1 and LE. */
-static const int lane_dscp[VIA_LANE_COUNT] = {
-	[VIA_LANE_URGENT] = 46, [VIA_LANE_NORMAL] = 0, [VIA_LANE_BULK] = 8, [VIA_LANE_SCAVENGER] = 1
-};
-
 struct controls {
 	_Alignas(struct cmsghdr) char bytes[CMSG_SPACE(sizeof(int)) + CMSG_SPACE(sizeof(uint16_t))];
 };
@@ -30,12 +25,6 @@ static void add_control(struct msghdr *message, int level, int type, const void 
 	header->cmsg_type = type;
 	memcpy(CMSG_DATA(header), value, size);
 	message->msg_controllen += CMSG_SPACE(size);
-}
-
-/* 0 where the socket's own mark applies. */
-static int traffic_class(const struct via_udp *udp, const struct via_batch *batch)
-{
-	return udp->dscp < 0 ? lane_dscp[batch->lane] << 2 : 0;
 }
 
 /* Where the run that starts at frame `first` ends. */
@@ -74,7 +63,7 @@ static int send_messages(struct via_udp *udp, const union via_address *address,
 	struct controls controls[VIA_BATCH_FRAMES];
 	struct iovec iov[VIA_BATCH_IOVS];
 	unsigned ends[VIA_BATCH_FRAMES], count = 0;
-	int class = traffic_class(udp, batch), sent;
+	int class = udp->classes[batch->lane], sent;
 
 	for (unsigned first = *next; first < batch->frame_count; first = ends[count++]) {
 		unsigned end = ends[count] = gso ? end_of_run(batch, first) : first + 1;
@@ -126,37 +115,42 @@ static bool send_lone_frame(const struct via_udp *udp, const union via_address *
  * that repeats is this batch's own.
  */
 static VIA_NOINLINE int send_batch(struct via_udp *udp, const union via_address *address,
-				   const struct via_batch *batch)
+				   const struct via_batch *batch, bool *offload)
 {
-	bool gso = udp->gso;
+	char text[VIA_ADDRESS_TEXT_MAX];
 	unsigned next = 0, failures = 0;
+	bool gso = *offload;
 
 	while (next < batch->frame_count) {
 		int error = send_messages(udp, address, batch, &next, gso);
 
 		udp->errors_waiting |= next < batch->frame_count;
-		if (error == -EAGAIN || error == -ENOBUFS || error == -ENOMEM)
-			return 0;
+		if (!error && gso != *offload) {
+			via_info("peer %s: UDP segmentation offload is refused; frames leave one "
+				 "by one",
+				 via_address_format(address, text));
+			*offload = false;
+		}
+		if (error == -EAGAIN || error == -ENOBUFS || error == -ENOMEM) {
+			udp->taken = next;
+			return error == -EAGAIN ? error : -ENOBUFS;
+		}
 		if (gso && (error == -EIO || error == -EINVAL || error == -EOPNOTSUPP))
 			gso = false;
 		else if (error && ++failures == ATTEMPTS)
 			return error;
 	}
-	if (gso != udp->gso) {
-		via_info("UDP segmentation offload is refused; frames now leave one by one");
-		udp->gso = false;
-	}
 	return 0;
 }
 
 int via_udp_send(struct via_udp *udp, const union via_address *address,
-		 const struct via_batch *batch)
+		 const struct via_batch *batch, bool *gso)
 {
 	if (batch->frame_count == 1 && batch->frames[0].length <= GATHER_MAX &&
-	    !traffic_class(udp, batch)) {
+	    !udp->classes[batch->lane]) {
 		if (via_likely(send_lone_frame(udp, address, batch)))
 			return 0;
 		udp->errors_waiting = true;
 	}
-	return send_batch(udp, address, batch);
+	return send_batch(udp, address, batch, gso);
 }

@@ -50,6 +50,11 @@ struct station {
 	uint16_t lid;
 };
 
+/* A handle's own part. The traffic class belongs to the address handle, so each lane has one. */
+struct ways {
+	struct ibv_ah *by_lane[VIA_LANE_COUNT]; /* made at first use */
+};
+
 struct verbs {
 	struct via_carrier carrier;
 	struct ibv_context *device;
@@ -61,7 +66,7 @@ struct verbs {
 	uint8_t *slots; /* those for receiving, then those for sending */
 	size_t slot_size, inline_max;
 	struct station station;
-	int port, gid_index;
+	int port, gid_index, dscp;
 	bool routed; /* RoCE, where every packet needs a GID */
 	uint64_t posted, completed;
 	/* A handle must outlive its sends, so a released one goes with the last of them. */
@@ -196,7 +201,7 @@ static bool create_queues(struct verbs *verbs)
 			ibv.reg_mr(verbs->domain, verbs->slots, size, IBV_ACCESS_LOCAL_WRITE)) &&
 	       (verbs->channel = ibv.create_comp_channel(verbs->device)) &&
 	       !fcntl(verbs->channel->fd, F_SETFL, O_NONBLOCK) &&
-	       (verbs->sends = ibv.create_cq(verbs->device, SEND_SLOTS, NULL, NULL, 0)) &&
+	       (verbs->sends = ibv.create_cq(verbs->device, SEND_SLOTS, NULL, verbs->channel, 0)) &&
 	       (verbs->receives =
 			ibv.create_cq(verbs->device, RECEIVE_SLOTS, NULL, verbs->channel, 0)) &&
 	       create_pair(verbs);
@@ -252,6 +257,7 @@ static int verbs_open(const struct via_carrier_config *config, struct via_carrie
 		snprintf(reason, VIA_REASON_MAX,
 			 "cannot set up a verbs queue pair (%s); check ulimit -l", strerror(errno));
 	} else {
+		verbs->dscp = config->dscp;
 		verbs->carrier.ops = &via_verbs_carrier;
 		*carrier = &verbs->carrier;
 		return 0;
@@ -283,26 +289,40 @@ static int verbs_listen(struct via_carrier *carrier)
 	return error;
 }
 
-static int verbs_reach(struct via_carrier *carrier, struct via_address_handle *handle,
-		       const union via_address *address)
+static struct ibv_ah *way_for(struct verbs *verbs, const struct via_address_handle *handle,
+			      enum via_lane lane)
 {
-	struct verbs *verbs = verbs_of(carrier);
+	struct ways *ways = handle->native;
 	struct station station;
 	struct ibv_ah_attr way;
 
-	(void)address;
+	if (ways->by_lane[lane])
+		return ways->by_lane[lane];
 	memcpy(&station, handle->hardware, sizeof(station));
 	way = (struct ibv_ah_attr){
 		.grh = { .dgid = station.gid,
 			 .sgid_index = verbs->gid_index,
-			 .hop_limit = HOP_LIMIT },
+			 .hop_limit = HOP_LIMIT,
+			 .traffic_class = via_lane_dscp(verbs->dscp, lane) << 2 },
 		.dlid = station.lid,
 		.is_global = verbs->routed,
 		.port_num = verbs->port,
 	};
-	handle->native = ibv.create_ah(verbs->domain, &way);
+	ways->by_lane[lane] = ibv.create_ah(verbs->domain, &way);
+	return ways->by_lane[lane] ? ways->by_lane[lane] : ways->by_lane[VIA_LANE_NORMAL];
+}
+
+static int verbs_reach(struct via_carrier *carrier, struct via_address_handle *handle,
+		       const union via_address *address)
+{
+	(void)address;
 	handle->frame_size = carrier->frame_size;
-	return handle->native ? 0 : -EHOSTUNREACH;
+	handle->native = calloc(1, sizeof(struct ways));
+	if (handle->native && way_for(verbs_of(carrier), handle, VIA_LANE_NORMAL))
+		return 0;
+	free(handle->native);
+	handle->native = NULL;
+	return -EHOSTUNREACH;
 }
 
 static void reap_sends(struct verbs *verbs)
@@ -319,19 +339,35 @@ static void reap_sends(struct verbs *verbs)
 			      IBV_QP_STATE);
 }
 
-static void verbs_release(struct via_carrier *carrier, struct via_address_handle *handle)
+static void release_way(struct verbs *verbs, struct ibv_ah *way)
 {
-	struct verbs *verbs = verbs_of(carrier);
-
 	for (uint64_t number = verbs->posted; number-- > verbs->completed;) {
 		struct send *send = &verbs->outstanding[number % SEND_SLOTS];
 
-		if (send->native == handle->native) {
+		if (send->native == way) {
 			send->last = true;
 			return;
 		}
 	}
-	ibv.destroy_ah(handle->native);
+	ibv.destroy_ah(way);
+}
+
+static void verbs_release(struct via_carrier *carrier, struct via_address_handle *handle)
+{
+	struct ways *ways = handle->native;
+
+	for (unsigned lane = 0; lane < VIA_LANE_COUNT; lane++)
+		if (ways->by_lane[lane])
+			release_way(verbs_of(carrier), ways->by_lane[lane]);
+	free(ways);
+}
+
+static bool verbs_has_room(struct via_carrier *carrier)
+{
+	struct verbs *verbs = verbs_of(carrier);
+
+	reap_sends(verbs);
+	return verbs->posted - verbs->completed + VIA_BATCH_FRAMES < SEND_SLOTS;
 }
 
 static int verbs_send(struct via_carrier *carrier, const struct via_address_handle *handle,
@@ -339,6 +375,7 @@ static int verbs_send(struct via_carrier *carrier, const struct via_address_hand
 {
 	struct ibv_send_wr requests[VIA_BATCH_FRAMES], *refused = NULL;
 	struct verbs *verbs = verbs_of(carrier);
+	struct ibv_ah *way = way_for(verbs, handle, batch->lane);
 	struct ibv_sge pieces[VIA_BATCH_FRAMES];
 	struct station station;
 	unsigned count;
@@ -354,7 +391,7 @@ static int verbs_send(struct via_carrier *carrier, const struct via_address_hand
 			verbs->slots + (RECEIVE_SLOTS + number % SEND_SLOTS) * verbs->slot_size;
 		struct via_link_header header = handle->header;
 
-		verbs->outstanding[number % SEND_SLOTS] = (struct send){ handle->native, false };
+		verbs->outstanding[number % SEND_SLOTS] = (struct send){ way, false };
 		header.length = htons(batch->frames[i].length);
 		memcpy(slot, &header, sizeof(header));
 		via_frame_gather(slot + sizeof(header), batch, &batch->frames[i]);
@@ -369,12 +406,15 @@ static int verbs_send(struct via_carrier *carrier, const struct via_address_hand
 			.opcode = IBV_WR_SEND,
 			.send_flags = ((number + 1) % SIGNAL_EVERY ? 0 : IBV_SEND_SIGNALED) |
 				      (pieces[i].length <= verbs->inline_max ? IBV_SEND_INLINE : 0),
-			.wr.ud = { handle->native, station.queue_pair, QUEUE_KEY },
+			.wr.ud = { way, station.queue_pair, QUEUE_KEY },
 		};
 	}
 	error = count ? ibv_post_send(verbs->pair, requests, &refused) : 0;
-	verbs->posted += !error ? count : refused ? refused - requests : 0;
-	return error == ENOMEM ? 0 : -error;
+	carrier->taken = !error ? count : refused ? refused - requests : 0;
+	verbs->posted += carrier->taken;
+	if (error)
+		return error == ENOMEM ? -ENOBUFS : -error;
+	return count < batch->frame_count ? -EAGAIN : 0;
 }
 
 static bool verbs_peek(struct via_carrier *carrier, struct via_receive_descriptor *received)
@@ -401,7 +441,7 @@ static void verbs_consume(struct via_carrier *carrier)
 	post_receive(verbs, verbs->held.wr_id);
 }
 
-static int verbs_arm(struct via_carrier *carrier)
+static struct pollfd verbs_arm(struct via_carrier *carrier, bool for_room)
 {
 	struct verbs *verbs = verbs_of(carrier);
 	struct ibv_cq *queue;
@@ -410,7 +450,9 @@ static int verbs_arm(struct via_carrier *carrier)
 	while (!ibv.get_cq_event(verbs->channel, &queue, &context))
 		ibv.ack_cq_events(queue, 1);
 	ibv_req_notify_cq(verbs->receives, 0);
-	return verbs->channel->fd;
+	if (for_room)
+		ibv_req_notify_cq(verbs->sends, 0);
+	return (struct pollfd){ .fd = verbs->channel->fd, .events = POLLIN };
 }
 
 const struct via_carrier_ops via_verbs_carrier = {
@@ -423,6 +465,7 @@ const struct via_carrier_ops via_verbs_carrier = {
 	.reach = verbs_reach,
 	.release = verbs_release,
 	.send = verbs_send,
+	.has_room = verbs_has_room,
 	.peek = verbs_peek,
 	.consume = verbs_consume,
 	.arm = verbs_arm,

@@ -48,16 +48,22 @@ static bool send_batch(struct via_paths *paths)
 	if (!batch)
 		return false;
 	error = via_route_send(path->route, batch, paths->now_ns);
-	if (via_unlikely(error))
-		note_error(path, error);
 	if (batch->frame_count > 1)
 		paths->now_ns = via_now_ns();
+	if (via_unlikely(error)) {
+		paths->paused = error == -EAGAIN;
+		if (paths->paused)
+			return false;
+		note_error(path, error);
+	}
 	return true;
 }
 
 VIA_NOINLINE void via_net_emit(struct via_paths *paths)
 {
 	paths->emit_due = false;
+	if (via_unlikely(paths->paused))
+		return;
 	paths->now_ns = via_now_ns();
 	while (send_batch(paths))
 		continue;
@@ -68,7 +74,7 @@ static bool emit_full_batches(struct via_path *path)
 {
 	size_t before = via_xtp_unsent(path->circuit);
 
-	if (before < VIA_BATCH_BYTES)
+	if (before < VIA_BATCH_BYTES || path->paths->paused)
 		return false;
 	path->paths->now_ns = via_now_ns();
 	while (send_batch(path->paths) && via_xtp_unsent(path->circuit) >= VIA_BATCH_BYTES)
@@ -187,7 +193,11 @@ static void probe(struct via_path *path)
 static void farewell(struct via_path *path)
 {
 	via_xtp_farewell(path->circuit);
-	via_net_emit(path->paths);
+	/* The circuit is about to close, so this cannot wait for the end of a pause. */
+	do {
+		path->paths->paused = false;
+		via_net_emit(path->paths);
+	} while (path->paths->paused);
 }
 
 static void close_path(struct via_path *path)
@@ -411,6 +421,10 @@ unsigned via_net_poll(struct via_paths *paths, bool thorough)
 	paths->now_ns = via_now_ns();
 	paths->arrived_bytes = 0;
 	events = via_link_poll(paths->link, paths->now_ns, thorough);
+	if (via_unlikely(paths->paused) && !via_link_is_full(paths->link, paths->now_ns)) {
+		paths->paused = false;
+		paths->emit_due = true;
+	}
 	/* After the arrivals, which may be the very answers that a timer waits for. */
 	if (paths->now_ns >= via_xtp_deadline(paths->xtp)) {
 		via_xtp_tick(paths->xtp, paths->now_ns);
@@ -428,7 +442,8 @@ int via_net_open(struct via_paths *paths)
 					.settings = config->settings,
 					.bind = config->bound,
 					.host = config->greeting->name,
-					.dscp = config->dscp };
+					.dscp = config->dscp,
+					.ecn = !config->datagrams };
 	struct via_xtp_config xtp = { .callbacks = &paths->xtp_callbacks,
 				      .owner = paths,
 				      .context = config->greeting->context,

@@ -64,12 +64,14 @@ bool via_paths_arm(struct via_paths *paths, struct via_watchlist *watchlist, uin
 {
 	struct pollfd fds[VIA_SHM_FDS_MAX + VIA_LINK_FDS_MAX];
 	int local = paths->shm ? via_shm_arm(paths->shm, fds, now_ns, &watchlist->deadline_ns) : 0;
-	int remote = local < 0 ? local : via_link_arm(paths->link, fds + local);
+	int remote =
+		local < 0 ? local : via_link_arm(paths->link, fds + local, &watchlist->deadline_ns);
 
-	if (remote < 0 || paths->emit_due)
+	if (remote < 0 || paths->emit_due ||
+	    (paths->paused && !via_link_is_full(paths->link, now_ns)))
 		return false;
 	for (int i = 0; i < local + remote; i++)
-		via_watchlist_add(watchlist, fds[i].fd);
+		via_watchlist_add_events(watchlist, fds[i].fd, POLLIN | fds[i].events);
 	via_watchlist_limit(watchlist, via_xtp_deadline(paths->xtp));
 	return true;
 }

@@ -65,6 +65,7 @@ struct via_paths {
 	uint32_t polls, countdown;
 	size_t remote_count, asking_count, arrived_bytes;
 	bool emit_due; /* xtp may have frames to send */
+	bool paused;   /* the link is full, so they wait */
 	bool polling;
 	struct via_link *link;
 	struct via_xtp *xtp;

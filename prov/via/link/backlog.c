@@ -1,0 +1,255 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The frames that wait for room in a send queue. */
+#include "route.h"
+
+#include <stdlib.h>
+
+enum {
+	/* More than a usual window. A peer that has this much waiting must learn of it by loss. */
+	ROUTE_BYTES_MAX = 2 << 20,
+	/* The owner pauses here, which no single peer can bring about. */
+	PAUSE_BYTES = 3 << 20,
+	/* Datagrams do not pause, and memory must be bounded. */
+	LINK_BYTES_MAX = 4 << 20,
+	/* A few short messages may use the room that bulk leaves free. */
+	SHORT_BYTES = 16 << 10,
+	SENDS_PER_POLL = 64, /* so that the caller gets to its other work */
+};
+
+/*
+ * From 1 Gbit/s up, a full socket has room again within this time. If it takes longer, a slow or
+ * unreachable peer may be the cause, and the others must go on.
+ */
+#define PAUSE_NS (2 * VIA_MILLISECOND)
+/* A backlog from which no batch leaves in this time, as one would at 5 Mbit/s, is stuck. */
+#define STUCK_NS (100 * VIA_MILLISECOND)
+/*
+ * Nothing signals room at an interface. Its usual 1,000 frames last this long at 100 Gbit/s. All
+ * routes try at the same moments, and so in turn.
+ */
+#define RETRY_NS (100 * VIA_MICROSECOND)
+/* POLLOUT needs a half-empty socket, which frames that wait for ARP can prevent for seconds. */
+#define LOOK_NS VIA_MILLISECOND
+/*
+ * An interface also says ENOBUFS of frames that it will never take, such as too long ones. We give
+ * up before xtp suspects the peer, and for a while take such refusals for loss. While other
+ * routes get their turns, the refusals may be honest, and we wait for STUCK_NS.
+ */
+#define REFUSED_NS (20 * VIA_MILLISECOND)
+#define HOPELESS_NS VIA_SECOND
+
+/* A copy of a batch. */
+struct parcel {
+	struct via_list node;
+	enum via_lane lane;
+	unsigned frame_count, sent;
+	size_t size;	   /* with this header */
+	uint32_t starts[]; /* of each frame and of the end, in the bytes that follow */
+};
+
+static uint8_t *bytes_of(struct parcel *parcel)
+{
+	return (uint8_t *)&parcel->starts[parcel->frame_count + 1];
+}
+
+static struct parcel *oldest(const struct via_route *route)
+{
+	return via_container_of(route->hold.parcels.next, struct parcel, node);
+}
+
+static void pack(struct via_route *route, const struct via_batch *batch, unsigned first)
+{
+	struct via_backlog *backlog = &route->link->backlog;
+	const struct via_batch_frame *frames = batch->frames + first;
+	unsigned count = batch->frame_count - first;
+	size_t size = sizeof(struct parcel) + (count + 1) * sizeof(uint32_t);
+	struct parcel *parcel;
+
+	for (unsigned i = 0; i < count; i++)
+		size += frames[i].length;
+	if (route->hold.bytes + size > ROUTE_BYTES_MAX || backlog->bytes + size > LINK_BYTES_MAX ||
+	    !(parcel = malloc(size)))
+		return;
+	*parcel = (struct parcel){ .lane = batch->lane, .frame_count = count, .size = size };
+	parcel->starts[0] = 0;
+	for (unsigned i = 0; i < count; i++) {
+		via_frame_gather(bytes_of(parcel) + parcel->starts[i], batch, &frames[i]);
+		parcel->starts[i + 1] = parcel->starts[i] + frames[i].length;
+	}
+	if (!route->hold.bytes) {
+		via_list_init(&route->hold.parcels);
+		via_list_append(&backlog->routes, &route->hold.turn);
+	}
+	via_list_append(&route->hold.parcels, &parcel->node);
+	route->hold.bytes += size;
+	backlog->bytes += size;
+}
+
+static void discard(struct via_route *route, struct parcel *parcel)
+{
+	route->hold.bytes -= parcel->size;
+	route->link->backlog.bytes -= parcel->size;
+	via_list_remove(&parcel->node);
+	free(parcel);
+	if (!route->hold.bytes)
+		via_list_remove(&route->hold.turn);
+}
+
+static int transmit(struct via_route *route, struct parcel *parcel)
+{
+	struct via_batch batch;
+
+	batch.lane = parcel->lane;
+	batch.frame_count = parcel->frame_count - parcel->sent;
+	for (unsigned i = 0; i < batch.frame_count; i++) {
+		const uint32_t *start = &parcel->starts[parcel->sent + i];
+
+		batch.frames[i] = (struct via_batch_frame){ i, 1, start[1] - start[0] };
+		batch.iov[i] = (struct iovec){ bytes_of(parcel) + start[0], start[1] - start[0] };
+	}
+	return via_route_transmit(route, &batch, route->link->now_ns);
+}
+
+static bool is_hopeless(const struct via_hold *hold, uint64_t now_ns)
+{
+	return hold->error == -ENOBUFS && now_ns < hold->hopeless_until_ns;
+}
+
+bool via_link_is_full(const struct via_link *link, uint64_t now_ns)
+{
+	const struct via_backlog *backlog = &link->backlog;
+
+	return (backlog->bytes && now_ns < backlog->paused_until_ns) ||
+	       (backlog->bytes >= PAUSE_BYTES && now_ns < backlog->moved_ns + STUCK_NS);
+}
+
+int via_backlog_keep(struct via_route *route, const struct via_batch *batch, uint64_t now_ns)
+{
+	struct via_backlog *backlog = &route->link->backlog;
+	struct via_hold *hold = &route->hold;
+
+	if (hold->bytes) {
+		pack(route, batch, 0);
+	} else if (!is_hopeless(hold, now_ns)) {
+		if (!backlog->bytes)
+			backlog->moved_ns = now_ns;
+		if (hold->error == -EAGAIN)
+			backlog->paused_until_ns = now_ns + PAUSE_NS;
+		hold->moved_ns = now_ns;
+		hold->retry_ns = via_next_multiple(now_ns, RETRY_NS);
+		pack(route, batch, hold->taken);
+	}
+	return via_link_is_full(route->link, now_ns) ? -EAGAIN : 0;
+}
+
+static void judge_refusal(struct via_hold *hold, const struct via_backlog *backlog, uint64_t now_ns)
+{
+	/* Time in which we did not try says nothing about the interface. */
+	if (now_ns > hold->retry_ns + REFUSED_NS / 2)
+		hold->moved_ns = now_ns;
+	if (now_ns >= via_max(hold->moved_ns, backlog->moved_ns) + REFUSED_NS ||
+	    now_ns >= hold->moved_ns + STUCK_NS)
+		hold->hopeless_until_ns = now_ns + HOPELESS_NS;
+}
+
+/* Returns whether the oldest parcel is done with. */
+static bool send_oldest(struct via_route *route)
+{
+	struct via_link *link = route->link;
+	struct via_hold *hold = &route->hold;
+	struct parcel *parcel = oldest(route);
+	int error = transmit(route, parcel);
+
+	if (!via_is_full_queue(error) || hold->taken)
+		hold->moved_ns = link->backlog.moved_ns = link->now_ns;
+	if (error == -ENOBUFS)
+		judge_refusal(hold, &link->backlog, link->now_ns);
+	if (via_is_full_queue(error) && !is_hopeless(hold, link->now_ns)) {
+		parcel->sent += hold->taken;
+		hold->retry_ns = via_next_multiple(link->now_ns, RETRY_NS);
+		return false;
+	}
+	discard(route, parcel);
+	if (error && !via_is_full_queue(error))
+		link->callbacks->refused(link->owner, &route->address, error);
+	return true;
+}
+
+/* What one round has found out about the socket's queue, or the carrier's. */
+enum room { ROOM_UNKNOWN, ROOM_FOR_SHORT, ROOM_NONE };
+
+static bool may_send(const struct via_route *route, enum room rooms[2])
+{
+	const struct via_link *link = route->link;
+	const struct via_hold *hold = &route->hold;
+	enum room *room = &rooms[hold->by_carrier];
+
+	if (*room == ROOM_NONE || (hold->error == -ENOBUFS && link->now_ns < hold->retry_ns))
+		return false;
+	if (hold->bytes <= SHORT_BYTES)
+		return true;
+	if (*room == ROOM_UNKNOWN && !(hold->by_carrier ? link->ops->has_room(link->carrier)
+							: via_socket_has_room(link->udp.fd)))
+		*room = ROOM_FOR_SHORT;
+	return *room == ROOM_UNKNOWN;
+}
+
+/*
+ * A turn lasts while there is room, so a peer whose frames leave at once is not paced by one whose
+ * frames linger. A route that could send nothing keeps its place.
+ */
+void via_backlog_send(struct via_link *link)
+{
+	struct via_list *routes = &link->backlog.routes, passed, served;
+	enum room rooms[2] = { ROOM_UNKNOWN, ROOM_UNKNOWN };
+	unsigned sends = 0;
+
+	via_list_init(&passed);
+	via_list_init(&served);
+	while (sends < SENDS_PER_POLL && !via_list_empty(routes)) {
+		struct via_route *route =
+			via_container_of(routes->next, struct via_route, hold.turn);
+		struct via_hold *hold = &route->hold;
+		unsigned before = sends;
+
+		while (hold->bytes && sends < SENDS_PER_POLL && may_send(route, rooms)) {
+			if (send_oldest(route))
+				sends++;
+			else if (hold->error == -EAGAIN)
+				rooms[hold->by_carrier] = ROOM_NONE;
+		}
+		via_list_remove(&hold->turn);
+		if (hold->bytes)
+			via_list_append(sends > before ? &served : &passed, &hold->turn);
+	}
+	via_list_splice(&passed, routes);
+	via_list_splice(&passed, &served);
+	via_list_splice(routes, &passed);
+}
+
+void via_backlog_leave(struct via_route *route)
+{
+	bool refused = false;
+
+	if (!route->hold.bytes)
+		return;
+	via_list_for_each(parcel, &route->hold.parcels, struct parcel, node) {
+		refused = refused || transmit(route, parcel);
+		discard(route, parcel);
+	}
+}
+
+bool via_backlog_awaits(const struct via_link *link, bool carrier, uint64_t *deadline_ns)
+{
+	bool awaits = false;
+
+	via_list_for_each(route, &link->backlog.routes, struct via_route, hold.turn) {
+		const struct via_hold *hold = &route->hold;
+		bool timed = hold->error == -ENOBUFS && hold->retry_ns > link->now_ns;
+
+		awaits |= !timed && hold->by_carrier == carrier;
+		*deadline_ns =
+			via_min(*deadline_ns, timed ? hold->retry_ns : link->now_ns + LOOK_NS);
+	}
+	return awaits;
+}

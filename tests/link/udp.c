@@ -1,0 +1,152 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What the UDP link reads from the kernel's answers, between links on a private loopback. */
+#include <criterion/criterion.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <net/if.h>
+#include <netinet/ip.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+
+#include "isolate.h"
+#include "link/route.h"
+
+enum { RUN = 4, FRAME_SIZE = 1000, POLLS_MAX = 1000 };
+
+struct host {
+	struct via_link *link;
+	unsigned arrivals, congested;
+	size_t bytes;
+};
+
+static void arrived(void *owner, const struct via_arrival *arrival)
+{
+	struct host *host = owner;
+
+	host->arrivals++;
+	host->congested += arrival->congested;
+	host->bytes += arrival->length;
+}
+
+static void refused(void *owner, const union via_address *address, int error)
+{
+	(void)owner;
+	(void)address;
+	cr_assert_fail("a send failed with %d", error);
+}
+
+static void make_private_loopback(void)
+{
+	int fd;
+
+	isolate_network();
+	fd = socket(AF_INET, SOCK_DGRAM, 0);
+	cr_assert(
+		!ioctl(fd, SIOCSIFFLAGS, &(struct ifreq){ .ifr_name = "lo", .ifr_flags = IFF_UP }));
+	close(fd);
+}
+
+TestSuite(udp, .init = make_private_loopback);
+
+static void open_host(struct host *host, int family)
+{
+	static const struct via_link_callbacks callbacks = { arrived, refused };
+	static const struct via_settings settings = { .link = VIA_LINK_UDP, .offload = true };
+	union via_address address =
+		via_address_loopback(&(union via_address){ .any.sa_family = family });
+	struct via_link_config config = { .callbacks = &callbacks,
+					  .owner = host,
+					  .settings = &settings,
+					  .bind = address,
+					  .host = address,
+					  .dscp = -1,
+					  .ecn = true };
+	char reason[VIA_REASON_MAX];
+
+	cr_assert_eq(via_link_open(&config, &host->link, reason), 0, "%s", reason);
+}
+
+/* Each run of frames is longer than the one before, and so is a GSO message of its own. */
+static void pass(struct via_route *route, struct host *to, unsigned runs, unsigned run_length)
+{
+	static uint8_t bytes[2 * FRAME_SIZE];
+	struct via_batch batch = { .lane = VIA_LANE_NORMAL, .frame_count = runs * run_length };
+	size_t total = 0;
+
+	for (unsigned i = 0; i < batch.frame_count; i++) {
+		batch.frames[i] = (struct via_batch_frame){ i, 1, FRAME_SIZE + i / run_length };
+		batch.iov[i] = (struct iovec){ bytes, batch.frames[i].length };
+		total += batch.frames[i].length;
+	}
+	*to = (struct host){ .link = to->link };
+	cr_assert_eq(via_route_send(route, &batch, 0), 0);
+	for (unsigned i = 0; i < POLLS_MAX && to->bytes < total; i++)
+		if (!via_link_poll(to->link, 0, true))
+			poll(&(struct pollfd){ .fd = to->link->udp.fd, .events = POLLIN }, 1, 10);
+	cr_assert_eq(to->bytes, total);
+}
+
+static void check_congestion_marks(int family, int level, int option)
+{
+	struct host from, to;
+	struct via_route *route;
+
+	open_host(&from, family);
+	open_host(&to, family);
+	route = via_route_open(from.link, &to.link->host, NULL);
+	for (unsigned marked = 0; marked < 2; marked++) {
+		if (marked)
+			via_set_option(from.link->udp.fd, level, option, IPTOS_ECN_CE);
+		for (unsigned frames = 1; frames <= RUN; frames++) {
+			pass(route, &to, 1, frames);
+			cr_assert_eq(to.arrivals, 1);
+			cr_assert_eq(to.congested, marked);
+		}
+	}
+	via_link_close(from.link);
+	via_link_close(to.link);
+}
+
+Test(udp, frames_and_trains_say_whether_they_met_congestion)
+{
+	check_congestion_marks(AF_INET, SOL_IP, IP_TOS);
+	check_congestion_marks(AF_INET6, SOL_IPV6, IPV6_TCLASS);
+}
+
+/* A batch of one run then fails as GSO does under IPsec, while its single frames pass. */
+static void refuse_lone_messages(void)
+{
+	struct sock_filter code[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_sendmmsg, 0, 3),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 1, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EIO),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+
+	cr_assert(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+	cr_assert(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
+			 &(struct sock_fprog){ via_count_of(code), code }));
+}
+
+Test(udp, only_the_route_that_refuses_offload_goes_without)
+{
+	struct via_route *refusing, *other;
+	struct host from, to[2];
+
+	open_host(&from, AF_INET);
+	open_host(&to[0], AF_INET);
+	open_host(&to[1], AF_INET);
+	refusing = via_route_open(from.link, &to[0].link->host, NULL);
+	other = via_route_open(from.link, &to[1].link->host, NULL);
+	refuse_lone_messages();
+	pass(refusing, &to[0], 1, RUN);
+	pass(refusing, &to[0], 2, RUN);
+	cr_assert_eq(to[0].arrivals, 2 * RUN);
+	pass(other, &to[1], 2, RUN);
+	cr_assert_eq(to[1].arrivals, 2);
+	via_link_close(from.link);
+	via_link_close(to[0].link);
+	via_link_close(to[1].link);
+}

@@ -163,10 +163,27 @@ stage_tools() {
 	on_hosts 2 "$root/tests/tools/commands.sh" "$work/gcc"
 }
 
-stage verbs "the verbs link, on Soft-RoCE in a virtual machine"
+stage networks "checked traffic with unequal rates, fewer offloads and small socket buffers"
+stage_networks() {
+	local options
+
+	need_hosts
+	use_tree gcc all
+	for options in '--nic-rate 4gbit,1gbit --rate 4gbit,1gbit' --no-offload --tso-only \
+		'--small-buffers --nic-rate 2gbit'; do
+		echo "With $options:"
+		# shellcheck disable=SC2086
+		on_hosts 2 $options "$root/tests/link/traffic.sh" "$work/gcc"
+	done
+}
+
+stage verbs "the verbs link on Soft-RoCE, and fq_codel, in a virtual machine"
 stage_verbs() {
 	use_tree gcc all
-	within 300 "$root/scripts/in-verbs-guest" "$root/tests/link/verbs.sh" "$work/gcc"
+	# shellcheck disable=SC2016
+	within 300 "$root/scripts/in-verbs-guest" sh -ec '"$1/tests/link/verbs.sh" "$2"
+		"$1/scripts/hosts" --nic-rate 200mbit --fq-codel "$1/tests/link/traffic.sh" "$2" \
+			--operations send --sizes 64K' guest "$root" "$work/gcc"
 }
 
 # pingpong CLIENT_HOST OPTION...

@@ -29,6 +29,8 @@ local f = {
 	largest = ProtoField.uint32("via.largest", "Status up to number"),
 	grant = ProtoField.uint16("via.grant", "Grant, KiB"),
 	taken = ProtoField.uint32("via.taken", "Taken"),
+	marks = ProtoField.uint16("via.marks", "Frames marked as congested"),
+	senders = ProtoField.uint8("via.senders", "Senders"),
 	held = ProtoField.bytes("via.held", "Held range"),
 	farewell = ProtoField.none("via.farewell", "Farewell"),
 	opaque = ProtoField.bytes("via.opaque", "Encrypted, or not understood"),
@@ -45,14 +47,16 @@ local function data_chunk(b, tree)
 end
 
 local function status_chunk(b, tree)
-	if b:len() < 26 or 26 + 9 * b(2, 1):uint() > b:len() then return end
+	if b:len() < 29 or 29 + 9 * b(2, 1):uint() > b:len() then return end
 	local item = tree:add_le(f.largest, b(6, 4))
 	item:add_le(f.grant, b(4, 2))
 	for channel = 0, 2 do
 		item:add_le(f.taken, b(14 + 4 * channel, 4)):append_text(" on " .. channels[channel])
 	end
-	for range = 0, b(2, 1):uint() - 1 do item:add(f.held, b(26 + 9 * range, 9)) end
-	return 26 + 9 * b(2, 1):uint(), "status"
+	item:add_le(f.marks, b(26, 2))
+	item:add(f.senders, b(28, 1))
+	for range = 0, b(2, 1):uint() - 1 do item:add(f.held, b(29 + 9 * range, 9)) end
+	return 29 + 9 * b(2, 1):uint(), "status"
 end
 
 local function ask_chunk(b, tree)

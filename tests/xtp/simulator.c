@@ -15,7 +15,8 @@ enum { FRAME_SIZE = 1472, WIRE_OVERHEAD = 42, PERIOD = 65521, LENT_MAX = 100000 
 struct packet {
 	uint64_t due_ns, serial;
 	unsigned from, to;
-	bool on_uplink;
+	bool on_uplink, marked, moderated;
+	bool neighbours, dropped; /* it has no bytes, and its arrival stands for TCP's ACK */
 	size_t length;
 	uint8_t bytes[];
 };
@@ -76,9 +77,9 @@ static struct packet *pop(struct simulator *s)
 	return first;
 }
 
-static uint64_t time_on_wire(const struct packet *packet, uint64_t rate)
+static uint64_t time_on_wire(size_t length, uint64_t rate)
 {
-	return rate ? (packet->length + WIRE_OVERHEAD) * VIA_SECOND / rate : 0;
+	return rate ? (length + WIRE_OVERHEAD) * VIA_SECOND / rate : 0;
 }
 
 static bool is_lost(struct simulator *s, struct node *to)
@@ -95,16 +96,32 @@ static void carry(struct simulator *s, struct packet *packet)
 	struct node *to = &s->nodes[packet->to];
 	uint64_t start_ns = via_max(to->port_free_ns, s->now_ns);
 	uint64_t rate = to->port_rate ? to->port_rate : weather->bytes_per_second;
+	uint64_t queue_bytes = (start_ns - s->now_ns) * rate / VIA_SECOND;
 
 	packet->on_uplink = false;
+	packet->marked = weather->marking_bytes && queue_bytes > weather->marking_bytes;
+	/* In a perfectly even rhythm, a full queue would always drop the same flow's frames. */
+	if (s->neighbour.in_flight)
+		queue_bytes += simulator_random(s) % (2 * FRAME_SIZE);
+	if (packet->neighbours) {
+		packet->dropped = queue_bytes > weather->queue_bytes || is_lost(s, to);
+		if (!packet->dropped)
+			to->port_free_ns = start_ns + time_on_wire(FRAME_SIZE, rate);
+		packet->due_ns = via_max(start_ns, to->port_free_ns) + 2 * weather->delay_ns;
+		push(s, packet);
+		return;
+	}
 	if (!s->first_packet)
 		s->first_packet = copy_of(packet);
 	if (is_lost(s, to) || (weather->mtu && packet->length > weather->mtu) ||
-	    (rate && (start_ns - s->now_ns) * rate / VIA_SECOND > weather->queue_bytes)) {
+	    queue_bytes > weather->queue_bytes) {
+		s->frames_dropped++;
 		free(packet);
 		return;
 	}
-	to->port_free_ns = start_ns + time_on_wire(packet, rate);
+	s->frames_queued += to == s->nodes;
+	s->queued_ns += to == s->nodes ? start_ns - s->now_ns : 0;
+	to->port_free_ns = start_ns + time_on_wire(packet->length, rate);
 	packet->due_ns = to->port_free_ns + weather->delay_ns;
 	if (chance(s, weather->duplication)) {
 		struct packet *twin = copy_of(packet);
@@ -119,17 +136,17 @@ static void carry(struct simulator *s, struct packet *packet)
 	push(s, packet);
 }
 
-static void depart(struct node *node, struct packet *packet)
+static void depart(struct node *node, struct packet *packet, bool few)
 {
 	struct simulator *s = node->simulator;
 
 	packet->serial = s->frames++;
-	if (!node->uplink_rate) {
+	if (!node->uplink_rate || (few && s->weather.few_first)) {
 		carry(s, packet);
 		return;
 	}
-	node->uplink_free_ns =
-		via_max(node->uplink_free_ns, s->now_ns) + time_on_wire(packet, node->uplink_rate);
+	node->uplink_free_ns = via_max(node->uplink_free_ns, s->now_ns) +
+			       time_on_wire(packet->length, node->uplink_rate);
 	packet->due_ns = node->uplink_free_ns;
 	packet->on_uplink = true;
 	push(s, packet);
@@ -148,7 +165,7 @@ static void transmit(struct node *node, unsigned to, const struct via_batch *bat
 			via_copy(packet->bytes + packet->length, iov->iov_base, iov->iov_len);
 		if (packet->length != frame->length || packet->length > FRAME_SIZE)
 			cr_assert_fail("a frame has the wrong length");
-		depart(node, packet);
+		depart(node, packet, batch->frame_count <= VIA_BATCH_FEW);
 	}
 }
 
@@ -387,6 +404,60 @@ void simulator_replay_first_packet(struct simulator *s)
 	push(s, packet);
 }
 
+static void feed_neighbour(struct simulator *s)
+{
+	for (; (double)s->neighbour.in_flight < s->neighbour.window; s->neighbour.in_flight++) {
+		struct packet *packet = malloc(sizeof(*packet));
+
+		*packet = (struct packet){ .due_ns = s->now_ns,
+					   .serial = s->frames++,
+					   .on_uplink = true,
+					   .neighbours = true };
+		push(s, packet);
+	}
+}
+
+void simulator_add_neighbour(struct simulator *s)
+{
+	s->neighbour = (struct neighbour){ .window = 10, .threshold = 1e9 };
+	feed_neighbour(s);
+}
+
+static void acknowledge_neighbour(struct simulator *s, struct packet *packet)
+{
+	struct neighbour *tcp = &s->neighbour;
+
+	tcp->in_flight--;
+	tcp->delivered_bytes += packet->dropped ? 0 : FRAME_SIZE;
+	if (!packet->dropped && !packet->marked) {
+		tcp->window += tcp->window < tcp->threshold ? 1 : 1 / tcp->window;
+	} else if (packet->serial >= tcp->recovery_serial) {
+		tcp->window = tcp->threshold = tcp->window > 4 ? tcp->window / 2 : 2;
+		tcp->recovery_serial = s->frames;
+	}
+	free(packet);
+	feed_neighbour(s);
+}
+
+/* The frame waits for the node's next interrupt, which puts all such frames in its socket. */
+static void moderate(struct simulator *s, struct node *node, struct packet *packet)
+{
+	if (node->interrupt_ns < s->now_ns) {
+		node->interrupt_ns =
+			via_max(s->now_ns, node->interrupt_ns + s->weather.moderation_ns);
+		node->interrupt_bytes = 0;
+	}
+	node->interrupt_bytes += packet->length;
+	if (s->weather.socket_bytes && node->interrupt_bytes > s->weather.socket_bytes) {
+		s->frames_dropped++;
+		free(packet);
+		return;
+	}
+	packet->moderated = true;
+	packet->due_ns = node->interrupt_ns;
+	push(s, packet);
+}
+
 static void arrive(struct simulator *s, struct packet *packet)
 {
 	struct node *node = &s->nodes[packet->to];
@@ -397,6 +468,14 @@ static void arrive(struct simulator *s, struct packet *packet)
 		carry(s, packet);
 		return;
 	}
+	if (packet->neighbours) {
+		acknowledge_neighbour(s, packet);
+		return;
+	}
+	if (s->weather.moderation_ns && !packet->moderated) {
+		moderate(s, node, packet);
+		return;
+	}
 	if (node->paused_until_ns > s->now_ns) {
 		packet->due_ns = node->paused_until_ns;
 		push(s, packet);
@@ -404,7 +483,7 @@ static void arrive(struct simulator *s, struct packet *packet)
 	}
 	via_xtp_receive(node->xtp,
 			&(struct via_arrival){ packet->bytes, packet->length, packet->length,
-					       &origin, false },
+					       &origin, packet->marked },
 			s->now_ns);
 	serve(node, packet->from);
 	free(packet);
@@ -422,7 +501,8 @@ static void run_timers(struct simulator *s)
 			s->timer_ns = via_min(s->timer_ns, due_ns);
 	}
 	/* A real poll is not infinitely prompt either. */
-	s->timer_ns = via_max(s->timer_ns, s->now_ns + 20 * VIA_MICROSECOND);
+	s->timer_ns =
+		via_max(s->timer_ns, s->now_ns + 20 * VIA_MICROSECOND + s->weather.timer_slack_ns);
 }
 
 void simulator_run(struct simulator *s, uint64_t duration_ns)

@@ -17,6 +17,17 @@ struct weather {
 	unsigned refusal;     /* deliveries per 10,000 of which the receiver takes only half */
 	unsigned alternation; /* frames per 10,000 that start a run in which every other one is lost
 			       */
+	size_t marking_bytes; /* a longer queue marks frames with ECN's CE; 0: none does */
+	uint64_t moderation_ns; /* the least time from one of a node's interrupts to the next */
+	size_t socket_bytes; /* more frames than this in one interrupt are dropped; 0: none are */
+	uint64_t timer_slack_ns; /* lengthens the least time between two runs of timers */
+	bool few_first;		 /* short batches pass the queue of an uplink, as under fq_codel */
+};
+
+/* A flow of TCP Reno, without end, through the port of node 0. */
+struct neighbour {
+	double window, threshold; /* in frames */
+	uint64_t in_flight, recovery_serial, delivered_bytes;
 };
 
 /* One end of a circuit. Both ends send. */
@@ -41,6 +52,7 @@ struct node {
 	uint64_t port_rate;   /* bytes a second towards it, in place of the weather's */
 	uint64_t uplink_rate; /* bytes a second from it, behind a queue without limit; 0: any */
 	uint64_t alternating; /* frames that are left of a run at its port */
+	uint64_t interrupt_ns, interrupt_bytes; /* the latest, or the next if one is pending */
 	unsigned index, life;
 	struct via_list flows;
 };
@@ -49,7 +61,9 @@ struct simulator {
 	struct weather weather;
 	uint64_t seed, first_seed, now_ns, timer_ns, answer_goal;
 	size_t receive_budget, most_memory;
-	uint64_t frames;
+	uint64_t frames, frames_dropped;
+	uint64_t frames_queued, queued_ns; /* at the port of node 0: a count, and all their waits */
+	struct neighbour neighbour;
 	struct node *nodes;
 	unsigned node_count;
 	struct packet **heap;
@@ -65,6 +79,7 @@ void simulator_stop(struct simulator *simulator);
 void simulator_restart(struct simulator *simulator, unsigned node);
 /* Sends `goal` bytes on each channel. The other end sends simulator->answer_goal. */
 struct flow *simulator_open(struct simulator *simulator, unsigned from, unsigned to, uint64_t goal);
+void simulator_add_neighbour(struct simulator *simulator);
 void simulator_replay_first_packet(struct simulator *simulator);
 void simulator_run(struct simulator *simulator, uint64_t duration_ns);
 /*

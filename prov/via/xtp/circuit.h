@@ -21,6 +21,7 @@ struct xtp_flight {
 	uint16_t length, frame_length;
 	uint16_t charge; /* 0: settled */
 	uint8_t channel;
+	bool in_bulk; /* its batch was longer than VIA_BATCH_FEW */
 };
 
 enum xtp_state {
@@ -55,6 +56,9 @@ struct via_xtp_circuit {
 	uint32_t unasked_bytes, unasked_frames, frames_since_turn;
 	uint64_t status_number; /* of the frame that brought the latest status */
 	size_t unreported;	/* in flight, and beyond the ranges that this status had room for */
+	/* The newest flight in bulk that has arrived, and when we learnt of it. */
+	uint64_t bulk_number, bulk_moved_ns;
+	uint16_t peer_marks;
 	uint8_t peer_duplicates, blackouts, fruitless;
 	uint16_t blackout_length; /* frames this long have been lost `blackouts` times in a row */
 	struct xtp_congestion congestion;
@@ -62,12 +66,14 @@ struct via_xtp_circuit {
 	struct xtp_inflow in[VIA_CHANNEL_COUNT];
 	uint64_t largest;
 	uint32_t echo, epoch;
+	uint16_t marks;
 	uint8_t duplicates;
 
 	uint64_t deadline_ns, probed_ns, raise_ns, detour_ns;
-	uint64_t silent_ns; /* how long we have run since the first unanswered probe */
-	uint64_t closed_ns; /* silent_ns when the port was first reported closed; else VIA_NEVER */
-	unsigned probes;    /* of a ghost: the steps of its life that have passed */
+	uint64_t release_ns; /* when the pacer lets data go again; 0 if it holds none */
+	uint64_t silent_ns;  /* how long we have run since the first unanswered probe */
+	uint64_t closed_ns;  /* silent_ns when the port was first reported closed; else VIA_NEVER */
+	unsigned probes;     /* of a ghost: the steps of its life that have passed */
 	uint64_t frames_sent, frames_received, frames_resent;
 };
 
@@ -86,8 +92,6 @@ struct via_xtp {
 	uint64_t tombstones_ns[XTP_TOMBSTONES];
 	/* The receive budget is shared among the circuits that sent data in the latest epochs. */
 	uint32_t epoch, senders, previous_senders;
-	size_t arrived, previously_arrived;
-	uint64_t wary_until_ns; /* frames for us were lost lately */
 	struct xtp_extent_pool pool;
 	char clash[VIA_CLASH_MAX];
 	struct via_batch batch;
@@ -137,6 +141,8 @@ void xtp_resend_all(struct via_xtp_circuit *circuit);
 
 /* timer.c */
 void xtp_schedule(struct via_xtp_circuit *circuit, uint64_t deadline_ns);
+/* Makes a circuit that has data in flight ready at that time. */
+void xtp_schedule_release(struct via_xtp_circuit *circuit, uint64_t release_ns);
 void xtp_schedule_ghost(struct via_xtp_circuit *circuit);
 /* Sets the timer from what the circuit is waiting for. */
 void xtp_reschedule(struct via_xtp_circuit *circuit);

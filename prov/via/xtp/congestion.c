@@ -1,23 +1,31 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The window. Loss cuts it only beside a standing queue or when it is heavy, so that a link that
- * merely drops a frame now and then stays full. It grows by a share of itself, which is gentle
- * where many senders share a shallow queue and quick on a long path.
+ * The window and the pace. Loss and ECN marks cut the window as they cut TCP's, and behind a queue
+ * it grows no faster. Only where losses keep coming, as on a faulty link, are they ignored while we
+ * have little in any queue. Congestion is judged in bytes and round trips, so alike at any speed.
  */
 #include "xtp/congestion.h"
 
 enum {
 	/* The unit of fixed-point fractions. */
 	ONE = 65536,
-	/* More than a faulty link drops, so it is taken for congestion even with no delay. */
+	/* More than a faulty link drops, so it is taken for congestion even with no queue. */
 	HEAVY_LOSS = ONE / 20,
-	/*
-	 * Each round trip adds this fraction of the window, so that large ones recover as soon as
-	 * small ones.
+	/* With room to spare, a round trip adds this fraction: a cut is made good in six. */
+	QUICK_SHARE = 16,
+	/* Behind a queue it adds at most this one, so that many small windows seldom overflow it.
 	 */
-	GROWTH_SHARE = 64,
-	/* Below this, one frame more is a large step. */
-	FEW_FRAMES = 10,
+	GENTLE_SHARE = 64,
+	/* Flows that share a queue overflow it once in many round trips. More often is suspect. */
+	LOSS_ROUNDS = 32,
+	/* So the first three losses always cut, and a link is trusted again after 160 clean rounds.
+	 */
+	LOSSY = 3 * LOSS_ROUNDS,
+	LOSSINESS_MAX = 8 * LOSS_ROUNDS,
+	/* Longer than TCP takes to fill a LAN's queue and back off, which shows the queue low. */
+	STALE_ROUNDS = 256,
+	/* One for our queue to empty, and two to measure. They cost 1% of the above at most. */
+	DRAIN_ROUNDS = 3,
 	/* Losses for which a raised reordering time is kept, as in RFC 8985. */
 	REORDER_CREDIT = 16,
 };
@@ -30,6 +38,8 @@ enum {
 #define WINDOW_FREE (256 * VIA_KIB)
 /* No more can be in flight on a channel: see XTP_CHANNEL_WINDOW. */
 #define WINDOW_MAX (16 * VIA_MIB)
+/* What a host sends or receives in one go. */
+#define BATCH_BYTES (64 * VIA_KIB)
 /* Long for a LAN. A guess that is too short costs only a probe. */
 #define ROUND_TRIP_INITIAL_NS VIA_MILLISECOND
 /* Leaves a sleeping peer time to wake before it is probed. */
@@ -40,23 +50,21 @@ enum {
  */
 #define REORDER_MIN_NS (30 * VIA_MICROSECOND)
 #define REORDER_MAX_NS (8 * VIA_MILLISECOND)
-/* A LAN has such a round trip only behind a queue, so loss then means congestion. */
-#define STANDING_QUEUE_NS (400 * VIA_MICROSECOND)
-/* The queueing delay that the bulk lanes may inflict on the others. */
+/* The most that the bulk lanes may delay the others: a promise, and no sign of congestion. */
 #define YIELDING_QUEUE_NS (60 * VIA_MICROSECOND)
+/* Linux wakes a sleeper up to this late, so what is due sooner leaves at once. */
+#define TIMER_SLACK_NS (50 * VIA_MICROSECOND)
 /* Status comes only four times a window, so the measured rate understates what the path holds. */
 #define PIPE_GAIN 1.5
-/*
- * On a shorter path, data in flight soon lies in the receiver's buffer, so all of it needs a grant.
- */
-#define LONG_PATH_NS (500 * VIA_MICROSECOND)
 
 void xtp_congestion_init(struct xtp_congestion *congestion)
 {
 	*congestion = (struct xtp_congestion){
 		.window = WINDOW_INITIAL,
+		.limit = WINDOW_INITIAL,
 		.grant = WINDOW_INITIAL,
 		.starting = true,
+		.senders = 1,
 		.smoothed_ns = ROUND_TRIP_INITIAL_NS,
 		.least_ns = VIA_NEVER,
 		.round_least_ns = VIA_NEVER,
@@ -75,7 +83,6 @@ void xtp_congestion_sample(struct xtp_congestion *congestion, uint64_t round_tri
 	}
 	congestion->least_ns = via_min(congestion->least_ns, round_trip_ns);
 	congestion->round_least_ns = via_min(congestion->round_least_ns, round_trip_ns);
-	congestion->latest_ns = round_trip_ns;
 	/* A peer that was off its CPU for a while says little about the path. */
 	round_trip_ns = via_min(round_trip_ns, 4 * smoothed + PATIENCE_MIN_NS);
 	congestion->variation_ns =
@@ -97,69 +104,178 @@ void xtp_congestion_reordered(struct xtp_congestion *congestion)
 	congestion->reorder_credit = REORDER_CREDIT;
 }
 
-static uint64_t queue_delay(const struct xtp_congestion *congestion, uint64_t round_trip_ns)
+uint64_t xtp_congestion_release_ns(struct xtp_congestion *congestion, uint64_t now_ns)
 {
-	return round_trip_ns - via_min(round_trip_ns, congestion->least_ns);
+	if (congestion->least_ns == VIA_NEVER)
+		return 0;
+	/* Idle time earns no burst, but a timer that was late must not cost throughput. */
+	if (!congestion->held)
+		congestion->paced_ns = via_max(congestion->paced_ns, now_ns);
+	/* A peer that was stopped can leave a round trip that is later found far too long. */
+	congestion->paced_ns =
+		via_min(congestion->paced_ns, now_ns + TIMER_SLACK_NS + congestion->least_ns);
+	if (congestion->paced_ns <= now_ns + TIMER_SLACK_NS) {
+		congestion->held &= congestion->paced_ns < now_ns;
+		return 0;
+	}
+	congestion->held = true;
+	return congestion->paced_ns - TIMER_SLACK_NS;
 }
 
-static void react_to_loss(struct xtp_congestion *congestion, const struct xtp_feedback *feedback)
+/* A window takes less than the least round trip, so the pace is never what limits the rate. */
+void xtp_congestion_pace(struct xtp_congestion *congestion, size_t bytes)
 {
-	congestion->recovery_number = feedback->next_number;
+	size_t limit = xtp_congestion_limit(congestion);
+
+	if (congestion->least_ns != VIA_NEVER)
+		congestion->paced_ns += bytes * congestion->least_ns /
+					(congestion->starting ? 2 * limit : limit + limit / 4);
+	congestion->held &= congestion->in_flight < limit;
+}
+
+static size_t usable_window(const struct xtp_congestion *congestion)
+{
+	return via_min(congestion->window, congestion->grant + congestion->in_pipe);
+}
+
+/*
+ * One batch in the queue keeps the receiver busy. Several senders need less in all, since each
+ * fills the others' pauses.
+ */
+static size_t backlog_needed(const struct xtp_congestion *congestion)
+{
+	return BATCH_BYTES / congestion->senders / congestion->senders;
+}
+
+static bool link_is_faulty(const struct xtp_congestion *congestion)
+{
+	return congestion->lossiness > LOSSY;
+}
+
+static void cut(struct xtp_congestion *congestion, size_t bytes)
+{
+	congestion->window = usable_window(congestion) - bytes;
+	congestion->backlog -= via_min(congestion->backlog, bytes);
+	congestion->starting = false;
+}
+
+static void react_to_loss(struct xtp_congestion *congestion)
+{
+	/* As Cubic does. A window that was doubling is twice too large. */
+	size_t most = usable_window(congestion) * (congestion->starting ? 5 : 3) / 10;
+
 	if (congestion->reorder_credit)
 		congestion->reorder_credit--;
 	else
 		congestion->reorder_ns = via_max(congestion->reorder_ns / 2, REORDER_MIN_NS);
-	/*
-	 * The least round trip is no guide here: a flow that joins late has never seen the queue
-	 * empty.
-	 */
-	if (congestion->loss_rate < HEAVY_LOSS && congestion->latest_ns < STANDING_QUEUE_NS)
-		return;
-	congestion->window = xtp_congestion_limit(congestion) * (congestion->starting ? 5 : 7) / 10;
-	congestion->starting = false;
+	congestion->ceiling = usable_window(congestion);
+	if (congestion->loss_rate >= HEAVY_LOSS)
+		congestion->lossiness = 0;
+	if (!link_is_faulty(congestion))
+		cut(congestion, most);
+	else if (congestion->backlog > backlog_needed(congestion))
+		cut(congestion, via_min(most, congestion->backlog));
+	congestion->lossiness = via_min(congestion->lossiness + LOSS_ROUNDS, LOSSINESS_MAX);
+}
+
+static bool has_room_to_spare(const struct xtp_congestion *congestion)
+{
+	if (congestion->backlog >= backlog_needed(congestion))
+		return false;
+	if (link_is_faulty(congestion))
+		return true;
+	/* A shallow queue overflows before it shows, so for a while we stay short of that point. */
+	return congestion->backlog < congestion->window / 8 &&
+	       (!congestion->lossiness || congestion->window < congestion->ceiling * 7 / 8);
 }
 
 static void grow(struct xtp_congestion *congestion, const struct xtp_feedback *feedback)
 {
-	uint64_t share = ONE / GROWTH_SHARE + ONE / 32 * feedback->frame_size / congestion->window;
-	uint64_t growth;
+	uint64_t share, growth;
 
-	/* With no queue anywhere, there is bandwidth to spare. */
 	if (congestion->starting)
 		share = ONE;
-	else if (queue_delay(congestion, congestion->latest_ns) < YIELDING_QUEUE_NS / 2 &&
-		 (congestion->latest_ns < STANDING_QUEUE_NS / 2 || !congestion->loss_rate))
-		share *= 4;
-	/* Where a full queue leaves each sender a few frames, any more is soon lost again. */
-	else if (congestion->window < FEW_FRAMES * feedback->frame_size &&
-		 congestion->latest_ns >= STANDING_QUEUE_NS)
-		share /= 24;
+	else if (has_room_to_spare(congestion))
+		share = ONE / QUICK_SHARE;
+	else /* Half a frame a round trip, with which cuts of 30% match Reno: RFC 9438, 4.3. */
+		share = via_min(ONE / 2 * feedback->frame_size / congestion->window,
+				ONE / GENTLE_SHARE);
 	growth = feedback->arrived * share + congestion->growth_remainder;
 	congestion->window += growth / ONE;
 	congestion->growth_remainder = growth % ONE;
 }
 
+static uint64_t harmless_delay_ns(const struct xtp_congestion *congestion)
+{
+	return YIELDING_QUEUE_NS + congestion->least_ns / 8;
+}
+
+/*
+ * Behind a queue, a window is acknowledged a quarter at a time. A NIC that moderates its interrupts
+ * hands over much more at once, and that delay is no queue.
+ */
+static void yield(struct xtp_congestion *congestion, uint64_t delay_ns)
+{
+	size_t window = usable_window(congestion);
+	size_t excess = 4 * congestion->round_clump - via_min(4 * congestion->round_clump, window);
+	uint64_t clumping_ns = congestion->round_least_ns * 2 * excess / window;
+
+	if (delay_ns <= clumping_ns)
+		congestion->backlog = 0;
+	else if (congestion->filled && delay_ns > clumping_ns + harmless_delay_ns(congestion))
+		cut(congestion, window / 4);
+	congestion->round_clump = 0;
+}
+
+/*
+ * A round trip that stays high is a standing queue or a new route. So we take our own bytes out of
+ * the queue, and believe what is left. Where several send to one receiver, the queue is theirs.
+ */
+static void age_least(struct xtp_congestion *congestion, uint64_t delay_ns)
+{
+	if (delay_ns <= harmless_delay_ns(congestion) || congestion->senders > 1) {
+		congestion->high_rounds = 0;
+		return;
+	}
+	if (!congestion->high_rounds++ || congestion->round_least_ns < congestion->high_least_ns)
+		congestion->high_least_ns = congestion->round_least_ns;
+	if (congestion->high_rounds == STALE_ROUNDS + DRAIN_ROUNDS) {
+		congestion->least_ns = congestion->high_least_ns;
+		congestion->high_rounds = 0;
+	}
+}
+
 static void end_round(struct xtp_congestion *congestion, const struct xtp_feedback *feedback,
 		      uint64_t now_ns)
 {
-	uint64_t delay = queue_delay(congestion, congestion->round_least_ns);
-	uint64_t took_ns = now_ns - congestion->round_end_ns + congestion->smoothed_ns;
+	uint64_t delay_ns = congestion->round_least_ns - congestion->least_ns;
+	double rate =
+		(double)congestion->round_bytes /
+		(double)via_max(now_ns - congestion->round_start_ns, congestion->least_ns + 1);
+	/* Several senders fill the path between them, and need no margin. */
+	size_t in_pipe =
+		rate * (double)congestion->least_ns * (congestion->senders > 1 ? 1 : PIPE_GAIN);
 
-	if (congestion->least_ns > LONG_PATH_NS)
-		congestion->in_pipe = PIPE_GAIN * (double)congestion->round_bytes *
-				      (double)congestion->least_ns /
-				      (double)via_max(took_ns, congestion->least_ns);
-	else
-		congestion->in_pipe = 0;
-	if (feedback->yielding && congestion->filled &&
-	    delay > YIELDING_QUEUE_NS + congestion->least_ns / 8) {
-		congestion->window = xtp_congestion_limit(congestion) * 3 / 4;
-		congestion->starting = false;
-	}
-	congestion->round_end_ns = now_ns + congestion->smoothed_ns;
+	/* It falls slowly, since a round may end just before a status. */
+	congestion->in_pipe = via_max(in_pipe, congestion->in_pipe - congestion->in_pipe / 8);
+	if (!congestion->draining)
+		congestion->backlog = via_min(rate * (double)delay_ns, WINDOW_MAX);
+	if (feedback->yielding)
+		yield(congestion, delay_ns);
+	age_least(congestion, delay_ns);
+	congestion->draining = congestion->high_rounds >= STALE_ROUNDS;
+	congestion->lossiness -= congestion->lossiness > 0;
+	congestion->round_start_ns = now_ns;
 	congestion->round_least_ns = VIA_NEVER;
 	congestion->round_bytes = 0;
 	congestion->filled = congestion->in_flight + feedback->arrived >= congestion->window / 2;
+}
+
+static void note_clump(struct xtp_congestion *congestion, size_t arrived, uint64_t now_ns)
+{
+	congestion->clump = arrived + (now_ns == congestion->heard_ns ? congestion->clump : 0);
+	congestion->round_clump = via_max(congestion->round_clump, congestion->clump);
+	congestion->heard_ns = now_ns;
 }
 
 void xtp_congestion_update(struct xtp_congestion *congestion, const struct xtp_feedback *feedback,
@@ -167,21 +283,35 @@ void xtp_congestion_update(struct xtp_congestion *congestion, const struct xtp_f
 {
 	size_t settled = feedback->arrived + feedback->lost;
 
-	/* An average over about the last 256 frames. */
+	/* An average so long that one lost batch is not heavy loss. */
 	if (feedback->lost || congestion->loss_rate) {
-		uint64_t memory = 256 * feedback->frame_size;
+		uint64_t memory = via_max(256 * feedback->frame_size, 16 * congestion->window);
 
 		congestion->loss_rate = (congestion->loss_rate * memory + feedback->lost * ONE) /
 					(memory + settled);
 	}
 	congestion->round_bytes += feedback->arrived;
 	congestion->filled |= congestion->in_flight + settled >= congestion->window / 2;
-	if (feedback->lost && feedback->last_lost_number >= congestion->recovery_number)
-		react_to_loss(congestion, feedback);
-	else if (congestion->filled || (congestion->starting && congestion->window < WINDOW_FREE))
+	if (feedback->lost && feedback->last_lost_number >= congestion->recovery_number) {
+		congestion->recovery_number = feedback->next_number;
+		react_to_loss(congestion);
+	} else if (feedback->marked && feedback->largest_number >= congestion->recovery_number) {
+		/* Less than for a loss, since the queue is still short: RFC 8511. */
+		congestion->recovery_number = feedback->next_number;
+		cut(congestion, usable_window(congestion) / (congestion->starting ? 2 : 5));
+	} else if (congestion->filled ||
+		   (congestion->starting && congestion->window < WINDOW_FREE)) {
 		grow(congestion, feedback);
-	if (now_ns >= congestion->round_end_ns && congestion->round_least_ns != VIA_NEVER)
+	}
+	if (feedback->yielding)
+		note_clump(congestion, feedback->arrived, now_ns);
+	if (congestion->round_least_ns != VIA_NEVER &&
+	    now_ns - congestion->round_start_ns >= congestion->smoothed_ns)
 		end_round(congestion, feedback, now_ns);
 	congestion->window =
 		via_min(via_max(congestion->window, 2 * feedback->frame_size), WINDOW_MAX);
+	congestion->limit = usable_window(congestion);
+	if (via_unlikely(congestion->draining))
+		congestion->limit = via_max(via_min(congestion->limit, congestion->in_pipe) / 2,
+					    2 * feedback->frame_size);
 }

@@ -14,6 +14,8 @@ enum {
 	CHARGE_MIN = 1024, /* a frame takes about this much of a socket's buffer, however short */
 	/* Bounds the flights that one status has to settle. */
 	ASK_FRAMES = 256,
+	/* Less than this in flight is a short burst, which any queue takes: it is not paced. */
+	UNPACED_BYTES = VIA_BATCH_BYTES,
 	TURN_FRAMES = 8, /* one frame in so many serves the channels in reverse */
 	/* All the data that a forged address can make us send to its victim. */
 	HALF_OPEN_FRAMES = 2,
@@ -268,9 +270,30 @@ static bool batch_has_room(const struct builder *builder)
 	       builder->iov + IOVS_PER_FRAME <= batch->iov + VIA_BATCH_IOVS;
 }
 
+static bool pacer_holds(struct via_xtp_circuit *circuit)
+{
+	uint64_t release_ns = xtp_congestion_release_ns(&circuit->congestion, circuit->xtp->now_ns);
+
+	if (release_ns)
+		xtp_schedule_release(circuit, release_ns);
+	return release_ns;
+}
+
+static void note_bulk(struct via_xtp_circuit *circuit, const struct via_batch *batch)
+{
+	for (uint32_t i = circuit->flights.count; i--;) {
+		struct xtp_flight *flight = via_fifo_at(&circuit->flights, struct xtp_flight, i);
+
+		if (flight->number < circuit->next_number - batch->frame_count)
+			break;
+		flight->in_bulk = true;
+	}
+}
+
 static void fill_batch(struct via_xtp_circuit *circuit, struct via_batch *batch)
 {
 	struct builder builder = { circuit, batch, circuit->xtp->scratch, batch->iov, 0, 0 };
+	size_t in_flight = circuit->congestion.in_flight;
 	bool was_idle = !circuit->flights.count, data;
 
 	batch->lane = circuit->lanes[VIA_CHANNEL_REPLY];
@@ -281,7 +304,7 @@ static void fill_batch(struct via_xtp_circuit *circuit, struct via_batch *batch)
 		circuit->farewell_due = false;
 		return;
 	}
-	data = has_data(circuit);
+	data = has_data(circuit) && (in_flight < UNPACED_BYTES || !pacer_holds(circuit));
 	if (!data && !circuit->status_due && !circuit->ask_due)
 		return;
 	do {
@@ -291,6 +314,11 @@ static void fill_batch(struct via_xtp_circuit *circuit, struct via_batch *batch)
 		/* Without memory to note a flight, data waits for the timer. */
 		data = circuit->flights.count > flight_count && has_data(circuit);
 	} while (data && !circuit->twice_due && batch_has_room(&builder));
+	if (in_flight >= UNPACED_BYTES)
+		xtp_congestion_pace(&circuit->congestion,
+				    circuit->congestion.in_flight - in_flight);
+	if (batch->frame_count > VIA_BATCH_FEW)
+		note_bulk(circuit, batch);
 	if (via_unlikely(circuit->twice_due)) {
 		circuit->twice_due = false;
 		repeat_only_frame(batch);

@@ -6,11 +6,6 @@
 
 enum { EPOCH_SHIFT = 23 }; /* senders are counted over about 8 ms, many round trips of a LAN */
 
-/*
- * How long grants stay small after a loss: many round trips, so that a burst does not recur at
- * once.
- */
-#define WARY_NS VIA_SECOND
 /* The caller does not say when it can take data again, so held data is offered on a timer. */
 #define REDELIVER_NS (200 * VIA_MICROSECOND)
 
@@ -60,14 +55,6 @@ void xtp_redeliver(struct via_xtp_circuit *circuit)
 	}
 }
 
-static void gap_filled(struct via_xtp_circuit *circuit, uint64_t number, enum via_channel channel)
-{
-	/* If the newest frame fills a gap, data was lost and sent again, and not just overtaken. */
-	if (number == circuit->largest)
-		circuit->xtp->wary_until_ns = circuit->xtp->now_ns + WARY_NS;
-	offer_held(circuit, channel);
-}
-
 static void count_sender(struct via_xtp_circuit *circuit)
 {
 	struct via_xtp *xtp = circuit->xtp;
@@ -77,8 +64,7 @@ static void count_sender(struct via_xtp_circuit *circuit)
 		return;
 	if (xtp->epoch != epoch) {
 		xtp->previous_senders = epoch - xtp->epoch == 1 ? xtp->senders : 0;
-		xtp->previously_arrived = xtp->previous_senders ? xtp->arrived : 0;
-		xtp->senders = xtp->arrived = 0;
+		xtp->senders = 0;
 		xtp->epoch = epoch;
 	}
 	circuit->epoch = epoch;
@@ -91,8 +77,7 @@ static size_t held_max(const struct via_xtp_circuit *circuit)
 	return circuit->half_open ? XTP_HELD_MAX / 4 : XTP_HELD_MAX;
 }
 
-static size_t read_data(struct via_xtp_circuit *circuit, uint64_t number, const uint8_t *chunk,
-			size_t left)
+static size_t read_data(struct via_xtp_circuit *circuit, const uint8_t *chunk, size_t left)
 {
 	struct xtp_inflow *in = &circuit->in[*chunk];
 	const uint8_t *bytes = chunk + sizeof(struct xtp_data);
@@ -107,13 +92,12 @@ static size_t read_data(struct via_xtp_circuit *circuit, uint64_t number, const 
 		return 0;
 	circuit->status_stale = true;
 	count_sender(circuit);
-	circuit->xtp->arrived += data.length;
 	if (via_unlikely(offset + data.length <= in->taken)) {
 		circuit->duplicates++;
 	} else if (offset <= in->taken && !(circuit->stalled && in->memory) &&
 		   offer(circuit, data.channel, offset, bytes, data.length)) {
 		if (via_unlikely(in->memory))
-			gap_filled(circuit, number, data.channel);
+			offer_held(circuit, data.channel);
 	} else if (!xtp_inflow_hold(in, &circuit->xtp->held, held_max(circuit), offset, bytes,
 				    data.length)) {
 		circuit->duplicates++;
@@ -165,7 +149,7 @@ void xtp_receive_chunks(struct via_xtp_circuit *circuit, uint64_t number, const 
 		size_t used = 0;
 
 		if (*chunks < VIA_CHANNEL_COUNT)
-			used = read_data(circuit, number, chunks, length);
+			used = read_data(circuit, chunks, length);
 		else if (*chunks == XTP_STATUS)
 			used = read_status(circuit, number, chunks, length);
 		else if (*chunks == XTP_ASK)
@@ -179,7 +163,7 @@ void xtp_receive_chunks(struct via_xtp_circuit *circuit, uint64_t number, const 
 	}
 }
 
-static bool receive_short(struct via_xtp *xtp, const uint8_t *frame, size_t length)
+static bool receive_short(struct via_xtp *xtp, const uint8_t *frame, size_t length, bool congested)
 {
 	const uint8_t *check = frame + sizeof(struct xtp_short), *body;
 	struct via_xtp_circuit *circuit;
@@ -214,6 +198,7 @@ static bool receive_short(struct via_xtp *xtp, const uint8_t *frame, size_t leng
 		circuit->opener_heard_us = true;
 		xtp_circuit_proven(circuit);
 	}
+	circuit->marks += congested;
 	xtp_receive_chunks(circuit, number, body, length);
 	return true;
 }
@@ -229,7 +214,7 @@ void via_xtp_receive(struct via_xtp *xtp, const struct via_arrival *arrival, uin
 			xtp->strays++;
 		else if (via_unlikely(*frame != XTP_SHORT))
 			xtp_receive_long(xtp, frame, length, arrival->origin);
-		else if (!receive_short(xtp, frame, length))
+		else if (!receive_short(xtp, frame, length, arrival->congested))
 			xtp->strays++;
 	}
 }

@@ -16,8 +16,6 @@ enum {
 	/* A sender can always send, and so learns of a larger grant. */
 	GRANT_FRAMES_MIN = 2,
 	GRANT_MAX = 1536 * 1024, /* more would only wait, and outgrow the caches */
-	/* More than a batch, and little enough for a shallow switch buffer. */
-	WARY_BUDGET_MIN = 80 * 1024,
 };
 
 /* When full-sized frames are tried again. Rare, since a failed try costs five losses. */
@@ -36,21 +34,17 @@ struct report {
 	} ranges[XTP_RANGES_MAX];
 };
 
-static uint16_t grant(const struct via_xtp_circuit *circuit)
+static void write_grant(const struct via_xtp *xtp, struct xtp_status *status)
 {
-	const struct via_xtp *xtp = circuit->xtp;
 	size_t senders = via_max(xtp->senders, xtp->previous_senders);
 	size_t share = xtp->config.receive_budget;
 
-	/*
-	 * After a loss, several senders may be overflowing a switch. Together they get what arrived
-	 * in 1/16 of an epoch, which is half a millisecond.
-	 */
-	if (senders > 1 && xtp->now_ns < xtp->wary_until_ns)
-		share = via_min(share, via_max(xtp->previously_arrived / 16, WARY_BUDGET_MIN));
-	if (senders > 1)
+	status->senders = 1;
+	if (senders > 1) {
+		status->senders = via_min(senders, UINT8_MAX);
 		share /= senders;
-	return via_min(share, GRANT_MAX) / XTP_GRANT_UNIT;
+	}
+	status->grant = via_min(share, GRANT_MAX) / XTP_GRANT_UNIT;
 }
 
 static void write_ranges(const struct via_xtp_circuit *circuit, struct xtp_status *status,
@@ -85,11 +79,12 @@ size_t xtp_write_status(struct via_xtp_circuit *circuit, uint8_t *to, size_t roo
 	struct xtp_status status = { .kind = XTP_STATUS,
 				     .flags = circuit->echo_due ? XTP_STATUS_ECHOES : 0,
 				     .duplicates = circuit->duplicates,
-				     .grant = grant(circuit),
+				     .marks = circuit->marks,
 				     .largest = circuit->largest,
 				     .echo = circuit->echo };
 	size_t held = 0;
 
+	write_grant(circuit->xtp, &status);
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++) {
 		status.taken[channel] = circuit->in[channel].taken;
 		held += circuit->in[channel].memory;
@@ -185,14 +180,28 @@ static void count_fruitless(struct via_xtp_circuit *circuit, const struct xtp_fl
 	circuit->twice_due = true;
 }
 
-/* Returns whether some data is missing that may yet have been only overtaken. */
-static bool judge_flights(struct via_xtp_circuit *circuit, const struct report *report,
-			  struct xtp_feedback *feedback)
+/*
+ * Short frames may pass a whole queue of bulk. So until later bulk has arrived, they speak against
+ * a flight in bulk only once that queue has stopped moving.
+ */
+static bool is_overdue(const struct via_xtp_circuit *circuit, const struct report *report,
+		       const struct xtp_flight *flight)
 {
-	size_t longest_lost = 0, longest_arrived = 0;
+	uint64_t reorder_ns = circuit->congestion.reorder_ns;
+
+	if (flight->in_bulk && flight->number > circuit->bulk_number)
+		return via_max(flight->sent_ns, circuit->bulk_moved_ns) + reorder_ns <
+		       report->echoed_ns;
+	return report->largest - flight->number > REORDER_FRAMES ||
+	       flight->sent_ns + reorder_ns < report->echoed_ns;
+}
+
+/* Judges the flights that have not arrived. Returns whether some may have been only overtaken. */
+static bool find_losses(struct via_xtp_circuit *circuit, const struct report *report,
+			struct xtp_feedback *feedback, size_t *longest_lost)
+{
 	bool doubtful = false;
 
-	circuit->unreported = 0;
 	for (uint32_t i = 0; i < circuit->flights.count; i++) {
 		struct xtp_flight *flight = via_fifo_at(&circuit->flights, struct xtp_flight, i);
 		size_t charge = flight->charge;
@@ -203,24 +212,50 @@ static bool judge_flights(struct via_xtp_circuit *circuit, const struct report *
 		if (!charge)
 			continue;
 		fate = look_up(report, flight, circuit->out[flight->channel].taken);
-		if (fate == ARRIVED) {
-			feedback->arrived += charge;
-			longest_arrived = via_max(longest_arrived, flight->frame_length);
-			settle(circuit, flight);
-		} else if (fate == MISSING &&
-			   (report->largest - flight->number > REORDER_FRAMES ||
-			    flight->sent_ns + circuit->congestion.reorder_ns < report->echoed_ns) &&
-			   mark_lost(circuit, flight)) {
+		if (fate == MISSING && is_overdue(circuit, report, flight) &&
+		    mark_lost(circuit, flight)) {
 			count_fruitless(circuit, flight);
 			feedback->lost += charge;
 			feedback->last_lost_number = flight->number;
 			if (flight->frame_length <= circuit->frame_size)
-				longest_lost = via_max(longest_lost, flight->frame_length);
+				*longest_lost = via_max(*longest_lost, flight->frame_length);
 		} else {
 			circuit->unreported += fate == UNREPORTED ? charge : 0;
 			doubtful = true;
 		}
 	}
+	return doubtful;
+}
+
+/* Returns whether some data is missing that may yet have been only overtaken. */
+static bool judge_flights(struct via_xtp_circuit *circuit, const struct report *report,
+			  struct xtp_feedback *feedback)
+{
+	size_t longest_lost = 0, longest_arrived = 0;
+	bool doubtful = false;
+
+	circuit->unreported = 0;
+	for (uint32_t i = 0; i < circuit->flights.count; i++) {
+		struct xtp_flight *flight = via_fifo_at(&circuit->flights, struct xtp_flight, i);
+
+		if (flight->number > report->largest)
+			break;
+		if (!flight->charge)
+			continue;
+		if (look_up(report, flight, circuit->out[flight->channel].taken) != ARRIVED) {
+			doubtful = true;
+			continue;
+		}
+		if (flight->in_bulk && flight->number > circuit->bulk_number) {
+			circuit->bulk_number = flight->number;
+			circuit->bulk_moved_ns = circuit->xtp->now_ns;
+		}
+		feedback->arrived += flight->charge;
+		longest_arrived = via_max(longest_arrived, flight->frame_length);
+		settle(circuit, flight);
+	}
+	if (via_unlikely(doubtful))
+		doubtful = find_losses(circuit, report, feedback, &longest_lost);
 	while (circuit->flights.count &&
 	       !via_fifo_at(&circuit->flights, struct xtp_flight, 0)->charge)
 		via_fifo_pop(&circuit->flights);
@@ -290,6 +325,12 @@ void xtp_read_status(struct via_xtp_circuit *circuit, const struct xtp_status *s
 		circuit->peer_duplicates = status->duplicates;
 		xtp_congestion_reordered(congestion);
 	}
+	if (via_unlikely(status->marks != circuit->peer_marks)) {
+		circuit->peer_marks = status->marks;
+		feedback.marked = true;
+		feedback.largest_number = report.largest;
+	}
+	congestion->senders = via_max(status->senders, 1);
 	congestion->grant =
 		via_max(status->grant * XTP_GRANT_UNIT, GRANT_FRAMES_MIN * circuit->frame_size);
 	doubtful = judge_flights(circuit, &report, &feedback);

@@ -46,6 +46,13 @@ void xtp_schedule(struct via_xtp_circuit *circuit, uint64_t deadline_ns)
 		xtp->deadline_ns = deadline_ns;
 }
 
+void xtp_schedule_release(struct via_xtp_circuit *circuit, uint64_t release_ns)
+{
+	circuit->release_ns = release_ns;
+	xtp_schedule(circuit, circuit->deadline_ns);
+	circuit->xtp->deadline_ns = via_min(circuit->xtp->deadline_ns, release_ns);
+}
+
 void xtp_schedule_ghost(struct via_xtp_circuit *circuit)
 {
 	struct via_xtp *xtp = circuit->xtp;
@@ -201,6 +208,14 @@ void via_xtp_tick(struct via_xtp *xtp, uint64_t now_ns)
 		return;
 	xtp->deadline_ns = VIA_NEVER;
 	via_list_for_each(circuit, &xtp->timed, struct via_xtp_circuit, timed_node) {
+		if (circuit->release_ns > now_ns) {
+			xtp->deadline_ns = via_min(xtp->deadline_ns, circuit->release_ns);
+		} else if (circuit->release_ns) {
+			/* Answers that come as evenly as the batches leave release no bursts. */
+			circuit->ask_due = true;
+			circuit->release_ns = 0;
+			xtp_make_ready(circuit);
+		}
 		if (circuit->deadline_ns <= now_ns)
 			expire(circuit);
 		else

@@ -74,6 +74,8 @@ struct __attribute__((packed)) xtp_status {
 	uint16_t grant;
 	uint32_t largest, echo;
 	uint32_t taken[VIA_CHANNEL_COUNT];
+	uint16_t marks;	 /* counts frames that came with ECN's CE */
+	uint8_t senders; /* how many circuits have brought data lately */
 };
 
 /* Data that has come and is held beyond what was taken. */

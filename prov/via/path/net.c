@@ -38,7 +38,7 @@ static void note_error(struct via_path *path, int error)
 	}
 }
 
-static bool send_batch(struct via_paths *paths)
+VIA_INLINE bool send_batch(struct via_paths *paths)
 {
 	void *pointer;
 	const struct via_batch *batch = via_xtp_emit(paths->xtp, paths->now_ns, &pointer);
@@ -59,14 +59,21 @@ static bool send_batch(struct via_paths *paths)
 	return true;
 }
 
-VIA_NOINLINE void via_net_emit(struct via_paths *paths)
+/* Sends while there is something to send, or until `filling` has less than a batch left. */
+static VIA_NOINLINE void send_batches(struct via_paths *paths, const struct via_path *filling)
 {
-	paths->emit_due = false;
 	if (via_unlikely(paths->paused))
 		return;
 	paths->now_ns = via_now_ns();
-	while (send_batch(paths))
+	while (send_batch(paths) &&
+	       (!filling || via_xtp_unsent(filling->circuit) >= VIA_BATCH_BYTES))
 		continue;
+}
+
+void via_net_emit(struct via_paths *paths)
+{
+	paths->emit_due = false;
+	send_batches(paths, NULL);
 }
 
 /* Leaves what would not fill a batch, since more follows. Returns whether any left. */
@@ -74,11 +81,9 @@ static bool emit_full_batches(struct via_path *path)
 {
 	size_t before = via_xtp_unsent(path->circuit);
 
-	if (before < VIA_BATCH_BYTES || path->paths->paused)
+	if (before < VIA_BATCH_BYTES)
 		return false;
-	path->paths->now_ns = via_now_ns();
-	while (send_batch(path->paths) && via_xtp_unsent(path->circuit) >= VIA_BATCH_BYTES)
-		continue;
+	send_batches(path->paths, path);
 	return via_xtp_unsent(path->circuit) < before;
 }
 

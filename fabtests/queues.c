@@ -28,7 +28,7 @@ TEST(a_full_send_queue_loses_nothing, ROWS(bottlenecks), .ranks = 4,
 {
 	const struct bottleneck *row = job.row;
 	const size_t size = 2 * MIB;
-	struct op *sent[RANKS_MAX];
+	struct op *sent[RANKS_MAX] = { 0 };
 	struct endpoint *e = ENDPOINT();
 
 	if (job.rank) {
@@ -55,6 +55,12 @@ TEST(a_full_send_queue_loses_nothing, ROWS(bottlenecks), .ranks = 4,
 	CHECK_LE(stats_of(e).frames_resent, 10);
 }
 
+static struct op *write_whole(struct endpoint *e, unsigned rank, void *memory, size_t size)
+{
+	return WRITE(e, .peer = &e->peers[rank], .buffer = memory, .size = size, .key = 1,
+		     .flags = FI_DELIVERY_COMPLETE);
+}
+
 TEST(an_unreachable_peer_does_not_hold_up_the_others, .ranks = 3, .paths = PATH_UDP | PATH_AUTO,
      .own_network = true)
 {
@@ -67,22 +73,53 @@ TEST(an_unreachable_peer_does_not_hold_up_the_others, .ranks = 3, .paths = PATH_
 	if (job.rank)
 		return;
 	/* The window opens, so that the frames which get stuck are many. */
-	AWAIT(e, WRITE(e, .peer = &e->peers[2], .buffer = memory, .size = 4 * MIB, .key = 1,
-		       .flags = FI_DELIVERY_COMPLETE));
+	AWAIT(e, write_whole(e, 2, memory, 4 * MIB));
 	shrink_send_buffers();
 	host_run(0, "ip ntable change name arp_cache dev eth0 retrans 60000;"
 		    "ip neighbour replace 10.77.0.2 dev eth0 lladdr 02:00:00:00:77:02");
 	switch_drop(2, "");
 	host_run(0, "ip neighbour del 10.77.0.3 dev eth0");
-	stuck = WRITE(e, .peer = &e->peers[2], .buffer = memory, .size = 4 * MIB, .key = 1,
-		      .flags = FI_DELIVERY_COMPLETE);
+	stuck = write_whole(e, 2, memory, 4 * MIB);
 	for (unsigned i = 0; i < 8; i++)
-		AWAIT(e, WRITE(e, .buffer = memory, .size = 4 * MIB, .key = 1,
-			       .flags = FI_DELIVERY_COMPLETE));
+		AWAIT(e, write_whole(e, 1, memory, 4 * MIB));
 	CHECK(!stuck->done);
 	switch_mend();
 	host_run(0, "ip neighbour replace 10.77.0.3 dev eth0 lladdr 02:00:00:00:77:03");
 	AWAIT(e, stuck);
+}
+
+static const struct slow_queue {
+	const char *name, *limit;
+} slow_queues[] = { { "fills_the_socket", "64mb" }, { "refuses", "100kb" } };
+
+TEST(a_slow_peer_does_not_set_the_pace_for_the_others, ROWS(slow_queues), .ranks = 3,
+     .paths = PATH_UDP, .own_network = true)
+{
+	const struct slow_queue *row = job.row;
+	struct endpoint *e = ENDPOINT(.caps = FI_RMA);
+	char *memory = patterned(8 * MIB, 1);
+	struct op *slow;
+
+	region_open(e, memory, 8 * MIB, 1);
+	BARRIER();
+	if (job.rank)
+		return;
+	AWAIT(e, write_whole(e, 2, memory, 8 * MIB));
+	shrink_send_buffers();
+	host_run(0,
+		 "tc qdisc add dev eth0 root handle 1: htb;"
+		 "tc class add dev eth0 parent 1: classid 1:1 htb rate 2mbit;"
+		 "tc qdisc add dev eth0 parent 1:1 bfifo limit %s;"
+		 "nft 'add table ip t; add chain ip t c { type filter hook output priority 0; };"
+		 "add rule ip t c ip daddr 10.77.0.3 meta priority set 1:1'",
+		 row->limit);
+	slow = write_whole(e, 2, memory, 8 * MIB);
+	/* If the two peers took turns, the slow one would finish first. */
+	for (unsigned i = 0; i < 4; i++)
+		AWAIT(e, write_whole(e, 1, memory, 8 * MIB));
+	CHECK(!slow->done);
+	host_run(0, "tc qdisc del dev eth0 root");
+	AWAIT(e, slow);
 }
 
 TEST(an_endpoint_closes_while_its_frames_wait_for_room, .paths = PATH_UDP | PATH_RAW,

@@ -43,6 +43,7 @@ include tests/shm_ext/Makefile.include
 include tests/mmu/Makefile.include
 include tests/core/Makefile.include
 include tests/ops/Makefile.include
+include tests/path/Makefile.include
 include tests/fuzz/Makefile.include
 include tests/cost/Makefile.include
 include fabtests/Makefile.include

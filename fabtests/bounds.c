@@ -146,13 +146,15 @@ TEST(hundreds_of_local_endpoints_talk, .ranks = 4, .paths = PATH_SHM, .seconds =
 
 TEST(hundreds_of_senders_need_no_tuning, .ranks = 4, .paths = PATH_AUTO, .seconds = 120)
 {
-	enum { EACH = 86 };
+	enum { EACH = 86, FILES = 160 };
 	char *data = patterned(MIB, 1);
 	struct op *ops[3 * EACH];
 	struct endpoint *e;
 	size_t descriptors;
 
 	be_an_ordinary_user();
+	if (job.rank == 0)
+		CHECK_OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ FILES, FILES }));
 	e = ENDPOINT();
 	descriptors = open_descriptors();
 	for (unsigned i = 0; i < (job.rank ? EACH : 3 * EACH); i++) {
@@ -169,8 +171,9 @@ TEST(hundreds_of_senders_need_no_tuning, .ranks = 4, .paths = PATH_AUTO, .second
 	for (unsigned i = 0; i < (job.rank ? EACH : 3 * EACH); i++)
 		AWAIT(e, ops[i]);
 	CHECK_PATTERN(data, MIB, 1);
+	/* Streams may take a quarter of the limit, beside their listener and its epoll set. */
 	if (job.rank == 0)
-		CHECK_EQ(open_descriptors(), descriptors);
+		CHECK_LE(open_descriptors(), descriptors + 2 + FILES / 4);
 }
 
 TEST(the_limit_on_peers_is_a_clear_refusal, .ranks = 3, .paths = PATH_RELIABLE)

@@ -4,7 +4,7 @@
 
 #include <via/base.h>
 
-enum via_link_kind { VIA_LINK_AUTO, VIA_LINK_RAW, VIA_LINK_UDP, VIA_LINK_VERBS };
+enum via_link_kind { VIA_LINK_AUTO, VIA_LINK_RAW, VIA_LINK_UDP, VIA_LINK_VERBS, VIA_LINK_TCP };
 
 enum via_cma { VIA_CMA_OFF, VIA_CMA_ON, VIA_CMA_AUTO };
 
@@ -27,7 +27,7 @@ struct via_settings {
 	enum via_cma cma;
 	uint64_t peer_timeout_ns; /* may be VIA_TIMEOUT_OFF */
 	int helper_cpu;		  /* -1: wherever the process may run */
-	size_t unexpected_data, unexpected_count, max_peers, max_half_open;
+	size_t unexpected_data, unexpected_count, max_peers, max_half_open, max_streams;
 	struct via_key job_key;
 };
 

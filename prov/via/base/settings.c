@@ -65,16 +65,14 @@ static const char *parse_switch(const char *text, struct via_settings *settings,
 static const char *parse_link(const char *text, struct via_settings *settings, void *field)
 {
 	static const char *const kinds[] = {
-		[VIA_LINK_AUTO] = "auto",
-		[VIA_LINK_RAW] = "raw",
-		[VIA_LINK_UDP] = "udp",
-		[VIA_LINK_VERBS] = "verbs",
+		[VIA_LINK_AUTO] = "auto",   [VIA_LINK_RAW] = "raw", [VIA_LINK_UDP] = "udp",
+		[VIA_LINK_VERBS] = "verbs", [VIA_LINK_TCP] = "tcp",
 	};
 	int index = index_of(text, kinds, via_count_of(kinds));
 
 	(void)settings;
 	if (index < 0)
-		return "use auto, raw, udp or verbs";
+		return "use auto, raw, udp, tcp or verbs";
 	*(enum via_link_kind *)field = (enum via_link_kind)index;
 	return NULL;
 }
@@ -150,6 +148,18 @@ static const char *parse_amount(const char *text, struct via_settings *settings,
 	return NULL;
 }
 
+static const char *parse_quota(const char *text, struct via_settings *settings, void *field)
+{
+	bool on = true;
+
+	if (!parse_switch(text, settings, &on) && !on) {
+		*(size_t *)field = 0;
+		return NULL;
+	}
+	return parse_amount(text, settings, field) ? "use a number, such as 64 or 1K, or off"
+						   : NULL;
+}
+
 static const char *parse_timeout(const char *text, struct via_settings *settings, void *field)
 {
 	uint64_t *timeout_ns = field;
@@ -209,11 +219,11 @@ static const char *parse_key_file(const char *text, struct via_settings *setting
 
 static const struct row rows[] = {
 	ROW("LINK", "auto", parse_link, link,
-	    "How frames travel between hosts: auto, raw, udp or verbs"),
+	    "How data travels between hosts: auto, raw, udp, tcp or verbs"),
 	ROW("IFACE", NULL, parse_text, iface,
 	    "Interfaces to choose from: a comma-separated list of names, subnets and ^exclusions"),
 	ROW("PORT_RANGE", NULL, parse_ports, port_first,
-	    "UDP ports that endpoints may take, as FIRST-LAST"),
+	    "UDP and TCP ports that endpoints may take, as FIRST-LAST"),
 	ROW("OFFLOAD", "on", parse_switch, offload,
 	    "Use UDP segmentation and receive offload for bulk data"),
 	ROW("SHM", "on", parse_switch, shm, "Reach peers on this host through shared memory"),
@@ -234,6 +244,8 @@ static const struct row rows[] = {
 	ROW("MAX_PEERS", "1M", parse_amount, max_peers, "Peers that an endpoint keeps state for"),
 	ROW("MAX_HALF_OPEN", "64K", parse_amount, max_half_open,
 	    "Peers that have made contact but not yet shown that they receive at their address"),
+	ROW("MAX_STREAMS", "256", parse_quota, max_streams,
+	    "TCP connections for bulk data that a process may have open, or off"),
 	{ { PREFIX "JOB_KEY", NULL, "A secret that encrypts and authenticates every frame", true },
 	  parse_key,
 	  FIELD(job_key) },

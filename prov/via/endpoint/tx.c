@@ -26,8 +26,9 @@ void via_tx_send_datagram(struct via_peer *peer, const struct via_request *reque
 }
 
 bool via_tx_write_body(struct via_peer *peer, enum via_channel channel,
-		       const struct via_buffer *body, size_t *done, size_t end)
+		       const struct via_buffer *body, size_t *done, size_t end, bool lasting)
 {
+	const struct via_path_ops *ops = peer->path.ops;
 	static const char zeroes[4096];
 	size_t at = *done, stop = via_min(end, at + VIA_TX_BYTES_MAX), size = 1;
 
@@ -38,8 +39,8 @@ bool via_tx_write_body(struct via_peer *peer, enum via_channel channel,
 			bytes = zeroes;
 			size = sizeof(zeroes);
 		}
-		size = peer->path.ops->write(&peer->path, channel, bytes, via_min(size, end - at),
-					     end);
+		size = (lasting && ops->show ? ops->show : ops->write)(
+			&peer->path, channel, bytes, via_min(size, end - at), end);
 	}
 	*done = at;
 	return at == end;
@@ -78,7 +79,8 @@ bool via_tx_write_request(struct via_peer *peer, enum via_channel channel,
 	/* Only a confirmation tells when the path is done with the caller's memory. */
 	if (head.flags & VIA_RECORD_CONFIRM && via_path_lends(&peer->path, head.length))
 		return lend_body(peer, channel, request);
-	return via_tx_write_body(peer, channel, &request->buffer, &request->written, head.length);
+	return via_tx_write_body(peer, channel, &request->buffer, &request->written, head.length,
+				 false);
 }
 
 static bool pump_channel(struct via_peer *peer, enum via_channel channel)

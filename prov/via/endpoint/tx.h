@@ -61,9 +61,12 @@ VIA_INLINE bool via_tx_write(struct via_peer *peer, enum via_channel channel,
 	return true;
 }
 
-/* Writes from *done up to `end`, and returns whether it got there. An empty body gives zeroes. */
+/*
+ * Writes from *done up to `end`, and returns whether it got there. An empty body gives zeroes. A
+ * `lasting` one may be read after the call, until via_paths_recall.
+ */
 bool via_tx_write_body(struct via_peer *peer, enum via_channel channel,
-		       const struct via_buffer *body, size_t *done, size_t end);
+		       const struct via_buffer *body, size_t *done, size_t end, bool lasting);
 /* Goes on with a request's record and buffer. Returns whether all is written. */
 via_write_step via_tx_write_request;
 void via_tx_send_datagram(struct via_peer *peer, const struct via_request *request);

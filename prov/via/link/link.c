@@ -15,6 +15,7 @@ static const struct via_carrier_ops *const carriers[] = {
 	[VIA_LINK_RAW] = &via_raw_carrier,
 	[VIA_LINK_UDP] = NULL,
 	[VIA_LINK_VERBS] = &via_verbs_carrier,
+	[VIA_LINK_TCP] = NULL,
 };
 
 int via_link_available(const struct via_settings *settings, char reason[VIA_REASON_MAX])
@@ -60,7 +61,8 @@ static int prepare_carrier(struct via_link *link, enum via_link_kind kind,
 
 	link->ops = carriers[kind];
 	if (!link->ops) {
-		snprintf(link->reason, sizeof(link->reason), "FI_VIA_LINK=udp");
+		snprintf(link->reason, sizeof(link->reason), "FI_VIA_LINK=%s",
+			 kind == VIA_LINK_TCP ? "tcp" : "udp");
 		return 0;
 	}
 	if (kind == VIA_LINK_AUTO) {

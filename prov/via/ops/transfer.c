@@ -67,8 +67,9 @@ static bool write_served_read(struct via_peer *peer, struct via_request *request
 			return false;
 		read->announced += part.head.length;
 	}
+	/* A counter tells the application that the bytes have been read, so they are copied. */
 	if (!via_tx_write_body(peer, VIA_CHANNEL_DATA, &spa.memory, &request->written,
-			       read->announced) ||
+			       read->announced, !peer->ep->bindings.remote[VIA_TALLY_READS]) ||
 	    (!read->error && request->written < read->size))
 		return false;
 	request->record.data.error = read->error;

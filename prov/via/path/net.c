@@ -7,6 +7,7 @@
 #include "core/helper.h"
 #include "core/request.h"
 #include "path/kinds.h"
+#include "path/stream.h"
 
 enum {
 	/* Up to here a copy costs less than the confirmation that lending needs. */
@@ -62,12 +63,14 @@ VIA_INLINE bool send_batch(struct via_paths *paths)
 /* Sends while there is something to send, or until `filling` has less than a batch left. */
 static VIA_NOINLINE void send_batches(struct via_paths *paths, const struct via_path *filling)
 {
-	if (via_unlikely(paths->paused))
-		return;
 	paths->now_ns = via_now_ns();
-	while (send_batch(paths) &&
-	       (!filling || via_xtp_unsent(filling->circuit) >= VIA_BATCH_BYTES))
-		continue;
+	if (via_likely(!paths->paused))
+		while (send_batch(paths) &&
+		       (!filling || via_xtp_unsent(filling->circuit) >= VIA_BATCH_BYTES))
+			continue;
+	/* Frames went first: they are short, and may hold what comes before a stream's data. */
+	if (paths->streams)
+		via_streams_write(paths->streams);
 }
 
 void via_net_emit(struct via_paths *paths)
@@ -115,6 +118,8 @@ static bool write_whole(struct via_path *path, enum via_channel channel, const v
 	via_copy(room, head, head_size);
 	via_buffer_read(body, 0, room + head_size, length);
 	via_path_commit(path, channel, head_size + length);
+	if (length >= VIA_BULK_MIN && path->paths->streams)
+		via_bulk_written(path, channel);
 	return true;
 }
 
@@ -136,7 +141,23 @@ static bool lend(struct via_path *path, enum via_channel channel, const void *by
 	path->bytes_sent += length;
 	path->paths->emit_due = true;
 	*position = via_xtp_position(path->circuit, channel);
+	if (path->paths->streams)
+		via_bulk_written(path, channel);
 	return true;
+}
+
+static size_t show(struct via_path *path, enum via_channel channel, const void *bytes,
+		   size_t length, size_t total)
+{
+	struct via_stream *stream = length > COPIED_MAX ? via_bulk_stream(path, channel) : NULL;
+
+	if (!stream)
+		return write_some(path, channel, bytes, length, total);
+	if (!via_xtp_show(&stream->xtp, channel, bytes, length))
+		return 0;
+	path->bytes_sent += length;
+	via_bulk_written(path, channel);
+	return length;
 }
 
 static bool confirm(struct via_path *path, enum via_channel channel, uint64_t position)
@@ -182,6 +203,7 @@ static size_t unsent(const struct via_path *path)
 static void withhold_lent(struct via_path *path)
 {
 	via_xtp_withhold_lent(path->circuit);
+	via_bulk_forget(path);
 }
 
 static bool withheld(const struct via_path *path, enum via_channel channel)
@@ -207,6 +229,7 @@ static void farewell(struct via_path *path)
 
 static void close_path(struct via_path *path)
 {
+	via_bulk_forget(path);
 	if (path->circuit)
 		via_xtp_close(path->circuit);
 	via_route_close(path->route);
@@ -245,6 +268,7 @@ static void report(const struct via_path *path, FILE *out)
 		"\tframe_size=%" PRIu64,
 		xtp.frames_sent, xtp.frames_resent, xtp.round_trip_ns, xtp.window, xtp.credit,
 		xtp.in_flight, xtp.frame_size);
+	via_bulk_report(path, out);
 }
 
 static const struct via_path_ops circuit_path = {
@@ -253,6 +277,7 @@ static const struct via_path_ops circuit_path = {
 	.lent_min = COPIED_MAX + 1,
 	.write_whole = write_whole,
 	.write = write_some,
+	.show = show,
 	.lend = lend,
 	.confirm = confirm,
 	.send_datagram = send_datagram,
@@ -278,6 +303,7 @@ static int establish(struct via_path *path)
 
 	if (via_address_is_multicast(&path->address))
 		return -EINVAL;
+	via_streams_open(paths);
 	path->circuit = via_xtp_open(paths->xtp, path, path->context,
 				     via_route_frame_size(path->route), via_now_ns());
 	if (!path->circuit)
@@ -333,6 +359,7 @@ static void *accept_path(void *owner, const void *greeting, size_t size,
 		callbacks->ended(path, -ENOMEM, "there is no memory for it");
 		return NULL;
 	}
+	via_streams_open(paths);
 	path->circuit = circuit;
 	path->ops = &circuit_path;
 	fit_frames(path);
@@ -386,6 +413,8 @@ static void ended(void *pointer, int error, const char *cause)
 {
 	struct via_path *path = pointer;
 
+	if (path->bulk && path->bulk->stream)
+		via_stream_close(path->paths->streams, path->bulk->stream, NULL);
 	path->paths->config.callbacks.ended(path, error, cause);
 }
 
@@ -430,6 +459,8 @@ unsigned via_net_poll(struct via_paths *paths, bool thorough)
 		paths->paused = false;
 		paths->emit_due = true;
 	}
+	if (paths->streams)
+		events += via_streams_poll(paths->streams, thorough);
 	/* After the arrivals, which may be the very answers that a timer waits for. */
 	if (paths->now_ns >= via_xtp_deadline(paths->xtp)) {
 		via_xtp_tick(paths->xtp, paths->now_ns);
@@ -471,6 +502,8 @@ int via_net_open(struct via_paths *paths)
 							   .locate = locate,
 							   .redirected = redirected,
 							   .deliver = config->callbacks.deliver,
+							   .place = config->callbacks.place,
+							   .placed = config->callbacks.placed,
 							   .datagram = datagram,
 							   .troubled = troubled,
 							   .ended = ended,
@@ -484,6 +517,7 @@ int via_net_open(struct via_paths *paths)
 
 void via_net_close(struct via_paths *paths)
 {
+	via_streams_close(paths);
 	if (paths->xtp)
 		via_xtp_destroy(paths->xtp);
 	if (paths->link)

@@ -28,6 +28,9 @@ struct via_path_ops {
 	/* Passes on some of the bytes of a body that is `total` long, and returns how many. */
 	size_t (*write)(struct via_path *path, enum via_channel channel, const void *bytes,
 			size_t length, size_t total);
+	/* As `write`, but it may read the bytes later, until via_paths_recall. Optional. */
+	size_t (*show)(struct via_path *path, enum via_channel channel, const void *bytes,
+		       size_t length, size_t total);
 	/* The bytes stay in use until `confirm` is given the position, or the path closes. */
 	bool (*lend)(struct via_path *path, enum via_channel channel, const void *bytes,
 		     size_t length, uint64_t *position);
@@ -79,7 +82,8 @@ struct via_path {
 	uint64_t bytes_sent;
 	uint32_t burst_poll, burst_length;
 	struct via_route *route;
-	struct via_list node; /* among the network's */
+	struct via_bulk_path *bulk; /* NULL while it carries none */
+	struct via_list node;	    /* among the network's */
 	union via_address address;
 	uint16_t context;
 	enum { VIA_PATH_ASKING, VIA_PATH_SETTLED, VIA_PATH_REROUTING, VIA_PATH_GIVEN_UP } state;

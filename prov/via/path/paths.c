@@ -4,6 +4,7 @@
 #include <via/system.h>
 
 #include "path/kinds.h"
+#include "path/stream.h"
 
 /* Polls that find work between two looks at the clock, which costs as much as an idle poll. */
 enum { SKIPS_WHILE_LOCAL = 256, SKIPS_WHILE_REMOTE = 16 };
@@ -73,13 +74,15 @@ bool via_paths_arm(struct via_paths *paths, struct via_watchlist *watchlist, uin
 	for (int i = 0; i < local + remote; i++)
 		via_watchlist_add_events(watchlist, fds[i].fd, POLLIN | fds[i].events);
 	via_watchlist_limit(watchlist, via_xtp_deadline(paths->xtp));
-	return true;
+	return !paths->streams || via_streams_arm(paths->streams, watchlist);
 }
 
 void via_paths_recall(struct via_paths *paths, const struct via_buffer *memory)
 {
 	if (paths->shm)
 		via_shm_recall(paths->shm, memory);
+	if (paths->streams && memory)
+		via_bulk_recall(paths->streams, memory);
 }
 
 struct via_shared_tally *via_paths_tallies(struct via_paths *paths)

@@ -17,6 +17,7 @@
 
 struct via_path;
 struct via_paths;
+struct via_streams;
 
 /* The UDP ports of the contexts of a scalable endpoint, which all go by the first one's. */
 struct via_port_map {
@@ -69,6 +70,8 @@ struct via_paths {
 	bool polling;
 	struct via_link *link;
 	struct via_xtp *xtp;
+	struct via_streams *streams; /* NULL: none */
+	bool streams_tried;
 	uint64_t now_ns, serve_ns;
 	struct via_list remote;
 	struct via_shm_callbacks shm_callbacks;

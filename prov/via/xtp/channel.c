@@ -9,9 +9,9 @@ static const struct {
 	size_t room;
 	unsigned spares;
 } kinds[] = {
-	[XTP_EXTENT_LENT] = { 0, 128 },
-	[XTP_EXTENT_SMALL] = { 2048, 128 },
-	[XTP_EXTENT_LARGE] = { 2 * VIA_RESERVE_MAX, 16 },
+	[XTP_EXTENT_LENT] = { 0, 128 },	    [XTP_EXTENT_SHOWN] = { 0, 32 },
+	[XTP_EXTENT_SMALL] = { 2048, 128 }, [XTP_EXTENT_LARGE] = { 2 * VIA_RESERVE_MAX, 16 },
+	[XTP_EXTENT_KEPT] = { 0, 0 },
 };
 
 static struct xtp_extent *append(struct xtp_outflow *out, struct xtp_extent_pool *pool,
@@ -38,7 +38,7 @@ void *xtp_outflow_reserve(struct xtp_outflow *out, struct xtp_extent_pool *pool,
 	struct xtp_extent *last = out->last;
 
 	if (!last || length > last->room) {
-		bool streaming = last && last->kind != XTP_EXTENT_LENT;
+		bool streaming = last && !xtp_extent_is_callers(last);
 
 		last = append(out, pool,
 			      streaming || length > kinds[XTP_EXTENT_SMALL].room
@@ -56,16 +56,37 @@ void xtp_outflow_commit(struct xtp_outflow *out, size_t length)
 	out->end += length;
 }
 
-bool xtp_outflow_lend(struct xtp_outflow *out, struct xtp_extent_pool *pool, const void *bytes,
-		      size_t length)
+bool xtp_outflow_lend(struct xtp_outflow *out, struct xtp_extent_pool *pool,
+		      enum xtp_extent_kind kind, const void *bytes, size_t length)
 {
-	struct xtp_extent *extent = append(out, pool, XTP_EXTENT_LENT);
+	struct xtp_extent *extent = append(out, pool, kind);
 
 	if (!extent)
 		return false;
 	extent->bytes = bytes;
 	extent->length = length;
 	out->end += length;
+	return true;
+}
+
+bool xtp_outflow_keep_shown(struct xtp_outflow *out)
+{
+	out->cursor = NULL;
+	for (struct xtp_extent **at = &out->first; *at; at = &(*at)->next) {
+		struct xtp_extent *shown = *at, *kept;
+
+		if (shown->kind != XTP_EXTENT_SHOWN)
+			continue;
+		if (!(kept = malloc(sizeof(*kept) + shown->length)))
+			return false;
+		*kept = *shown;
+		kept->kind = XTP_EXTENT_KEPT;
+		kept->bytes = memcpy(kept->storage, shown->bytes, shown->length);
+		if (out->last == shown)
+			out->last = kept;
+		*at = kept;
+		free(shown);
+	}
 	return true;
 }
 
@@ -113,7 +134,7 @@ VIA_NOINLINE struct xtp_span xtp_outflow_next_rare(struct xtp_outflow *out)
 			return *span;
 		}
 	}
-	limit = via_min(limit, out->taken + XTP_CHANNEL_WINDOW);
+	limit = out->way == XTP_BY_STREAM ? 0 : via_min(limit, out->taken + XTP_CHANNEL_WINDOW);
 	return (struct xtp_span){ out->sent, limit > out->sent ? limit - out->sent : 0 };
 }
 

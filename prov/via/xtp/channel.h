@@ -16,7 +16,14 @@
  */
 #define XTP_HELD_MAX (8 * XTP_CHANNEL_WINDOW)
 
-enum xtp_extent_kind { XTP_EXTENT_LENT, XTP_EXTENT_SMALL, XTP_EXTENT_LARGE, XTP_EXTENT_KINDS };
+enum xtp_extent_kind {
+	XTP_EXTENT_LENT,
+	XTP_EXTENT_SHOWN, /* lent, but it may change, or be taken back */
+	XTP_EXTENT_SMALL,
+	XTP_EXTENT_LARGE,
+	XTP_EXTENT_KEPT, /* the copy of one that was shown */
+	XTP_EXTENT_KINDS
+};
 
 /* Consecutive bytes of a channel: lent by the caller, or copied into `storage`. */
 struct xtp_extent {
@@ -27,6 +34,11 @@ struct xtp_extent {
 	enum xtp_extent_kind kind;
 	_Alignas(8) uint8_t storage[];
 };
+
+static inline bool xtp_extent_is_callers(const struct xtp_extent *extent)
+{
+	return extent->kind <= XTP_EXTENT_SHOWN;
+}
 
 /* Spares, so that a steady stream never calls malloc and an idle circuit holds nothing. */
 struct xtp_extent_pool {
@@ -43,14 +55,18 @@ struct xtp_outflow {
 	struct xtp_extent *first, *last;
 	struct xtp_extent *cursor; /* where the latest lookup ended; may be NULL */
 	uint64_t taken, sent, end;
-	uint64_t withheld;    /* if not 0, nothing from this offset on is sent */
-	struct via_fifo lost; /* spans, by offset */
+	uint64_t withheld; /* if not 0, nothing from this offset on is sent */
+	uint64_t streamed; /* the end of what was given to the stream */
+	enum { XTP_BY_FRAMES, XTP_BY_STREAM, XTP_WITHHELD } way; /* how new data leaves */
+	struct via_fifo lost;					 /* spans, by offset */
 };
 
 void *xtp_outflow_reserve(struct xtp_outflow *out, struct xtp_extent_pool *pool, size_t length);
 void xtp_outflow_commit(struct xtp_outflow *out, size_t length);
-bool xtp_outflow_lend(struct xtp_outflow *out, struct xtp_extent_pool *pool, const void *bytes,
-		      size_t length);
+bool xtp_outflow_lend(struct xtp_outflow *out, struct xtp_extent_pool *pool,
+		      enum xtp_extent_kind kind, const void *bytes, size_t length);
+/* Replaces shown memory by copies. False without memory. */
+bool xtp_outflow_keep_shown(struct xtp_outflow *out);
 /* The bytes at an offset between `taken` and `end`; lowers *length to those that are contiguous. */
 const uint8_t *xtp_outflow_bytes(struct xtp_outflow *out, uint64_t offset, size_t *length);
 /* Notes that a span must be sent again. False without memory. */
@@ -62,10 +78,10 @@ void xtp_outflow_release(struct xtp_outflow *out, struct xtp_extent_pool *pool, 
 void xtp_outflow_clear(struct xtp_outflow *out, struct xtp_extent_pool *pool);
 void xtp_extent_pool_clear(struct xtp_extent_pool *pool);
 
-/* What should be sent next, lost data first. Its length is 0 if there is nothing. */
+/* What frames should carry next, lost data first. Its length is 0 if there is nothing. */
 VIA_INLINE struct xtp_span xtp_outflow_next(struct xtp_outflow *out)
 {
-	if (via_unlikely(out->lost.count | out->withheld))
+	if (via_unlikely(out->lost.count | out->way))
 		return xtp_outflow_next_rare(out);
 	return (struct xtp_span){ out->sent,
 				  via_min(out->end, out->taken + XTP_CHANNEL_WINDOW) - out->sent };

@@ -8,6 +8,8 @@
  * What a channel buffers beyond twice the window, so that a burst fits while the window is small.
  */
 #define BUFFER_MIN (256 * VIA_KIB)
+/* A stream has a window of its own. This is as much as Linux lets a TCP sender buffer. */
+#define STREAM_BUFFER (4 * VIA_MIB)
 
 struct via_xtp *via_xtp_create(const struct via_xtp_config *config)
 {
@@ -58,6 +60,13 @@ static bool add_id(struct via_xtp *xtp)
 	return true;
 }
 
+uint64_t xtp_fresh_nonce(struct via_xtp *xtp)
+{
+	uint64_t count = xtp->nonce_count++;
+
+	return xtp_keyed_hash(xtp->config.seed, &count, 1) | 1;
+}
+
 struct via_xtp_circuit *xtp_circuit_create(struct via_xtp *xtp)
 {
 	struct via_xtp_circuit *circuit;
@@ -68,8 +77,7 @@ struct via_xtp_circuit *xtp_circuit_create(struct via_xtp *xtp)
 	circuit->id = *via_fifo_at(&xtp->free_ids, uint32_t, 0);
 	via_fifo_pop(&xtp->free_ids);
 	xtp->circuits[circuit->id] = circuit;
-	circuit->nonce = xtp_keyed_hash(xtp->config.seed, &xtp->nonce_count, 1) | 1;
-	xtp->nonce_count++;
+	circuit->nonce = xtp_fresh_nonce(xtp);
 	circuit->next_number = 1;
 	memset(circuit->lanes, VIA_LANE_NORMAL, sizeof(circuit->lanes));
 	circuit->frame_size = circuit->frame_ceiling = VIA_FRAME_MAX;
@@ -201,7 +209,9 @@ void via_xtp_farewell(struct via_xtp_circuit *circuit)
 static bool has_room(const struct via_xtp_circuit *circuit, const struct xtp_outflow *out)
 {
 	return circuit->state < XTP_ENDED &&
-	       out->end - out->taken < BUFFER_MIN + 2 * xtp_congestion_limit(&circuit->congestion);
+	       (out->end - out->taken <
+			BUFFER_MIN + 2 * xtp_congestion_limit(&circuit->congestion) ||
+		(circuit->stream && out->end - out->taken < STREAM_BUFFER));
 }
 
 void *via_xtp_reserve(struct via_xtp_circuit *circuit, enum via_channel channel, size_t length)
@@ -224,7 +234,7 @@ bool via_xtp_lend(struct via_xtp_circuit *circuit, enum via_channel channel, con
 	struct xtp_outflow *out = &circuit->out[channel];
 
 	if (circuit->state >= XTP_ENDED || out->end - out->taken >= 2 * XTP_CHANNEL_WINDOW ||
-	    !xtp_outflow_lend(out, &circuit->xtp->pool, bytes, length))
+	    !xtp_outflow_lend(out, &circuit->xtp->pool, XTP_EXTENT_LENT, bytes, length))
 		return false;
 	xtp_make_ready(circuit);
 	return true;
@@ -236,8 +246,10 @@ void via_xtp_withhold_lent(struct via_xtp_circuit *circuit)
 	for (struct xtp_outflow *out = circuit->out; out < circuit->out + VIA_CHANNEL_COUNT; out++)
 		for (struct xtp_extent *next = out->first; next && !out->withheld;
 		     next = next->next)
-			if (next->kind == XTP_EXTENT_LENT)
+			if (xtp_extent_is_callers(next)) {
 				out->withheld = next->offset;
+				out->way = XTP_WITHHELD;
+			}
 }
 
 bool via_xtp_withheld(const struct via_xtp_circuit *circuit, enum via_channel channel)
@@ -307,9 +319,8 @@ void via_xtp_statistics(const struct via_xtp_circuit *circuit,
 		statistics->memory += circuit->in[channel].memory;
 		for (const struct xtp_extent *extent = circuit->out[channel].first; extent;
 		     extent = extent->next)
-			statistics->memory +=
-				sizeof(*extent) + extent->room +
-				(extent->kind == XTP_EXTENT_LENT ? 0 : extent->length);
+			statistics->memory += sizeof(*extent) + extent->room +
+					      (xtp_extent_is_callers(extent) ? 0 : extent->length);
 	}
 }
 

@@ -41,6 +41,7 @@ struct via_xtp_circuit {
 	bool ask_due, status_due, echo_due, status_stale, farewell_due;
 	bool twice_due; /* the next frame is sent twice */
 	bool troubled, draining, stalled, redirected;
+	bool peer_listens;
 	uint8_t lanes[VIA_CHANNEL_COUNT];
 	uint8_t abandoned; /* a bit for each channel that ended with bytes unacknowledged */
 	uint32_t id, peer_id, peer_context;
@@ -51,6 +52,7 @@ struct via_xtp_circuit {
 	struct via_list ready_node, timed_node;
 
 	struct xtp_outflow out[VIA_CHANNEL_COUNT];
+	struct via_xtp_stream *stream; /* NULL: none is open */
 	struct via_fifo flights;
 	uint64_t next_number;
 	uint32_t unasked_bytes, unasked_frames, frames_since_turn;
@@ -88,6 +90,7 @@ struct via_xtp {
 	size_t half_open, ghosts;  /* a half-open ghost counts only as half open */
 	size_t held;		   /* the memory of all fragments */
 	uint64_t nonce_count, strays;
+	bool listens; /* for streams */
 	/* When a circuit with a nonce of this hash was last forgotten, or else our birth. */
 	uint64_t tombstones_ns[XTP_TOMBSTONES];
 	/* The receive budget is shared among the circuits that sent data in the latest epochs. */
@@ -116,6 +119,7 @@ static inline void xtp_make_ready(struct via_xtp_circuit *circuit)
 
 /* circuit.c */
 struct via_xtp_circuit *xtp_circuit_create(struct via_xtp *xtp);
+uint64_t xtp_fresh_nonce(struct via_xtp *xtp);
 void xtp_circuit_destroy(struct via_xtp_circuit *circuit);
 void xtp_circuit_end(struct via_xtp_circuit *circuit, int error, const char *cause);
 void xtp_circuit_proven(struct via_xtp_circuit *circuit);
@@ -129,6 +133,11 @@ size_t xtp_write_long(const struct via_xtp_circuit *circuit, uint8_t *to);
 /* receive.c */
 void xtp_receive_chunks(struct via_xtp_circuit *circuit, uint64_t number, const uint8_t *chunks,
 			size_t length);
+/* Delivers or holds data from a stream, which is not sent again. False if there is no room. */
+bool xtp_receive_streamed(struct via_xtp_circuit *circuit, enum via_channel channel,
+			  uint64_t offset, const uint8_t *bytes, size_t length);
+/* Delivers the held data that has become next in line. */
+void xtp_offer_held(struct via_xtp_circuit *circuit, enum via_channel channel);
 /* Offers held data to the caller again. */
 void xtp_redeliver(struct via_xtp_circuit *circuit);
 

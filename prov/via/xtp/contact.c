@@ -43,6 +43,7 @@ size_t xtp_write_long(const struct via_xtp_circuit *circuit, uint8_t *to)
 		.to_nonce = circuit->peer_nonce,
 		.context = circuit->peer_context,
 		.unanswered = circuit->troubled,
+		.listens = circuit->xtp->listens,
 		.from_id = circuit->id,
 		.to_id = circuit->peer_id,
 		.number = circuit->next_number,
@@ -154,6 +155,7 @@ static struct via_xtp_circuit *admit(struct via_xtp *xtp, struct contact *contac
 	circuit->peer_nonce = header->from_nonce;
 	circuit->peer_id = header->from_id & XTP_ID_MAX;
 	circuit->opened_ns = header->opened_ns;
+	circuit->peer_listens = header->listens;
 	circuit->half_open = !proven;
 	xtp->half_open += !proven;
 	via_xtp_set_frame_size(circuit, header->detail);
@@ -233,6 +235,7 @@ static bool take_answer(struct via_xtp_circuit *circuit, struct contact *contact
 	circuit->state = XTP_OPEN_BOTH;
 	circuit->peer_nonce = header->from_nonce;
 	circuit->peer_id = header->from_id & XTP_ID_MAX;
+	circuit->peer_listens = header->listens;
 	via_xtp_set_frame_size(circuit, header->detail);
 	xtp->config.callbacks->answered(circuit->peer, contact->greeting, header->greeting_size,
 					contact->origin);

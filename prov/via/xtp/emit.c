@@ -181,7 +181,7 @@ static void seal(struct via_xtp_circuit *circuit, struct iovec *iov, const struc
 
 		/* If the cipher fails, the frame is as good as lost, and gives nothing away. */
 		if (!xtp_seal_encrypt(&circuit->sealer, circuit->next_number, frame, header_size,
-				      body_size))
+				      NULL, body_size))
 			memset(frame + header_size, 0, XTP_TAG_SIZE + body_size);
 		if (is_short)
 			return;

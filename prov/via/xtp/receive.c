@@ -31,7 +31,7 @@ VIA_INLINE bool offer(struct via_xtp_circuit *circuit, enum via_channel channel,
 	return false;
 }
 
-static void offer_held(struct via_xtp_circuit *circuit, enum via_channel channel)
+void xtp_offer_held(struct via_xtp_circuit *circuit, enum via_channel channel)
 {
 	struct xtp_inflow *in = &circuit->in[channel];
 
@@ -47,7 +47,7 @@ void xtp_redeliver(struct via_xtp_circuit *circuit)
 {
 	circuit->stalled = false;
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
-		offer_held(circuit, channel);
+		xtp_offer_held(circuit, channel);
 	/* The sender may be waiting for room, and has no reason to ask soon. */
 	if (!circuit->stalled) {
 		circuit->status_due = true;
@@ -97,12 +97,30 @@ static size_t read_data(struct via_xtp_circuit *circuit, const uint8_t *chunk, s
 	} else if (offset <= in->taken && !(circuit->stalled && in->memory) &&
 		   offer(circuit, data.channel, offset, bytes, data.length)) {
 		if (via_unlikely(in->memory))
-			offer_held(circuit, data.channel);
+			xtp_offer_held(circuit, data.channel);
 	} else if (!xtp_inflow_hold(in, &circuit->xtp->held, held_max(circuit), offset, bytes,
 				    data.length)) {
 		circuit->duplicates++;
 	}
 	return sizeof(data) + data.length;
+}
+
+bool xtp_receive_streamed(struct via_xtp_circuit *circuit, enum via_channel channel,
+			  uint64_t offset, const uint8_t *bytes, size_t length)
+{
+	struct xtp_inflow *in = &circuit->in[channel];
+	size_t memory = in->memory;
+
+	if (offset + length <= in->taken)
+		return true;
+	if (offset <= in->taken && !(circuit->stalled && memory) &&
+	    offer(circuit, channel, offset, bytes, length)) {
+		xtp_offer_held(circuit, channel);
+		return true;
+	}
+	return !xtp_inflow_hold(in, &circuit->xtp->held, held_max(circuit), offset, bytes,
+				length) ||
+	       in->memory > memory;
 }
 
 static size_t read_ask(struct via_xtp_circuit *circuit, const uint8_t *chunk, size_t left)

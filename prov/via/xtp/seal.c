@@ -8,7 +8,7 @@
 
 #include "xtp/xtp.h"
 
-enum purpose { FOR_CIPHER = 1, FOR_PROOF };
+enum purpose { FOR_CIPHER = 1, FOR_PROOF, FOR_HELLO };
 
 static bool derive(const struct via_key *key, enum purpose purpose, uint64_t nonce, uint64_t salt,
 		   uint8_t derived[32])
@@ -61,13 +61,14 @@ static bool begin(struct xtp_seal *seal, bool encrypt, uint64_t number, const ui
 }
 
 bool xtp_seal_encrypt(struct xtp_seal *seal, uint64_t number, uint8_t *frame, size_t header_size,
-		      size_t body_size)
+		      const uint8_t *plain, size_t body_size)
 {
 	uint8_t *tag = frame + header_size, *body = tag + XTP_TAG_SIZE;
 	int length;
 
 	return begin(seal, true, number, frame, header_size) &&
-	       EVP_CipherUpdate(seal->cipher, body, &length, body, (int)body_size) &&
+	       EVP_CipherUpdate(seal->cipher, body, &length, plain ? plain : body,
+				(int)body_size) &&
 	       EVP_CipherFinal_ex(seal->cipher, tag, &length) &&
 	       EVP_CIPHER_CTX_ctrl(seal->cipher, EVP_CTRL_GCM_GET_TAG, XTP_TAG_SIZE, tag);
 }
@@ -88,6 +89,13 @@ uint64_t xtp_seal_proof(const struct via_key *key, uint64_t nonce)
 	uint8_t derived[32];
 
 	return key->size && derive(key, FOR_PROOF, nonce, 0, derived) ? via_load64(derived) : 0;
+}
+
+uint64_t xtp_seal_hello_proof(const struct via_key *key, uint64_t nonce, uint64_t salt)
+{
+	uint8_t derived[32];
+
+	return key->size && derive(key, FOR_HELLO, nonce, salt, derived) ? via_load64(derived) : 0;
 }
 
 static uint64_t rotate(uint64_t value, unsigned bits)

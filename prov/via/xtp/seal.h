@@ -23,14 +23,17 @@ bool xtp_seal_init(struct xtp_seal *seal, const struct via_key *key, uint64_t se
 		   uint64_t salt);
 void xtp_seal_clear(struct xtp_seal *seal);
 
-/* A frame is its header, the tag, and the body. The first works in place. */
+/* A frame is its header, the tag, and the body. Without `plain`, the first works in place. */
 bool xtp_seal_encrypt(struct xtp_seal *seal, uint64_t number, uint8_t *frame, size_t header_size,
-		      size_t body_size);
+		      const uint8_t *plain, size_t body_size);
 bool xtp_seal_decrypt(struct xtp_seal *seal, uint64_t number, const uint8_t *header,
 		      size_t header_size, const uint8_t *tag, size_t body_size, uint8_t *body);
 
 /* Shows that the sender of a stateless frame for this nonce has the job key. */
 uint64_t xtp_seal_proof(const struct via_key *key, uint64_t nonce);
+
+/* The same for a stream. It differs, since any stranger can have us send him the other. */
+uint64_t xtp_seal_hello_proof(const struct via_key *key, uint64_t nonce, uint64_t salt);
 
 /* SipHash-2-4 of whole words: nonces and cookies, without the cost of starting libcrypto. */
 uint64_t xtp_keyed_hash(const uint64_t secret[2], const uint64_t *words, size_t count);

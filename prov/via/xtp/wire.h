@@ -43,7 +43,7 @@ struct xtp_long {
 	uint32_t context;
 	uint8_t keyed, greeting_size;
 	uint8_t unanswered; /* the sender has heard nothing for long: the way back may be broken */
-	uint8_t reserved;
+	uint8_t listens;    /* for streams, on the TCP port of the same number */
 	uint32_t from_id, to_id;
 	uint64_t number;
 	uint64_t opened_ns; /* the opener's time of day, the same in every attempt */
@@ -82,6 +82,30 @@ struct __attribute__((packed)) xtp_status {
 struct __attribute__((packed)) xtp_range {
 	uint8_t channel;
 	uint32_t offset, length;
+};
+
+/* The first bytes of a stream, in each direction. */
+struct xtp_hello {
+	uint32_t magic : 24, version : 8;
+	uint32_t to_id;
+	uint64_t from_nonce, to_nonce;
+	uint64_t salt;	/* makes this stream's keys its own */
+	uint64_t proof; /* of the job key */
+};
+
+enum { XTP_HELLO_MAGIC = 0x616976 /* "via" */ };
+enum { XTP_BLOCK_ASKS = 1 << 0, XTP_BLOCK_LENT = 1 << 1 };
+/* A sealed block waits in the cache until its tag is checked. */
+enum { XTP_BLOCK_MAX = 1 << 20, XTP_SEALED_MAX = 1 << 16 };
+/* At most 1 GiB passes under one key, far below the 360 GiB that RFC 8446 allows AES-GCM. */
+enum { XTP_BLOCKS_PER_KEY = 1 << 14 };
+
+/* The rest of a stream is blocks. Each is followed by a tag under a job key, and then its data. */
+struct xtp_block {
+	uint8_t channel, flags;
+	uint16_t reserved;
+	uint32_t length;
+	uint64_t offset;
 };
 
 _Static_assert(sizeof(struct xtp_long) == 64, "a long header has no padding");

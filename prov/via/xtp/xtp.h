@@ -12,6 +12,7 @@
 
 struct via_xtp;
 struct via_xtp_circuit;
+struct via_xtp_stream;
 
 enum { VIA_XTP_FRAME_MIN = 512 };
 
@@ -32,6 +33,10 @@ struct via_xtp_callbacks {
 	 * offered again later.
 	 */
 	size_t (*deliver)(void *peer, enum via_channel channel, const void *bytes, size_t length);
+	/* For streams: where the channel's next bytes belong (length 0: nowhere), and that they
+	 * came. */
+	struct iovec (*place)(void *peer, enum via_channel channel);
+	void (*placed)(void *peer, enum via_channel channel, size_t length);
 	/* An unreliable message. */
 	void (*datagram)(void *owner, const void *greeting, size_t greeting_size, const void *bytes,
 			 size_t length, const struct via_origin *origin);

@@ -1,0 +1,310 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The stream link: bulk takes TCP where it can, and frames carry on where it cannot. */
+#include <arpa/inet.h>
+#include <errno.h>
+#include <linux/if_packet.h>
+#include <net/ethernet.h>
+#include <netinet/tcp.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include "harness/observe.h"
+
+enum { KEY = 7, LONG = 4 << 20 };
+/* Statuses and short records still take frames. The data alone would take 2,900. */
+enum { FEW_FRAMES = 500 };
+
+static uint64_t frames_of(struct endpoint *e)
+{
+	struct fi_via_stats stats = stats_of(e);
+
+	return stats.frames_sent + stats.frames_received;
+}
+
+/* Repeats an exchange until rank 0 has seen one pass without frames. */
+static void until_streamed(struct endpoint *e, void (*exchange)(struct endpoint *e))
+{
+	uint64_t before;
+
+	do {
+		before = frames_of(e);
+		exchange(e);
+		BARRIER();
+	} while (broadcast(0, frames_of(e) - before) > FEW_FRAMES);
+}
+
+/* Buffers are used again, since an exchange may be repeated many times. */
+static void exchange_messages_of(struct endpoint *e, size_t size)
+{
+	static char out[LONG], in[LONG + BLANK_MARGIN];
+	static uint64_t seed;
+	struct op *ops[2 * LONG / (8 << 10)];
+	size_t count = 0;
+
+	pattern_fill(out, LONG, ++seed);
+	for (size_t at = 0; at < LONG; at += size) {
+		ops[count++] = RECEIVE(e, .buffer = in + at, .size = size, .tag = 1);
+		ops[count++] = SEND(e, .buffer = out + at, .size = size, .tag = 1);
+	}
+	while (count)
+		AWAIT(e, ops[--count]);
+	CHECK_PATTERN(in, LONG, seed);
+}
+
+static void exchange_long(struct endpoint *e)
+{
+	exchange_messages_of(e, LONG);
+}
+
+static void exchange_middling(struct endpoint *e)
+{
+	exchange_messages_of(e, 8 * KIB);
+}
+
+static void write_and_read(struct endpoint *e)
+{
+	static char out[LONG], in[LONG];
+	static uint64_t seed;
+
+	pattern_fill(out, LONG, ++seed);
+	AWAIT(e, WRITE(e, .buffer = out, .size = LONG, .key = KEY, .flags = FI_DELIVERY_COMPLETE));
+	AWAIT(e, READ(e, .buffer = in, .size = LONG, .key = KEY));
+	CHECK_PATTERN(in, LONG, seed);
+}
+
+static const struct variant {
+	const char *name, *setting, *value;
+} variants[] = {
+	{ "unasked", "LINK", NULL },
+	{ "forced", "LINK", " TCP" },
+	{ "under_a_job_key", "JOB_KEY", "a secret" },
+};
+
+TEST(long_sends_writes_and_reads_take_a_stream, ROWS(variants), .paths = PATH_AUTO)
+{
+	const struct variant *variant = job.row;
+	struct endpoint *e;
+
+	setting(variant->setting, variant->value);
+	e = ENDPOINT(.caps = FI_RMA);
+	region_open(e, allocate(LONG), LONG, KEY);
+	BARRIER();
+	until_streamed(e, exchange_long);
+	until_streamed(e, exchange_middling);
+	until_streamed(e, write_and_read);
+}
+
+static const struct refusal {
+	const char *name;
+	long number;
+} refusals[] = { { "vmsplice", SYS_vmsplice }, { "splice", SYS_splice } };
+
+TEST(a_stream_copies_where_a_sandbox_refuses, ROWS(refusals), .paths = PATH_AUTO)
+{
+	const struct refusal *refusal = job.row;
+
+	log_enable();
+	setting("LINK", "tcp");
+	refuse_system_call(refusal->number, EPERM);
+	until_streamed(ENDPOINT(), exchange_long);
+	CHECK_EQ(log_count("the kernel copies them"), 1);
+}
+
+static const struct firewall {
+	const char *name, *verdict;
+} firewalls[] = { { "dropped", "drop" }, { "reset", "reject with tcp reset" } };
+
+static void raise_firewall(const char *match)
+{
+	host_run(1,
+		 "nft 'add table inet t; add chain inet t c { type filter hook input priority 0; };"
+		 "add rule inet t c meta l4proto tcp %s %s'",
+		 match, ((const struct firewall *)job.row)->verdict);
+}
+
+TEST(frames_carry_bulk_where_tcp_is, ROWS(firewalls), .paths = PATH_AUTO, .own_network = true)
+{
+	struct endpoint *e;
+
+	log_enable();
+	if (job.rank == 1)
+		raise_firewall("");
+	BARRIER();
+	e = ENDPOINT();
+	for (unsigned i = 0; i < 3; i++)
+		exchange_long(e);
+	CHECK_EQ(log_count("a stream is open"), 0);
+}
+
+TEST(nothing_is_lost_or_repeated_when_a_stream_is, ROWS(firewalls), .paths = PATH_AUTO,
+     .own_network = true)
+{
+	struct endpoint *e;
+
+	log_enable();
+	setting("LINK", "tcp");
+	e = ENDPOINT(.caps = FI_RMA);
+	region_open(e, allocate(LONG), LONG, KEY);
+	until_streamed(e, exchange_long);
+	if (job.rank == 1)
+		raise_firewall("quota over 6 mbytes");
+	BARRIER();
+	write_and_read(e);
+	exchange_middling(e);
+	exchange_long(e);
+	BARRIER();
+	CHECK_LE(1, broadcast(0, log_count("no stream, as it")));
+	AWAIT_ERROR(e, RECEIVE(e, .tag = 1, .flags = FI_PEEK), FI_ENOMSG);
+}
+
+TEST(a_region_that_closes_is_read_no_more, .paths = PATH_AUTO, .own_network = true)
+{
+	char *memory = fresh_mapping(LONG), *in = blank(LONG);
+	struct endpoint *e;
+	struct fid_mr *mr;
+	struct op *op = NULL;
+	uint64_t sent;
+
+	setting("LINK", "tcp");
+	e = ENDPOINT(.caps = FI_RMA);
+	pattern_fill(memory, LONG, 1);
+	mr = region_open(e, memory, LONG, KEY);
+	until_streamed(e, exchange_long);
+	sent = stats_of(e).bytes_sent;
+	if (job.rank == 1)
+		switch_drop(1, "meta l4proto tcp");
+	BARRIER();
+	if (job.rank == 0) {
+		op = READ(e, .buffer = in, .size = LONG, .key = KEY);
+	} else {
+		WAIT_UNTIL(stats_of(e).bytes_sent >= sent + LONG);
+		close_early(e, &mr->fid);
+		CHECK_OK(munmap(memory, LONG));
+	}
+	if (op && !FINISH(e, op))
+		CHECK_PATTERN(in, LONG, 1);
+}
+
+TEST(strangers_get_nothing_and_few_descriptors, .paths = PATH_AUTO)
+{
+	enum { STRANGERS = 90, CALLERS_MAX = 8 };
+	struct endpoint *e = ENDPOINT();
+	int fds[STRANGERS];
+	size_t before;
+	char byte;
+
+	pass_round(e, 8, 0);
+	before = open_descriptors();
+	BARRIER();
+	for (unsigned i = 0; i < STRANGERS && job.rank == 0; i++) {
+		const size_t sizes[] = { 0, 1, 200 };
+
+		fds[i] = socket(AF_INET, SOCK_STREAM, 0);
+		CHECK_OK(connect(fds[i], (void *)e->names[1].bytes, sizeof(struct sockaddr_in)));
+		CHECK_EQ(send(fds[i], patterned(200, i), sizes[i % 3], 0), sizes[i % 3]);
+	}
+	if (job.rank == 0)
+		WAIT_UNTIL(recv(fds[STRANGERS - 1], &byte, 1, MSG_DONTWAIT) >= 0 ||
+			   errno != EAGAIN);
+	BARRIER();
+	if (job.rank == 1) {
+		progress(e);
+		CHECK_LE(open_descriptors(), before + CALLERS_MAX + 2);
+	}
+	BARRIER();
+	until_streamed(e, exchange_long);
+	for (unsigned i = 0; i < STRANGERS && job.rank == 0; i++) {
+		CHECK_LE(recv(fds[i], &byte, 1, MSG_DONTWAIT), 0);
+		close(fds[i]);
+	}
+}
+
+static unsigned connections(void)
+{
+	unsigned count = 0;
+
+	for (int fd = 0; fd < 1024; fd++) {
+		struct tcp_info info;
+
+		count += !getsockopt(fd, SOL_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) }) &&
+			 info.tcpi_state != TCP_LISTEN;
+	}
+	return count;
+}
+
+static const struct quota {
+	const char *name, *setting, *value;
+	unsigned streams;
+} quotas[] = {
+	{ "two_allowed", "MAX_STREAMS", "2", 2 },
+	{ "none_allowed", "MAX_STREAMS", "Off", 0 },
+	{ "udp_asked_for", "LINK", "udp", 0 },
+	{ "raw_asked_for", "LINK", "raw", 0 },
+};
+
+TEST(streams_are_no_more_than_the_settings_allow, ROWS(quotas), .paths = PATH_AUTO)
+{
+	enum { PEERS = 6 };
+	const struct quota *quota = job.row;
+	struct endpoint *e[PEERS];
+
+	setting(quota->setting, quota->value);
+	for (unsigned i = 0; i < PEERS; i++)
+		e[i] = ENDPOINT();
+	for (unsigned round = 0;
+	     round < 3 * PEERS || broadcast(0, connections()) < quota->streams / 2; round++)
+		pass_round(e[round % PEERS], 100 * KIB, round);
+	BARRIER();
+	attend_ms(20);
+	CHECK_LE(connections(), quota->streams);
+}
+
+TEST(an_idle_stream_closes_and_opens_again, .paths = PATH_AUTO)
+{
+	struct endpoint *e = ENDPOINT();
+
+	until_streamed(e, exchange_long);
+	while (connections()) {
+		progress(e);
+		sleep_ms(50);
+	}
+	until_streamed(e, exchange_long);
+}
+
+TEST(a_stream_keeps_to_the_port_range_and_its_lane, .paths = PATH_AUTO, .own_network = true)
+{
+	struct setup setup = { 0 };
+
+	setting("LINK", "tcp");
+	setting("PORT_RANGE", "5000-5007");
+	setup.hints = hints_for(&setup);
+	setup.hints->tx_attr->tclass = FI_TC_BULK_DATA;
+	switch_drop(job.host, "tcp sport != 5000-5007 tcp dport != 5000-5007");
+	switch_drop(job.host, "meta l4proto tcp ip dscp != cs1 meta length > 400");
+	BARRIER();
+	until_streamed(ENDPOINT(.hints = setup.hints), exchange_long);
+}
+
+TEST(a_job_key_hides_what_a_stream_carries, ROWS(variants), .paths = PATH_AUTO)
+{
+	static const char text[] = "attack at dawn";
+	static char message[16 << 10], frame[70000];
+	const struct variant *variant = job.row;
+	struct endpoint *e;
+	bool seen = false;
+	int fd;
+
+	setting(variant->setting, variant->value);
+	e = ENDPOINT();
+	until_streamed(e, exchange_long);
+	fd = socket(AF_PACKET, SOCK_RAW, htons(ETH_P_ALL));
+	memcpy(message + 100, text, sizeof(text));
+	BARRIER();
+	AWAIT(e, job.rank ? RECEIVE(e, .buffer = message, .size = sizeof(message))
+			  : SEND(e, .buffer = message, .size = sizeof(message)));
+	BARRIER();
+	for (ssize_t length; (length = recv(fd, frame, sizeof(frame), MSG_DONTWAIT)) > 0;)
+		seen |= memmem(frame, length, text, strlen(text)) != NULL;
+	close(fd);
+	CHECK_EQ(seen, strcmp(variant->setting, "JOB_KEY") != 0);
+}

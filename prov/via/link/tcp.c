@@ -1,0 +1,186 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Opens and closes TCP sockets, within a share of the process's descriptors. */
+#include "tcp.h"
+
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <stdatomic.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+#include <via/system.h>
+
+#include "udp.h"
+
+enum {
+	/* The kernel keeps a caller who says nothing to itself for this many seconds. */
+	SILENT_CALLER_SECONDS = 5,
+	/* Keeps the link busy between two polls. More would only delay the other channels. */
+	UNSENT_MAX = 512 * 1024,
+};
+
+static atomic_size_t socket_count;
+
+static size_t descriptor_limit(void)
+{
+	struct rlimit limit = { 0 };
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	return limit.rlim_cur;
+}
+
+/* A new descriptor is the lowest that is free, so its number tells how many are in use. */
+int via_tcp_keep(int fd)
+{
+	if (fd < 0 || (size_t)fd < descriptor_limit() / 2)
+		return via_fd_keep(fd);
+	close(fd);
+	return -EMFILE;
+}
+
+static int watch(const struct via_tcp *tcp, struct via_tcp_socket *socket)
+{
+	struct epoll_event event = { EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, { socket } };
+
+	return epoll_ctl(tcp->epoll_fd, EPOLL_CTL_ADD, socket->fd, &event) ? -errno : 0;
+}
+
+static int new_socket(const struct via_tcp *tcp)
+{
+	return socket(tcp->bound.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+}
+
+/* The address may be shared with connections, ours or others', but not with another listener. */
+static int bind_to(int fd, const union via_address *address)
+{
+	via_set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+	if (address->any.sa_family == AF_INET6)
+		via_set_option(fd, SOL_IPV6, IPV6_V6ONLY, 1);
+	return bind(fd, &address->any, via_address_size(address)) ? -errno : 0;
+}
+
+int via_tcp_open(struct via_tcp *tcp, const union via_address *bound, size_t sockets_max)
+{
+	*tcp = (struct via_tcp){ .epoll_fd = via_tcp_keep(epoll_create1(EPOLL_CLOEXEC)),
+				 .listener.fd = -1,
+				 .bound = *bound,
+				 .sockets_max = sockets_max,
+				 .pipe = { -1, -1 } };
+	return tcp->epoll_fd < 0 ? tcp->epoll_fd : 0;
+}
+
+int via_tcp_listen(struct via_tcp *tcp)
+{
+	int fd = tcp->listener.fd = via_tcp_keep(new_socket(tcp));
+	int error = fd < 0 ? fd : bind_to(fd, &tcp->bound);
+
+	if (!error) {
+		via_set_option(fd, SOL_TCP, TCP_DEFER_ACCEPT, SILENT_CALLER_SECONDS);
+		error = listen(fd, SOMAXCONN) ? -errno : watch(tcp, &tcp->listener);
+	}
+	if (error) {
+		via_fd_close(fd);
+		tcp->listener.fd = -1;
+	}
+	return error;
+}
+
+void via_tcp_close(struct via_tcp *tcp)
+{
+	via_tcp_close_pipe(tcp);
+	via_fd_close(tcp->listener.fd);
+	via_fd_close(tcp->epoll_fd);
+}
+
+unsigned via_tcp_poll(struct via_tcp *tcp, struct via_tcp_socket *stirred[VIA_TCP_EVENTS_MAX])
+{
+	struct epoll_event events[VIA_TCP_EVENTS_MAX];
+	long ready = via_call(epoll_pwait, tcp->epoll_fd, events, VIA_TCP_EVENTS_MAX, 0, NULL, 0);
+	unsigned count = 0;
+
+	for (long i = 0; i < ready; i++) {
+		struct via_tcp_socket *socket = events[i].data.ptr;
+
+		socket->hung_up |= !!(events[i].events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR));
+		socket->readable |= events[i].events & EPOLLIN || socket->hung_up;
+		socket->writable |= !!(events[i].events & EPOLLOUT);
+		if (socket != &tcp->listener)
+			stirred[count++] = socket;
+	}
+	return count;
+}
+
+static int adopt(struct via_tcp *tcp, struct via_tcp_socket *socket, int fd)
+{
+	*socket = (struct via_tcp_socket){ .fd = via_tcp_keep(fd) };
+	if (socket->fd < 0)
+		return socket->fd;
+	via_set_option(fd, SOL_TCP, TCP_NODELAY, 1);
+	via_set_option(fd, SOL_TCP, TCP_NOTSENT_LOWAT, UNSENT_MAX);
+	setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger));
+	return ++socket_count > via_min(tcp->sockets_max, descriptor_limit() / 4) ? -EMFILE : 0;
+}
+
+int via_tcp_dial(struct via_tcp *tcp, struct via_tcp_socket *socket, const union via_address *to)
+{
+	union via_address from = tcp->bound;
+	int error = adopt(tcp, socket, new_socket(tcp));
+
+	/* From the address that our frames have, so that both take the same route. */
+	via_address_set_port(&from, 0);
+	if (!error) {
+		via_set_option(socket->fd, SOL_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+		error = bind_to(socket->fd, &from);
+	}
+	if (!error && via_call(connect, socket->fd, &to->any, via_address_size(to)) &&
+	    errno != EINPROGRESS)
+		error = -errno;
+	if (error || (error = watch(tcp, socket)))
+		via_tcp_reset(tcp, socket);
+	return error;
+}
+
+int via_tcp_accept(struct via_tcp *tcp, struct via_tcp_socket *socket)
+{
+	int fd = (int)via_call(accept4, tcp->listener.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	int error;
+
+	tcp->listener.readable = fd >= 0 || errno == ECONNABORTED;
+	error = adopt(tcp, socket, fd);
+	if (error || (error = watch(tcp, socket)))
+		via_tcp_reset(tcp, socket);
+	socket->readable = socket->writable = !error;
+	return error;
+}
+
+void via_tcp_reset(struct via_tcp *tcp, struct via_tcp_socket *socket)
+{
+	if (socket->fd >= 0) {
+		/* A child that is being forked may hold the socket, and so keep it in the set. */
+		epoll_ctl(tcp->epoll_fd, EPOLL_CTL_DEL, socket->fd, NULL);
+		via_fd_close(socket->fd);
+		socket_count--;
+	}
+	if (tcp->pipe_user == socket)
+		via_tcp_close_pipe(tcp);
+	*socket = (struct via_tcp_socket){ .fd = -1 };
+}
+
+void via_tcp_mark(struct via_tcp *tcp, struct via_tcp_socket *socket, int traffic_class)
+{
+	bool ipv6 = tcp->bound.any.sa_family == AF_INET6;
+
+	if (socket->traffic_class != traffic_class)
+		via_set_option(socket->fd, ipv6 ? SOL_IPV6 : SOL_IP, ipv6 ? IPV6_TCLASS : IP_TOS,
+			       traffic_class);
+	socket->traffic_class = traffic_class;
+}
+
+struct via_tcp_health via_tcp_health(const struct via_tcp_socket *socket)
+{
+	struct tcp_info info = { 0 };
+	socklen_t size = sizeof(info);
+
+	getsockopt(socket->fd, SOL_TCP, TCP_INFO, &info, &size);
+	return (struct via_tcp_health){ info.tcpi_total_retrans, info.tcpi_lost || info.tcpi_sacked,
+					info.tcpi_rtt * VIA_MICROSECOND };
+}

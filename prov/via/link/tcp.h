@@ -1,0 +1,66 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The TCP sockets of one endpoint: a listener on the number of its UDP port, and connections, all
+ * in one epoll set. No call blocks. Errors are negative.
+ */
+#pragma once
+
+#include <sys/uio.h>
+#include <via/address.h>
+
+enum { VIA_TCP_EVENTS_MAX = 32 };
+
+struct via_tcp_socket {
+	int fd; /* -1: closed */
+	/* Whether a call may succeed. Events set these, and the call that finds out otherwise
+	 * clears. */
+	bool readable, writable;
+	bool hung_up; /* its end follows what is left to read, with no further event */
+	int traffic_class;
+};
+
+struct via_tcp {
+	int epoll_fd;
+	struct via_tcp_socket listener;
+	union via_address bound;
+	size_t sockets_max; /* in the whole process */
+	/* Pages pass through a pipe. It serves one socket until it is empty. */
+	int pipe[2];
+	bool pipe_refused;
+	const struct via_tcp_socket *pipe_user;
+	size_t piped;
+};
+
+struct via_tcp_health {
+	uint64_t resent; /* segments, ever */
+	bool recovering; /* some are missing now */
+	uint64_t round_trip_ns;
+};
+
+int via_tcp_open(struct via_tcp *tcp, const union via_address *bound, size_t sockets_max);
+int via_tcp_listen(struct via_tcp *tcp);
+void via_tcp_close(struct via_tcp *tcp);
+/* Notes events in their sockets, and returns those of them that are connections. */
+unsigned via_tcp_poll(struct via_tcp *tcp, struct via_tcp_socket *stirred[VIA_TCP_EVENTS_MAX]);
+
+/* The socket becomes writable once it is connected. Both give -EMFILE if we have our share. */
+int via_tcp_dial(struct via_tcp *tcp, struct via_tcp_socket *socket, const union via_address *to);
+int via_tcp_accept(struct via_tcp *tcp, struct via_tcp_socket *socket);
+/* Drops what has not been sent, so the kernel lets go of the pages that it was handed. */
+void via_tcp_reset(struct via_tcp *tcp, struct via_tcp_socket *socket);
+void via_tcp_mark(struct via_tcp *tcp, struct via_tcp_socket *socket, int traffic_class);
+struct via_tcp_health via_tcp_health(const struct via_tcp_socket *socket);
+
+/* Returns the number of bytes, which is 0 if none are there. The end of the stream is -EPIPE. */
+ssize_t via_tcp_read(struct via_tcp_socket *socket, const struct iovec *iov, size_t count);
+/*
+ * Returns how many bytes it took. With `last_stays`, the kernel may keep reading the last piece
+ * until the peer has it, and so needs no copy.
+ */
+ssize_t via_tcp_write(struct via_tcp *tcp, struct via_tcp_socket *socket, const struct iovec *iov,
+		      size_t count, bool last_stays);
+/* Passes on what via_tcp_write took and the socket had no room for. Returns how much is left. */
+ssize_t via_tcp_flush(struct via_tcp *tcp, struct via_tcp_socket *socket);
+void via_tcp_close_pipe(struct via_tcp *tcp);
+/* As via_fd_keep, but gives -EMFILE for a descriptor that the application may soon need. */
+int via_tcp_keep(int fd);

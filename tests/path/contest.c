@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The choice between the stream and frames, on links with given rates. */
+#include <criterion/criterion.h>
+
+#include "path/contest.h"
+
+/* Returns the percentage of so many seconds in which frames were chosen. Rates are in MB/s. */
+static unsigned run(struct via_contest *contest, unsigned seconds, unsigned stream_rate,
+		    unsigned frames_rate, bool lossy)
+{
+	unsigned steps = seconds * 1000, on_frames = 0;
+
+	for (unsigned i = 0; i < steps; i++) {
+		on_frames += contest->frames;
+		via_contest_note(contest,
+				 UINT64_C(1000) * (contest->frames ? frames_rate : stream_rate),
+				 VIA_MILLISECOND, 50 * VIA_MICROSECOND, lossy && !contest->frames);
+	}
+	return 100 * on_frames / steps;
+}
+
+Test(contest, a_stream_that_loses_nothing_is_never_challenged)
+{
+	cr_assert_eq(run(&(struct via_contest){ 0 }, 10, 1000, 3000, false), 0);
+}
+
+Test(contest, under_loss_the_faster_way_has_nearly_all_the_time)
+{
+	cr_assert_geq(run(&(struct via_contest){ 0 }, 10, 200, 1000, true), 97);
+	cr_assert_leq(run(&(struct via_contest){ 0 }, 10, 3000, 500, true), 2);
+}
+
+Test(contest, a_tie_goes_to_the_stream)
+{
+	cr_assert_leq(run(&(struct via_contest){ 0 }, 10, 1000, 1050, true), 2);
+}
+
+Test(contest, the_stream_comes_back_when_the_loss_ends)
+{
+	struct via_contest contest = { 0 };
+
+	cr_assert_geq(run(&contest, 600, 200, 1000, true), 99);
+	run(&contest, 11, 3000, 1000, false);
+	cr_assert_eq(run(&contest, 10, 3000, 1000, false), 0);
+}

@@ -18,16 +18,21 @@ static inline uint32_t via_crc(uint32_t crc, const void *start, size_t length)
 		size_t bulk = length < 192 ? 0 : length & ~(size_t)15;
 		uint64_t wide = bulk ? crc32_iscsi(bytes, (int)bulk, crc) : crc;
 		uint32_t word;
+		uint16_t half;
 
 		for (; bulk + 8 <= length; bulk += 8)
 			__asm__("crc32q %1, %0" : "+r"(wide) : "rm"(via_load64(bytes + bulk)));
-		if (bulk + sizeof(word) <= length) {
+		if (length & sizeof(word)) {
 			memcpy(&word, bytes + bulk, sizeof(word));
 			__asm__("crc32l %1, %k0" : "+r"(wide) : "rm"(word));
 			bulk += sizeof(word);
 		}
-		for (; bulk < length; bulk++)
-			__asm__("crc32b %1, %0" : "+r"(wide) : "rm"(bytes[bulk]));
+		if (length & sizeof(half)) {
+			memcpy(&half, bytes + bulk, sizeof(half));
+			__asm__("crc32w %1, %k0" : "+r"(wide) : "rm"(half));
+		}
+		if (length & 1)
+			__asm__("crc32b %1, %0" : "+r"(wide) : "rm"(bytes[length - 1]));
 		return wide;
 	}
 #endif

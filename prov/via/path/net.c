@@ -433,7 +433,7 @@ static void arrived(void *owner, const struct via_arrival *arrival)
 	}
 	paths->arrived_bytes += arrival->length;
 	via_xtp_receive(paths->xtp, arrival, paths->now_ns);
-	paths->emit_due = true;
+	paths->emit_due |= via_xtp_is_ready(paths->xtp);
 }
 
 static void refused(void *owner, const union via_address *address, int error)

@@ -90,20 +90,6 @@ bool xtp_outflow_keep_shown(struct xtp_outflow *out)
 	return true;
 }
 
-const uint8_t *xtp_outflow_bytes(struct xtp_outflow *out, uint64_t offset, size_t *length)
-{
-	struct xtp_extent *extent = out->cursor;
-
-	assert(offset >= out->taken && offset < out->end);
-	if (!extent || offset < extent->offset)
-		extent = out->first;
-	while (offset - extent->offset >= extent->length)
-		extent = extent->next;
-	out->cursor = extent;
-	*length = via_min(*length, extent->offset + extent->length - offset);
-	return extent->bytes + (offset - extent->offset);
-}
-
 /* The oldest goes first, since a receiver that has no room to hold data can take no other. */
 bool xtp_outflow_lose(struct xtp_outflow *out, struct xtp_span span)
 {

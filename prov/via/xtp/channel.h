@@ -67,8 +67,6 @@ bool xtp_outflow_lend(struct xtp_outflow *out, struct xtp_extent_pool *pool,
 		      enum xtp_extent_kind kind, const void *bytes, size_t length);
 /* Replaces shown memory by copies. False without memory. */
 bool xtp_outflow_keep_shown(struct xtp_outflow *out);
-/* The bytes at an offset between `taken` and `end`; lowers *length to those that are contiguous. */
-const uint8_t *xtp_outflow_bytes(struct xtp_outflow *out, uint64_t offset, size_t *length);
 /* Notes that a span must be sent again. False without memory. */
 bool xtp_outflow_lose(struct xtp_outflow *out, struct xtp_span span);
 struct xtp_span xtp_outflow_next_rare(struct xtp_outflow *out);
@@ -85,6 +83,22 @@ VIA_INLINE struct xtp_span xtp_outflow_next(struct xtp_outflow *out)
 		return xtp_outflow_next_rare(out);
 	return (struct xtp_span){ out->sent,
 				  via_min(out->end, out->taken + XTP_CHANNEL_WINDOW) - out->sent };
+}
+
+/* The bytes at an offset between `taken` and `end`; lowers *length to those that are contiguous. */
+VIA_INLINE const uint8_t *xtp_outflow_bytes(struct xtp_outflow *out, uint64_t offset,
+					    size_t *length)
+{
+	struct xtp_extent *extent = out->cursor;
+
+	assert(offset >= out->taken && offset < out->end);
+	if (!extent || offset < extent->offset)
+		extent = out->first;
+	while (offset - extent->offset >= extent->length)
+		extent = extent->next;
+	out->cursor = extent;
+	*length = via_min(*length, extent->offset + extent->length - offset);
+	return extent->bytes + (offset - extent->offset);
 }
 
 struct xtp_fragment {

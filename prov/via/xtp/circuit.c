@@ -290,6 +290,11 @@ bool via_xtp_drain(struct via_xtp_circuit *circuit)
 	return false;
 }
 
+bool via_xtp_is_ready(const struct via_xtp *xtp)
+{
+	return !via_list_empty(&xtp->ready);
+}
+
 size_t via_xtp_unsent(const struct via_xtp_circuit *circuit)
 {
 	size_t unsent = 0;

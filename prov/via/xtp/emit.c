@@ -77,6 +77,7 @@ static bool may_repair(const struct via_xtp_circuit *circuit, struct xtp_outflow
 
 static bool has_data(struct via_xtp_circuit *circuit)
 {
+#pragma GCC unroll 3
 	for (struct xtp_outflow *out = circuit->out; out < circuit->out + VIA_CHANNEL_COUNT; out++)
 		if (out->first && xtp_outflow_next(out).length &&
 		    (window_open(circuit) || may_repair(circuit, out)))
@@ -121,16 +122,15 @@ static struct xtp_flight *add_piece(struct builder *builder, enum via_channel ch
 static void add_data(struct builder *builder)
 {
 	struct via_xtp_circuit *circuit = builder->circuit;
-	bool reverse = ++circuit->frames_since_turn % TURN_FRAMES == 0;
+	int step = ++circuit->frames_since_turn % TURN_FRAMES ? 1 : -1;
 	bool open = window_open(circuit);
 	struct xtp_flight *flights[PIECES_PER_FRAME];
 	size_t count = 0, charged = 0, rest;
 
 	if (!via_fifo_prepare(&circuit->flights, struct xtp_flight, PIECES_PER_FRAME))
 		return;
-	for (unsigned i = 0; i < VIA_CHANNEL_COUNT; i++) {
-		enum via_channel channel = reverse ? VIA_CHANNEL_COUNT - 1 - i : i;
-
+	for (unsigned channel = step > 0 ? 0 : VIA_CHANNEL_COUNT - 1; channel < VIA_CHANNEL_COUNT;
+	     channel += step) {
 		while (circuit->out[channel].first && count < PIECES_PER_FRAME &&
 		       (open || may_repair(circuit, &circuit->out[channel])) &&
 		       (flights[count] = add_piece(builder, channel)))

@@ -133,6 +133,8 @@ void via_xtp_receive(struct via_xtp *xtp, const struct via_arrival *arrival, uin
  * circuit may send more. The batch is valid until the next call into xtp.
  */
 const struct via_batch *via_xtp_emit(struct via_xtp *xtp, uint64_t now_ns, void **peer);
+/* Whether via_xtp_emit may have anything to return. */
+bool via_xtp_is_ready(const struct via_xtp *xtp);
 /* Frames one unreliable message. Returns NULL under a key, since a replay could not be told. */
 const struct via_batch *via_xtp_datagram(struct via_xtp *xtp, const struct iovec *iov,
 					 size_t iov_count);

@@ -75,11 +75,17 @@ static bool may_repair(const struct via_xtp_circuit *circuit, struct xtp_outflow
 	       congestion->in_flight < xtp_congestion_limit(congestion) + circuit->unreported;
 }
 
+/* Cheaper than looking for the next piece, which a short message would do twice in vain. */
+static bool may_have_data(const struct xtp_outflow *out)
+{
+	return out->first && (out->sent != out->end || out->lost.count);
+}
+
 static bool has_data(struct via_xtp_circuit *circuit)
 {
 #pragma GCC unroll 3
 	for (struct xtp_outflow *out = circuit->out; out < circuit->out + VIA_CHANNEL_COUNT; out++)
-		if (out->first && xtp_outflow_next(out).length &&
+		if (may_have_data(out) && xtp_outflow_next(out).length &&
 		    (window_open(circuit) || may_repair(circuit, out)))
 			return true;
 	return false;
@@ -131,7 +137,7 @@ static void add_data(struct builder *builder)
 		return;
 	for (unsigned channel = step > 0 ? 0 : VIA_CHANNEL_COUNT - 1; channel < VIA_CHANNEL_COUNT;
 	     channel += step) {
-		while (circuit->out[channel].first && count < PIECES_PER_FRAME &&
+		while (may_have_data(&circuit->out[channel]) && count < PIECES_PER_FRAME &&
 		       (open || may_repair(circuit, &circuit->out[channel])) &&
 		       (flights[count] = add_piece(builder, channel)))
 			charged += flights[count++]->charge;
@@ -270,7 +276,7 @@ static bool batch_has_room(const struct builder *builder)
 	       builder->iov + IOVS_PER_FRAME <= batch->iov + VIA_BATCH_IOVS;
 }
 
-static bool pacer_holds(struct via_xtp_circuit *circuit)
+static VIA_NOINLINE bool pacer_holds(struct via_xtp_circuit *circuit)
 {
 	uint64_t release_ns = xtp_congestion_release_ns(&circuit->congestion, circuit->xtp->now_ns);
 
@@ -279,8 +285,14 @@ static bool pacer_holds(struct via_xtp_circuit *circuit)
 	return release_ns;
 }
 
-static void note_bulk(struct via_xtp_circuit *circuit, const struct via_batch *batch)
+static VIA_NOINLINE void note_full_frames(struct via_xtp_circuit *circuit,
+					  const struct via_batch *batch)
 {
+	if (circuit->congestion.in_flight >= UNPACED_BYTES)
+		xtp_congestion_pace(&circuit->congestion,
+				    (size_t)batch->frame_count * circuit->frame_size);
+	if (batch->frame_count <= VIA_BATCH_FEW)
+		return;
 	for (uint32_t i = circuit->flights.count; i--;) {
 		struct xtp_flight *flight = via_fifo_at(&circuit->flights, struct xtp_flight, i);
 
@@ -293,7 +305,6 @@ static void note_bulk(struct via_xtp_circuit *circuit, const struct via_batch *b
 static void fill_batch(struct via_xtp_circuit *circuit, struct via_batch *batch)
 {
 	struct builder builder = { circuit, batch, circuit->xtp->scratch, batch->iov, 0, 0 };
-	size_t in_flight = circuit->congestion.in_flight;
 	bool was_idle = !circuit->flights.count, data;
 
 	batch->lane = circuit->lanes[VIA_CHANNEL_REPLY];
@@ -304,7 +315,8 @@ static void fill_batch(struct via_xtp_circuit *circuit, struct via_batch *batch)
 		circuit->farewell_due = false;
 		return;
 	}
-	data = has_data(circuit) && (in_flight < UNPACED_BYTES || !pacer_holds(circuit));
+	data = has_data(circuit) &&
+	       (via_likely(circuit->congestion.in_flight < UNPACED_BYTES) || !pacer_holds(circuit));
 	if (!data && !circuit->status_due && !circuit->ask_due)
 		return;
 	do {
@@ -314,11 +326,8 @@ static void fill_batch(struct via_xtp_circuit *circuit, struct via_batch *batch)
 		/* Without memory to note a flight, data waits for the timer. */
 		data = circuit->flights.count > flight_count && has_data(circuit);
 	} while (data && !circuit->twice_due && batch_has_room(&builder));
-	if (in_flight >= UNPACED_BYTES)
-		xtp_congestion_pace(&circuit->congestion,
-				    circuit->congestion.in_flight - in_flight);
-	if (batch->frame_count > VIA_BATCH_FEW)
-		note_bulk(circuit, batch);
+	if (batch->frames[0].length == circuit->frame_size)
+		note_full_frames(circuit, batch);
 	if (via_unlikely(circuit->twice_due)) {
 		circuit->twice_due = false;
 		repeat_only_frame(batch);

@@ -98,8 +98,8 @@ size_t xtp_write_status(struct via_xtp_circuit *circuit, uint8_t *to, size_t roo
 
 enum fate { ARRIVED, MISSING, UNREPORTED };
 
-static enum fate look_up(const struct report *report, const struct xtp_flight *flight,
-			 uint64_t taken)
+static inline enum fate look_up(const struct report *report, const struct xtp_flight *flight,
+				uint64_t taken)
 {
 	if (flight->offset + flight->length <= taken)
 		return ARRIVED;

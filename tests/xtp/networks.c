@@ -313,6 +313,26 @@ Test(sharing, the_bulk_lane_keeps_a_deep_queue_short)
 	}
 }
 
+Test(sharing, the_bulk_lane_spreads_a_small_window_over_four_batches)
+{
+	static const uint8_t bytes[VIA_MIB];
+	const enum via_lane lanes[] = { VIA_LANE_BULK, VIA_LANE_BULK, VIA_LANE_BULK };
+	unsigned batches = 0;
+	struct simulator s;
+	struct flow *flow;
+
+	build(&s, &(struct network){ .gigabits = 1, .round_trip_ns = 20 * US });
+	flow = simulator_open(&s, 1, 0, 1);
+	cr_assert(simulator_settle(&s, VIA_SECOND));
+	via_xtp_set_lanes(flow->circuit, lanes);
+	cr_assert(via_xtp_lend(flow->circuit, VIA_CHANNEL_DATA, bytes, sizeof(bytes)));
+	while (via_xtp_emit(s.nodes[1].xtp, s.now_ns, &(void *){ NULL }))
+		batches++;
+	cr_assert_lt(flow->circuit->congestion.in_flight, VIA_BATCH_BYTES);
+	cr_assert_geq(batches, 4);
+	simulator_stop(&s);
+}
+
 Test(overtaking, by_short_batches_does_not_pass_for_loss)
 {
 	for (unsigned gigabits = 1; gigabits <= 10; gigabits *= 10) {

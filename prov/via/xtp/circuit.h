@@ -111,6 +111,12 @@ static inline uint64_t xtp_wall_ns(const struct via_xtp *xtp)
 	return xtp->config.wall_ns + (xtp->now_ns - xtp->config.now_ns);
 }
 
+/* Whether it keeps queues short for the sake of other lanes. */
+static inline bool xtp_yields(const struct via_xtp_circuit *circuit)
+{
+	return circuit->lanes[VIA_CHANNEL_DATA] >= VIA_LANE_BULK;
+}
+
 static inline void xtp_make_ready(struct via_xtp_circuit *circuit)
 {
 	if (via_list_empty(&circuit->ready_node) && circuit->state < XTP_ENDED)

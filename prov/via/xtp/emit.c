@@ -266,13 +266,21 @@ static void repeat_only_frame(struct via_batch *batch)
 	batch->frame_count = 2;
 }
 
+/* A window in one batch would be acknowledged in one clump, and so hide the queue that it made. */
+static size_t batch_bytes_max(const struct via_xtp_circuit *circuit)
+{
+	return xtp_yields(circuit)
+		       ? via_min(xtp_congestion_limit(&circuit->congestion) / 4, VIA_BATCH_BYTES)
+		       : VIA_BATCH_BYTES;
+}
+
 static bool batch_has_room(const struct builder *builder)
 {
 	const struct via_batch *batch = builder->batch;
 	size_t frame_size = builder->circuit->frame_size;
 
 	return builder->length == frame_size && batch->frame_count < VIA_BATCH_FRAMES &&
-	       (batch->frame_count + 1) * frame_size <= VIA_BATCH_BYTES &&
+	       (batch->frame_count + 1) * frame_size <= batch_bytes_max(builder->circuit) &&
 	       builder->iov + IOVS_PER_FRAME <= batch->iov + VIA_BATCH_IOVS;
 }
 

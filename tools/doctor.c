@@ -85,9 +85,11 @@ int doctor_main(int argc, char **argv)
 	if (check_settings(&settings)) {
 		if (control >= 0) {
 			check_path(&settings, control);
+			check_stream_path(&settings, control);
 		} else {
 			check_host(&settings);
 			check_network(&settings);
+			check_streams(&settings);
 			show_recipes();
 		}
 	}

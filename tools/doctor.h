@@ -18,6 +18,8 @@ bool check_settings(struct via_settings *settings);
 void check_host(const struct via_settings *settings);
 void check_network(const struct via_settings *settings);
 void check_path(const struct via_settings *settings, int control);
+void check_streams(const struct via_settings *settings);
+void check_stream_path(const struct via_settings *settings, int control);
 void show_recipes(void);
 
 /* The first number in a file of /proc or /sys, or -1. */

@@ -151,7 +151,7 @@ static void check_offloads(const struct via_settings *settings,
 	ioctl(fd, SIOCETHTOOL, &request);
 	if (!settings->offload)
 		finding(WARNING, "offloads", "unset FI_VIA_OFFLOAD",
-			"are switched off; bulk is several times slower");
+			"are switched off; bulk in frames is several times slower");
 	else if (setsockopt(fd, SOL_UDP, UDP_GRO, &on, sizeof(on)))
 		finding(WARNING, "offloads", "use Linux 5.0 or later",
 			"this kernel has no UDP GSO and GRO");
@@ -170,7 +170,10 @@ static void check_link(const struct via_settings *settings, enum via_link_kind k
 	bool raw = kind == VIA_LINK_RAW;
 
 	trial.link = kind;
-	if (!via_link_available(&trial, reason))
+	if (raw && (settings->link == VIA_LINK_UDP || settings->link == VIA_LINK_TCP))
+		finding(FINE, "raw frames", NULL,
+			"not used, since FI_VIA_LINK keeps frames on UDP");
+	else if (!via_link_available(&trial, reason))
 		finding(FINE, raw ? "raw frames" : "verbs", NULL,
 			raw ? "allowed" : "a device is there, for FI_VIA_LINK=verbs");
 	else if (settings->link == kind)

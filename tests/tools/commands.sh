@@ -42,6 +42,20 @@ on host2 via doctor --listen >/dev/null 2>&1 &
 exits 0 via doctor --json 10.99.0.2
 wait $!
 holds '[.findings[] | select(.finding | test("up to 1472 bytes arrive; 0.0% lost"))] | length == 4'
+holds '[.findings[] | select(.finding | test("host: a stream opens"))] | length == 2'
+
+export FI_VIA_LINK=tcp FI_VIA_PORT_RANGE=5000-5007
+exits 0 via doctor
+grep -q 'bulk takes TCP' out
+on host2 nft 'add table inet t; add chain inet t c { type filter hook input priority 0; };
+	add rule inet t c tcp dport 5000-5007 reject with tcp reset'
+on host2 via doctor --listen >/dev/null 2>&1 &
+exits 0 via doctor 10.99.0.2
+wait $!
+grep -A1 '^warning.*to the other host: no stream opens.*refused' out | grep -q 'same ports for TCP'
+grep -q 'from the other host: a stream opens' out
+on host2 nft delete table inet t
+unset FI_VIA_LINK FI_VIA_PORT_RANGE
 
 exits 0 via perf --providers via --sizes '8, 64K' --time 5ms --json --plot plot.svg
 holds '(.results | length) == 7 and all(.results[]; .median_us > 0 and .p99_us >= .median_us)'
@@ -68,6 +82,16 @@ exits 0 via stat
 grep -q "^process $!" out
 kill $!
 exits 1 via stat 1
+
+FI_VIA_SHM=off FI_VIA_LINK=tcp via perf --operations put --sizes 1M --time 10 >/dev/null 2>&1 &
+until via stat --json $! >out 2>/dev/null &&
+	holds 'any(.processes[0].records[]; .stream == "open" and .stream_bytes > 0)' >/dev/null; do
+	kill -0 $!
+	sleep 0.1
+done
+exits 0 via stat $!
+grep -q ' stream=open' out
+kill $!
 
 # shellcheck disable=SC2016
 exits 0 env VIA_RAW_LAUNCHER="$build/tools/via-raw" LD_LIBRARY_PATH=/kept \

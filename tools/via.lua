@@ -1,5 +1,6 @@
 -- SPDX-License-Identifier: BSD-2-Clause
--- A Wireshark dissector for via's frames, raw and over UDP. docs/protocol.md has the formats.
+-- A Wireshark dissector for via's frames, raw and over UDP, and its streams over TCP.
+-- docs/protocol.md has the formats.
 --
 --     tshark -X lua_script:via.lua -r capture.pcap
 
@@ -21,6 +22,7 @@ local f = {
 	from_nonce = ProtoField.uint64("via.from_nonce", "Sender's nonce", base.HEX),
 	to_nonce = ProtoField.uint64("via.to_nonce", "Receiver's nonce", base.HEX),
 	queue = ProtoField.uint32("via.queue", "Context"),
+	listens = ProtoField.bool("via.listens", "Takes streams"),
 	greeting = ProtoField.bytes("via.greeting", "Greeting"),
 	channel = ProtoField.uint8("via.channel", "Data on channel", base.DEC, channels),
 	length = ProtoField.uint16("via.length", "Length"),
@@ -33,6 +35,15 @@ local f = {
 	senders = ProtoField.uint8("via.senders", "Senders"),
 	held = ProtoField.bytes("via.held", "Held range"),
 	farewell = ProtoField.none("via.farewell", "Farewell"),
+	hello = ProtoField.none("via.hello", "Hello"),
+	salt = ProtoField.uint64("via.salt", "Salt", base.HEX),
+	proof = ProtoField.uint64("via.proof", "Proof of the job key", base.HEX),
+	block = ProtoField.uint8("via.block", "Block on channel", base.DEC, channels),
+	asks = ProtoField.bool("via.block.asks", "Asks for a status", 8, nil, 1),
+	lent = ProtoField.bool("via.block.lent", "From the application's memory", 8, nil, 2),
+	block_length = ProtoField.uint32("via.block.length", "Length"),
+	block_offset = ProtoField.uint64("via.block.offset", "Offset"),
+	tag = ProtoField.bytes("via.block.tag", "Tag"),
 	opaque = ProtoField.bytes("via.opaque", "Encrypted, or not understood"),
 }
 via.fields = f
@@ -93,6 +104,7 @@ local function frame(b, info, tree)
 		tree:add_le(f.from_nonce, b(8, 8))
 		tree:add_le(f.to_nonce, b(16, 8))
 		tree:add_le(f.queue, b(24, 4))
+		tree:add(f.listens, b(31, 1))
 		tree:add_le(f.key, b(36, 4))
 		tree:add_le(f.number, b(40, 4))
 		at = math.min(64 + b(29, 1):uint(), b:len())
@@ -128,11 +140,83 @@ end
 -- via has no fixed port, so a conversation is known by its first, long header.
 via:register_heuristic("udp", function(b, info, tree)
 	if b:len() < 64 or b(0, 1):uint() == 0x56 or not types[b(0, 1):uint()] or b(1, 1):uint() ~= 2 or
-		b(30, 2):uint() ~= 0 then
+		b(30, 1):uint() > 1 or b(31, 1):uint() > 1 then
 		return false
 	end
 	info.conversation = via
 	via.dissector(b, info, tree)
+	return true
+end)
+
+local stream = Proto("via_stream", "via over TCP")
+local tcp_stream = Field.new("tcp.stream")
+local HELLO_SIZE, BLOCK_SIZE, TAG_SIZE, BLOCK_MAX = 40, 16, 16, 0x100000
+local keyed = {} -- by connection: only the hello tells whether blocks have a tag
+
+function stream.init() keyed = {} end
+
+local function is_hello(b)
+	return b:len() >= HELLO_SIZE and b(0, 3):string() == "via"
+end
+
+-- Each returns its size, which may be more than is here, and a word for the summary.
+local function hello(b, tree)
+	local item = tree:add(f.hello, b(0, HELLO_SIZE))
+	item:add(f.version, b(3, 1))
+	item:add_le(f.key, b(4, 4))
+	item:add_le(f.from_nonce, b(8, 8))
+	item:add_le(f.to_nonce, b(16, 8))
+	item:add_le(f.salt, b(24, 8))
+	item:add_le(f.proof, b(32, 8))
+	keyed[tcp_stream().value] = b(32, 8):le_uint64() ~= UInt64(0)
+	return HELLO_SIZE, "hello"
+end
+
+local function block(b, tree)
+	if b:len() < BLOCK_SIZE then return BLOCK_SIZE end
+	local channel, length = channels[b(0, 1):uint()], b(4, 4):le_uint()
+	local tag_size = keyed[tcp_stream().value] and TAG_SIZE or 0
+	local size = BLOCK_SIZE + tag_size + length
+
+	if not channel or length == 0 or length > BLOCK_MAX then
+		tree:add(f.opaque, b())
+		return b:len(), "unknown"
+	end
+	if size > b:len() then return size end
+	local item = tree:add(f.block, b(0, 1))
+	item:add(f.asks, b(1, 1))
+	item:add(f.lent, b(1, 1))
+	item:add_le(f.block_length, b(4, 4))
+	item:add_le(f.block_offset, b(8, 8))
+	if tag_size > 0 then item:add(f.tag, b(BLOCK_SIZE, tag_size)) end
+	return size, channel .. "(" .. length .. ")"
+end
+
+function stream.dissector(b, info, tree)
+	local item, at = tree:add(via, b()), 0
+
+	info.cols.protocol = "via"
+	info.cols.info = "stream"
+	while at < b:len() do
+		local rest = b(at):tvb()
+		local size, word = (is_hello(rest) and hello or block)(rest, item)
+
+		if not word then
+			info.desegment_offset = at
+			info.desegment_len = rest:len() < BLOCK_SIZE and DESEGMENT_ONE_MORE_SEGMENT or
+				size - rest:len()
+			break
+		end
+		info.cols.info:append(" " .. word)
+		at = at + size
+	end
+	return b:len()
+end
+
+stream:register_heuristic("tcp", function(b, info, tree)
+	if not is_hello(b) or b(3, 1):uint() ~= 2 then return false end
+	info.conversation = stream
+	stream.dissector(b, info, tree)
 	return true
 end)
 DissectorTable.get("ethertype"):add(0x88b5, raw)

@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: BSD-2-Clause
-# Captures both kinds of frame, and reads them with the dissector.
+# Captures both kinds of frame and a stream, and reads them with the dissector.
 # Run as: scripts/hosts --no-offload tests/tools/dissector.sh BUILD_FOLDER
 set -euo pipefail
 trap 'echo "failed at line $LINENO" >&2' ERR
@@ -15,19 +15,35 @@ dissect() {
 	unshare --user tshark -X lua_script:via.lua -r - -Y "$1" <capture 2>/dev/null | wc -l
 }
 
-for link in raw udp; do
-	export FI_VIA_LINK=$link
+# record FILTER OPTION...: captures the first packets of a run of via perf.
+record() {
 	rm -f log
-	timeout 60 dumpcap -i wire -c 300 -f 'udp or ether proto 0x88b5' -w - >capture 2>log &
+	timeout 60 dumpcap -i wire -c 300 -f "$1" -w - >capture 2>log &
 	until grep -qs '^File' log; do
 		kill -0 $!
 		sleep 0.05
 	done
 	on host2 "$via" perf --listen 2>/dev/null &
-	# In so short a time, every machine makes the fewest round trips: five a turn.
-	"$via" perf --operations send --sizes 8 --time 1us --rounds 31 10.99.0.2 >/dev/null
+	"$via" perf --operations send "${@:2}" 10.99.0.2 >/dev/null
 	wait
+}
+
+for link in raw udp; do
+	export FI_VIA_LINK=$link
+	# In so short a time, every machine makes the fewest round trips: five a turn.
+	record 'udp or ether proto 0x88b5' --sizes 8 --time 1us --rounds 31
 	[ "$(dissect 'via.type == 0x80 && via.version == 2')" -ge 1 ]
 	[ "$(dissect 'via.type == 0x56 && via.channel == 1 && via.length == 24 && via.largest')" -ge 5 ]
 	[ "$(dissect '!via || _ws.lua.error || (via.opaque && via.type != 0xff)')" = 0 ]
+done
+
+export FI_VIA_LINK=tcp
+record udp --sizes 8 --time 1us --rounds 31
+[ "$(dissect 'via.type == 0x80 && via.listens == 1')" -ge 1 ]
+for key in "" secret; do
+	[ -z "$key" ] || export FI_VIA_JOB_KEY=$key
+	record 'tcp and not port 9229' --sizes 8K --time 1us --rounds 31
+	[ "$(dissect 'via.hello && via.version == 2')" -ge 2 ]
+	[ "$(dissect "via.block == 1 && via.block.length >= 8192 ${key:+&& via.block.tag}")" -ge 5 ]
+	[ "$(dissect '_ws.lua.error || via.opaque')" = 0 ]
 done

@@ -1,9 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Frames for a circuit in each of its states. Their checks are mended, so that they get inside. */
+/*
+ * Frames and blocks for a circuit in each of its states. The frames' checks are mended, so that
+ * they get inside.
+ */
 #include <stdlib.h>
 
 #include "fuzz/input.h"
 #include "xtp/circuit.h"
+#include "xtp/stream.h"
 
 static struct via_xtp_circuit *latest;
 static uint32_t digest;
@@ -96,13 +100,38 @@ static void inject(struct via_xtp *xtp, struct input *input, unsigned how, uint6
 	free(frame);
 }
 
+/* An error stops the stream, and the next bytes begin another. */
+static void feed(struct via_xtp_stream *stream, struct input *input)
+{
+	uint8_t bytes[UINT8_MAX] = { 0 };
+	size_t length = take_bytes(input, bytes, take(input, 1));
+	ssize_t taken = 0;
+
+	if (!stream->circuit) {
+		*stream = (struct via_xtp_stream){ 0 };
+		via_xtp_stream_start(stream, latest);
+	}
+	digest += !via_xtp_read_hello(stream, latest->xtp, bytes);
+	for (size_t at = 0; at < length && taken >= 0; at += taken)
+		taken = via_xtp_stream_take(stream, bytes + at, length - at);
+	if (taken < 0)
+		via_xtp_stream_stop(stream);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 {
-	static const struct via_xtp_callbacks callbacks = { accept_any, answered, locate,
-							    redirected, deliver,  datagram,
-							    troubled,	ended,	  read_batch };
+	static const struct via_xtp_callbacks callbacks = { .accept = accept_any,
+							    .answered = answered,
+							    .locate = locate,
+							    .redirected = redirected,
+							    .deliver = deliver,
+							    .datagram = datagram,
+							    .troubled = troubled,
+							    .ended = ended,
+							    .reply = read_batch };
 	static const struct via_key no_key;
 	struct input input = { bytes, size };
+	struct via_xtp_stream stream = { 0 };
 	uint64_t now_ns = VIA_SECOND;
 	struct via_xtp *xtp = via_xtp_create(
 		&(struct via_xtp_config){ &callbacks, &input, .key = &no_key, .now_ns = now_ns,
@@ -117,6 +146,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 		now_ns += action % 8 == 4 ? VIA_MICROSECOND << take(&input, 1) % 22 : 1000;
 		if (action % 8 < 4) {
 			inject(xtp, &input, action % 8, now_ns);
+		} else if (action % 8 == 7) {
+			feed(&stream, &input);
 		} else if ((room = via_xtp_reserve(latest, action % 3, length))) {
 			memset(room, 0, length);
 			via_xtp_commit(latest, action % 3, length);
@@ -125,6 +156,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 		while ((batch = via_xtp_emit(xtp, now_ns, &room)))
 			read_batch(room, NULL, batch);
 	}
+	via_xtp_stream_stop(&stream);
 	via_xtp_destroy(xtp);
 	return 0;
 }

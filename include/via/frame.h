@@ -8,7 +8,8 @@
 
 enum {
 	VIA_BATCH_FRAMES = 64, /* the most that older kernels cut one GSO send into */
-	VIA_BATCH_FEW = 3, /* so few frames may take another link, and overtake longer batches */
+	/* One GSO send costs as much as so many raw frames. These may overtake longer batches. */
+	VIA_BATCH_FEW = 3,
 	VIA_BATCH_IOVS = 256,
 	VIA_BATCH_BYTES = 65000, /* what one GSO send takes */
 	VIA_FRAME_MAX = 65000,

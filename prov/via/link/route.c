@@ -8,9 +8,6 @@
 /* A peer that gets fewer batches than this is not worth a receive ring. */
 enum { WARM_UP_BATCHES = 16 };
 
-/* One GSO send costs about as much as this many raw frames. */
-enum { RAW_BATCH_MAX = 3 };
-
 /* Raw frames have no segmentation offload, so bulk is faster by UDP if that may be used. */
 static bool takes_bulk(const struct via_link *link)
 {
@@ -193,7 +190,7 @@ VIA_INLINE bool suits_carrier(const struct via_route *route, const struct via_ba
 	 * A raw frame has no DSCP for a lane's mark. And a fair queue, such as fq_codel, would let
 	 * it overtake the UDP frames that have yet to leave this host.
 	 */
-	return batch->frame_count <= RAW_BATCH_MAX &&
+	return batch->frame_count <= VIA_BATCH_FEW &&
 	       batch->frames[0].length <= route->handle.frame_size &&
 	       batch->lane == VIA_LANE_NORMAL &&
 	       (!route->sent_udp || !via_socket_queued(route->link->udp.fd));

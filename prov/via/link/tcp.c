@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
@@ -19,6 +20,17 @@ enum {
 };
 
 static atomic_size_t socket_count;
+
+/* A forked child closes the sockets that it inherits. */
+static void enter_child(void)
+{
+	socket_count = 0;
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, enter_child);
+}
 
 static size_t descriptor_limit(void)
 {
@@ -60,6 +72,9 @@ static int bind_to(int fd, const union via_address *address)
 
 int via_tcp_open(struct via_tcp *tcp, const union via_address *bound, size_t sockets_max)
 {
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, watch_forks);
 	*tcp = (struct via_tcp){ .epoll_fd = via_tcp_keep(epoll_create1(EPOLL_CLOEXEC)),
 				 .listener.fd = -1,
 				 .bound = *bound,
@@ -101,6 +116,7 @@ unsigned via_tcp_poll(struct via_tcp *tcp, struct via_tcp_socket *stirred[VIA_TC
 		struct via_tcp_socket *socket = events[i].data.ptr;
 
 		socket->hung_up |= !!(events[i].events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR));
+		socket->reset |= !!(events[i].events & EPOLLERR);
 		socket->readable |= events[i].events & EPOLLIN || socket->hung_up;
 		socket->writable |= !!(events[i].events & EPOLLOUT);
 		if (socket != &tcp->listener)

@@ -16,6 +16,7 @@ struct via_tcp_socket {
 	 * clears. */
 	bool readable, writable;
 	bool hung_up; /* its end follows what is left to read, with no further event */
+	bool reset;
 	int traffic_class;
 };
 

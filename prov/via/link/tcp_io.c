@@ -24,8 +24,16 @@ static size_t length_of(const struct iovec *iov, size_t count)
 ssize_t via_tcp_read(struct via_tcp_socket *socket, const struct iovec *iov, size_t count)
 {
 	struct msghdr message = { .msg_iov = (struct iovec *)iov, .msg_iovlen = count };
-	ssize_t length = via_call(recvmsg, socket->fd, &message, 0);
+	ssize_t length;
 
+	/* Between namespaces, queued data may be the sender's own pages, which it now reuses. */
+	if (socket->reset) {
+		int error = 0;
+
+		getsockopt(socket->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof(error) });
+		return error ? -error : -ECONNRESET;
+	}
+	length = via_call(recvmsg, socket->fd, &message, 0);
 	if (length < 0 && errno != EAGAIN)
 		return -errno;
 	socket->readable =

@@ -30,7 +30,7 @@ VIA_INLINE void via_short_record(struct via_record *record, const struct via_sho
 VIA_INLINE bool via_write_short(struct via_peer *peer, const struct via_short_message *message)
 {
 	size_t size = message->flags & FI_REMOTE_CQ_DATA ? 24 : 16;
-	struct via_record record, long_record;
+	struct via_record record = { 0 }, long_record;
 	struct via_buffer body, long_body;
 	uint8_t *room;
 

@@ -25,7 +25,7 @@ struct via_bulk_path *via_bulk_path_of(struct via_path *path)
 {
 	if (!path->bulk && (path->bulk = calloc(1, sizeof(*path->bulk)))) {
 		path->bulk->path = path;
-		path->bulk->reason = "it is not needed yet";
+		path->bulk->reason = "no bulk in a lane that takes one has asked for it";
 		path->bulk->used_ns = path->bulk->reviewed_ns = path->paths->now_ns;
 		path->bulk->progress = via_xtp_stream_progress(path->circuit);
 		via_list_append(&path->paths->streams->bulk_paths, &path->bulk->node);
@@ -87,6 +87,7 @@ static void tell(const struct via_path *path, const char *what, const char *reas
 void via_bulk_opened(struct via_path *path)
 {
 	path->bulk->resent = path->bulk->stalled_ns = 0;
+	path->bulk->reason = "we closed it";
 	tell(path, "a stream is open", "");
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
 		divert(path, channel);

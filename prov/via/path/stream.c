@@ -106,6 +106,9 @@ void via_stream_close(struct via_streams *streams, struct via_stream *stream, co
 	streams->count--;
 	streams->caller_count -= !path;
 	via_tcp_reset(&streams->tcp, &stream->socket);
+	/* A pipe's pages count against a quota that all of the user's programs share. */
+	if (!streams->count)
+		via_tcp_close_pipe(&streams->tcp);
 	via_list_remove(&stream->busy_node);
 	via_list_remove(&stream->node);
 	via_list_append(&streams->closed, &stream->node);
@@ -119,6 +122,9 @@ static void fail(struct via_streams *streams, struct via_stream *stream, ssize_t
 {
 	bool opening = stream->state != VIA_STREAM_OPEN;
 
+	/* A peer closes a stream that works when it has no more use for it. */
+	if (!opening && stream->path && (error == -ECONNRESET || error == -EPIPE))
+		stream->path->bulk->failures = 0;
 	via_stream_close(streams, stream,
 			 error == -EBADMSG || error == -EPROTO ? "its data was damaged"
 			 : error == -ECONNREFUSED	       ? "TCP is refused"

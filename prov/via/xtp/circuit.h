@@ -67,6 +67,9 @@ struct via_xtp_circuit {
 
 	struct xtp_inflow in[VIA_CHANNEL_COUNT];
 	uint64_t largest;
+	/* Frames below the floor are too old. It follows `largest`, one step of streamed bytes
+	 * behind. */
+	uint64_t floor, next_floor, streamed_in;
 	uint32_t echo, epoch;
 	uint16_t marks;
 	uint8_t duplicates;

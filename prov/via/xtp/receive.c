@@ -37,7 +37,8 @@ void xtp_offer_held(struct via_xtp_circuit *circuit, enum via_channel channel)
 
 	via_list_for_each(fragment, &in->held, struct xtp_fragment, node) {
 		if (fragment->offset > in->taken ||
-		    !offer(circuit, channel, fragment->offset, fragment->bytes, fragment->length))
+		    !offer(circuit, channel, fragment->offset, fragment->bytes, fragment->length) ||
+		    circuit->state >= XTP_ENDED)
 			break;
 		xtp_inflow_drop(in, &circuit->xtp->held, fragment);
 	}
@@ -159,7 +160,8 @@ void xtp_receive_chunks(struct via_xtp_circuit *circuit, uint64_t number, const 
 			size_t length)
 {
 	/* Offsets have 32 bits, so a very old frame could be mistaken for new data. */
-	if (via_unlikely(number + XTP_LATE_FRAMES_MAX < circuit->largest))
+	if (via_unlikely(number + XTP_LATE_FRAMES_MAX < circuit->largest ||
+			 number < circuit->floor))
 		return;
 	circuit->largest = via_max(circuit->largest, number);
 	circuit->frames_received++;

@@ -66,6 +66,11 @@ void via_xtp_stream_room(struct via_xtp_stream *stream, struct iovec scratch, st
 static void advance(struct via_xtp_stream *stream, struct via_xtp_circuit *circuit, size_t length)
 {
 	circuit->status_stale = true;
+	if ((circuit->streamed_in += length) >= XTP_AGEING_BYTES) {
+		circuit->streamed_in = 0;
+		circuit->floor = circuit->next_floor;
+		circuit->next_floor = circuit->largest;
+	}
 	stream->block.offset += length;
 	stream->block.length -= length;
 	if (stream->block.length)

@@ -97,6 +97,11 @@ static const uint8_t *cut_block(struct via_xtp_stream *stream, enum via_channel 
 			     !stream->out.sealed;
 	stream->lane = stream->circuit->lanes[channel];
 	stream->unasked += length;
+	/* A fresh frame now and then lets the receiver tell which ones are old. */
+	if (offset / XTP_AGEING_BYTES != (offset + length) / XTP_AGEING_BYTES) {
+		stream->circuit->ask_due = true;
+		xtp_make_ready(stream->circuit);
+	}
 	/* Lent memory is confirmed by its record's answer, which brings a status along. */
 	if (stream->circuit->draining ||
 	    stream->unasked >=

@@ -10,6 +10,9 @@ enum { XTP_VERSION = 2, XTP_CRC_SIZE = 4, XTP_TAG_SIZE = 16, XTP_ID_MAX = (1 << 
 /* Frames this far behind the newest are dropped, before their 32-bit offsets can be mistaken. */
 enum { XTP_LATE_FRAMES_MAX = 16384 };
 
+/* A stream wraps an offset in few frames, so frames also age with every so many of its bytes. */
+#define XTP_AGEING_BYTES (512 * VIA_MIB)
+
 /* A frame's first byte. 0xff belongs to the links. */
 enum xtp_type {
 	XTP_SHORT = 0x56,

@@ -4,7 +4,10 @@
 
 #include "path/contest.h"
 
-/* Returns the percentage of so many seconds in which frames were chosen. Rates are in MB/s. */
+/*
+ * Returns the percentage of so many seconds in which frames were chosen. Rates are in MB/s. The
+ * stream loses 1% if `lossy`, and otherwise 0.1%.
+ */
 static unsigned run(struct via_contest *contest, unsigned seconds, unsigned stream_rate,
 		    unsigned frames_rate, bool lossy)
 {
@@ -14,12 +17,13 @@ static unsigned run(struct via_contest *contest, unsigned seconds, unsigned stre
 		on_frames += contest->frames;
 		via_contest_note(contest,
 				 UINT64_C(1000) * (contest->frames ? frames_rate : stream_rate),
-				 VIA_MILLISECOND, 50 * VIA_MICROSECOND, lossy && !contest->frames);
+				 VIA_MILLISECOND, 50 * VIA_MICROSECOND,
+				 contest->frames ? 0 : stream_rate * (lossy ? 10 : 1));
 	}
 	return 100 * on_frames / steps;
 }
 
-Test(contest, a_stream_that_loses_nothing_is_never_challenged)
+Test(contest, a_stream_that_loses_little_is_never_challenged)
 {
 	cr_assert_eq(run(&(struct via_contest){ 0 }, 10, 1000, 3000, false), 0);
 }

@@ -15,8 +15,8 @@
 enum {
 	/* The kernel keeps a caller who says nothing to itself for this many seconds. */
 	SILENT_CALLER_SECONDS = 5,
-	/* Keeps the link busy between two polls. More would only delay the other channels. */
-	UNSENT_MAX = 512 * 1024,
+	/* Two blocks keep the link busy between polls. More would only delay the other channels. */
+	UNSENT_MAX = 2 << 20,
 };
 
 static atomic_size_t socket_count;
@@ -197,6 +197,6 @@ struct via_tcp_health via_tcp_health(const struct via_tcp_socket *socket)
 	socklen_t size = sizeof(info);
 
 	getsockopt(socket->fd, SOL_TCP, TCP_INFO, &info, &size);
-	return (struct via_tcp_health){ info.tcpi_total_retrans, info.tcpi_lost || info.tcpi_sacked,
+	return (struct via_tcp_health){ info.tcpi_total_retrans, info.tcpi_lost, info.tcpi_snd_mss,
 					info.tcpi_rtt * VIA_MICROSECOND };
 }

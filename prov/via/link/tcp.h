@@ -33,8 +33,8 @@ struct via_tcp {
 };
 
 struct via_tcp_health {
-	uint64_t resent; /* segments, ever */
-	bool recovering; /* some are missing now */
+	uint64_t resent, missing; /* in segments: ever, and now */
+	size_t segment_size;
 	uint64_t round_trip_ns;
 };
 

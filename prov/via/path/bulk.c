@@ -167,7 +167,7 @@ static void hold_contest(struct via_bulk_path *bulk, uint64_t bytes, uint64_t bu
 		bulk->round_trip_ns = health.round_trip_ns;
 	}
 	via_contest_note(&bulk->contest, bytes, busy_ns, bulk->round_trip_ns,
-			 health.recovering || health.resent != bulk->resent);
+			 (health.resent - bulk->resent + health.missing) * health.segment_size);
 	bulk->resent = health.resent;
 	if (bulk->contest.frames && !had_frames) {
 		via_stream_close(path->paths->streams, bulk->stream, NULL);

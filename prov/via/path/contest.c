@@ -7,6 +7,8 @@
 enum { ROUND_TRIPS = 64 };
 /* Trials take a ninth of the time at first, and half as much after each that changes nothing. */
 enum { ROUNDS_MIN = 8, DOUBLINGS_MAX = 6 };
+/* TCP loses less than one part in so many to its own probing, and to reordering. */
+enum { LOSS_SHARE = 200 };
 /* Frames cost more CPU, and rates are noisy, so they must win clearly. */
 #define FRAMES_HANDICAP 1.2
 
@@ -21,7 +23,7 @@ static void end_round(struct via_contest *contest, double rate)
 		contest->trial = false;
 	} else if (contest->rounds) {
 		contest->rounds--;
-	} else if (contest->frames || contest->lossy) {
+	} else if (contest->frames || contest->lost > contest->bytes / LOSS_SHARE) {
 		contest->holder_rate = rate;
 		contest->frames = !contest->frames;
 		contest->trial = true;
@@ -29,15 +31,14 @@ static void end_round(struct via_contest *contest, double rate)
 }
 
 void via_contest_note(struct via_contest *contest, uint64_t bytes, uint64_t busy_ns,
-		      uint64_t round_trip_ns, bool lossy)
+		      uint64_t round_trip_ns, uint64_t lost)
 {
 	contest->bytes += bytes;
 	contest->busy_ns += busy_ns;
-	contest->lossy |= lossy;
+	contest->lost += lost;
 	if (contest->busy_ns < via_max(ROUND_MIN_NS, ROUND_TRIPS * round_trip_ns))
 		return;
 	end_round(contest, (double)contest->bytes / (double)contest->busy_ns /
 				   (contest->frames ? FRAMES_HANDICAP : 1));
-	contest->bytes = contest->busy_ns = 0;
-	contest->lossy = false;
+	contest->bytes = contest->lost = contest->busy_ns = 0;
 }

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Chooses between the stream and frames for one peer's bulk. TCP has the NIC's help, and is taken
- * while it loses nothing. Once it does, each way gets a round, and the one that moves more stays.
+ * while it loses little. Once it loses more, each way gets a round, and the one that moves more
+ * stays.
  */
 #pragma once
 
@@ -9,15 +10,14 @@
 
 /* All zeroes is the start. */
 struct via_contest {
-	bool frames;	 /* the way to take now */
-	bool trial;	 /* it is the challenger */
-	bool lossy;	 /* the stream lost data in this round */
-	unsigned wins;	 /* of the holder, in a row */
-	unsigned rounds; /* until the next trial is allowed */
-	uint64_t bytes, busy_ns;
+	bool frames;		       /* the way to take now */
+	bool trial;		       /* it is the challenger */
+	unsigned wins;		       /* of the holder, in a row */
+	unsigned rounds;	       /* until the next trial is allowed */
+	uint64_t bytes, lost, busy_ns; /* of this round */
 	double holder_rate;
 };
 
-/* The chosen way had data to carry for `busy_ns`, and delivered `bytes`. */
+/* The chosen way had data to carry for `busy_ns`, and delivered `bytes`. `lost` is for streams. */
 void via_contest_note(struct via_contest *contest, uint64_t bytes, uint64_t busy_ns,
-		      uint64_t round_trip_ns, bool lossy);
+		      uint64_t round_trip_ns, uint64_t lost);

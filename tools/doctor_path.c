@@ -6,6 +6,8 @@
 
 #include "doctor.h"
 #include "link/link.h"
+#include "link/tcp.h"
+#include "xtp/channel.h"
 
 enum { SMALL_FRAMES = 1000, SMALL_SIZE = 64, COPIES = 5, SIZE_STEPS = 12 };
 
@@ -82,6 +84,21 @@ static void judge(const char *name, const char *direction, struct tally tally, s
 			tally.largest, loss);
 }
 
+/* A sender stays within a window of what was taken, and frames within what a socket holds. */
+static void tell_limits(const struct via_link *link, int control)
+{
+	/* About as long as cards hold back an interrupt under load. */
+	const double moderation_ns = 125e3;
+	double round_trip_ns = (double)via_max(
+		via_tcp_health(&(struct via_tcp_socket){ .fd = control }).round_trip_ns, 1);
+
+	finding(NOTE, "one flow", NULL,
+		"the round trip of %.0f us allows %.1f Gbit/s; if interrupts are moderated, this "
+		"host's socket buffer allows frames %.1f Gbit/s",
+		round_trip_ns / 1e3, 8.0 * XTP_CHANNEL_WINDOW / round_trip_ns,
+		8.0 * (double)via_min(via_link_capacity(link), XTP_GRANT_MAX) / moderation_ns);
+}
+
 static void try_link(const struct via_settings *settings, enum via_link_kind kind, int control)
 {
 	static const struct via_link_callbacks callbacks = { arrived, refused };
@@ -123,6 +140,8 @@ static void try_link(const struct via_settings *settings, enum via_link_kind kin
 		}
 		judge(name, "to the other host", there, ceiling, needed);
 		judge(name, "from the other host", here, ceiling, needed);
+		if (kind == VIA_LINK_UDP)
+			tell_limits(link, control);
 	}
 	if (ours.opened)
 		via_link_close(link);

@@ -43,6 +43,7 @@ exits 0 via doctor --json 10.99.0.2
 wait $!
 holds '[.findings[] | select(.finding | test("up to 1472 bytes arrive; 0.0% lost"))] | length == 4'
 holds '[.findings[] | select(.finding | test("host: a stream opens"))] | length == 2'
+holds 'any(.findings[]; .finding | test("round trip of [0-9]+ us allows [0-9.]+ Gbit/s"))'
 
 export FI_VIA_LINK=tcp FI_VIA_PORT_RANGE=5000-5007
 exits 0 via doctor

@@ -5,6 +5,8 @@
 #include <criterion/criterion.h>
 #include <errno.h>
 
+#include "xtp/circuit.h"
+
 enum { TOTAL = 96 * 1024, PIECE = 12 * 1024, STEPS_MAX = 100000 };
 
 struct side {
@@ -365,6 +367,42 @@ Test(stream, a_new_stream_goes_on_where_one_stopped)
 	lend(VIA_CHANNEL_DATA, PIECE);
 	carry_stream();
 	cr_assert_eq(wire_read, XTP_SEALED_HEAD + PIECE);
+	check_all_arrives();
+	finish();
+}
+
+static bool takes_frame(const uint8_t *bytes, uint32_t size)
+{
+	uint64_t before = receiver.circuit->frames_received;
+
+	via_xtp_receive(receiver.xtp,
+			&(struct via_arrival){
+				.data = bytes, .length = size, .stride = size, .origin = &origin },
+			now_ns);
+	return receiver.circuit->frames_received > before;
+}
+
+Test(stream, a_frame_is_too_old_before_the_stream_has_wrapped_its_offset)
+{
+	const struct via_batch *batch;
+	uint8_t frame[1500];
+	uint32_t size;
+	void *peer;
+
+	start(plain);
+	copy(VIA_CHANNEL_DATA, 8);
+	batch = via_xtp_emit(sender.xtp, now_ns, &peer);
+	size = batch->frames[0].length;
+	memcpy(frame, batch->iov[0].iov_base, size);
+	for (unsigned step = 0; step < 2; step++) {
+		cr_assert(takes_frame(frame, size));
+		copy(VIA_CHANNEL_DATA, 8);
+		carry_frames();
+		receiver.circuit->streamed_in = XTP_AGEING_BYTES - 1;
+		lend(VIA_CHANNEL_DATA, PIECE);
+		carry_stream();
+	}
+	cr_assert_not(takes_frame(frame, size));
 	check_all_arrives();
 	finish();
 }

@@ -16,6 +16,9 @@
  */
 #define XTP_HELD_MAX (8 * XTP_CHANNEL_WINDOW)
 
+/* The most that a receiver grants. More would only wait, and outgrow the caches. */
+#define XTP_GRANT_MAX (1536 * VIA_KIB)
+
 enum xtp_extent_kind {
 	XTP_EXTENT_LENT,
 	XTP_EXTENT_SHOWN, /* lent, but it may change, or be taken back */

@@ -15,7 +15,6 @@ enum {
 	FRUITLESS_MAX = 3,
 	/* A sender can always send, and so learns of a larger grant. */
 	GRANT_FRAMES_MIN = 2,
-	GRANT_MAX = 1536 * 1024, /* more would only wait, and outgrow the caches */
 };
 
 /* When full-sized frames are tried again. Rare, since a failed try costs five losses. */
@@ -44,7 +43,7 @@ static void write_grant(const struct via_xtp *xtp, struct xtp_status *status)
 		status->senders = via_min(senders, UINT8_MAX);
 		share /= senders;
 	}
-	status->grant = via_min(share, GRANT_MAX) / XTP_GRANT_UNIT;
+	status->grant = via_min(share, XTP_GRANT_MAX) / XTP_GRANT_UNIT;
 }
 
 static void write_ranges(const struct via_xtp_circuit *circuit, struct xtp_status *status,

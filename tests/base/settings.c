@@ -32,12 +32,14 @@ Test(settings, take_what_people_type)
 	cr_assert(!load_with("FI_VIA_PEER_TIMEOUT", " Off") &&
 		  settings.peer_timeout_ns == VIA_TIMEOUT_OFF);
 	cr_assert(!load_with("FI_VIA_PORT_RANGE", "5000 - 5007") && settings.port_last == 5007);
+	cr_assert(!load_with("FI_VIA_MAX_STREAMS", " Off") && !settings.max_streams);
+	cr_assert(!load_with("FI_VIA_MAX_STREAMS", "1K") && settings.max_streams == 1024);
 }
 
 Test(settings, refuse_nonsense_by_name)
 {
 	static const char *const wrong[][2] = {
-		{ "FI_VIA_SHM", "perhaps" },	      { "FI_VIA_LINK", "tcp" },
+		{ "FI_VIA_SHM", "perhaps" },	      { "FI_VIA_LINK", "sctp" },
 		{ "FI_VIA_PEER_TIMEOUT", "-1" },      { "FI_VIA_MAX_PEERS", "12 monkeys" },
 		{ "FI_VIA_PORT_RANGE", "9-1" },	      { "FI_VIA_PORT_RANGE", "1-70000" },
 		{ "FI_VIA_HELPER_CPU", "the other" }, { "FI_VIA_JOB_KEY_FILE", "/nonexistent" },

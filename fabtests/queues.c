@@ -29,8 +29,11 @@ TEST(a_full_send_queue_loses_nothing, ROWS(bottlenecks), .ranks = 4,
 	const struct bottleneck *row = job.row;
 	const size_t size = 2 * MIB;
 	struct op *sent[RANKS_MAX] = { 0 };
-	struct endpoint *e = ENDPOINT();
+	struct endpoint *e;
 
+	/* What frames take over from a stream would count as sent again. */
+	setting("MAX_STREAMS", "off");
+	e = ENDPOINT();
 	if (job.rank) {
 		receive_pattern(e, 8, 0);
 		receive_pattern(e, size, 1);

@@ -224,14 +224,14 @@ Test(pacing, takes_a_fast_sender_through_a_shallow_queue_even_with_late_timers)
 
 Test(pacing, lets_a_short_burst_into_an_idle_path_leave_at_once)
 {
+	static const char burst[64 * VIA_KIB];
 	struct simulator s;
 	struct flow *flow;
 
 	build(&s, &(struct network){ .gigabits = 1, .round_trip_ns = 20 * MS });
 	flow = simulator_open(&s, 1, 0, VIA_MIB);
 	cr_assert(simulator_settle(&s, VIA_SECOND));
-	cr_assert(via_xtp_lend(flow->circuit, VIA_CHANNEL_DATA, (char[64 * VIA_KIB]){ 0 },
-			       64 * VIA_KIB));
+	cr_assert(via_xtp_lend(flow->circuit, VIA_CHANNEL_DATA, burst, sizeof(burst)));
 	while (via_xtp_emit(s.nodes[1].xtp, s.now_ns, &(void *){ NULL }))
 		continue;
 	cr_assert_eq(via_xtp_unsent(flow->circuit), 0);

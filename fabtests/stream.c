@@ -189,7 +189,7 @@ TEST(strangers_get_nothing_and_few_descriptors, .paths = PATH_AUTO)
 {
 	enum { STRANGERS = 90, CALLERS_MAX = 8 };
 	struct endpoint *e = ENDPOINT();
-	int fds[STRANGERS];
+	int fds[STRANGERS] = { 0 };
 	size_t before;
 	char byte;
 

@@ -202,7 +202,7 @@ TEST(a_flood_that_nobody_waits_for_is_held_back_and_not_lost, ROWS(limits), .pat
 TEST(closing_a_flooded_endpoint_frees_its_shared_receive_context, .ranks = 3,
      .paths = PATH_RELIABLE)
 {
-	struct fid_ep *shared, *eps[2];
+	struct fid_ep *shared, *eps[2] = { 0 };
 	struct name *names = job.board;
 	uint64_t word = 0, posted = 0;
 	struct endpoint *e;

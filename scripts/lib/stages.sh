@@ -82,8 +82,12 @@ stage_api() {
 stage asan "the unit tests and via-fabtests under ASan and UBSan" libcriterion-dev
 stage_asan() {
 	[ ! -d asan ] || find asan -name '*.gcda' -delete
-	unit_tests asan
-	api_tests asan --path shm --path auto
+	# The unit stage has run ten times as many seeds.
+	SIMULATOR_SEEDS=200 unit_tests asan
+	api_tests asan --path shm
+	# The other groups test what lies above the paths, and that has just run.
+	api_tests asan --path auto address/ bounds/ connected/ datagram/ failure/ fault/ flow/ leaving/ \
+		liveness/ message/ network/ queues/ stream/ transfer/
 	api_tests asan --path raw --path udp datagram/ network/ address/
 }
 

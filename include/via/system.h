@@ -29,6 +29,13 @@ int via_random(void *buffer, size_t length);
 int via_fd_keep(int fd);
 void via_fd_close(int fd);
 
+/*
+ * malloc for stores that grow during data calls, with signals held off. libfabric's destructor
+ * calls free, so a handler that calls exit would wait for good on the lock of a malloc that it
+ * interrupted.
+ */
+void *via_malloc_undisturbed(size_t size);
+
 #define VIA_HUGE_PAGE (2 * VIA_MIB)
 
 /* Whole private pages that start at a huge page's boundary if they can fill one; or NULL. */

@@ -2,6 +2,7 @@
 /* Growth of a via_fifo. */
 #include <stdlib.h>
 #include <via/fifo.h>
+#include <via/system.h>
 
 bool via_fifo_grow(struct via_fifo *fifo, size_t item_size, size_t more)
 {
@@ -10,7 +11,7 @@ bool via_fifo_grow(struct via_fifo *fifo, size_t item_size, size_t more)
 
 	while (capacity < fifo->count + more)
 		capacity *= 2;
-	items = capacity <= INT32_MAX ? malloc(capacity * item_size) : NULL;
+	items = capacity <= INT32_MAX ? via_malloc_undisturbed(capacity * item_size) : NULL;
 	if (!items)
 		return false;
 	for (uint32_t i = 0; i < fifo->count; i++)

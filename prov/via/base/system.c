@@ -3,7 +3,9 @@
 #include <errno.h>
 #include <linux/membarrier.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/syscall.h>
@@ -83,6 +85,18 @@ bool via_barrier_available(void)
 bool via_barrier(void)
 {
 	return membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+}
+
+void *via_malloc_undisturbed(size_t size)
+{
+	sigset_t all, saved;
+	void *memory;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, &saved);
+	memory = malloc(size);
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	return memory;
 }
 
 void *via_map_aligned(size_t size, int rights)

@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 #include <via/channel.h>
+#include <via/system.h>
 
 static const struct {
 	size_t room;
@@ -22,7 +23,7 @@ static struct xtp_extent *append(struct xtp_outflow *out, struct xtp_extent_pool
 	if (extent) {
 		pool->spares[kind] = extent->next;
 		pool->counts[kind]--;
-	} else if (!(extent = malloc(sizeof(*extent) + kinds[kind].room))) {
+	} else if (!(extent = via_malloc_undisturbed(sizeof(*extent) + kinds[kind].room))) {
 		return NULL;
 	}
 	*extent = (struct xtp_extent){

@@ -17,7 +17,8 @@ noinst_LTLIBRARIES = libvia.la
 dist_man_MANS =
 CLEANFILES =
 TESTS =
-EXTRA_DIST = .clang-format .clang-tidy CONTRIBUTING.md LICENSE autogen.sh prov/via/libvia-fi.map \
+EXTRA_DIST = .clang-format .clang-tidy CHANGELOG.md CONTRIBUTING.md LICENSE autogen.sh \
+	prov/via/libvia-fi.map \
 	debian/changelog debian/control debian/copyright debian/rules debian/source/format \
 	fabtests/configs fabtests/run-mpich fabtests/run-sos fabtests/run-upstream scripts docs README.md \
 	tests/isolate.h tests/models tests/mpi tests/tools

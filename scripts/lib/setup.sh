@@ -64,13 +64,13 @@ need_hosts() {
 		skip "no test hosts: run as root, or allow user namespaces (unshare -Urn)"
 }
 
-# from_conda FOLDER PACKAGE: installs it with libfabric 2, unless that has been done.
+# from_conda FOLDER PACKAGE...: installs them with libfabric 2, unless that has been done.
 from_conda() {
 	[ ! -e "$1/complete" ] || return 0
 	command -v micromamba >/dev/null || return 1
-	echo "Installing $2 from conda-forge in $1" >&2
+	echo "Installing ${*:2} from conda-forge in $1" >&2
 	rm -rf "$1"
-	micromamba create -qy -p "$1" --override-channels -c conda-forge "$2" libfabric=2.6 >&2 &&
+	micromamba create -qy -p "$1" --override-channels -c conda-forge "${@:2}" libfabric=2.6 >&2 &&
 		touch "$1/complete"
 }
 

@@ -7,6 +7,14 @@
 
 #include <isa-l/crc.h>
 #include <via/base.h>
+#include <via/vectors.h>
+
+static inline uint32_t via_crc_by_library(uint32_t crc, unsigned char *bytes, size_t length)
+{
+	crc = crc32_iscsi(bytes, (int)length, crc);
+	via_vectors_clear();
+	return crc;
+}
 
 /* The length is below 2 GiB. */
 static inline uint32_t via_crc(uint32_t crc, const void *start, size_t length)
@@ -16,7 +24,7 @@ static inline uint32_t via_crc(uint32_t crc, const void *start, size_t length)
 #ifdef __x86_64__
 	if (via_likely(__builtin_cpu_supports("sse4.2"))) {
 		size_t bulk = length < 192 ? 0 : length & ~(size_t)15;
-		uint64_t wide = bulk ? crc32_iscsi(bytes, (int)bulk, crc) : crc;
+		uint64_t wide = bulk ? via_crc_by_library(crc, bytes, bulk) : crc;
 		uint32_t word;
 		uint16_t half;
 
@@ -36,5 +44,5 @@ static inline uint32_t via_crc(uint32_t crc, const void *start, size_t length)
 		return wide;
 	}
 #endif
-	return crc32_iscsi(bytes, (int)length, crc);
+	return via_crc_by_library(crc, bytes, length);
 }

@@ -4,16 +4,15 @@
  * hello and its addressee. Since a hello could be replayed, each side also gives a receipt for the
  * other's ring, whose name is a random token and an offset that is never used again.
  */
-#include <openssl/hmac.h>
+#include <via/hmac.h>
 
 #include "shm_ext/endpoint.h"
 
 /* The two kinds of text differ in size from each other, and from those that the network signs. */
 static bool sign(const struct via_key *key, const void *text, size_t size, uint64_t *signature)
 {
-	uint8_t digest[32] = { 0 };
-	bool done = !key || !key->size ||
-		    HMAC(EVP_sha256(), key->bytes, (int)key->size, text, size, digest, NULL);
+	uint8_t digest[VIA_HMAC_SIZE] = { 0 };
+	bool done = !key || !key->size || via_hmac(key->bytes, key->size, text, size, digest);
 
 	*signature = via_load64(digest);
 	return done;

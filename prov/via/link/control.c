@@ -10,7 +10,7 @@
 #include <errno.h>
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
-#include <openssl/hmac.h>
+#include <via/hmac.h>
 
 enum control_type { ASK, TELL, DECLINE, PROBE, PASSED };
 /* Bounds the padding. InfiniBand's MTU is no larger. */
@@ -38,9 +38,8 @@ _Static_assert(sizeof(struct control) == VIA_CONTROL_SIZE, "a control frame has 
 /* False without a job key, or if the hash fails. */
 static bool make_tag(const struct via_link *link, const struct control *control, uint8_t tag[32])
 {
-	return link->key &&
-	       HMAC(EVP_sha256(), link->key->bytes, (int)link->key->size, (const uint8_t *)control,
-		    offsetof(struct control, tag), tag, NULL);
+	return link->key && via_hmac(link->key->bytes, link->key->size, control,
+				     offsetof(struct control, tag), tag);
 }
 
 static bool is_authentic(const struct via_link *link, const struct control *control)

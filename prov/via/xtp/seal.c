@@ -4,8 +4,9 @@
 
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
-#include <openssl/hmac.h>
 #include <stdlib.h>
+#include <via/hmac.h>
+#include <via/vectors.h>
 
 #include "xtp/xtp.h"
 
@@ -16,8 +17,7 @@ static bool derive(const struct via_key *key, enum purpose purpose, uint64_t non
 {
 	const uint64_t words[] = { XTP_VERSION, purpose, nonce, salt };
 
-	return HMAC(EVP_sha256(), key->bytes, (int)key->size, (const uint8_t *)words, sizeof(words),
-		    derived, NULL);
+	return via_hmac(key->bytes, key->size, words, sizeof(words), derived);
 }
 
 void via_xtp_start_ciphers(void)
@@ -45,9 +45,9 @@ static bool set_epoch(const struct xtp_cipher *cipher, struct epoch_key *key, ui
 	if (!key->context)
 		key->context = EVP_CIPHER_CTX_new();
 	ready = key->context &&
-		HMAC(EVP_sha256(), cipher->secret, sizeof(cipher->secret), (const uint8_t *)&epoch,
-		     sizeof(epoch), derived, NULL) &&
+		via_hmac(cipher->secret, sizeof(cipher->secret), &epoch, sizeof(epoch), derived) &&
 		EVP_EncryptInit_ex(key->context, EVP_aes_128_gcm(), NULL, derived, NULL);
+	via_vectors_clear();
 	explicit_bzero(derived, sizeof(derived));
 	key->epoch = ready ? epoch : UINT64_MAX;
 	return ready;
@@ -120,11 +120,14 @@ bool xtp_seal_encrypt(struct xtp_seal *seal, uint64_t number, uint8_t *frame, si
 	EVP_CIPHER_CTX *context = begin(seal->cipher, true, number, frame, header_size);
 	uint8_t *tag = frame + header_size, *body = tag + XTP_TAG_SIZE;
 	int length;
+	bool done =
+		context &&
+		EVP_CipherUpdate(context, body, &length, plain ? plain : body, (int)body_size) &&
+		finish(seal->cipher, context, tag) &&
+		EVP_CIPHER_CTX_ctrl(context, EVP_CTRL_GCM_GET_TAG, XTP_TAG_SIZE, tag);
 
-	return context &&
-	       EVP_CipherUpdate(context, body, &length, plain ? plain : body, (int)body_size) &&
-	       finish(seal->cipher, context, tag) &&
-	       EVP_CIPHER_CTX_ctrl(context, EVP_CTRL_GCM_GET_TAG, XTP_TAG_SIZE, tag);
+	via_vectors_clear();
+	return done;
 }
 
 bool xtp_seal_decrypt(struct xtp_seal *seal, uint64_t number, const uint8_t *header,
@@ -132,11 +135,13 @@ bool xtp_seal_decrypt(struct xtp_seal *seal, uint64_t number, const uint8_t *hea
 {
 	EVP_CIPHER_CTX *context = begin(seal->cipher, false, number, header, header_size);
 	int length;
+	bool done = context &&
+		    EVP_CipherUpdate(context, body, &length, tag + XTP_TAG_SIZE, (int)body_size) &&
+		    EVP_CIPHER_CTX_ctrl(context, EVP_CTRL_GCM_SET_TAG, XTP_TAG_SIZE, (void *)tag) &&
+		    finish(seal->cipher, context, body);
 
-	return context &&
-	       EVP_CipherUpdate(context, body, &length, tag + XTP_TAG_SIZE, (int)body_size) &&
-	       EVP_CIPHER_CTX_ctrl(context, EVP_CTRL_GCM_SET_TAG, XTP_TAG_SIZE, (void *)tag) &&
-	       finish(seal->cipher, context, body);
+	via_vectors_clear();
+	return done;
 }
 
 uint64_t xtp_seal_proof(const struct via_key *key, uint64_t nonce)

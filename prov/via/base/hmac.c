@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The one call of libcrypto's HMAC. */
+#include <openssl/hmac.h>
+#include <via/hmac.h>
+#include <via/vectors.h>
+
+bool via_hmac(const void *key, size_t key_size, const void *text, size_t size,
+	      uint8_t digest[VIA_HMAC_SIZE])
+{
+	bool done = HMAC(EVP_sha256(), key, (int)key_size, text, size, digest, NULL);
+
+	via_vectors_clear();
+	return done;
+}

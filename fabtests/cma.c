@@ -81,11 +81,11 @@ TEST(a_send_succeeds_though_its_receiver_has_left_by_the_next_poll, .paths = PAT
 
 	pass_round(e, 8, 0);
 	if (job.rank == 0) {
-		op = SEND(e, .buffer = patterned(EAGER_SIZE, 1), .size = EAGER_SIZE, .tag = 1);
+		op = SEND(e, .buffer = patterned(MIB, 1), .size = MIB, .tag = 1);
 		IDLE_BARRIER();
 		AWAIT(e, op);
 	} else {
-		receive_pattern(e, EAGER_SIZE, 1);
+		receive_pattern(e, MIB, 1);
 		endpoint_close(e);
 		IDLE_BARRIER();
 	}
@@ -116,21 +116,4 @@ TEST(nothing_lands_after_a_region_is_closed, .paths = PATH_SHM)
 		if (mr)
 			CHECK_BLANK(memory + MIB - 4 * KIB, 4 * KIB);
 	}
-}
-
-TEST(a_short_send_does_not_wait_for_its_receiver, .paths = PATH_SHM)
-{
-	struct endpoint *e = lending_endpoint("on");
-
-	pass_round(e, 8, 0);
-	IDLE_BARRIER();
-	if (job.rank == 0) {
-		rank_stop(1);
-		for (unsigned tag = 1; tag <= 3; tag++)
-			send_pattern(e, EAGER_SIZE, tag);
-		rank_continue(1);
-	}
-	for (unsigned tag = 1; job.rank == 1 && tag <= 3; tag++)
-		receive_pattern(e, EAGER_SIZE, tag);
-	pass_round(e, MIB, 4);
 }

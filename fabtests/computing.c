@@ -51,3 +51,66 @@ TEST(calls_leave_the_upper_halves_of_the_vector_registers_clear, ROWS(protection
 	}
 }
 #endif
+
+static const struct sending {
+	const char *name;
+	enum call call;
+} sendings[] = { { "send", CALL_PLAIN }, { "inject", CALL_INJECT } };
+
+/* A stopped receiver stands for one that computes. CMA would need its help, so it is forced on. */
+TEST(a_send_of_up_to_64_kib_does_not_wait_for_its_receiver, ROWS(sendings))
+{
+	static const size_t sizes[] = { SHORT_SIZE + 1, 16 * KIB + 1, 32 * KIB, EAGER_SIZE };
+	const struct sending *sending = job.row;
+	char *buffer = allocate(EAGER_SIZE);
+	struct endpoint *e;
+
+	setting("ALLOW_PTRACE", "on");
+	setting("CMA", "on");
+	e = ENDPOINT();
+	CHECK_EQ(e->info->tx_attr->inject_size, INJECT_SIZE);
+	pass_round(e, 8, 0);
+	IDLE_BARRIER();
+	if (job.rank == 0) {
+		rank_stop(1);
+		for (unsigned i = 0; i < COUNT(sizes); i++) {
+			pattern_fill(buffer, sizes[i], 1 + i);
+			AWAIT(e, SEND(e, .call = sending->call, .buffer = buffer, .size = sizes[i],
+				      .tag = 1 + i));
+		}
+		blank_fill(buffer, EAGER_SIZE - BLANK_MARGIN);
+		rank_continue(1);
+	}
+	for (unsigned i = 0; job.rank == 1 && i < COUNT(sizes); i++)
+		receive_pattern(e, sizes[i], 1 + i);
+	pass_round(e, MIB, 9);
+}
+
+/* More than the path holds, so that some injects are written only in part, and others not at all.
+ */
+TEST(the_buffer_of_a_long_inject_is_free_at_once, ANY_MEMORY, .paths = PATH_EACH_KIND)
+{
+	enum { ROUNDS = 40, SIZE = INJECT_SIZE - 3 };
+	struct endpoint *e = ENDPOINT(.caps = FI_RMA);
+	char *buffer = blank(SIZE), *memory = blank(ROUNDS * SIZE);
+
+	region_open(e, memory, ROUNDS * SIZE, 0);
+	pass_round(e, 8, 0);
+	IDLE_BARRIER();
+	if (job.rank == 0) {
+		rank_stop(1);
+		for (unsigned i = 0; i < ROUNDS; i++) {
+			pattern_fill(buffer, SIZE, 100 + i);
+			WRITE(e, .call = CALL_INJECT, .buffer = buffer, .size = SIZE,
+			      .address = i * SIZE);
+			pattern_fill(buffer, SIZE, 1 + i);
+			SEND(e, .call = CALL_INJECT, .buffer = buffer, .size = SIZE, .tag = 1 + i);
+		}
+		blank_fill(buffer, SIZE);
+		rank_continue(1);
+	}
+	for (unsigned i = 0; job.rank == 1 && i < ROUNDS; i++) {
+		receive_pattern(e, SIZE, 1 + i);
+		CHECK_PATTERN(memory + i * SIZE, SIZE, 100 + i);
+	}
+}

@@ -177,7 +177,7 @@ static uint64_t post_until_refused(struct endpoint *e, const struct request *req
 TEST(a_flood_that_nobody_waits_for_is_held_back_and_not_lost, ROWS(limits), .paths = PATH_EACH_KIND)
 {
 	const struct limit *limit = job.row;
-	size_t size = limit->size < INJECT_SIZE ? limit->size : INJECT_SIZE;
+	size_t size = limit->size < SHORT_SIZE ? limit->size : SHORT_SIZE;
 	struct endpoint *e = limited_endpoint(limit);
 	uint64_t *buffer = allocate(size), posted = 0;
 	struct op *op = op_new();

@@ -15,21 +15,21 @@ enum { MESSAGES = 200, FILLER_TAG = 1000 };
 static void inject_all(struct endpoint *e)
 {
 	for (unsigned i = 0; i < MESSAGES; i++)
-		SEND(e, .call = CALL_INJECT, .buffer = patterned(INJECT_SIZE, i),
-		     .size = INJECT_SIZE, .tag = i);
+		SEND(e, .call = CALL_INJECT, .buffer = patterned(SHORT_SIZE, i), .size = SHORT_SIZE,
+		     .tag = i);
 }
 
 static void receive_all(struct endpoint *e)
 {
 	for (unsigned i = 0; i < MESSAGES; i++)
-		receive_pattern(e, INJECT_SIZE, i);
+		receive_pattern(e, SHORT_SIZE, i);
 }
 
 /* Takes each rank over its limit on unexpected data, so further injects wait at their sender. */
 static void fill_partner(struct endpoint *e, struct fid_ep *rx)
 {
 	for (unsigned i = 0; i < 2; i++)
-		SEND(e, .call = CALL_INJECT, .buffer = zeroed(INJECT_SIZE), .size = INJECT_SIZE,
+		SEND(e, .call = CALL_INJECT, .buffer = zeroed(SHORT_SIZE), .size = SHORT_SIZE,
 		     .tag = FILLER_TAG);
 	/* Its answer follows the word to hold back. */
 	RECEIVE(e, .ep = rx, .tag = FILLER_TAG + 1);
@@ -174,7 +174,7 @@ TEST(exit_delivers_sends_that_completed, ANY_MEMORY, .paths = PATH_EACH_KIND)
 	pass_round(e, 8, 0);
 	if (job.rank == 0) {
 		for (unsigned i = 0; i < MESSAGES; i++)
-			send_pattern(e, INJECT_SIZE, i);
+			send_pattern(e, SHORT_SIZE, i);
 		exit(0);
 	}
 	receive_all(e);
@@ -203,8 +203,7 @@ TEST(exit_ends_though_nobody_receives, .paths = PATH_SHM, .seconds = 90)
 	}
 	BARRIER();
 	AWAIT_ERROR(
-		e,
-		RECEIVE(e, .buffer = blank(INJECT_SIZE), .size = INJECT_SIZE, .tag = MESSAGES - 1),
+		e, RECEIVE(e, .buffer = blank(SHORT_SIZE), .size = SHORT_SIZE, .tag = MESSAGES - 1),
 		FI_ECONNRESET);
 }
 
@@ -232,7 +231,7 @@ TEST(exit_touches_no_buffer_of_the_application, ROWS(checks), .paths = PATH_RELI
 	WAIT_UNTIL(FINISH(e, READ(e, .buffer = memory, .size = 1)) == FI_EACCES);
 	SEND(e, .buffer = memory, .size = 8, .tag = MESSAGES);
 	for (unsigned i = 0; i < MESSAGES - 1; i++)
-		receive_pattern(e, INJECT_SIZE, i);
+		receive_pattern(e, SHORT_SIZE, i);
 	AWAIT_ERROR(e, RECEIVE(e, .buffer = memory, .size = MIB, .tag = MESSAGES), FI_ECONNRESET);
 }
 

@@ -54,8 +54,9 @@ static bool is_direct(void)
 
 TEST(every_call_at_every_size, ANY_MEMORY, ROWS(memories))
 {
-	static const size_t sizes[] = { 0,	   1,	   8, 64, 65, 4096, 4097, 16 * KIB + 1,
-					100 * KIB, 3 * MIB };
+	static const size_t sizes[] = { 0,	     1,		8,	64,
+					65,	     4096,	4097,	16 * KIB + 1,
+					INJECT_SIZE, 100 * KIB, 3 * MIB };
 	struct window w = WINDOW(.counters = FI_WRITE);
 	uint64_t writes = 0;
 

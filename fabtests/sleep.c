@@ -67,7 +67,7 @@ TEST(no_wake_up_is_missed, ROWS(ways), .ranks = 3, .placement = "001",
 
 TEST(a_full_receiver_that_sleeps_gets_a_later_message, ROWS(ways), .paths = PATH_RELIABLE)
 {
-	char *data = allocate(INJECT_SIZE);
+	char *data = allocate(SHORT_SIZE);
 	struct endpoint *e;
 
 	setting("UNEXPECTED_DATA", "4K");
@@ -79,8 +79,8 @@ TEST(a_full_receiver_that_sleeps_gets_a_later_message, ROWS(ways), .paths = PATH
 		return;
 	}
 	/* Beyond the first allowance for copies, and the second, which one poll may bring about. */
-	for (size_t sent = 0; sent < 20 * MIB; sent += INJECT_SIZE)
-		SEND(e, .call = CALL_INJECT, .buffer = data, .size = INJECT_SIZE);
+	for (size_t sent = 0; sent < 20 * MIB; sent += SHORT_SIZE)
+		SEND(e, .call = CALL_INJECT, .buffer = data, .size = SHORT_SIZE);
 	SEND(e, .call = CALL_INJECT, .tag = 1);
 }
 

@@ -34,7 +34,7 @@
 enum { RANKS_MAX = 16, HOSTS = 4, SHARE_MAX = 1024, BOARD_SIZE = 1 << 20 };
 
 /* What via documents, and the tests rely on. */
-enum { INJECT_SIZE = 4096, IOV_LIMIT = 4, EAGER_SIZE = 64 << 10 };
+enum { SHORT_SIZE = 4096, INJECT_SIZE = 64 << 10, EAGER_SIZE = 64 << 10, IOV_LIMIT = 4 };
 
 enum path {
 	PATH_SHM = 1 << 0,   /* all ranks on one host */

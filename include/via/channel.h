@@ -32,6 +32,13 @@ enum {
 	VIA_GREETING_MAX = 64,		   /* the caller's own bytes in a first contact */
 };
 
+/*
+ * Every path copies a body of up to this size, and so is done with it when the write returns. Only
+ * a longer one may stay in the caller's memory until the peer has it. The copy takes microseconds,
+ * while a peer that computes may take milliseconds to answer.
+ */
+#define VIA_COPIED_MAX (64 * VIA_KIB)
+
 enum { VIA_CLASH_MAX = 80 };
 
 /* The cause that a path gives when the peer has another version of its format. */

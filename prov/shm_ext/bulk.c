@@ -120,9 +120,10 @@ bool via_shm_write_whole(struct via_shm_pair *pair, enum via_channel channel,
 	return true;
 }
 
-static bool may_use_cma(const struct via_shm_pair *pair, size_t length)
+static bool may_use_cma(const struct via_shm_pair *pair, size_t length, size_t total)
 {
-	return length >= VIA_SHM_CMA_MIN && pair->shm->cma != VIA_CMA_OFF &&
+	return total > VIA_COPIED_MAX && length >= VIA_SHM_CMA_MIN &&
+	       pair->shm->cma != VIA_CMA_OFF &&
 	       !atomic_load_explicit(&pair->out->refuses_cma, memory_order_relaxed);
 }
 
@@ -146,7 +147,7 @@ size_t via_shm_write(struct via_shm_pair *pair, enum via_channel channel, const 
 	}
 	length = via_min(length, VIA_SHM_CMA_MAX);
 	/* Bytes that the reader has just declined go through the pool. */
-	way = via_bulk_choose(pair, length, !was_offered && may_use_cma(pair, length));
+	way = via_bulk_choose(pair, length, !was_offered && may_use_cma(pair, length, total));
 	if (way != VIA_WAY_CMA) {
 		copy_piece(pair, channel, way, &(struct iovec){ (void *)bytes, piece }, 1, piece);
 		return piece;

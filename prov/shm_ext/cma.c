@@ -12,13 +12,8 @@
 
 #include "shm_ext/endpoint.h"
 
-enum {
-	SHARED_MIN = 32 * 1024,	   /* half of less is not worth the writer's system call */
-	WITHDRAWN_MAX = 64 * 1024, /* up to here the pool takes the whole piece at once */
-};
+enum { SHARED_MIN = 32 * 1024 }; /* half of less is not worth the writer's system call */
 
-/* A reader that polls begins well within this time. After it the writer copies instead. */
-#define PATIENCE_NS (30 * VIA_MICROSECOND)
 /* Another process may inherit a dead peer's number, but not this soon. */
 #define PID_TRUSTED_NS (200 * VIA_MICROSECOND)
 
@@ -100,11 +95,6 @@ ssize_t via_cma_collect(struct via_shm_pair *pair, enum via_channel channel)
 		help(pair, transfer);
 		state = transfer->state;
 	}
-	/* A short send should not wait for a reader that computes, or has no core. */
-	if (state == VIA_CMA_OFFERED && !pair->withdrawn &&
-	    pair->cma_from_length <= WITHDRAWN_MAX &&
-	    via_now_ns() - pair->cma_offered_ns > PATIENCE_NS)
-		pair->withdrawn = move(transfer, VIA_CMA_OFFERED, VIA_CMA_RECALLED);
 	if (state != VIA_CMA_TAKEN && state != VIA_CMA_DECLINED)
 		return pair->withdrawn ? 0 : -EAGAIN;
 	pair->cma_from = NULL;
@@ -125,7 +115,6 @@ void via_cma_offer(struct via_shm_pair *pair, enum via_channel channel, const vo
 	atomic_store_explicit(&pair->out->transfer.state, VIA_CMA_OFFERED, memory_order_relaxed);
 	via_store64(via_shm_next_slot(pair), (uintptr_t)bytes);
 	via_shm_publish(pair, channel | VIA_WAY_CMA << VIA_SHM_WAY_SHIFT, length);
-	pair->cma_offered_ns = via_now_ns();
 	pair->withdrawn = false;
 }
 

@@ -27,7 +27,7 @@ struct via_shm_pair {
 	char *cma_to;	      /* where the peer's CMA transfer goes */
 	uint32_t cma_from_length, cma_to_length;
 	uint8_t cma_channel;
-	bool withdrawn; /* our CMA transfer's bytes went through the ring after all */
+	bool withdrawn; /* we have recalled our CMA transfer */
 	bool cma_reading, declining, cma_refused;
 	int pid; /* of the process that said hello */
 	struct via_shm_timing {
@@ -36,7 +36,7 @@ struct via_shm_pair {
 		enum via_shm_way written_way, read_way; /* of the latest piece */
 	} timings[VIA_SHM_GRADES];
 	uint32_t cold; /* bytes of our blocks that were last written past the cache */
-	uint64_t cma_offered_ns, cma_read_ns, pid_checked_ns;
+	uint64_t cma_read_ns, pid_checked_ns;
 
 	struct via_shm *shm;
 	struct via_process *process;

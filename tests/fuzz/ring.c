@@ -53,7 +53,7 @@ static void meddle_with_transfer(struct via_shm_pair *pair, struct input *input)
 	struct via_shm_cma *transfer = &pair->out->transfer;
 
 	via_shm_write(pair, VIA_CHANNEL_DATA, source, 1 + take(input, 2) % sizeof(source),
-		      sizeof(source));
+		      VIA_SHM_CMA_MAX);
 	transfer->to = (uintptr_t)target;
 	transfer->length = take(input, 4);
 	transfer->state = take(input, 1);

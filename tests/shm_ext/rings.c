@@ -396,7 +396,7 @@ Test(rings, a_peer_that_claims_the_arena_of_another_process_gets_no_cma)
 	sides[2].pairs[0]->pid++;
 	for (unsigned i = 1; i < 3; i++) {
 		while (!via_shm_write(sides[0].pairs[i], VIA_CHANNEL_DATA, zeroes, sizeof(zeroes),
-				      sizeof(zeroes)))
+				      VIA_SHM_CMA_MAX))
 			via_shm_poll(sides[i].shm);
 		cr_assert_eq(sides[i].placed, i == 1 ? sizeof(zeroes) : 0);
 	}

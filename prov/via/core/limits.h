@@ -3,18 +3,21 @@
 #pragma once
 
 #include <via/buffer.h>
+#include <via/channel.h>
 
 enum {
-	VIA_INJECT_MAX = 4096,
 	VIA_DATAGRAM_MAX = 1024, /* fits one frame at IPv6's smallest MTU */
 	VIA_ATOMIC_MAX = 4096,	 /* bytes of operand */
 	VIA_CONTEXTS_MAX = 256,	 /* of a scalable endpoint, each way */
 	VIA_CM_DATA_MAX = 256,
 	VIA_ERROR_DATA_MAX = 320,	/* an error's text, a peer's address, or connection data */
-	VIA_WHOLE_MAX = 4096,		/* a body up to an inject's size is written in one piece */
+	VIA_WHOLE_MAX = 4096,		/* a body up to this size is written in one piece */
 	VIA_QUEUE_SIZE_DEFAULT = 16384, /* only a hint: queues grow */
 };
 
 /* A longer body takes the data channel. Its copy then outweighs the round trip of an RTS. */
 #define VIA_EAGER_MAX (64 * VIA_KIB)
+/* MPICH waits for the delivery of any send that it cannot inject, so injects are as long as can be.
+ */
+#define VIA_INJECT_MAX VIA_COPIED_MAX
 #define VIA_MESSAGE_MAX ((UINT64_C(1) << 47) - 1)

@@ -14,19 +14,19 @@ VIA_NOINLINE void via_request_destroy(struct via_request *request)
 	free(request);
 }
 
-bool via_request_copy_body(struct via_request *request)
+int via_request_copy_body(struct via_request *request)
 {
 	size_t length = request->buffer.length;
+	int error;
 
-	assert(!via_buffer_on_device(&request->buffer));
 	if (!length || request->copy)
-		return true;
+		return 0;
 	request->copy = malloc(length);
 	if (!request->copy)
-		return false;
-	via_buffer_read(&request->buffer, 0, request->copy, length);
+		return -FI_ENOMEM;
+	error = via_buffer_read(&request->buffer, 0, request->copy, length);
 	via_buffer_one(&request->buffer, request->copy, length);
-	return true;
+	return error;
 }
 
 /* These tell the application that the buffer holds data, which a later failure makes untrue. */

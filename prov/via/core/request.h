@@ -139,8 +139,8 @@ static inline bool via_request_borrows(const struct via_request *request)
 	return !request->copy && request->record.head.length;
 }
 
-/* Makes the request independent of its caller's buffer. */
-bool via_request_copy_body(struct via_request *request);
+/* Makes the request independent of its caller's buffer. Returns 0, -FI_ENOMEM or a fault. */
+int via_request_copy_body(struct via_request *request);
 /* The first error stands, except a receive's truncation or unknown source. `cause` may be NULL. */
 void via_request_set_error(struct via_request *request, int error, const char *cause);
 

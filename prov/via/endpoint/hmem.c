@@ -25,7 +25,9 @@ int via_hmem_take_body(const struct via_domain *domain, struct via_buffer *body,
 {
 	int error = via_hmem_classify(domain, body);
 
-	if (error || !via_buffer_on_device(body))
+	/* An inject that is too long for `room` is copied to the host with its request. */
+	if (error || !via_buffer_on_device(body) ||
+	    (body->length > VIA_WHOLE_MAX && *flags & FI_INJECT))
 		return error;
 	/* What a fence waits for may yet write the body. */
 	if (body->length > VIA_WHOLE_MAX ||

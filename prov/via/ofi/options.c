@@ -58,8 +58,9 @@ static size_t limit_of(const struct via_fid_ep *endpoint, int name)
 	case OPT_INJECT_MSG_SIZE:
 	case OPT_INJECT_TAGGED_SIZE:
 	case OPT_INJECT_RMA_SIZE:
-	case OPT_INJECT_ATOMIC_SIZE:
 		return datagrams ? VIA_DATAGRAM_MAX : VIA_INJECT_MAX;
+	case OPT_INJECT_ATOMIC_SIZE:
+		return datagrams ? VIA_DATAGRAM_MAX : VIA_ATOMIC_MAX;
 	default:
 		return 0;
 	}

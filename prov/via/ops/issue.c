@@ -7,13 +7,31 @@
 #include "device/fault.h"
 #include "ops/transfer.h"
 
+bool via_keep_injected(struct via_peer *peer, struct via_request *request)
+{
+	int error = request->flags & FI_INJECT ? via_request_copy_body(request) : 0;
+
+	if (error)
+		via_fail(via_peer_strand(peer), request, error, "there is no memory for a copy");
+	return !error;
+}
+
+/*
+ * The caller of an inject may reuse its buffer at once. A long inject that is next in line mostly
+ * fits into the path whole, so it gets a copy of its own only if it turns out not to.
+ */
 void via_issue_later(struct via_peer *peer, struct via_request *request)
 {
-	if (request->flags & FI_INJECT && !via_request_copy_body(request))
-		via_fail(via_peer_strand(peer), request, -FI_ENOMEM,
-			 "there is no memory for a copy");
-	else
-		via_tx_enqueue(peer, VIA_CHANNEL_REQUEST, request);
+	bool may_fit = peer->tx.open && request->buffer.length > VIA_WHOLE_MAX &&
+		       !via_buffer_on_device(&request->buffer);
+
+	if (!may_fit && !via_keep_injected(peer, request))
+		return;
+	via_tx_enqueue(peer, VIA_CHANNEL_REQUEST, request);
+	request = may_fit ? peer->tx.backlog[VIA_CHANNEL_REQUEST].first : NULL;
+	/* Half a record cannot be taken back. */
+	if (request && request->flags & FI_INJECT && via_request_copy_body(request))
+		via_peer_end(peer, -ENOMEM, "there is no memory for the rest of a message to it");
 }
 
 /* The channels pass each other, so a write that must keep its place keeps to the request channel.

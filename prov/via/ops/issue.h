@@ -71,6 +71,9 @@ VIA_INLINE void via_await_answer(struct via_peer *peer, struct via_request *requ
 	asked->count++;
 }
 
+/* Copies the body of an inject that has to wait. Returns false if the request has failed instead.
+ */
+bool via_keep_injected(struct via_peer *peer, struct via_request *request);
 /* Takes over a request whose record and buffer are set, to write in its turn. It may have ended. */
 void via_issue_later(struct via_peer *peer, struct via_request *request);
 

@@ -27,7 +27,7 @@ void via_reply_later(struct via_peer *peer, const struct via_record *record,
 		via_buffer_one(&reply->buffer, NULL, 0);
 		if (body)
 			reply->buffer = *body;
-		if (via_request_copy_body(reply)) {
+		if (!via_request_copy_body(reply)) {
 			via_tx_enqueue(peer, VIA_CHANNEL_REPLY, reply);
 			return;
 		}

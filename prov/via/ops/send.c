@@ -180,10 +180,10 @@ void via_message_written(struct via_peer *peer, enum via_channel channel,
 			 struct via_request *request)
 {
 	(void)channel;
-	if (request->record.head.type == VIA_RECORD_RTS)
-		via_rts_add(peer, request);
-	else
+	if (request->record.head.type != VIA_RECORD_RTS)
 		data_written(peer, request);
+	else if (via_keep_injected(peer, request))
+		via_rts_add(peer, request);
 }
 
 void via_cts_end(struct via_peer *peer, struct via_rx *rx, const uint8_t *body)

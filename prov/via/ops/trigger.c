@@ -32,8 +32,9 @@ static int copy_of(const struct via_domain *domain, const struct via_trigger *gi
 {
 	bool sends = given->kind == VIA_TRIGGER_SEND && given->message.flags & FI_INJECT;
 	bool writes = given->kind == VIA_TRIGGER_ACCESS && given->access.flags & FI_INJECT;
-	struct via_trigger *trigger =
-		malloc(sizeof(*trigger) + (sends || writes ? 2 * VIA_INJECT_MAX : 0));
+	size_t length = sends ? given->message.buffer.length : writes ? given->access.length : 0;
+	/* An atomic has as many bytes again to compare with. */
+	struct via_trigger *trigger = malloc(sizeof(*trigger) + (writes ? 2 * length : length));
 	int error = 0;
 
 	if (!trigger)
@@ -42,8 +43,7 @@ static int copy_of(const struct via_domain *domain, const struct via_trigger *gi
 	if (sends)
 		error = keep_bytes(domain, &trigger->message.buffer, trigger->injected);
 	if (writes && !(error = keep_bytes(domain, &trigger->access.source, trigger->injected)))
-		error = keep_bytes(domain, &trigger->access.compare,
-				   trigger->injected + VIA_INJECT_MAX);
+		error = keep_bytes(domain, &trigger->access.compare, trigger->injected + length);
 	if (trigger->kind < VIA_TRIGGER_SET)
 		*flags_of(trigger) |= VIA_INSISTENT;
 	if (error)

@@ -11,8 +11,8 @@
 #include "path/way.h"
 
 enum {
-	/* Up to here a copy costs less than the confirmation that lending needs. */
-	COPIED_MAX = 16 * 1024,
+	/* Below this, copying a piece costs less than a block of its own in the stream. */
+	SHOWN_MIN = 16 * 1024 + 1,
 	PIECE_MAX = 32 * 1024, /* of a copied body: within VIA_RESERVE_MAX */
 	/* A lone message and its follower leave at once, for latency; a third shows a burst. */
 	BURST_START = 2,
@@ -159,7 +159,7 @@ static bool lend(struct via_path *path, enum via_channel channel, const void *by
 static size_t show(struct via_path *path, enum via_channel channel, const void *bytes,
 		   size_t length, size_t total)
 {
-	struct via_stream *stream = length > COPIED_MAX ? via_bulk_stream(path, channel) : NULL;
+	struct via_stream *stream = length >= SHOWN_MIN ? via_bulk_stream(path, channel) : NULL;
 
 	if (!stream)
 		return write_some(path, channel, bytes, length, total);
@@ -314,7 +314,7 @@ static void report(const struct via_path *path, FILE *out)
 static const struct via_path_ops circuit_path = {
 	.needs_probes = true,
 	.dials_cross = true,
-	.lent_min = COPIED_MAX + 1,
+	.channels_overtake = true,
 	.write_whole = write_whole,
 	.write = write_some,
 	.show = show,

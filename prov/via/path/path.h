@@ -17,11 +17,11 @@ enum { VIA_PATH_SHORT_MAX = VIA_SHM_TIMED_MIN - 1 };
 
 /* A call that a kind leaves NULL does nothing, and gives 0. */
 struct via_path_ops {
-	bool needs_probes; /* it cannot see that the peer has died or restarted */
-	bool dials_cross;  /* if both sides dial at once, there are two paths */
-	bool hides_room;   /* no descriptor tells that it has room again */
-	bool stateless;	   /* it has carried only datagrams, and may be closed at any time */
-	size_t lent_min;   /* bodies from this size on are better lent than copied; 0: none */
+	bool needs_probes;	/* it cannot see that the peer has died or restarted */
+	bool dials_cross;	/* if both sides dial at once, there are two paths */
+	bool hides_room;	/* no descriptor tells that it has room again */
+	bool stateless;		/* it has carried only datagrams, and may be closed at any time */
+	bool channels_overtake; /* bytes may arrive before earlier ones of another channel */
 
 	/* Writes a head and the start of a body, all or nothing. */
 	bool (*write_whole)(struct via_path *path, enum via_channel channel, const void *head,
@@ -140,7 +140,7 @@ void via_net_posted(struct via_path *path, uint64_t flags);
 
 static inline bool via_path_lends(const struct via_path *path, size_t length)
 {
-	return path->ops->lent_min && length >= path->ops->lent_min;
+	return length > VIA_COPIED_MAX && path->ops->lend;
 }
 
 /* Under a key a replay could not be told, and a context is found only by first contact. */

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Programs that compute between their calls: via slows neither them nor those who send to them. */
+#include <time.h>
+
 #include "harness/observe.h"
 
 #ifdef __x86_64__
@@ -113,4 +115,34 @@ TEST(the_buffer_of_a_long_inject_is_free_at_once, ANY_MEMORY, .paths = PATH_EACH
 		receive_pattern(e, SIZE, 1 + i);
 		CHECK_PATTERN(memory + i * SIZE, SIZE, 100 + i);
 	}
+}
+
+static void compute_us(unsigned us)
+{
+	struct timespec start, now;
+
+	clock_gettime(CLOCK_MONOTONIC, &start);
+	do
+		clock_gettime(CLOCK_MONOTONIC, &now);
+	while ((now.tv_sec - start.tv_sec) * 1000000 + (now.tv_nsec - start.tv_nsec) / 1000 < us);
+}
+
+TEST(sends_with_computing_between_them_do_not_gather, .paths = PATH_UDP | PATH_RAW | PATH_AUTO)
+{
+	/* Few enough for the first congestion window. */
+	enum { MESSAGES = 12 };
+	struct endpoint *e = ENDPOINT();
+
+	pass_round(e, 8, 0);
+	AWAIT(e, SEND(e, .tag = 99, .flags = FI_DELIVERY_COMPLETE));
+	IDLE_BARRIER();
+	for (unsigned tag = 1; job.rank == 0 && tag <= MESSAGES; tag++) {
+		uint64_t frames = stats_of(e).frames_sent;
+
+		compute_us(20);
+		CHECK_OK(fi_tinject(e->ep, NULL, 0, e->partner, tag));
+		CHECK(stats_of(e).frames_sent > frames);
+	}
+	for (unsigned tag = 1; job.rank == 1 && tag <= MESSAGES; tag++)
+		AWAIT(e, RECEIVE(e, .tag = tag));
 }

@@ -16,11 +16,20 @@ enum {
 	PIECE_MAX = 32 * 1024, /* of a copied body: within VIA_RESERVE_MAX */
 	/* A lone message and its follower leave at once, for latency; a third shows a burst. */
 	BURST_START = 2,
+	/* Reading the clock costs a third of a short post, so a long burst does it only so often.
+	 */
+	BURST_CHECK = 8,
 	/* Short messages gather up to 16 frames, over which a system call is well spread. */
 	BURST_BYTES = 24 * 1024,
 	/* Half of a batch: the sender of a long run gets its status before its window is spent. */
 	ANSWER_BYTES = 32 * 1024,
 };
+
+/*
+ * Sending a frame takes a few microseconds. A program that spends longer than this between two
+ * posts is computing, so gathering would save it little and hold up its peer.
+ */
+#define BURST_GAP_NS (5 * VIA_MICROSECOND)
 
 /* Linux's NAT and stateful firewalls forget a UDP flow after 30 s. */
 #define HEARTBEAT_NS (20 * VIA_SECOND)
@@ -100,22 +109,44 @@ static bool emit_full_batches(struct via_path *path)
 	return via_xtp_unsent(path->circuit) < before;
 }
 
+/* Whether this post follows others to the same peer closely, with no progress call between. */
+static bool continues_burst(struct via_path *path)
+{
+	uint32_t earlier = path->burst_poll == path->paths->polls ? path->burst_length : 0;
+	uint32_t gaps = earlier <= BURST_CHECK ? 1 : BURST_CHECK;
+	uint64_t now_ns;
+
+	path->burst_poll = path->paths->polls;
+	path->burst_length = earlier + 1;
+	if (earlier < BURST_START || earlier % gaps)
+		return earlier >= BURST_START;
+	now_ns = via_now_ns();
+	if (now_ns - path->burst_ns > gaps * BURST_GAP_NS) {
+		path->burst_length = BURST_START;
+		return false;
+	}
+	path->burst_ns = now_ns;
+	return true;
+}
+
 void via_net_posted(struct via_path *path, uint64_t flags)
 {
 	struct via_paths *paths = path->paths;
 
-	if (path->burst_poll != paths->polls) {
-		path->burst_poll = paths->polls;
-		path->burst_length = 0;
-	}
-	if ((path->burst_length++ < BURST_START && !(flags & FI_MORE)) || !path->circuit ||
+	if (!(continues_burst(path) || flags & FI_MORE) || !path->circuit ||
 	    flags & VIA_INSISTENT ||
-	    (flags & FI_INJECT && via_xtp_unsent(path->circuit) >= BURST_BYTES))
+	    (flags & FI_INJECT && via_xtp_unsent(path->circuit) >= BURST_BYTES)) {
 		via_paths_flush(paths);
-	else if (!paths->polling && emit_full_batches(path))
+	} else if (!paths->polling && emit_full_batches(path)) {
 		via_helper_remind(paths->config.poller->strand);
-	else
+	} else {
 		via_helper_follow_up(paths->config.poller->strand);
+		if (path->burst_length > BURST_START + 1)
+			return;
+	}
+	/* The time that our own system calls took is no gap. */
+	if (path->burst_length >= BURST_START)
+		path->burst_ns = via_now_ns();
 }
 
 static bool write_whole(struct via_path *path, enum via_channel channel, const void *head,

@@ -22,6 +22,7 @@ struct via_cq {
 struct via_counter {
 	uint64_t value, errors;
 	struct via_list triggers; /* by threshold */
+	struct via_list turns;	  /* of the accesses that are under way, oldest first */
 	struct via_wait wait;
 	uint64_t value_seen, errors_seen; /* by the application, for wait and poll sets */
 	uint64_t value_read, errors_reported;
@@ -62,6 +63,33 @@ VIA_INLINE void via_count(struct via_strand *strand, struct via_counter *counter
 	}
 }
 
+/* `counter` may be NULL. */
+VIA_INLINE void via_turn_take(struct via_counter *counter, struct via_request *request)
+{
+	if (counter) {
+		request->turn.held = 0;
+		via_list_append(&counter->turns, &request->turn.node);
+	}
+}
+
+/* `count` is 1 for a success, and otherwise 0. */
+VIA_INLINE void via_turn_end(struct via_strand *strand, struct via_counter *counter,
+			     struct via_request *request, unsigned count)
+{
+	struct via_turn *turn = &request->turn;
+	struct via_list *before = turn->node.prev;
+
+	before->next = turn->node.next;
+	before->next->prev = before;
+	turn->node.next = NULL;
+	if (via_unlikely(before != &counter->turns)) {
+		via_container_of(before, struct via_turn, node)->held += turn->held + count;
+		return;
+	}
+	counter->value += turn->held + count;
+	via_counter_changed(strand, counter);
+}
+
 VIA_INLINE void via_cq_push(struct via_cq *cq, struct via_request *request)
 {
 	via_requests_push(&cq->entries, request);
@@ -98,13 +126,19 @@ VIA_INLINE void via_complete_plainly(struct via_strand *strand, struct via_reque
 VIA_INLINE void via_complete(struct via_strand *strand, struct via_request *request)
 {
 	struct via_binding *binding = request->binding;
+	struct via_counter *counter;
 
 	if (via_unlikely(request->error || request->parent || !binding ||
-			 request->flags & VIA_OWN_COUNTER))
+			 request->flags & VIA_OWN_COUNTER)) {
 		via_complete_slowly(strand, request);
-	else
-		via_complete_plainly(strand, request, binding,
-				     via_binding_counter(binding, request->entry.flags));
+		return;
+	}
+	counter = via_binding_counter(binding, request->entry.flags);
+	if (counter && request->turn.node.next) {
+		via_turn_end(strand, counter, request, 1);
+		counter = NULL;
+	}
+	via_complete_plainly(strand, request, binding, counter);
 }
 
 void via_fail(struct via_strand *strand, struct via_request *request, int error, const char *cause);

@@ -22,6 +22,7 @@ int via_counter_init(struct via_counter *counter, struct via_strand *strand, enu
 {
 	*counter = (struct via_counter){ 0 };
 	via_list_init(&counter->triggers);
+	via_list_init(&counter->turns);
 	via_list_init(&counter->firing.node);
 	return via_wait_init(&counter->wait, kind, set, strand, counter_ready);
 }

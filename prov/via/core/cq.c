@@ -28,6 +28,8 @@ void via_complete_slowly(struct via_strand *strand, struct via_request *request)
 	counter = request->flags & VIA_OWN_COUNTER
 			  ? via_table_get(&strand->counters, request->counter)
 			  : via_binding_counter(binding, request->entry.flags);
+	if (request->turn.node.next)
+		via_turn_end(strand, counter, request, 0);
 	if (counter) {
 		*(failed ? &counter->errors : &counter->value) += 1;
 		via_counter_changed(strand, counter);

@@ -27,6 +27,16 @@ struct via_binding {
 #define VIA_PROBE (UINT64_C(1) << 63)	    /* a read that the target does not count */
 #define VIA_OWN_FLAGS (UINT64_C(15) << 60)
 
+/*
+ * The place of a read, write or atomic among those of its counter that are under way. MPI libraries
+ * take a counter's value to mean that so many of their oldest operations are done. So one that ends
+ * early is not counted yet: it adds to `held` of the one before it.
+ */
+struct via_turn {
+	struct via_list node; /* `next` is NULL while it is on no counter's list */
+	uint64_t held;
+};
+
 struct via_request {
 	struct via_request *next;
 	struct fi_cq_tagged_entry entry;
@@ -59,6 +69,7 @@ struct via_request {
 			};
 		};
 	};
+	struct via_turn turn;
 	uint64_t counter; /* with VIA_OWN_COUNTER: its number, or 0 for none */
 	/* For a parent. The hook takes the part over, and ends the parent after the last. */
 	size_t parts;
@@ -104,7 +115,8 @@ VIA_INLINE struct via_request *via_request_spare(struct via_strand *strand)
 	return request;
 }
 
-/* Only `parent`, `copy` and `error` are set. Returns NULL without memory. */
+/* Only `parent`, `copy`, `error` and the emptiness of `turn` are set. Returns NULL without memory.
+ */
 VIA_INLINE struct via_request *via_request_new(struct via_strand *strand)
 {
 	struct via_request *request;
@@ -115,6 +127,7 @@ VIA_INLINE struct via_request *via_request_new(struct via_strand *strand)
 		request->parent = NULL;
 		request->copy = NULL;
 		request->error = 0;
+		request->turn.node.next = NULL;
 	}
 	return request;
 }

@@ -90,8 +90,20 @@ void via_ep_start_tallies(struct via_ep *ep)
 					bindings->remote[kind]);
 }
 
+/* The counter may serve other endpoints, whose accesses must not wait for ours. */
+static void give_up_turns(struct via_ep *ep, struct via_counter *counter)
+{
+	via_list_for_each(request, &counter->turns, struct via_request, turn.node)
+		if (request->binding == &ep->bindings.tx)
+			via_turn_end(ep->poller.strand, counter, request, 0);
+}
+
 void via_ep_unbind_tx(struct via_ep *ep)
 {
+	if (ep->bindings.tx.reads)
+		give_up_turns(ep, ep->bindings.tx.reads);
+	if (ep->bindings.tx.writes)
+		give_up_turns(ep, ep->bindings.tx.writes);
 	ep->bindings.tx = (struct via_binding){ 0 };
 }
 

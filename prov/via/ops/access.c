@@ -20,6 +20,14 @@ VIA_INLINE void prepare(struct via_request *request, struct via_ep *ep,
 	}
 }
 
+/* The counter whose order the access must keep, or NULL. */
+VIA_INLINE struct via_counter *ordering_counter(struct via_ep *ep, const struct via_access *access)
+{
+	return via_unlikely(access->flags & VIA_OWN_COUNTER)
+		       ? NULL
+		       : via_binding_counter(&ep->bindings.tx, access->kind);
+}
+
 VIA_INLINE void part_of(const struct via_access *access, const struct via_buffer *whole,
 			size_t offset, size_t length, struct via_buffer *part)
 {
@@ -110,6 +118,7 @@ static VIA_NOINLINE ssize_t issue_parts(struct via_peer *peer, struct via_reques
 		via_request_free(strand, whole);
 		return -FI_ENOMEM;
 	}
+	via_turn_take(ordering_counter(peer->ep, access), whole);
 	whole->parts = count;
 	whole->part_ended = via_gather_part;
 	for (size_t i = 0, offset = 0; i < count; offset += access->targets[i++].length) {
@@ -125,6 +134,7 @@ static VIA_NOINLINE ssize_t issue_parts(struct via_peer *peer, struct via_reques
 VIA_INLINE ssize_t start_classified(struct via_ep *ep, const struct via_access *access,
 				    bool may_go_direct)
 {
+	struct via_counter *counter = ordering_counter(ep, access);
 	struct via_request *request;
 	struct via_peer *peer;
 	int error = via_peer_for(ep, access->targets->npa.node, &peer);
@@ -137,6 +147,8 @@ VIA_INLINE ssize_t start_classified(struct via_ep *ep, const struct via_access *
 	prepare(request, ep, access);
 	if (may_go_direct && via_direct_may_reach(peer, access->targets->npa.place.key) &&
 	    (error = via_direct_access(peer, access)) != VIA_NOT_DIRECT) {
+		if (counter && !via_list_empty(&counter->turns))
+			via_turn_take(counter, request);
 		if (via_unlikely(error))
 			via_request_refused(peer, request, error);
 		else
@@ -144,10 +156,12 @@ VIA_INLINE ssize_t start_classified(struct via_ep *ep, const struct via_access *
 		return 0;
 	}
 	error = 0;
-	if (via_likely(access->target_count <= 1))
+	if (via_likely(access->target_count <= 1)) {
+		via_turn_take(counter, request);
 		issue(peer, request, access, 0, 0);
-	else
+	} else {
 		error = issue_parts(peer, request, access);
+	}
 	via_path_posted(&peer->path, access->flags);
 	return error;
 }

@@ -82,6 +82,7 @@ VIA_INLINE bool via_access_at_once(struct via_ep *ep, struct via_strand *strand,
 	request = via_request_new(strand);
 	via_access_prepare(request, ep, access->kind, access->flags, access->length,
 			   access->context);
+	via_turn_take(via_binding_counter(&ep->bindings.tx, access->kind), request);
 	if (access->kind & FI_READ) {
 		via_buffer_one(&request->result, access->result, access->length);
 		request->expected = access->length;

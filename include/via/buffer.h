@@ -79,6 +79,7 @@ int via_buffer_copy(const struct via_buffer *to, const struct via_buffer *from);
 /* The same through a copier of the caller's choice, which gets each stretch that lies together. */
 int via_buffer_copy_by(struct via_copier *copier, const struct via_buffer *to,
 		       const struct via_buffer *from);
+int via_buffer_store_pieces(const struct via_buffer *to, const struct via_buffer *from);
 uint32_t via_buffer_crc(const struct via_buffer *buffer, size_t length);
 
 /* Copies whole pieces end to end, and returns their length. */
@@ -155,4 +156,27 @@ VIA_INLINE int via_buffer_write(const struct via_buffer *buffer, size_t offset, 
 		return via_buffer_write_pieces(buffer, offset, from, length);
 	via_copy((void *)((uintptr_t)buffer->iov[0].iov_base + offset), from, length);
 	return 0;
+}
+
+/* Others may watch a remote write of up to this size land, as they do a flag. */
+enum { VIA_WATCHED_MAX = VIA_CACHE_LINE };
+
+/*
+ * As via_buffer_copy between two buffers of one length, for a remote write. Up to VIA_WATCHED_MAX,
+ * it stores each byte once, and each aligned word whole. memcpy stores the ends of a short copy
+ * separately though they overlap, so a waiter that cleared a flag could find it set again.
+ */
+VIA_INLINE int via_buffer_store(const struct via_buffer *to, const struct via_buffer *from,
+				size_t length)
+{
+	if (via_likely(length == sizeof(uint64_t) && via_buffer_begins_with(to, length) &&
+		       via_buffer_begins_with(from, length))) {
+		via_store64(via_buffer_start(to), via_load64(via_buffer_start(from)));
+		return 0;
+	}
+	struct via_buffer sink, source; /* so that the caller's can stay in registers */
+
+	via_buffer_assign(&sink, to);
+	via_buffer_assign(&source, from);
+	return via_buffer_store_pieces(&sink, &source);
 }

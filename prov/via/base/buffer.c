@@ -63,6 +63,46 @@ int via_buffer_copy(const struct via_buffer *to, const struct via_buffer *from)
 				  from);
 }
 
+static int store_once(struct via_copier *unused, void *to, const void *from, size_t length)
+{
+	(void)unused;
+	for (size_t at = 0, size; at < length; at += size) {
+		volatile void *place = (char *)to + at;
+		union {
+			uint64_t eight;
+			uint32_t four;
+			uint16_t two;
+		} word;
+
+		for (size = sizeof(word); size > length - at || (uintptr_t)place & (size - 1);)
+			size /= 2;
+		if (size == 8) {
+			memcpy(&word, (const char *)from + at, 8);
+			*(volatile uint64_t *)place = word.eight;
+		} else if (size == 4) {
+			memcpy(&word, (const char *)from + at, 4);
+			*(volatile uint32_t *)place = word.four;
+		} else if (size == 2) {
+			memcpy(&word, (const char *)from + at, 2);
+			*(volatile uint16_t *)place = word.two;
+		} else {
+			*(volatile char *)place = ((const char *)from)[at];
+		}
+	}
+	return 0;
+}
+
+int via_buffer_store_pieces(const struct via_buffer *to, const struct via_buffer *from)
+{
+	static struct via_copier once = { store_once };
+
+	if (to->length > VIA_WATCHED_MAX || via_buffer_on_device(to))
+		return via_buffer_copy(to, from);
+	return to->count == 1 && from->count == 1
+		       ? store_once(NULL, via_buffer_start(to), via_buffer_start(from), to->length)
+		       : via_buffer_copy_by(&once, to, from);
+}
+
 VIA_NOINLINE int via_buffer_read_pieces(const struct via_buffer *buffer, size_t offset, void *to,
 					size_t length)
 {

@@ -190,7 +190,7 @@ int via_direct_access(struct via_peer *peer, const struct via_access *access)
 			return VIA_NOT_DIRECT;
 		modifies = access->op != FI_ATOMIC_READ;
 	} else if (modifies) {
-		via_buffer_read(&access->source, 0, via_buffer_start(&spa.memory), access->length);
+		via_buffer_store(&spa.memory, &access->source, access->length);
 		atomic_thread_fence(memory_order_seq_cst);
 	} else {
 		via_buffer_write(&access->result, 0, via_buffer_start(&spa.memory), access->length);

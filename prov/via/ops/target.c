@@ -10,9 +10,6 @@
 #include "ops/reply.h"
 #include "ops/transfer.h"
 
-/* A write of up to a cache line is stored in one go, so that a reader never sees half of a word. */
-enum { INDIVISIBLE_MAX = VIA_CACHE_LINE };
-
 static struct via_segment_table *segments_of(const struct via_peer *peer)
 {
 	return &peer->ep->domain->segments;
@@ -156,7 +153,8 @@ bool via_write_begin(struct via_peer *peer, struct via_rx *rx)
 {
 	if (awaits_cq(peer, &rx->record))
 		return false;
-	if (rx->record.head.length > INDIVISIBLE_MAX)
+	/* A shorter write is gathered first, so that a watcher never sees half of a word. */
+	if (rx->record.head.length > VIA_WATCHED_MAX)
 		aim(peer, rx, 0);
 	order_write();
 	return true;
@@ -193,11 +191,13 @@ VIA_INLINE void serve_write(struct via_peer *peer, enum via_channel channel,
 			    const uint8_t *body)
 {
 	size_t length = record->head.length;
+	struct via_buffer source;
 	struct via_spa spa;
 	int error = translate(segment, record->write.place, length, VIA_RIGHT_WRITE, &spa);
 
+	via_buffer_one(&source, body, length);
 	if (via_likely(!error))
-		error = via_buffer_write(&spa.memory, 0, body, length);
+		error = via_buffer_store(&spa.memory, &source, length);
 	finish_write(peer, channel, record, error, segment,
 		     record->head.flags & VIA_RECORD_CHECKED ? via_crc(UINT32_MAX, body, length)
 							     : 0);

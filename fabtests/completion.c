@@ -122,3 +122,18 @@ TEST(closing_drops_receives_in_silence, ANY_MEMORY, .paths = PATH_RELIABLE)
 	CHECK(!posted->done);
 	CHECK_BLANK(buffer, 8);
 }
+
+static const struct level {
+	const char *name;
+	uint64_t flag;
+} levels[] = { { "transmit", FI_TRANSMIT_COMPLETE }, { "delivery", FI_DELIVERY_COMPLETE } };
+
+TEST(hints_may_ask_for_a_level_of_receives, ROWS(levels), ANY_MEMORY, .paths = PATH_SHM)
+{
+	uint64_t flag = ((const struct level *)job.row)->flag;
+	struct endpoint *e = ENDPOINT(.rx_flags = flag);
+
+	CHECK(e->info->rx_attr->op_flags & flag);
+	pass_round(e, 8, 0);
+	pass_round(e, MIB, 1);
+}

@@ -41,7 +41,8 @@
 #define TX_OP_FLAGS                                                                                \
 	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE |                   \
 	 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_MULTICAST | FI_FENCE | FI_REMOTE_CQ_DATA)
-#define RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
+/* A receive completes only when its data is in place, on a device too, which meets either level. */
+#define RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)
 
 #define PROTOCOL_XTP (UINT32_C(1) << 31 | 0x787470) /* provider-specific, "xtp" */
 #define ANY_TAG_FORMAT UINT64_C(0xaaaaaaaaaaaaaaaa)

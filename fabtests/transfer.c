@@ -95,3 +95,39 @@ TEST(a_long_read_comes_in_the_lane_of_its_reader, ANY_MEMORY, .paths = PATH_UDP,
 		AWAIT(e, READ(e, .buffer = memory, .size = MIB, .key = KEY));
 	CHECK_PATTERN(memory, MIB, 1);
 }
+
+/* The receive takes only the start of the long send, so that its data is copied and not lent. */
+TEST(a_fence_waits_for_the_data_of_a_truncated_send, .paths = PATH_UDP, .own_network = true)
+{
+	struct endpoint *e = ENDPOINT(.caps = FI_FENCE);
+	struct op *first = NULL, *fenced = NULL;
+
+	pass_round(e, 8, 0);
+	if (job.rank == 0) {
+		first = SEND(e, .buffer = patterned(MIB, 1), .size = MIB, .tag = 1);
+		fenced = SEND(e, .tag = 2, .flags = FI_FENCE);
+	} else {
+		peek_until_found(e, 1, 0);
+	}
+	BARRIER();
+	if (job.rank == 0)
+		switch_drop(job.host, "");
+	BARRIER();
+	if (job.rank == 0) {
+		uint64_t before = stats_of(e).bytes_sent;
+
+		BARRIER();
+		WAIT_UNTIL(stats_of(e).bytes_sent > before + SHORT_SIZE);
+		attend_ms(20);
+		CHECK(!fenced->done);
+		switch_mend();
+		AWAIT(e, first);
+		AWAIT(e, fenced);
+	} else {
+		BARRIER();
+		AWAIT_ERROR(e,
+			    RECEIVE(e, .buffer = blank(SHORT_SIZE), .size = SHORT_SIZE, .tag = 1),
+			    FI_ETRUNC);
+		AWAIT(e, RECEIVE(e, .tag = 2));
+	}
+}

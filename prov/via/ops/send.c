@@ -201,5 +201,8 @@ void via_cts_end(struct via_peer *peer, struct via_rx *rx, const uint8_t *body)
 	/* At exit the caller's buffer may be gone, and such a record is never written. */
 	if (peer->ep->state != VIA_EP_EXITING || !via_request_borrows(request))
 		add_checks(peer, request);
+	/* Otherwise a fenced operation, on the request channel, could arrive before this data. */
+	if (peer->path.ops->channels_overtake)
+		request->record.head.flags |= VIA_RECORD_CONFIRM;
 	via_transfer_send(peer, request);
 }

@@ -9,8 +9,8 @@ command=(nwchem.openmpi water.nw)
 stamped='NWChem Input Module|CCSD total energy'
 # The ranks take tasks from a shared counter, so the order of the sums varies.
 tolerance=1e-8
-# Debian's Open MPI comes with no one-sided component that works over TCP.
-fails_alone_on=2
+# Debian turns off the only one-sided component of Open MPI that works over TCP.
+needed_options=(--mca osc pt2pt)
 export NWCHEM_BASIS_LIBRARY=/usr/share/nwchem/libraries/ GFORTRAN_UNBUFFERED_PRECONNECTED=y
 
 measure() {

@@ -167,7 +167,7 @@ static void take_turn(void *turn)
 	use_memory(MEMORY_DEVICE);
 	exchanges[0] = exchange_prepare(8);
 	job.memory = MEMORY_VMM;
-	exchanges[1] = exchange_prepare(200 * KIB);
+	exchanges[1] = exchange_prepare(MIB + KIB); /* long enough for the device pool */
 	managed = device_take(MEMORY_MANAGED, MIB);
 
 	if (job.rank == 0)

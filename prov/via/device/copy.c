@@ -82,8 +82,11 @@ static int look_at(struct via_device_copy *copy, int (*query)(void *event))
 	if (!copy->event)
 		return 0;
 	error = via_driver->enter(copy->device->context, &saved);
-	if (error)
-		return end(copy, error);
+	if (error) {
+		/* The copy goes on regardless. An event can be queried without a context. */
+		end(copy, query_until_over(copy->event));
+		return error;
+	}
 	error = query(copy->event);
 	if (error != -EAGAIN)
 		end(copy, error);

@@ -35,6 +35,27 @@ TEST(a_buffer_that_was_just_filled_is_never_sent_stale, ROWS(kinds), .paths = PA
 	}
 }
 
+/* Another library may have set the attribute, which pool memory reports though it has no effect. */
+TEST(pool_memory_that_claims_memops_is_never_sent_stale, .paths = PATH_SHM, .needs = DRIVER_ANY)
+{
+	struct endpoint *e;
+	void *buffer;
+
+	use_memory(job.rank ? MEMORY_HOST : MEMORY_POOL);
+	e = ENDPOINT();
+	if (job.rank == 1) {
+		receive_pattern(e, 8, 1);
+		return;
+	}
+	buffer = device_take(MEMORY_POOL, MIB);
+	context_enter();
+	CHECK_OK(cuda.cuPointerSetAttribute(
+		&(unsigned){ 1 }, VIA_CUDA_POINTER_ATTRIBUTE_SYNC_MEMOPS, (uintptr_t)buffer));
+	context_leave();
+	pattern_fill(buffer, MIB, 1);
+	AWAIT(e, SEND(e, .buffer = buffer, .size = 8, .tag = 1));
+}
+
 TEST(an_injected_buffer_may_be_overwritten_at_once, .paths = PATH_RELIABLE, .needs = DRIVER_ANY)
 {
 	enum { MESSAGES = 100 };

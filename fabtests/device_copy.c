@@ -91,6 +91,29 @@ TEST(local_peers_stage_only_if_they_cannot_share, ROWS(machines), .paths = PATH_
 	check_way(ENDPOINT(.caps = EXCHANGE_CAPS), row->staged);
 }
 
+static const struct second_card {
+	const char *name;
+	int device; /* rank 1's; rank 0 has device 0 */
+	bool staged;
+} second_cards[] = { { "the_same", 0, true }, { "another", 1, false } };
+
+TEST(bodies_up_to_a_megabyte_are_staged_if_the_peers_card_is, ROWS(second_cards), .paths = PATH_SHM,
+     .needs = DRIVER_EMULATED)
+{
+	const struct second_card *row = job.row;
+	struct endpoint *e;
+	void *context;
+
+	use_memory(MEMORY_DEVICE);
+	CHECK_OK(cuda.cuDevicePrimaryCtxRetain(&context, job.rank ? row->device : 0));
+	use_context(context);
+	e = ENDPOINT();
+	pass_round(e, MIB, 0);
+	pass_round(e, MIB + 1, 1);
+	CHECK_EQ(stats_of(e).bytes_staged, row->staged ? MIB : 0);
+	CHECK_EQ(stats_of(e).bytes_device_to_device, row->staged ? MIB + 1 : 2 * MIB + 1);
+}
+
 /* The stopped peers are sent more than any pool holds, and never give a chunk back. */
 TEST(stopped_peers_do_not_keep_the_pool_from_the_rest, .ranks = 10, .paths = PATH_RELIABLE,
      .needs = DRIVER_ANY, .seconds = 90)

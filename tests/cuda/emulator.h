@@ -9,7 +9,8 @@
  *   first to fourth query of a later event on its stream, or when that stream is synchronized.
  * - Unless memops are set, cuMemset, and cuMemcpy to the device from pageable or device memory,
  *   land only when something waits for the default stream, such as cuMemcpyDtoH or
- *   cuStreamSynchronize(NULL), or when memops are set later.
+ *   cuStreamSynchronize(NULL), or when memops are set later. Pool and virtual memory get memops
+ *   only from the context's flag.
  * - Every call that may need a current context does. Only queries of devices, pointers and events,
  *   and the calls for virtual memory, do not.
  * - Only memory from cuMemAlloc can be exported. Its handle opens in another process of the same

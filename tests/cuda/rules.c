@@ -275,13 +275,26 @@ static void has_no_context_and_no_handle(via_cuda_address address)
 	PROMISED(last_byte(address), 1);
 }
 
-static void pool_memory_takes_memops(void)
+static void only_the_context_flag_sets_memops(int error_of_attribute)
+{
+	upload(memory, 2);
+	ASSUMED(set_memops(memory), error_of_attribute);
+	ASSUMED(last_byte(memory) == 2, false);
+	OK(cu.cuCtxSetFlags(VIA_CUDA_CTX_SYNC_MEMOPS));
+	ASSUMED(last_byte(memory), 2);
+	upload(memory, 3);
+	PROMISED(last_byte(memory), 3);
+}
+
+static void pool_memory_needs_the_context_flag(void)
 {
 	start();
 	require(VIA_CUDA_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED);
+	if (!cu.cuCtxSetFlags)
+		exit(SKIPPED);
 	OK(cu.cuMemAllocAsync(&memory, SIZE, stream));
 	has_no_context_and_no_handle(memory);
-	ASSUMED(set_memops(memory), 0);
+	only_the_context_flag_sets_memops(0);
 	OK(cu.cuMemFreeAsync(memory, stream));
 }
 
@@ -306,13 +319,7 @@ static void virtual_memory_needs_the_context_flag(void)
 	OK(cu.cuMemRelease(physical));
 	OK(cu.cuMemSetAccess(memory, SIZE, &access, 1));
 	has_no_context_and_no_handle(memory);
-	upload(memory, 2);
-	ASSUMED(set_memops(memory), VIA_CUDA_ERROR_NOT_SUPPORTED);
-	ASSUMED(last_byte(memory) == 2, false);
-	OK(cu.cuCtxSetFlags(VIA_CUDA_CTX_SYNC_MEMOPS));
-	ASSUMED(last_byte(memory), 2);
-	upload(memory, 3);
-	PROMISED(last_byte(memory), 3);
+	only_the_context_flag_sets_memops(VIA_CUDA_ERROR_NOT_SUPPORTED);
 	OK(cu.cuMemUnmap(memory, SIZE));
 	OK(cu.cuMemAddressFree(memory, SIZE));
 }
@@ -386,7 +393,7 @@ static void write_through_handle(void)
 	fill(opened, 2);
 	ASSUMED(cpu_can_read(opened), false);
 	OK(cu.cuCtxCreate(&second, 0, 0));
-	ASSUMED(open_handle(&again, handle), VIA_CUDA_ERROR_ALREADY_MAPPED);
+	ASSUMED(open_handle(&again, handle), VIA_CUDA_ERROR_INVALID_HANDLE);
 }
 
 static void share_with_peer(void)
@@ -537,7 +544,7 @@ static const struct rule {
 	RULE(synchronous_copies_are_late_without_memops),
 	RULE(a_freed_address_comes_back_as_another_buffer),
 	RULE(managed_memory_is_open_to_the_cpu),
-	RULE(pool_memory_takes_memops),
+	RULE(pool_memory_needs_the_context_flag),
 	RULE(virtual_memory_needs_the_context_flag),
 	RULE(a_handle_shares_memory_until_the_importer_dies),
 	RULE(an_import_outlives_its_exporter),

@@ -51,7 +51,7 @@ int via_device_allocate(struct via_device *device, size_t size, bool zeroed, voi
 	if (error)
 		return error;
 	error = via_driver->allocate(whole, start);
-	if (!error && ((error = via_driver->make_synchronous(*start)) ||
+	if (!error && ((error = via_driver->make_synchronous(*start, true)) ||
 		       (error = via_driver->share(*start, device->ordinal, share)) ||
 		       (zeroed && (error = zero(device, *start, whole))))) {
 		/* The zeroes may be on their way. */

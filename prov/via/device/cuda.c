@@ -109,8 +109,17 @@ static int classify(const void *address, struct via_pointer *pointer)
 	pointer->on_device = type == VIA_CUDA_MEMORYTYPE_DEVICE || managed;
 	pointer->pinned = type == VIA_CUDA_MEMORYTYPE_HOST;
 	pointer->managed = managed;
-	pointer->synchronous = synchronous;
+	pointer->synchronous = synchronous && pointer->context;
 	return check(CALL_cuPointerGetAttributes, code);
+}
+
+static bool holds_share(int ordinal, const struct via_share *share)
+{
+	struct via_cuda_uuid uuid;
+	int device;
+
+	return !CALL(cuDeviceGet, &device, ordinal) && !CALL(cuDeviceGetUuid, &uuid, device) &&
+	       !memcmp(&uuid, share->device, sizeof(uuid));
 }
 
 static int ordinal_in_use(const struct via_share *share)
@@ -120,14 +129,12 @@ static int ordinal_in_use(const struct via_share *share)
 	if (cuda.cuDeviceGetCount(&count))
 		return found;
 	for (int ordinal = 0, device, active; ordinal < count; ordinal++) {
-		struct via_cuda_uuid uuid;
 		unsigned flags;
 
 		if (CALL(cuDeviceGet, &device, ordinal) ||
 		    CALL(cuDevicePrimaryCtxGetState, device, &flags, &active) || !active)
 			continue;
-		if (found < 0 || (!CALL(cuDeviceGetUuid, &uuid, device) &&
-				  !memcmp(&uuid, share->device, sizeof(uuid))))
+		if (found < 0 || holds_share(ordinal, share))
 			found = ordinal;
 	}
 	return found;
@@ -173,20 +180,16 @@ static void leave(int mode)
 	CALL(cuCtxPopCurrent, &context);
 }
 
-/* Memory of the virtual memory calls has no such attribute, and goes by its context's flag. */
-static int make_synchronous(const void *address)
+static int make_context_synchronous(void)
 {
 	static atomic_bool warned;
-	unsigned flags = 1;
-	int error = cuda.cuPointerSetAttribute(&flags, VIA_CUDA_POINTER_ATTRIBUTE_SYNC_MEMOPS,
-					       (uintptr_t)address);
+	unsigned flags;
+	int error;
 
-	if (error != VIA_CUDA_ERROR_NOT_SUPPORTED)
-		return check(CALL_cuPointerSetAttribute, error);
 	if (!cuda.cuCtxSetFlags) {
 		if (!atomic_exchange(&warned, true))
 			via_warn("before CUDA 12.1, a program must wait for its own copies to VMM "
-				 "memory");
+				 "or pool memory");
 		return 0;
 	}
 	/* The driver reports a flag that means nothing any more, and may not take it back. */
@@ -195,6 +198,22 @@ static int make_synchronous(const void *address)
 		       ? error
 		       : CALL(cuCtxSetFlags,
 			      (flags & ~VIA_CUDA_CTX_MAP_HOST) | VIA_CUDA_CTX_SYNC_MEMOPS);
+}
+
+/*
+ * Memory that belongs to no context goes by the current context's flag. VMM memory refuses the
+ * pointer's attribute. Pool memory accepts it, but copies to such memory still return early.
+ */
+static int make_synchronous(const void *address, bool has_context)
+{
+	int code = VIA_CUDA_ERROR_NOT_SUPPORTED;
+
+	if (has_context)
+		code = cuda.cuPointerSetAttribute(&(unsigned){ 1 },
+						  VIA_CUDA_POINTER_ATTRIBUTE_SYNC_MEMOPS,
+						  (uintptr_t)address);
+	return code == VIA_CUDA_ERROR_NOT_SUPPORTED ? make_context_synchronous()
+						    : check(CALL_cuPointerSetAttribute, code);
 }
 
 /* A copy on any other kind of stream would wait for a kernel that may be waiting for the data. */
@@ -329,6 +348,7 @@ static const struct via_driver driver = {
 	.code_name = code_name,
 	.errno_of = errno_of,
 	.classify = classify,
+	.holds_share = holds_share,
 	.ordinal_in_use = ordinal_in_use,
 	.current = current,
 	.hold_primary = hold_primary,

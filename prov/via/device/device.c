@@ -204,6 +204,11 @@ bool via_device_shares_card(const struct via_device *device, const struct via_de
 	return device->ordinal == other->ordinal;
 }
 
+bool via_device_holds_share(const struct via_device *device, const struct via_share *share)
+{
+	return via_driver->holds_share(device->ordinal, share);
+}
+
 /* One whose memory we have seen comes first: a process often has a stray context on device 0. */
 int via_device_near(const struct via_share *share, struct via_device **device)
 {
@@ -230,7 +235,7 @@ static int classify_piece(const void *start, struct via_device **device)
 	if (error || !pointer.on_device || (error = via_device_of(&pointer, device)) ||
 	    pointer.synchronous || (error = via_driver->enter((*device)->context, &saved)))
 		return error;
-	error = via_driver->make_synchronous(start);
+	error = via_driver->make_synchronous(start, pointer.context);
 	via_driver->leave(saved);
 	return error;
 }

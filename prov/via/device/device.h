@@ -65,6 +65,8 @@ int via_device_allocate(struct via_device *device, size_t size, bool zeroed, voi
 			struct via_share *share);
 /* Not while another process has it open. */
 void via_device_free(struct via_device *device, void *start);
+/* Whether the shared memory lies on this device's card. */
+bool via_device_holds_share(const struct via_device *device, const struct via_share *share);
 /* Where to open a share. It makes no context, which would take hundreds of megabytes: -ENODEV. */
 int via_device_near(const struct via_share *share, struct via_device **device);
 int via_device_open(struct via_device *device, const struct via_share *share, void **start,

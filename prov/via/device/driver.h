@@ -26,6 +26,8 @@ struct via_driver {
 	int (*errno_of)(unsigned code);
 
 	int (*classify)(const void *address, struct via_pointer *pointer);
+	/* Whether the shared memory lies on this device. */
+	bool (*holds_share)(int ordinal, const struct via_share *share);
 	/* A device whose primary context exists: the one with the share if it can be; or else -1.
 	 */
 	int (*ordinal_in_use)(const struct via_share *share);
@@ -37,7 +39,7 @@ struct via_driver {
 	int (*enter)(void *context, int *saved);
 	void (*leave)(int saved);
 
-	int (*make_synchronous)(const void *address);
+	int (*make_synchronous)(const void *address, bool has_context);
 	int (*stream_create)(void **stream);
 	int (*stream_wait)(void *stream);
 	void (*stream_destroy)(void *stream);

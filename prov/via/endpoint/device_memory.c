@@ -135,6 +135,7 @@ static int import(struct via_device_memory *memory, const struct via_view *view,
 		return error;
 	memory->size = via_min(memory->size, ledger->size);
 	memory->start = start;
+	memory->shares_card = via_device_holds_share(memory->device, &share);
 	return 0;
 }
 

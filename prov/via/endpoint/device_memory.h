@@ -15,7 +15,8 @@ struct via_device_memory {
 	struct via_device *device;
 	char *start;
 	size_t size;
-	uint64_t place; /* of our own: its ledger's offset in the arena, or 0 if it has none */
+	uint64_t place;	  /* of our own: its ledger's offset in the arena, or 0 if it has none */
+	bool shares_card; /* its owner is another process, on the card of `device` */
 
 	struct via_list node;
 	uint64_t id;

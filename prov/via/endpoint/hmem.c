@@ -104,13 +104,17 @@ static enum via_pool_step open_their_pool(struct via_peer *peer, uint64_t ledger
 	const struct via_ep_attributes *attributes = &peer->ep->attributes;
 	struct via_hmem *hmem =
 		attributes->devices && !attributes->no_p2p ? via_hmem_of(peer) : NULL;
-	int error;
+	int error = 0;
 
-	if (!hmem || hmem->their_pool)
-		return hmem ? VIA_POOL_OPENED : VIA_POOL_REFUSED;
-	error = via_device_memory_open(&peer->path, ledger, NULL, &hmem->their_pool);
-	if (!error || error == -ENODEV)
-		return error ? VIA_POOL_TOO_EARLY : VIA_POOL_OPENED;
+	if (!hmem)
+		return VIA_POOL_REFUSED;
+	if (!hmem->their_pool)
+		error = via_device_memory_open(&peer->path, ledger, NULL, &hmem->their_pool);
+	if (!error)
+		return hmem->their_pool->shares_card ? VIA_POOL_OPENED_ON_SAME_CARD
+						     : VIA_POOL_OPENED;
+	if (error == -ENODEV)
+		return VIA_POOL_TOO_EARLY;
 	via_info(
 		"a local peer's device pool cannot be opened (%s); its data comes through the host",
 		strerror(-via_fault_errno(error)));
@@ -133,7 +137,9 @@ bool via_hmem_pool_record(struct via_peer *peer, const struct via_record *record
 		via_violation(peer, "it answered what was not asked");
 		return false;
 	}
-	hmem->our_pool = step == VIA_POOL_OPENED ? VIA_POOL_IN_USE : VIA_POOL_UNOFFERED;
+	hmem->shares_card = step == VIA_POOL_OPENED_ON_SAME_CARD;
+	hmem->our_pool =
+		step == VIA_POOL_OPENED || hmem->shares_card ? VIA_POOL_IN_USE : VIA_POOL_UNOFFERED;
 	hmem->next_offer_ns =
 		step == VIA_POOL_TOO_EARLY ? via_now_ns() + OFFER_AGAIN_NS : VIA_NEVER;
 	return false;

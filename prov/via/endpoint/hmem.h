@@ -32,6 +32,7 @@ struct via_hmem {
 		size_t landing_count;
 	} rx[VIA_CHANNEL_COUNT];
 	enum { VIA_POOL_UNOFFERED, VIA_POOL_ON_OFFER, VIA_POOL_IN_USE } our_pool;
+	bool shares_card;	/* the peer opened our pool on the card where it lies */
 	uint64_t next_offer_ns; /* 0 until the first has been answered */
 	struct via_device_memory *their_pool;
 	uint64_t bytes_staged, bytes_device_to_device;

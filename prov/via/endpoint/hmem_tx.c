@@ -7,6 +7,12 @@
 /* Peers that run give chunks back far sooner. One that is stopped must not hold up the others. */
 #define STARVING_MAX_NS (100 * VIA_MILLISECOND)
 
+/*
+ * Processes take turns on a card that they share, and a copy within the card waits for its turn:
+ * about 150 us on an H200. Copies to and from the host do not, and move this much in that time.
+ */
+#define SHARED_CARD_STAGED_MAX VIA_MIB
+
 static bool is_returned(const struct via_hmem *hmem, enum via_channel channel,
 			const struct via_chunk *chunk)
 {
@@ -68,13 +74,14 @@ void via_hmem_drop_ahead(struct via_peer *peer, enum via_channel channel)
 }
 
 /* Returns false while the first offer of our device pool has no answer. */
-static bool choose_kind(struct via_hmem *hmem, enum via_chunk_kind *kind)
+static bool choose_kind(struct via_hmem *hmem, size_t total, enum via_chunk_kind *kind)
 {
 	struct via_peer *peer = hmem->peer;
 	const struct via_record offer = { { .type = VIA_RECORD_POOL },
 					  .pool = { VIA_POOL_OFFER, via_device_pool_place() } };
 
-	if (!peer->path.ops->refer || peer->ep->attributes.no_p2p || !offer.pool.ledger)
+	if (!peer->path.ops->refer || peer->ep->attributes.no_p2p || !offer.pool.ledger ||
+	    (hmem->shares_card && total <= SHARED_CARD_STAGED_MAX))
 		return true;
 	if (hmem->our_pool == VIA_POOL_IN_USE)
 		*kind = VIA_CHUNK_ON_DEVICE;
@@ -185,7 +192,7 @@ int via_hmem_write(struct via_peer *peer, enum via_channel channel, const struct
 
 	if (!hmem || *done == end)
 		return hmem ? 0 : -ENOMEM;
-	if (total > VIA_WHOLE_MAX && !summed && !choose_kind(hmem, &kind))
+	if (total > VIA_WHOLE_MAX && !summed && !choose_kind(hmem, total, &kind))
 		return -EAGAIN;
 	via_hmem_collect(hmem);
 	error = copy_ahead(&hmem->tx[channel], kind, body, *done, total);

@@ -174,7 +174,7 @@ int cuCtxGetFlags(unsigned *flags)
 	return 0;
 }
 
-/* That this waits for earlier copies is documented only for the pointer's attribute. */
+/* That this waits for earlier copies is not documented, but driver 580 does. */
 int cuCtxSetFlags(unsigned flags)
 {
 	ENTER(cuCtxSetFlags, NEEDS_CONTEXT);

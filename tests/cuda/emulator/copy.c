@@ -6,8 +6,7 @@
 
 static bool has_memops(const struct region *region)
 {
-	return (region && region->synchronous) ||
-	       context_current()->flags & VIA_CUDA_CTX_SYNC_MEMOPS;
+	return region_has_memops(region) || context_current()->flags & VIA_CUDA_CTX_SYNC_MEMOPS;
 }
 
 /* Whether a synchronous call that writes to this memory may return early. */

@@ -68,6 +68,12 @@ int cuPointerGetAttributes(unsigned count, int *attributes, void **values, via_c
 	return error;
 }
 
+/* Pool memory takes the attribute and reports it, but its copies are no different. */
+bool region_has_memops(const struct region *region)
+{
+	return region && region->synchronous && region->kind != REGION_POOL;
+}
+
 int cuPointerSetAttribute(const void *value, int attribute, via_cuda_address address)
 {
 	struct region *region;
@@ -79,7 +85,7 @@ int cuPointerSetAttribute(const void *value, int attribute, via_cuda_address add
 	if (region->kind == REGION_MAPPED)
 		return VIA_CUDA_ERROR_NOT_SUPPORTED;
 	region->synchronous = *(const unsigned *)value;
-	if (region->synchronous)
+	if (region_has_memops(region))
 		stream_settle(region);
 	return 0;
 }

@@ -135,7 +135,7 @@ static int import(via_cuda_address *address, const struct export *export, int fi
 		    region->context->device != context->device)
 			continue;
 		if (region->context != context)
-			return VIA_CUDA_ERROR_ALREADY_MAPPED;
+			return VIA_CUDA_ERROR_INVALID_HANDLE;
 		if (region->exported_id == export->id)
 			break;
 	}

@@ -147,6 +147,11 @@ extern char memory_pools[MAX_DEVICES];
 int memory_allocate(enum region_kind kind, via_cuda_address *address, size_t size);
 void memory_free(struct region *region);
 
+/* pointer.c */
+
+/* Whether the pointer's attribute is set and has an effect. False for NULL. */
+bool region_has_memops(const struct region *region);
+
 /* share.c */
 
 void share_withdraw(const struct region *region);

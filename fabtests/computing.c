@@ -146,3 +146,22 @@ TEST(sends_with_computing_between_them_do_not_gather, .paths = PATH_UDP | PATH_R
 	for (unsigned tag = 1; job.rank == 1 && tag <= MESSAGES; tag++)
 		AWAIT(e, RECEIVE(e, .tag = tag));
 }
+
+TEST(short_bursts_leave_at_once_if_computing_follows_them, .paths = PATH_UDP | PATH_AUTO)
+{
+	enum { ROUNDS = 20, MESSAGES = 6 };
+	struct endpoint *e = ENDPOINT();
+
+	for (unsigned round = 0; round < ROUNDS; round++) {
+		uint64_t frames;
+
+		/* The answer shows that all is acknowledged, so the congestion window is open. */
+		AWAIT(e, SEND(e, .tag = 99, .flags = FI_DELIVERY_COMPLETE));
+		frames = stats_of(e).frames_sent;
+		for (unsigned i = 0; job.rank == 0 && i < MESSAGES; i++)
+			CHECK_OK(fi_tinject(e->ep, NULL, 0, e->partner, i));
+		if (job.rank == 0 && round >= ROUNDS / 2)
+			CHECK_LE(frames + MESSAGES, stats_of(e).frames_sent);
+		compute_us(100);
+	}
+}

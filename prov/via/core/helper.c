@@ -30,8 +30,8 @@
 
 /* After so many polls with work, other strands get their turn. */
 enum { POLLS_PER_VISIT = 16 };
-/* Keeps the delay of a burst's end under a millisecond. */
-enum { DOUBLINGS_MAX = 2 };
+/* A wake-up takes some 20 us of the program's core. One in 3 ms keeps that under 1%. */
+enum { DOUBLINGS_MAX = 4 };
 /* About a second: a helper that can run at all has had a turn by then. */
 enum { STUCK_NAPS = 100 };
 /* Most exits have nothing to deliver. Later naps are a tick long, since a busy CPU prolongs each.

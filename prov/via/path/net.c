@@ -16,6 +16,19 @@ enum {
 	PIECE_MAX = 32 * 1024, /* of a copied body: within VIA_RESERVE_MAX */
 	/* A lone message and its follower leave at once, for latency; a third shows a burst. */
 	BURST_START = 2,
+	/*
+	 * If the program computes after a burst, the helper must send the burst's end, which takes
+	 * as much of the program's core as sending this many messages singly. So in such a program
+	 * only longer bursts gather.
+	 */
+	BURST_START_LATE = 16,
+	/*
+	 * Each burst that computing follows adds so much to `lateness`, and any other takes 1 off.
+	 * So one in eight is enough to count as such a program, and a stray interruption is not.
+	 */
+	LATE_STEP = 8,
+	LATE_ABOVE = 2 * LATE_STEP,
+	LATE_MAX = 8 * LATE_STEP,
 	/* Reading the clock costs a third of a short post, so a long burst does it only so often.
 	 */
 	BURST_CHECK = 8,
@@ -109,44 +122,58 @@ static bool emit_full_batches(struct via_path *path)
 	return via_xtp_unsent(path->circuit) < before;
 }
 
-/* Whether this post follows others to the same peer closely, with no progress call between. */
-static bool continues_burst(struct via_path *path)
+static void end_burst(struct via_paths *paths, bool late)
 {
-	uint32_t earlier = path->burst_poll == path->paths->polls ? path->burst_length : 0;
-	uint32_t gaps = earlier <= BURST_CHECK ? 1 : BURST_CHECK;
-	uint64_t now_ns;
+	if (late)
+		paths->lateness = via_min(paths->lateness + LATE_STEP, LATE_MAX);
+	else if (paths->lateness)
+		paths->lateness--;
+	paths->in_burst = false;
+}
 
-	path->burst_poll = path->paths->polls;
-	path->burst_length = earlier + 1;
-	if (earlier < BURST_START || earlier % gaps)
-		return earlier >= BURST_START;
-	now_ns = via_now_ns();
-	if (now_ns - path->burst_ns > gaps * BURST_GAP_NS) {
-		path->burst_length = BURST_START;
-		return false;
+/* Counts the post. Returns how many came before it with no progress call and no long gap between.
+ */
+static uint32_t extend_burst(struct via_path *path)
+{
+	struct via_paths *paths = path->paths;
+	uint32_t earlier = path->burst_poll == paths->polls ? path->burst_length : 0;
+	uint32_t gaps = earlier <= BURST_START_LATE ? 1 : BURST_CHECK;
+
+	if (earlier >= BURST_START && !(earlier % gaps)) {
+		uint64_t now_ns = via_now_ns();
+
+		if (now_ns - paths->posted_ns <= gaps * BURST_GAP_NS) {
+			paths->in_burst = true;
+		} else {
+			if (paths->in_burst)
+				end_burst(paths, true);
+			earlier = BURST_START - 1;
+		}
+		paths->posted_ns = now_ns;
 	}
-	path->burst_ns = now_ns;
-	return true;
+	path->burst_poll = paths->polls;
+	path->burst_length = earlier + 1;
+	return earlier;
 }
 
 void via_net_posted(struct via_path *path, uint64_t flags)
 {
 	struct via_paths *paths = path->paths;
+	uint32_t earlier = extend_burst(path);
+	uint32_t start = paths->lateness > LATE_ABOVE ? BURST_START_LATE : BURST_START;
 
-	if (!(continues_burst(path) || flags & FI_MORE) || !path->circuit ||
-	    flags & VIA_INSISTENT ||
+	if ((earlier < start && !(flags & FI_MORE)) || !path->circuit || flags & VIA_INSISTENT ||
 	    (flags & FI_INJECT && via_xtp_unsent(path->circuit) >= BURST_BYTES)) {
 		via_paths_flush(paths);
-	} else if (!paths->polling && emit_full_batches(path)) {
+	} else if ((!paths->polling && emit_full_batches(path)) ||
+		   !paths->config.poller->strand->unflushed_ns) {
 		via_helper_remind(paths->config.poller->strand);
 	} else {
-		via_helper_follow_up(paths->config.poller->strand);
-		if (path->burst_length > BURST_START + 1)
-			return;
+		return;
 	}
 	/* The time that our own system calls took is no gap. */
-	if (path->burst_length >= BURST_START)
-		path->burst_ns = via_now_ns();
+	if (earlier)
+		paths->posted_ns = via_now_ns();
 }
 
 static bool write_whole(struct via_path *path, enum via_channel channel, const void *head,
@@ -559,6 +586,8 @@ unsigned via_net_poll(struct via_paths *paths, bool thorough)
 {
 	unsigned events;
 
+	if (paths->in_burst)
+		end_burst(paths, via_now_ns() - paths->posted_ns > BURST_CHECK * BURST_GAP_NS);
 	if (paths->emit_due)
 		via_net_emit(paths);
 	paths->now_ns = via_now_ns();

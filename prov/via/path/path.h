@@ -105,7 +105,6 @@ struct via_path {
 	struct via_paths *paths;
 	uint64_t bytes_sent;
 	uint32_t burst_poll, burst_length; /* posts in a row, since the poll of that number */
-	uint64_t burst_ns;		   /* when the clock was last read for one of them */
 	struct via_route *route;
 	struct via_tunnel *tunnel; /* NULL: frames take the route */
 	struct via_way *way;

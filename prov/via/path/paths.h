@@ -78,6 +78,9 @@ struct via_paths {
 	struct via_streams *streams; /* NULL: none */
 	bool streams_tried;
 	uint64_t now_ns, serve_ns;
+	uint64_t posted_ns; /* when the clock was last read for a post of a burst */
+	bool in_burst;	    /* no poll has come since */
+	uint8_t lateness;   /* how often computing has followed a burst of late */
 	struct via_list remote;
 	struct via_shm_callbacks shm_callbacks;
 	struct via_xtp_callbacks xtp_callbacks;

@@ -13,10 +13,25 @@ int doctor_main(int argc, char **argv);
 int perf_main(int argc, char **argv);
 int stat_main(int argc, char **argv);
 int raw_main(int argc, char **argv);
+/* Open MPI starts each rank through this command. Users have no need of it. */
+#define OPEN_MPI_RANK "open-mpi-rank"
+int open_mpi_rank_main(int argc, char **argv);
+
+/* Runs the command that argv[1] names, and fails if its output could not be written. */
+int run_command(int (*command)(int argc, char **argv), int argc, char **argv);
 
 /* Prints one line on standard error, and exits. */
 VIA_PRINTF(2, 3) _Noreturn void die(int status, const char *format, ...);
 void *must_allocate(size_t size);
+/* Both texts in a new one, with `between` only if neither is empty. */
+char *joined(const char *first, const char *between, const char *second);
+
+/* The value of a variable, or "" if it is not set. */
+const char *variable_text(const char *variable);
+void must_set(const char *variable, const char *value);
+/* A new array of the present entries, which stay valid when variables are set. */
+char **environment_copy(void);
+
 /* getopt_long that handles --help and mistakes by itself. Options have no short forms. */
 int next_option(int argc, char **argv, const struct option *options, const char *usage);
 

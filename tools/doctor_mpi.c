@@ -81,11 +81,10 @@ static void check_its_libfabric(const char *name, const char *libfabric)
 		finding(FINE, "MPI", NULL, "%s loads %s, which finds via", name, libfabric);
 	else if (outcome == NOT_FOUND)
 		finding(PROBLEM, "MPI",
-			"start jobs with `via run`, or put " PROVIDER_FOLDER
-			" first in FI_PROVIDER_PATH",
+			"install via again, or use an MPI whose libfabric loads providers",
 			"%s loads %s, which does not find via", name, libfabric);
 	else
-		finding(NOTE, "MPI", "`via run` says so if a job does not use via",
+		finding(NOTE, "MPI", "`via run --report` shows whether a job uses via",
 			"%s loads %s, which could not be tried", name, libfabric);
 }
 
@@ -137,7 +136,7 @@ static void check_launcher(const char *path, bool has_gpu)
 		finding(PROBLEM, "MPI", "use one that was built --with-ofi, as Debian's is",
 			"this Open MPI loads no libfabric");
 	else
-		finding(NOTE, "MPI", "`via run` says so if a job does not use via",
+		finding(NOTE, "MPI", "`via run --report` shows whether a job uses via",
 			"its libfabric is built in or was not found, so it was not tried");
 	if (has_gpu)
 		check_its_cuda(name, identify_cuda(path, &launcher));

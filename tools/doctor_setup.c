@@ -51,7 +51,7 @@ void check_library(void)
 	if (!quiet_given)
 		unsetenv("FI_VIA_QUIET");
 	if (!loaded_from("libvia-fi.so"))
-		finding(PROBLEM, "provider", "export FI_PROVIDER_PATH=" PROVIDER_FOLDER,
+		finding(PROBLEM, "provider", "install via, or name its folder in FI_PROVIDER_PATH",
 			"this libfabric does not find libvia-fi.so");
 	else if (error)
 		finding(PROBLEM, "provider", "see the findings below; FI_LOG_LEVEL=info says more",

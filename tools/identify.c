@@ -6,6 +6,7 @@
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <via/base.h>
@@ -37,26 +38,51 @@ void ask(const char *const *words, char *text, size_t size)
 		waitpid(child, NULL, 0);
 }
 
-bool find_on_path(const char *name, char path[PATH_MAX])
+bool find_in_folders(const char *folders, const char *name, char path[PATH_MAX])
 {
-	const char *at = getenv("PATH");
+	const char *at = folders;
+	struct stat status;
 
 	for (size_t length; at && *at; at += length + !!at[length]) {
 		length = strcspn(at, ":");
 		snprintf(path, PATH_MAX, "%.*s/%s", (int)length, at, name);
-		if (length && !access(path, X_OK))
+		if (length && !access(path, X_OK) && !stat(path, &status) &&
+		    S_ISREG(status.st_mode))
 			return true;
 	}
 	return false;
 }
 
-bool find_in_prefix(const char *program, const char *pattern, glob_t *found)
+bool find_on_path(const char *name, char path[PATH_MAX])
 {
-	char named[PATH_MAX], path[PATH_MAX], whole[2 * PATH_MAX];
+	return find_in_folders(getenv("PATH"), name, path);
+}
+
+static bool resolve(const char *program, char path[PATH_MAX])
+{
+	char named[PATH_MAX];
 
 	if (!strchr(program, '/') && find_on_path(program, named))
 		program = named;
-	if (!realpath(program, path))
+	return realpath(program, path);
+}
+
+/* Intel's launcher is a Hydra too, but takes 30 ms to answer. Only it has a bootstrap proxy. */
+bool is_mpich_launcher(const char *program)
+{
+	char path[PATH_MAX], proxy[PATH_MAX];
+
+	if (!resolve(program, path) || !strstr(basename(path), "hydra"))
+		return false;
+	*strrchr(path, '/') = 0;
+	return !find_in_folders(path, "hydra_bstrap_proxy", proxy);
+}
+
+bool find_in_prefix(const char *program, const char *pattern, glob_t *found)
+{
+	char path[PATH_MAX], whole[2 * PATH_MAX];
+
+	if (!resolve(program, path))
 		return false;
 	*strrchr(path, '/') = 0;
 	snprintf(whole, sizeof(whole), "%s/../%s", path, pattern);

@@ -18,7 +18,10 @@ struct launcher {
 	bool lacks_ofi;
 };
 
+/* Runs the launcher with --version, which takes some of them a tenth of a second. */
 struct launcher identify(const char *program);
+/* By its files alone. This one answers `identify` at once. */
+bool is_mpich_launcher(const char *program);
 
 enum cuda_support {
 	CUDA_UNKNOWN,
@@ -33,6 +36,8 @@ enum cuda_support identify_cuda(const char *program, const struct launcher *laun
 /* What the command prints, or "". Its words end with NULL. */
 void ask(const char *const *words, char *text, size_t size);
 
+/* Finds an executable file in a list of folders such as PATH. */
+bool find_in_folders(const char *folders, const char *name, char path[PATH_MAX]);
 bool find_on_path(const char *name, char path[PATH_MAX]);
 /* Files under the prefix of a program's installation. Only a success needs globfree. */
 bool find_in_prefix(const char *program, const char *pattern, glob_t *found);

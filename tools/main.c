@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "cli.h"
+#include "install.h"
 
 static const char usage[] =
 	"Usage: via COMMAND [OPTION...]\n"
@@ -20,7 +21,6 @@ static const char usage[] =
 int raw_main(int argc, char **argv)
 {
 	const char *launcher = getenv("VIA_RAW_LAUNCHER");
-	size_t count = 0;
 	char **kept;
 
 	if (argc < 2)
@@ -33,15 +33,24 @@ int raw_main(int argc, char **argv)
 		     "  setcap cap_net_raw=p " LAUNCHER);
 		return 0;
 	}
-	while (environ[count])
-		count++;
-	kept = must_allocate((count + 1) * sizeof(*kept));
-	while (count--)
-		if (asprintf(&kept[count], "VIA_KEPT_%s", environ[count]) < 0)
-			die(EXIT_PROBLEM, "out of memory");
+	kept = environment_copy();
+	for (char **entry = kept; *entry; entry++)
+		*entry = joined("VIA_KEPT_", "", *entry);
 	launcher = launcher ? launcher : LAUNCHER;
 	execve(launcher, argv, kept);
 	die(EXIT_PROBLEM, "cannot run %s: %s", launcher, strerror(errno));
+}
+
+/* The provider may be missing: `via doctor` reports that, and `via perf` has other providers. */
+static int measure_main(int argc, char **argv)
+{
+	char path[PATH_MAX];
+
+	(void)argc;
+	put_provider_first();
+	find_measurer(path);
+	execv(path, argv - 1);
+	die(EXIT_PROBLEM, "cannot run %s: %s", path, strerror(errno));
 }
 
 int main(int argc, char **argv)
@@ -49,22 +58,14 @@ int main(int argc, char **argv)
 	static const struct {
 		const char *name;
 		int (*run)(int argc, char **argv);
-	} commands[] = { { "run", run_main },
-			 { "doctor", doctor_main },
-			 { "perf", perf_main },
-			 { "stat", stat_main },
-			 { "raw", raw_main } };
+	} commands[] = { { "run", run_main },	   { "doctor", measure_main },
+			 { "perf", measure_main }, { "stat", stat_main },
+			 { "raw", raw_main },	   { OPEN_MPI_RANK, open_mpi_rank_main } };
 	const char *word = argc > 1 ? argv[1] : "";
 
-	for (size_t i = 0; i < via_count_of(commands); i++) {
-		if (!strcmp(word, commands[i].name)) {
-			int status = commands[i].run(argc - 1, argv + 1);
-
-			if (fflush(stdout) || ferror(stdout))
-				die(EXIT_PROBLEM, "cannot write the report: %s", strerror(errno));
-			return status;
-		}
-	}
+	for (size_t i = 0; i < via_count_of(commands); i++)
+		if (!strcmp(word, commands[i].name))
+			return run_command(commands[i].run, argc, argv);
 	if (!strcmp(word, "--version"))
 		return puts("via " PACKAGE_VERSION) < 0;
 	if (!strcmp(word, "--help") || !strcmp(word, "-h") || !strcmp(word, "help"))

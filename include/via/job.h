@@ -2,14 +2,10 @@
 /* What a process knows of its job, and what it tells `via run` at the end. */
 #pragma once
 
+#include <via/address.h>
+
 /* The rank that the launcher gave this process, or -1. */
 long via_job_rank(void);
-
-/*
- * A report is one line on standard error, the only way back that every launcher has. The mark is
- * followed by a decimal number for each figure. Later versions may add more.
- */
-#define VIA_REPORT_MARK "\036via-report"
 
 enum via_figure {
 	VIA_FIGURE_HINDRANCES,
@@ -33,3 +29,31 @@ enum via_hindrance {
 	VIA_HINDRANCE_NO_STREAM = 1 << 5,
 	VIA_HINDRANCE_NO_UDP = 1 << 6,
 };
+
+/*
+ * A report is one UDP datagram to `via run --report`, which answers with the serial. Its numbers
+ * are big-endian. Later versions may add figures.
+ */
+struct via_report {
+	uint64_t token;	 /* the collector's, which only the job knows */
+	uint64_t serial; /* random, so that a report that arrives twice counts once */
+	uint64_t figures[VIA_FIGURES];
+};
+
+enum {
+	VIA_COLLECTOR_ADDRESSES = 16,
+	VIA_COLLECTOR_TEXT_MAX = 32 + VIA_COLLECTOR_ADDRESSES * INET6_ADDRSTRLEN,
+};
+
+/* Where reports go. In FI_VIA_REPORT_TO it reads TOKEN,PORT,ADDRESS[,ADDRESS...]. */
+struct via_collector {
+	uint64_t token;
+	unsigned port, count;
+	union via_address addresses[VIA_COLLECTOR_ADDRESSES]; /* their own ports do not count */
+};
+
+void via_collector_format(const struct via_collector *collector, char text[VIA_COLLECTOR_TEXT_MAX]);
+/* Returns 0 or -EINVAL. */
+int via_collector_parse(const char *text, struct via_collector *collector);
+/* Sends VIA_FIGURES figures. If nobody answers, the process loses 60 ms, once. */
+void via_collector_tell(const struct via_collector *collector, const uint64_t *figures);

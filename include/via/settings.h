@@ -4,6 +4,7 @@
 
 #include <linux/limits.h>
 #include <via/base.h>
+#include <via/job.h>
 
 #define VIA_SETTING_PREFIX "FI_VIA_"
 
@@ -14,8 +15,6 @@ enum via_cma { VIA_CMA_OFF, VIA_CMA_ON, VIA_CMA_AUTO };
 enum via_yield { VIA_YIELD_OFF, VIA_YIELD_ON, VIA_YIELD_AUTO };
 
 enum via_hmem_mode { VIA_HMEM_OFF, VIA_HMEM_ON, VIA_HMEM_AUTO };
-
-enum via_reporters { VIA_REPORTERS_NONE, VIA_REPORTERS_FIRST, VIA_REPORTERS_ALL };
 
 enum { VIA_SETTING_TEXT_MAX = 256, VIA_KEY_MAX = 256, VIA_REASON_MAX = 320 };
 
@@ -37,7 +36,7 @@ struct via_settings {
 	enum via_cma cma;
 	enum via_yield yield;
 	enum via_hmem_mode hmem;
-	enum via_reporters reporters;
+	struct via_collector report_to;
 	bool allow_ptrace;
 	char shm_dir[PATH_MAX];	  /* absolute; empty: none */
 	uint64_t peer_timeout_ns; /* may be VIA_TIMEOUT_OFF */

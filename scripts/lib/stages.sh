@@ -293,8 +293,9 @@ stage_run() {
 	make_tree gcc install DESTDIR="$scratch"
 	unset FI_PROVIDER_PATH
 	on_hosts 2 "$root/tests/tools/run.sh" "$scratch$(variable_of gcc bindir)/via" \
-		"$work/gcc/tests/cuda/lib" "$mpich/bin/mpiexec" "$(command -v mpirun.openmpi)" \
-		"$openmpi5/bin/mpirun"
+		"$work/gcc/tests/cuda/lib"
+	on_hosts 2 "$root/tests/tools/run-jobs.sh" "$scratch$(variable_of gcc bindir)/via" \
+		"$mpich/bin/mpiexec" "$(command -v mpirun.openmpi)" "$openmpi5/bin/mpirun"
 	on_hosts 2 "$root/tests/tools/stat.sh" "$scratch$(variable_of gcc bindir)/via" \
 		"$mpich/bin/mpiexec" "$openmpi5/bin/mpirun"
 }
@@ -460,9 +461,11 @@ stage_rhel8() {
 	mkdir -p rhel8
 	ln -sft rhel8 /usr/include/{hwloc,hwloc.h,infiniband,isa-l,openssl,rdma}
 	ln -sfn "/usr/include/$(gcc -print-multiarch)" rhel8/multiarch
-	{ variable_of gcc provider_sources && variable_of gcc tools_via_SOURCES; } | tr ' ' '\n' |
+	{ variable_of gcc provider_sources && variable_of gcc tools_via_SOURCES &&
+		variable_of gcc tools_via_measure_SOURCES; } | tr ' ' '\n' | sort -u |
 		sed -n "s|.*\.c$|$source/&|p" | xargs -d '\n' -P "$cores" -n 16 gcc -fsyntax-only -Igcc \
 		"${flags[@]}" -DLAUNCHER='""' -DPROVIDER_FOLDER='""' -DPROVIDER_FROM_BIN='""' \
+		-DLIBEXEC_FOLDER='""' -DLIBEXEC_FROM_BIN='""' \
 		-nostdinc -isystem rhel8 -isystem "$(gcc -print-file-name=include)" -isystem "$rhel8_headers" \
 		-idirafter rhel8/multiarch
 }

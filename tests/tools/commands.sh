@@ -58,7 +58,7 @@ rm mpi/lib/libfabric.so.1
 cc -shared -fPIC -o mpi/lib/libfabric.so.1 -x c - <<<'int fi_getinfo(void) { return -61; }'
 exits 1 "${with_mpi[@]}" via doctor
 grep -q '^ok *provider' out
-grep -A1 '^problem *MPI .*which does not find via' out | grep -q 'via run'
+grep -A1 '^problem *MPI .*which does not find via' out | grep -q 'install via'
 
 # GPUs, on the emulated driver. One that cannot be loaded hides any that this machine has.
 mkdir unusable
@@ -104,7 +104,13 @@ grep -q '^ok *containers .*/shared share memory' out
 rmdir shared
 exits 1 env FI_VIA_SHM_DIR=shared via doctor
 grep -q 'FI_VIA_SHM_DIR=shared: not a folder' out
-exits 1 env FI_PROVIDER_PATH=/nonexistent via doctor
+# JSON gives a name back as it is, and replaces only what is no UTF-8.
+exits 1 env FI_VIA_SHM_DIR=$'données\t😀"\xff\xed\xa0\x80\xc3' via doctor --json
+iconv -f utf-8 -t utf-8 out >/dev/null
+holds 'any(.findings[]; .finding | contains("=données\t😀\"" + "\ufffd" * 5 + ":"))'
+exits 0 env FI_PROVIDER_PATH=/nonexistent via doctor
+mkdir broken && touch broken/libvia-fi.so
+exits 1 env FI_PROVIDER_PATH=broken via doctor
 grep -q 'does not find libvia-fi.so' out
 
 on host2 via doctor --listen >/dev/null 2>&1 &

@@ -1,28 +1,11 @@
 #!/bin/bash
 # SPDX-License-Identifier: BSD-2-Clause
-# Starts jobs with via run. Each launcher's MPI compiles the program, with the mpicc beside it.
-# Run as: scripts/hosts tests/tools/run.sh VIA EMULATED_DRIVER_FOLDER LAUNCHER...
+# What via run sets, refuses and passes on, with launchers that only pretend.
+# Run as: scripts/hosts tests/tools/run.sh VIA EMULATED_DRIVER_FOLDER
 # shellcheck disable=SC2016
-set -euo pipefail
-shopt -s extglob
-trap 'echo "failed at line $LINENO" >&2; cat errors >&2' ERR
-via=$(realpath "$1")
 emulator=$(realpath "$2")
-sources=$(realpath "$(dirname "$0")/../mpi")
-scratch=$(mktemp -d)
-trap 'rm -r "$scratch"' EXIT
-cd "$scratch"
-touch errors
-unset "${!I_MPI_@}"
-export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 MPICH_CC=gcc OMPI_CC=gcc
-
-# ends_with STATUS ARGUMENT...
-ends_with() {
-	local status=0
-
-	"$via" run "${@:2}" >output 2>errors || status=$?
-	[ $status = "$1" ]
-}
+# shellcheck source=tests/tools/common.sh
+. "$(dirname "$0")/common.sh"
 
 # pretend NAME VERSION: a launcher that prints its arguments.
 pretend() {
@@ -30,22 +13,58 @@ pretend() {
 	chmod +x "$1"
 }
 
-# Input, output and the exit status pass through, and a job that did not use via is told.
-ends_with 7 sh -c 'read -r word; echo "$word"; printf "a\036b" >&2; exit 7' <<<hello
-[[ $(<output) = hello && $(<errors) = $'a\036b' ]]
-ends_with 0 true
-grep -q 'did not use via' errors
-FI_PROVIDER=tcp ends_with 0 printenv FI_PROVIDER
-[ "$(<output)" = tcp ]
-grep -q 'FI_PROVIDER is tcp' errors
-ends_with 127 ./missing
+# Input, output and the exit status pass through.
+for option in --no-gpu --report; do
+	ends_with 7 $option sh -c 'read -r word; echo "$word"; printf "a\036b" >&2; exit 7' <<<hello
+	[[ $(<output) = hello && $(<errors) = $'a\036b' ]]
+	ends_with 0 $option readlink /proc/self/fd/2
+	[ "$(<output)" = "$PWD/errors" ]
+	ends_with $((128 + 15)) $option sh -c 'kill $$' 2>/dev/null
+	ends_with 127 $option ./missing
+done
+ends_with 9 --report sh -c 'trap "exit 9" USR1; kill -USR1 $PPID; for _ in $(seq 300); do sleep 0.1; done'
 ends_with 2 --key
 
-# So do signals, in both directions.
-ends_with 9 sh -c 'trap "exit 9" USR1; kill -USR1 $PPID; for _ in $(seq 300); do sleep 0.1; done'
-ends_with $((128 + 15)) sh -c 'kill $$' 2>/dev/null
+# Only --report opens a port, and it counts each report once, if that has the job's token.
+ends_with 0 ss -Hlntu
+[[ ! -s output && ! -s errors ]]
+cat >tell <<'END'
+#!/bin/bash
+# tell TOKEN SERIAL: reports 100 bytes by shared memory.
+IFS=, read -r token port address _ <<<"$FI_VIA_REPORT_TO"
+printf '%s%016x%016x%016x%096x' "${1:-$token}" "$2" 0 100 0 | tr a-f A-F | basenc -d --base16 >datagram
+exec 3<>"/dev/udp/$address/$port"
+cat datagram >&3
+[ -n "$1" ] || head -c 8 <&3 >answer
+END
+chmod +x tell
+ends_with 0 --report sh -ec './tell 0123456789abcdef 1; ./tell "" 2; ./tell "" 2; ./tell "" 3'
+grep -q '^via: sent 200 B by shared memory' errors
+ends_with 0 --report true
+grep -q 'did not use via' errors
 
-pretend mpiexec "HYDRA build details: '--with-device=ch4:ucx'"
+# A job that will be on another provider is told first. With a key, it does not start.
+FI_PROVIDER=tcp ends_with 0 sh -c 'printenv FI_PROVIDER >&2'
+[[ $(<errors) = 'via: this job will not use via: FI_PROVIDER'*$'\ntcp' ]]
+FI_PROVIDER=tcp ends_with 1 --key echo started
+[ ! -s output ]
+
+# via run is quick, since it neither loads libfabric nor asks Open MPI for its version.
+if ldd "$via" | grep libfabric; then false; fi
+printf '#!/bin/sh\necho " $*" >>calls\n' >mpirun && chmod +x mpirun
+ends_with 0 --no-gpu ./mpirun -n 2 ./solver pml 10 : -x ''
+[ "$(<calls)" = ' -n 2 ./solver pml 10 : -x ' ]
+
+# tests/tools/run-jobs.sh shows that a program cannot tell these variables. It must cover a new one.
+env -i "$via" run --no-gpu env | cut -d= -f1 | LC_ALL=C sort | diff - <(printf '%s\n' FI_PROVIDER{,_PATH} \
+	MPIR_CVAR_{CH4_NETMOD,POSIX_POLL_FREQUENCY} OMPI_MCA_{btl,mtl,orte_fork_agent,osc,osc_rdma_mtls,pml} \
+	OMPI_VIA_FI_PROVIDER{,_PATH} PRTE_MCA_odls_base_exec_agent)
+
+# The other commands find the provider as via run does.
+env -u FI_PROVIDER_PATH "$via" perf --operations send --sizes 8 --time 1ms >output 2>errors
+
+pretend mpiexec.hydra "HYDRA build details: '--with-device=ch4:ucx'"
+ln -s mpiexec.hydra mpiexec
 ends_with 1 ./mpiexec -n 2 true
 grep -q 'without libfabric.*conda-forge' errors
 pretend oshrun 'oshrun (OpenRTE) 4.1.4'
@@ -56,11 +75,7 @@ ends_with 0 --dry-run ./oshrun -n 2 true
 grep -q 'FI_VIA_ADOPT=on' output
 pretend mpiexec 'Intel(R) MPI Library for Linux* OS'
 FI_PROVIDER_PATH=/intel ends_with 0 --dry-run ./mpiexec
-grep -q "FI_PROVIDER_PATH=/[^ ]*:/intel .*I_MPI_FABRICS=ofi MPIR_CVAR_CH4_OFI_ENABLE_RMA=0" output
-I_MPI_ROOT=/intel ends_with 0 --dry-run srun
-grep -q ENABLE_RMA=0 output
-ends_with 0 --dry-run srun
-if grep ENABLE_RMA output; then false; fi
+grep -q "FI_PROVIDER_PATH=/[^ ]*:/intel " output
 
 # A program's OpenSHMEM is the one that it links to, not one that it mentions, as via itself does.
 echo 'int main(void) { return 0; }' >empty.c
@@ -75,15 +90,17 @@ head -c 1000 oshmem >short && chmod +x short
 ends_with 0 --dry-run srun "$via" raw ./short .
 if grep FI_VIA_ADOPT output; then false; fi
 
-# A dry run prints a line that does the same, and what the user exports is left to him.
-pretend mpirun 'mpirun (Open MPI) 5.0.0'
-ends_with 0 --dry-run ./mpirun -x FI_PROVIDER=tcp "it's" : b
-[ "$(sh output)" = "-x FI_PROVIDER_PATH -x FI_PROVIDER=tcp it's : -x FI_PROVIDER_PATH b" ]
+# A dry run prints a line that does the same, and shows no key.
+FI_VIA_IFACE="it's" ends_with 0 --dry-run --key sh -c 'printenv "$@"' - FI_PROVIDER \
+	OMPI_VIA_FI_VIA_IFACE {,OMPI_VIA_}FI_VIA_JOB_KEY
+[[ $(sh output | uniq) = $'via\nit\'s\n'+([[:graph:]]) ]]
+FI_VIA_JOB_KEY=a-secret-of-the-users ends_with 0 --dry-run true
+if grep secret output; then false; fi
 
 # gpu_settings ARGUMENT...: prints those for device memory that a dry run gives, beside the emulator.
 gpu_settings() {
 	LD_LIBRARY_PATH=$emulator ends_with 0 --dry-run "$@" || echo failed
-	tr ' ' '\n' <output | sed -n '/\(HMEM\|OFFLOAD\|cuda_support\).*=/p' | xargs
+	tr ' ' '\n' <output | sed -n '/^OMPI_VIA_/d; /\(HMEM\|OFFLOAD\|cuda_support\).*=/p' | xargs
 }
 
 # Each MPI gets what it needs for device memory, where there is a GPU or the user says so.
@@ -118,21 +135,3 @@ chmod +x bin/ompi_info
 [ "$(BUILT=false gpu_settings bin/mpirun)" = '' ]
 [ "$(FILE=/home/user/.openmpi/mca-params.conf gpu_settings bin/mpirun)" = '' ]
 [ "$(PATH=bin:$PATH gpu_settings srun)" = "$mpich OMPI_MCA_opal_cuda_support=true" ]
-
-for launcher in "${@:3}"; do
-	echo "$launcher"
-	options=(-n 4)
-	[[ $launcher != *mpirun* ]] || options+=(--host 'host1:2,host2:2' --bind-to none)
-	"${launcher/bin\/mpi@(exec|run)/bin/mpicc}" "$sources/window.c" -o window \
-		"-Wl,-rpath,${launcher%/bin/*}/lib"
-	# Each rank has the key, and finds it on no process's command line.
-	ends_with 0 --key --report "$launcher" "${options[@]}" sh -ec '
-		[ ${#FI_VIA_JOB_KEY} = 64 ]
-		if printenv FI_VIA_JOB_KEY | grep -qsf - /proc/[0-9]*/cmdline; then exit 1; fi
-		exec ./window'
-	grep -qx '4 windows agree' output
-	grep -E 'sent [1-9][0-9.]* [kM]?B by shared memory, [1-9][0-9.]* [kM]?B by frames' errors
-	if grep -v '^via: ' errors; then false; fi
-	ends_with 0 "$launcher" "${options[@]}" ./window
-	[ ! -s errors ]
-done

@@ -1,14 +1,26 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A process's rank, from its launcher's variables. */
+/* A process's rank, from its launcher's variables, and its report to `via run`. */
+#include <arpa/inet.h>
+#include <endian.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <via/base.h>
 #include <via/job.h>
+#include <via/system.h>
+
+/* A round trip within a site takes far less, and a job that ends 60 ms late is not noticed. */
+enum { ATTEMPTS = 3, ANSWER_MS = 20 };
 
 long via_job_rank(void)
 {
 	/* Slurm's is last, since it may number the daemons of a launcher that runs inside it. */
-	static const char *const variables[] = { "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK",
-						 "PALS_RANKID", "SLURM_PROCID" };
+	static const char *const variables[] = {
+		"OMPI_COMM_WORLD_RANK", "PMI_RANK",    "PMI_ID", "PMIX_RANK",
+		"PALS_RANKID",		"SLURM_PROCID"
+	};
 
 	for (size_t i = 0; i < via_count_of(variables); i++) {
 		const char *text = getenv(variables[i]);
@@ -19,4 +31,88 @@ long via_job_rank(void)
 			return rank;
 	}
 	return -1;
+}
+
+void via_collector_format(const struct via_collector *collector, char text[VIA_COLLECTOR_TEXT_MAX])
+{
+	text += sprintf(text, "%016" PRIx64 ",%u", collector->token, collector->port);
+	for (unsigned i = 0; i < collector->count; i++, text += strlen(text)) {
+		const union via_address *address = &collector->addresses[i];
+
+		*text++ = ',';
+		if (address->any.sa_family == AF_INET)
+			inet_ntop(AF_INET, &address->ipv4.sin_addr, text, INET6_ADDRSTRLEN);
+		else
+			inet_ntop(AF_INET6, &address->ipv6.sin6_addr, text, INET6_ADDRSTRLEN);
+	}
+}
+
+int via_collector_parse(const char *text, struct via_collector *collector)
+{
+	char *at, host[INET6_ADDRSTRLEN];
+	unsigned long port;
+
+	*collector = (struct via_collector){ .token = strtoull(text, &at, 16) };
+	if (*at != ',' || !(port = strtoul(at + 1, &at, 10)) || port > UINT16_MAX || *at != ',')
+		return -EINVAL;
+	collector->port = port;
+	for (size_t length; *at; at += length) {
+		union via_address *address = &collector->addresses[collector->count];
+
+		length = strcspn(++at, ",");
+		if (collector->count == VIA_COLLECTOR_ADDRESSES || length >= sizeof(host))
+			return -EINVAL;
+		snprintf(host, sizeof(host), "%.*s", (int)length, at);
+		if (inet_pton(AF_INET, host, &address->ipv4.sin_addr))
+			address->any.sa_family = AF_INET;
+		else if (inet_pton(AF_INET6, host, &address->ipv6.sin6_addr))
+			address->any.sa_family = AF_INET6;
+		else
+			return -EINVAL;
+		collector->count++;
+	}
+	return 0;
+}
+
+/* `sockets` has one for IPv4 and one for IPv6. Returns whether the collector answered. */
+static bool offer(const struct via_collector *collector, const struct via_report *report,
+		  struct pollfd sockets[2], int wait_ms)
+{
+	uint64_t answer;
+
+	for (unsigned i = 0; i < collector->count; i++) {
+		union via_address address = collector->addresses[i];
+
+		via_address_set_port(&address, collector->port);
+		sendto(sockets[address.any.sa_family == AF_INET6].fd, report, sizeof(*report), 0,
+		       &address.any, via_address_size(&address));
+	}
+	poll(sockets, 2, wait_ms);
+	for (unsigned i = 0; i < 2; i++)
+		if (recv(sockets[i].fd, &answer, sizeof(answer), 0) == sizeof(answer) &&
+		    answer == report->serial)
+			return true;
+	return false;
+}
+
+void via_collector_tell(const struct via_collector *collector, const uint64_t *figures)
+{
+	enum { TYPE = SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK };
+	/* Endpoints that close later still send, but wait for no answer. */
+	static atomic_bool unanswered;
+	struct via_report report = { .token = htobe64(collector->token) };
+	struct pollfd sockets[2] = { { .events = POLLIN }, { .events = POLLIN } };
+	bool answered = false;
+
+	if (via_random(&report.serial, sizeof(report.serial)))
+		return;
+	for (unsigned i = 0; i < VIA_FIGURES; i++)
+		report.figures[i] = htobe64(figures[i]);
+	sockets[0].fd = via_fd_keep(socket(AF_INET, TYPE, 0));
+	sockets[1].fd = via_fd_keep(socket(AF_INET6, TYPE, 0));
+	for (unsigned left = unanswered ? 1 : ATTEMPTS; left && !answered; left--)
+		answered = offer(collector, &report, sockets, unanswered ? 0 : ANSWER_MS);
+	unanswered = !answered;
+	via_fd_close(sockets[0].fd);
+	via_fd_close(sockets[1].fd);
 }

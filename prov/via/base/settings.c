@@ -88,14 +88,11 @@ static const char *parse_choice(const char *text, struct via_settings *settings,
 	return NULL;
 }
 
-static const char *parse_reporters(const char *text, struct via_settings *settings, void *field)
+static const char *parse_collector(const char *text, struct via_settings *settings, void *field)
 {
-	static const char *const words[] = { "none", "first", "all" };
-	int index = index_of(text, words, via_count_of(words));
-
 	(void)settings;
-	*(enum via_reporters *)field = index < 0 ? VIA_REPORTERS_NONE : (enum via_reporters)index;
-	return index < 0 ? "use none, first or all" : NULL;
+	return via_collector_parse(text, field) ? "only `via run --report` sets this; unset it"
+						: NULL;
 }
 
 static const char *parse_text(const char *text, struct via_settings *settings, void *field)
@@ -283,8 +280,10 @@ static const struct row rows[] = {
 	    "Check every message and write from source buffer to destination buffer"),
 	ROW("QUIET", "off", parse_switch, quiet, "Print no line for a fault that will end the job"),
 	ROW("STATS", "off", parse_switch, stats, "Print an endpoint's counters when it closes"),
-	ROW("REPORTERS", "none", parse_reporters, reporters,
-	    "The ranks that tell `via run` what they sent: none, first or all"),
+	{ { VIA_SETTING_PREFIX "REPORT_TO", NULL,
+	    "Where `via run --report` learns what was sent; it sets this itself", true },
+	  parse_collector,
+	  FIELD(report_to) },
 	ROW("PEER_TIMEOUT", "60", parse_timeout, peer_timeout_ns,
 	    "Seconds of silence after which operations on a peer fail, or off"),
 	ROW("YIELD", "auto", parse_choice, yield,

@@ -130,13 +130,11 @@ void via_report_print(struct via_ep *ep)
 
 void via_report_to_launcher(struct via_ep *ep)
 {
-	enum via_reporters reporters = ep->domain->settings.reporters;
+	const struct via_collector *collector = &ep->domain->settings.report_to;
 	const struct fi_via_stats *totals = &via_ops_ep(ep)->totals;
 	uint64_t *figures = via_ops_ep(ep)->figures;
-	char line[32 * VIA_FIGURES] = VIA_REPORT_MARK;
-	size_t used = strlen(line);
 
-	if (!reporters || (reporters == VIA_REPORTERS_FIRST && via_job_rank() > 0))
+	if (!collector->count)
 		return;
 	figures[VIA_FIGURE_DIRECT_ACCESSES] = totals->direct_accesses;
 	figures[VIA_FIGURE_FRAMES_SENT] = totals->frames_sent;
@@ -144,8 +142,6 @@ void via_report_to_launcher(struct via_ep *ep)
 	figures[VIA_FIGURE_PEERS_LOST] = totals->peers_lost;
 	if (via_cpu_quota())
 		figures[VIA_FIGURE_HINDRANCES] |= VIA_HINDRANCE_QUOTA;
-	for (unsigned i = 0; i < VIA_FIGURES; i++)
-		used += snprintf(line + used, sizeof(line) - used, " %" PRIu64, figures[i]);
-	fprintf(stderr, "%s\n", line);
+	via_collector_tell(collector, figures);
 	memset(figures, 0, VIA_FIGURES * sizeof(*figures));
 }

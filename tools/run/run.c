@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* `via run`: its options, and what it says before and after the job. */
+/* `via run`: its options, and its end. */
 #include "run.h"
 
 #include <errno.h>
@@ -19,10 +19,8 @@ static const char usage[] =
 	"  --key       encrypt the job's traffic under a fresh key\n"
 	"  --report    end with what went by which path, and what slowed the job\n";
 
-#define KEY_VARIABLE "FI_VIA_JOB_KEY"
-
 /* It travels in the environment, which launchers send over their own connections. */
-static void make_key(struct recipe *recipe)
+static void make_key(void)
 {
 	uint8_t bytes[32];
 	char text[2 * sizeof(bytes) + 1];
@@ -34,7 +32,7 @@ static void make_key(struct recipe *recipe)
 		die(EXIT_USAGE, "a job key is set already; unset it, or leave out --key");
 	for (size_t i = 0; i < sizeof(bytes); i++)
 		snprintf(text + 2 * i, 3, "%02x", bytes[i]);
-	recipe_set(recipe, KEY_VARIABLE, text);
+	must_set(KEY_VARIABLE, text);
 }
 
 static void print_quoted(const char *word)
@@ -55,33 +53,34 @@ static void print_quoted(const char *word)
 	putchar('\'');
 }
 
-static void print_command(const struct recipe *recipe)
+static bool is_among(char **entries, const char *entry)
 {
-	for (size_t i = 0; i < recipe->variable_count; i++) {
-		printf("%s=", recipe->variables[i]);
-		if (!strcmp(recipe->variables[i], KEY_VARIABLE))
+	while (*entries && strcmp(*entries, entry) != 0)
+		entries++;
+	return *entries;
+}
+
+/* Prints the variables that differ from those `before`, but no key, and then the command. */
+static void print_command(char **before, char **command)
+{
+	for (char **entry = environ; *entry; entry++) {
+		int length = (int)strcspn(*entry, "=") + 1;
+
+		if (is_among(before, *entry))
+			continue;
+		printf("%.*s", length, *entry);
+		if (!strncmp(*entry, KEY_VARIABLE "=", length))
 			fputs("$(head -c 24 /dev/urandom | base64)", stdout);
+		else if (!strncmp(*entry, COPY_PREFIX KEY_VARIABLE "=", length))
+			fputs("$" KEY_VARIABLE, stdout);
 		else
-			print_quoted(getenv(recipe->variables[i]));
+			print_quoted(*entry + length);
 		putchar(' ');
 	}
-	for (char **word = recipe->words; *word; word++) {
+	for (char **word = command; *word; word++) {
 		print_quoted(*word);
 		putchar(word[1] ? ' ' : '\n');
 	}
-}
-
-static void say_unused(const struct summary *summary)
-{
-	const char *provider = getenv("FI_PROVIDER");
-
-	fputs("via: this job did not use via: ", stderr);
-	if (summary->reports)
-		fputs("it opened an endpoint, and sent nothing through it\n", stderr);
-	else if (provider && !strcasestr(provider, "via"))
-		fprintf(stderr, "FI_PROVIDER is %s\n", provider);
-	else
-		fputs("no rank reported on standard error; `via doctor` checks the MPI\n", stderr);
 }
 
 /* A shell treats death by a signal differently from any exit status. */
@@ -120,34 +119,33 @@ int run_main(int argc, char **argv)
 						 { "help", no_argument, NULL, 'h' },
 						 { 0 } };
 	bool dry = false, keyed = false, reports = false;
-	int ours = count_ours(argc, argv), status;
-	struct summary summary = { 0 };
-	static struct recipe recipe;
+	int ours = count_ours(argc, argv), socket = -1, status;
+	char **command = argv + ours, **before;
+	enum gpu_wish gpu = GPU_IF_PRESENT;
 
 	for (int option; (option = next_option(ours, argv, options, usage)) >= 0;) {
 		dry |= option == 'd';
 		keyed |= option == 'k';
 		reports |= option == 'r';
 		if (option == 'g' || option == 'G')
-			recipe.gpu = option == 'g' ? GPU_WANTED : GPU_UNWANTED;
+			gpu = option == 'g' ? GPU_WANTED : GPU_UNWANTED;
 	}
 	if (ours == argc)
 		die(EXIT_USAGE, "run needs a command, such as `via run mpiexec -n 8 ./program`");
+	before = environment_copy();
 	if (keyed)
-		make_key(&recipe);
-	if (!dry)
-		recipe_set(&recipe, "FI_VIA_REPORTERS", reports ? "all" : "first");
-	recipe_make(&recipe, argv + ours);
-	if (dry) {
-		print_command(&recipe);
+		make_key();
+	if (reports && !dry)
+		socket = report_open();
+	recipe_apply(command, gpu);
+	if (dry)
+		print_command(before, command);
+	free(before);
+	if (dry)
 		return 0;
-	}
-	status = job_run(recipe.words, &summary);
-	/* Ranks that are killed report nothing, so a job that failed may well have used via. */
-	if (reports && summary_shows_traffic(&summary))
-		summary_print(&summary);
-	else if (!status && !summary_shows_traffic(&summary) &&
-		 strcasecmp(getenv("FI_VIA_REPORTERS"), "none") != 0)
-		say_unused(&summary);
+	if (!reports)
+		job_become(command);
+	status = job_watch(command, socket);
+	report_print(!status);
 	return end_like(status);
 }

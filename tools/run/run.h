@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * `via run` gives a job variables, and never touches its arguments, input or output. recipe.c
+ * chooses the variables, open_mpi.c takes them to Open MPI's ranks, job.c starts the command, and
+ * report.c adds up what the ranks tell for --report.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "../cli.h"
+
+#define KEY_VARIABLE "FI_VIA_JOB_KEY"
+/* Before a variable's name, this makes a copy that Open MPI takes to other hosts. */
+#define COPY_PREFIX "OMPI_VIA_"
+
+enum gpu_wish { GPU_IF_PRESENT, GPU_WANTED, GPU_UNWANTED };
+
+/* Puts the job's variables in our own environment. Ends the program if the MPI cannot use via. */
+void recipe_apply(char **command, enum gpu_wish gpu);
+/* Does nothing if the user has set the variable, or if the value is NULL. */
+void recipe_set(const char *variable, const char *value);
+/* Says why the job stays on another transport. A job with a key ends here instead. */
+void recipe_give_way(const char *reason, bool speaks);
+
+/* Call it last, since it copies the FI_ and SHMEM_ variables. */
+void open_mpi_prepare(void);
+
+/* Replaces this process with the command. */
+_Noreturn void job_become(char **command);
+/* Runs the command as a child while reports arrive on the socket, and returns its wait status. */
+int job_watch(char **command, int reports);
+
+/* Returns the socket, and names it in the environment. */
+int report_open(void);
+/* Takes one datagram, if there is one. */
+void report_receive(int reports);
+void report_print(bool job_succeeded);

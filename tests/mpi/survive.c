@@ -28,5 +28,6 @@ int main(int argc, char **argv)
 		printf("%d ranks went on\n", size);
 	fflush(stdout);
 	MPI_Barrier(rest);
-	return MPI_Finalize();
+	/* After a death, MPI_Finalize hangs now and then in Open MPI 5.0, with or without via. */
+	return 0;
 }

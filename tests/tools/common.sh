@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: BSD-2-Clause
 # shellcheck shell=bash
-# What the tests of via run share. Their first argument is the via command.
+# What the tests that start MPI jobs share. Their first argument is the via command.
 set -euo pipefail -o errtrace
 shopt -s extglob
 trap 'echo "failed at line $LINENO, called from ${BASH_LINENO[*]}" >&2; cat output errors >&2' ERR

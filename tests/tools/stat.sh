@@ -2,15 +2,8 @@
 # SPDX-License-Identifier: BSD-2-Clause
 # What via stat says of a ring of waiting ranks on two hosts.
 # Run as: scripts/hosts tests/tools/stat.sh VIA LAUNCHER...
-set -euo pipefail
-shopt -s extglob
-trap 'echo "failed at line $LINENO" >&2; cat out job >&2' ERR
-via=$(realpath "$1")
-sources=$(realpath "$(dirname "$0")/../mpi")
-scratch=$(mktemp -d)
-trap 'rm -r "$scratch"' EXIT
-cd "$scratch"
-export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 MPICH_CC=gcc OMPI_CC=gcc
+# shellcheck source=tests/tools/common.sh
+. "$(dirname "$0")/common.sh"
 
 # Ranks that wait alike share a line, and what a remote shell prints by itself does no harm.
 mkdir bin
@@ -25,9 +18,8 @@ for rank in 0 1 2 3 5; do
 done
 END
 chmod +x bin/ssh
-touch job
-PATH=$PWD/bin:$PATH "$via" stat --hosts far >out
-diff - out <<'END'
+PATH=$PWD/bin:$PATH "$via" stat --hosts far >output
+diff - output <<'END'
 rank 0 (far, pid 10) has kept others waiting, with no long wait in via
 ranks 1-3, 5 have waited 2.0 s to receive tag 0x1 from rank 0 (far)
 4 of 5 processes waited for a second or more. --full shows endpoints, peers and queues.
@@ -48,28 +40,27 @@ for launcher in "${@:2}"; do
 	echo "$launcher"
 	options=(-n 4)
 	[[ $launcher != *mpirun* ]] || options+=(--host 'host1:2,host2:2' --map-by node --bind-to none)
-	"${launcher/bin\/mpi@(exec|run)/bin/mpicc}" "$sources/stuck.c" -o stuck \
-		"-Wl,-rpath,${launcher%/bin/*}/lib"
-	"$via" run "$launcher" "${options[@]}" ./stuck >job 2>&1 &
+	compile "$launcher" stuck
+	"$via" run "$launcher" "${options[@]}" ./stuck >errors 2>&1 &
 	for _ in {1..300}; do
 		"$via" stat --hosts "$HOSTS" 2>&1 |
-			sed -E 's/pid [0-9]+/pid N/; s/waited [0-9.]+ s/waited T s/' >out || true
-		if cmp -s expected out; then break; fi
+			sed -E 's/pid [0-9]+/pid N/; s/waited [0-9.]+ s/waited T s/' >output || true
+		if cmp -s expected output; then break; fi
 		kill -0 $!
 		sleep 0.2
 	done
-	diff expected out
+	diff expected output
 
 	# A host that is named twice counts once, and one that is missing hides no other.
 	status=0
-	"$via" stat --hosts 'host1:2, host2,10.99.0.2,host3' >out 2>&1 || status=$?
+	"$via" stat --hosts 'host1:2, host2,10.99.0.2,host3' >output 2>&1 || status=$?
 	[ $status = 1 ]
-	grep -q '^via: no answer from host3: ' out
-	grep -q '^4 of 4 ' out
-	"$via" stat >out
-	grep -q '^rank 0 .* from 10.99.0.2:' out
-	"$via" stat --hosts host2 --full >out
-	[ "$(grep -c '^process [0-9]* on host2, rank [13]$' out)" = 2 ]
+	grep -q '^via: no answer from host3: ' output
+	grep -q '^4 of 4 ' output
+	"$via" stat >output
+	grep -q '^rank 0 .* from 10.99.0.2:' output
+	"$via" stat --hosts host2 --full >output
+	[ "$(grep -c '^process [0-9]* on host2, rank [13]$' output)" = 2 ]
 
 	kill $!
 	wait $! 2>/dev/null || true

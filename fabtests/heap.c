@@ -16,11 +16,15 @@ TEST(offsets_are_equal_though_addresses_differ, ANY_MEMORY, .ranks = 3, .placeme
 	unsigned next = (job.rank + 1) % 3, ranks[3];
 	struct fi_via_ops *via = extension(e);
 	void *first, *block, *again, *direct;
-	struct fi_via_heap *heap;
+	struct fi_via_heap *heap, *decoy = NULL;
 	struct fi_via_npa npa;
 
-	fresh_mapping((job.rank + 1) * 64 * MIB);
+	/* A mapping of another size might fill another gap, of which a GPU's driver leaves many. */
+	if (job.rank == 1)
+		CHECK_OK(via->heap_create(e->ep, &e->peers[1], 1, 8 * MIB, &decoy));
 	CHECK_OK(via->heap_create(e->ep, e->peers, 3, 8 * MIB, &heap));
+	if (decoy)
+		CHECK_OK(via->heap_destroy(decoy));
 	CHECK_OK(via->heap_alloc(heap, 100, 0, &first));
 	CHECK_OK(via->heap_alloc(heap, MIB, 4096, &block));
 	CHECK_EQ((uintptr_t)block % 4096, 0);

@@ -2,7 +2,7 @@
 /*
  * The symmetric heap on a GPU. Each of two processes puts a number in the other's device memory:
  * by a kernel's store if the other is on this host, and by fi_write if it is not, as it seems with
- * FI_VIA_SHM=off. This program is known to compile; it has not been run on a GPU.
+ * FI_VIA_SHM=off.
  *
  *	nvcc device_heap.cu -o device_heap $(pkg-config --cflags --libs libfabric-via)
  */

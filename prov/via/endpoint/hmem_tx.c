@@ -9,7 +9,7 @@
 
 /*
  * Processes take turns on a card that they share, and a copy within the card waits for its turn:
- * about 150 us on an H200. Copies to and from the host do not, and move this much in that time.
+ * about 160 us on an H100. Long copies to and from the host do not, and move this much meanwhile.
  */
 #define SHARED_CARD_STAGED_MAX VIA_MIB
 

@@ -10,7 +10,7 @@ command=(dgpart 16 grid.grf /dev/null -Cd -vmt)
 export SCOTCH_PTHREAD_NUMBER=1
 
 prepare() {
-	gmk_m3 100 100 100 grid.grf
+	gmk_m3 80 80 80 grid.grf
 }
 
 measure() {

@@ -80,6 +80,7 @@ TEST(a_shared_folder_gives_shared_memory, ROWS(layouts), .paths = PATH_AUTO)
 		mkdir(folder, 0700);
 	}
 	setting("SHM_DIR", layout->one_side && job.rank ? NULL : folder);
+	setting("ADMIT", layout->by_number ? "anyone" : NULL);
 	e = ENDPOINT(.address_format = layout->address_format);
 	if (layout->by_number) {
 		memset(ipv4_of(&e->names[!job.rank])->sin_zero, 0, 8);
@@ -146,9 +147,15 @@ TEST(a_sleeper_is_woken_from_another_container, .paths = PATH_AUTO)
 	IDLE_BARRIER();
 }
 
+static const struct admission {
+	const char *name;
+	unsigned turns;
+} admissions[] = { { "named", 2 }, { "anyone", 3 } };
+
 /* Ranks 1 and 2 have the same address and port, and only rank 1 is on rank 0's network. */
-TEST(twins_are_told_apart, .ranks = 3, .paths = PATH_AUTO, .own_network = true)
+TEST(twins_are_told_apart, ROWS(admissions), .ranks = 3, .paths = PATH_AUTO, .own_network = true)
 {
+	const struct admission *admission = job.row;
 	struct endpoint *e;
 
 	share_folder();
@@ -160,11 +167,12 @@ TEST(twins_are_told_apart, .ranks = 3, .paths = PATH_AUTO, .own_network = true)
 			 host_address(1));
 	setting("IFACE", job.rank == 2 ? "inner" : NULL);
 	setting("PORT_RANGE", "5000");
+	setting("ADMIT", admission->name);
 	e = ENDPOINT();
 	CHECK(!memcmp(&e->names[1].bytes, &e->names[2].bytes,
 		      offsetof(struct sockaddr_in, sin_zero)));
 	/* Each twin by its name, and then by the bare address, which the network decides. */
-	for (unsigned turn = 1; turn <= 3; turn++) {
+	for (unsigned turn = 1; turn <= admission->turns; turn++) {
 		if (job.rank == 0) {
 			struct name name = e->names[turn == 2 ? 2 : 1];
 			struct endpoint *caller;

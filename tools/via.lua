@@ -5,7 +5,7 @@
 --     tshark -X lua_script:via.lua -r capture.pcap
 
 local via = Proto("via", "via transport")
-local VERSION = 3
+local VERSION = 4
 local types = {
 	[0x56] = "short", [0x80] = "open", [0x81] = "long", [0x82] = "cookie",
 	[0x83] = "redirect", [0x84] = "refuse", [0x85] = "datagram", [0xff] = "control",
@@ -19,9 +19,10 @@ local f = {
 	detail = ProtoField.uint16("via.detail", "Frame size, port or refusal"),
 	key = ProtoField.uint32("via.key", "Receiver's circuit id"),
 	number = ProtoField.uint32("via.number", "Number"),
+	verification = ProtoField.uint32("via.verification", "Verification tag", base.HEX),
 	crc = ProtoField.uint32("via.crc", "CRC32C", base.HEX),
 	from_nonce = ProtoField.uint64("via.from_nonce", "Sender's nonce", base.HEX),
-	to_nonce = ProtoField.uint64("via.to_nonce", "Receiver's nonce", base.HEX),
+	to_nonce = ProtoField.uint64("via.to_nonce", "Receiver's nonce, or proof of its ticket", base.HEX),
 	queue = ProtoField.uint32("via.queue", "Context"),
 	listens = ProtoField.bool("via.listens", "Takes streams", 8, nil, 1),
 	translated = ProtoField.bool("via.translated", "Through NAT", 8, nil, 2),
@@ -94,11 +95,12 @@ local function frame(b, info, tree)
 	info.cols.protocol = "via"
 	info.cols.info = types[kind] or "unknown"
 	tree:add(f.type, b(0, 1))
-	if kind == 0x56 and b:len() >= 12 then
+	if kind == 0x56 and b:len() >= 16 then
 		tree:add_le(f.key, b(1, 3))
 		tree:add_le(f.number, b(4, 4))
-		tree:add_le(f.crc, b(8, 4))
-		at = 12
+		tree:add_le(f.verification, b(8, 4))
+		tree:add_le(f.crc, b(12, 4))
+		at = 16
 	elseif kind ~= 0xff and types[kind] and b:len() >= 64 then
 		tree:add(f.version, b(1, 1))
 		tree:add_le(f.detail, b(2, 2))

@@ -16,6 +16,15 @@ enum {
 };
 
 /*
+ * Raw frames pass no IP firewall. So unless the user has asked for them, they only speed up a
+ * circuit that IP has opened and still carries. A frame whose first byte has this bit opens one or
+ * moves it, and goes by IP. Other frames are refused once none has come by IP for the time of the
+ * lease. A sender renews that four times as often, so that a lost frame costs no pause.
+ */
+enum { VIA_FRAME_LONG = 0x80 };
+#define VIA_RAW_LEASE_NS (2 * VIA_SECOND)
+
+/*
  * Frames for one destination. A run of equally long frames, with perhaps a shorter last one, leaves
  * as one GSO send.
  */
@@ -33,6 +42,7 @@ struct via_batch {
 struct via_origin {
 	union via_address address; /* the sender's socket, on every link */
 	uint8_t link;		   /* enum via_link_kind */
+	bool to_group;		   /* it was sent to a multicast group that we have joined */
 	uint8_t hardware[35]; /* the link's own: a MAC address, a queue pair, a via_udp_source */
 };
 

@@ -71,6 +71,11 @@ static struct via_shm_hello hello_for(const struct via_shm *shm, const char *nam
 
 	hello.kind = kind;
 	memcpy(hello.name, via_sockets_name_for(shm, name), sizeof(hello.name));
+	/* The other kinds may reach another user, and the greeting holds our ticket. */
+	if (!brings_arena(&hello)) {
+		hello.greeting_size = 0;
+		memset(hello.greeting, 0, sizeof(hello.greeting));
+	}
 	return hello;
 }
 
@@ -98,6 +103,7 @@ static int say_hello(struct via_shm_pair *pair)
 	hello.ring = pair->out_offset;
 	hello.answers = pair->in_offset;
 	hello.doorbell = pair->own_doorbell;
+	hello.ticket = hello.kind == VIA_SHM_ASK ? pair->ticket : 0;
 	if (via_proof_of_hello(shm, &hello, pair->name, &hello.proof))
 		error = call(shm, pair->name, &hello,
 			     pair->in_this_process || pair->process == shm->self);
@@ -121,20 +127,19 @@ static void end_if_failed(struct via_shm_pair *pair, int error)
 		give_up(pair, error == -ECONNREFUSED ? "it takes no calls" : "it cannot be called");
 }
 
-/* A refusal or a welcome. It may reach another user, and so says little. */
+/* A refusal or a welcome. The first has no proof, against which a key could be guessed. */
 static void reply(struct via_shm *shm, const struct via_shm_hello *ask,
 		  enum via_shm_hello_kind kind)
 {
 	struct via_shm_hello hello = hello_for(shm, ask->name, kind);
 
 	hello.answers = ask->ring;
-	hello.greeting_size = 0;
-	memset(hello.greeting, 0, sizeof(hello.greeting));
-	if (via_proof_of_hello(shm, &hello, ask->name, &hello.proof) || kind == VIA_SHM_REFUSE)
+	if (kind == VIA_SHM_REFUSE || via_proof_of_hello(shm, &hello, ask->name, &hello.proof))
 		call(shm, ask->name, &hello, false);
 }
 
-int via_shm_connect(struct via_shm *shm, const char *name, void *peer, struct via_shm_pair **made)
+int via_shm_connect(struct via_shm *shm, const char *name, uint64_t ticket, void *peer,
+		    struct via_shm_pair **made)
 {
 	int error;
 
@@ -151,6 +156,7 @@ int via_shm_connect(struct via_shm *shm, const char *name, void *peer, struct vi
 	if (error)
 		return error;
 	(*made)->peer = peer;
+	(*made)->ticket = ticket;
 	error = say_hello(*made);
 	if (error)
 		via_shm_disconnect(*made);
@@ -277,7 +283,8 @@ void via_contact_hello(struct via_shm *shm, const struct via_shm_hello *hello, s
 		     hello->magic == VIA_SHM_MAGIC && memchr(hello->name, 0, sizeof(hello->name));
 	bool sound = named && hello->version == VIA_SHM_VERSION && size == sizeof(*hello) &&
 		     hello->greeting_size <= VIA_GREETING_MAX;
-	bool proven = sound && !sender.stranger && has_our_key(shm, hello);
+	bool proven = sound && !sender.stranger && has_our_key(shm, hello) &&
+		      (hello->kind != VIA_SHM_ASK || hello->ticket == shm->ticket);
 	bool knocks = named && hello->kind == VIA_SHM_KNOCK;
 	bool asks = knocks || (named && hello->kind == VIA_SHM_ASK);
 	struct via_shm_pair *pair = NULL;
@@ -293,7 +300,7 @@ void via_contact_hello(struct via_shm *shm, const struct via_shm_hello *hello, s
 		via_pair_end(pair, -EPROTO,
 			     via_version_clash(shm->clash, hello->version, VIA_SHM_VERSION));
 	} else if (hello->kind == VIA_SHM_REFUSE || !proven) {
-		give_up(pair, "it has another key or user, or no room for us");
+		give_up(pair, "it has another key, ticket or user, or no room for us");
 	} else if (hello->kind == VIA_SHM_WELCOME) {
 		welcomed(pair, hello);
 	} else if (!pair->ended) {

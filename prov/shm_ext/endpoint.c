@@ -38,6 +38,7 @@ int via_shm_open(const struct via_shm_config *config, struct via_shm **opened)
 	shm->owner = config->owner;
 	shm->cma = config->cma;
 	shm->key = config->key;
+	shm->ticket = config->ticket;
 	via_list_init(&shm->pairs);
 	for (unsigned i = 0; i < VIA_SHM_DOORBELLS; i++)
 		via_list_init(&shm->doorbell_pairs[i]);

@@ -26,6 +26,7 @@ struct via_shm {
 	void *owner;
 	enum via_cma cma;
 	const struct via_key *key;
+	uint64_t ticket;
 	size_t cma_transfers; /* under way, in both directions */
 
 	struct via_shm_block {

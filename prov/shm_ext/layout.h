@@ -12,7 +12,7 @@
 #define VIA_SHM_MAGIC UINT32_C(0x73616976)
 
 enum {
-	VIA_SHM_VERSION = 5,
+	VIA_SHM_VERSION = 6,
 	VIA_SHM_NAME_MAX = 96,
 	VIA_SHM_SLOTS = 256,
 	VIA_SHM_INLINE_MAX = 56,
@@ -123,7 +123,8 @@ struct via_shm_hello {
 	uint64_t process, header;
 	uint32_t doorbell, greeting_size;
 	uint8_t greeting[VIA_GREETING_MAX];
-	uint64_t proof; /* 0 without a key */
+	uint64_t ticket; /* in an ASK: the addressee's */
+	uint64_t proof;	 /* 0 without a key */
 };
 
 _Static_assert(sizeof(struct via_shm_slot) == VIA_CACHE_LINE, "a small message is one line");

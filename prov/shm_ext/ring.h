@@ -41,6 +41,7 @@ struct via_shm_pair {
 	struct via_shm *shm;
 	struct via_process *process;
 	uint64_t out_offset, in_offset, header_offset;
+	uint64_t ticket;     /* the peer's, if we called it */
 	uint64_t receipt;    /* the one that we expect */
 	uint64_t crowded_ns; /* since when too many descriptors are in flight for our hello */
 	uint32_t spare_until, read_at_sweep;

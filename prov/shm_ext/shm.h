@@ -59,6 +59,7 @@ struct via_shm_config {
 	size_t greeting_size;
 	enum via_cma cma;
 	const struct via_key *key; /* that peers must have too, or NULL; outlives the via_shm */
+	uint64_t ticket;	   /* that callers must show */
 };
 
 /* -EACCES: other users cannot be told from ours. */
@@ -77,7 +78,8 @@ void via_shm_allow_ptrace(void);
  * -EISCONN: *pair is the pair that already leads there. An answer is awaited for as long as
  * the name is there, since a peer that cannot give one refuses, or gives its name up.
  */
-int via_shm_connect(struct via_shm *shm, const char *name, void *peer, struct via_shm_pair **pair);
+int via_shm_connect(struct via_shm *shm, const char *name, uint64_t ticket, void *peer,
+		    struct via_shm_pair **pair);
 /* What was committed still reaches the peer, even if this process ends. */
 void via_shm_disconnect(struct via_shm_pair *pair);
 

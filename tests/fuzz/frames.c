@@ -68,23 +68,25 @@ static void read_batch(void *owner, const struct via_origin *origin, const struc
 
 static void inject(struct via_xtp *xtp, struct input *input, unsigned how, uint64_t now_ns)
 {
-	size_t length = 12 + take(input, 1);
+	size_t length = 16 + take(input, 1);
 	uint8_t *frame = malloc(length);
 	struct xtp_long header;
-	uint32_t words[3] = { XTP_SHORT | latest->id << 8, 0, 0 };
+	uint32_t words[4] = { XTP_SHORT | latest->id << 8, 0, latest->opener.verification, 0 };
 
 	take_bytes(input, frame, length);
 	if (how == 0) {
 		words[1] = latest->largest + (int8_t)frame[4];
-		words[2] = via_crc(
+		words[3] = via_crc(
 			xtp_short_seed(&latest->opener, xtp_widen(words[1], latest->largest)),
-			frame + 12, length - 12);
+			frame + sizeof(words), length - sizeof(words));
 		memcpy(frame, words, sizeof(words));
 	} else if (how < 3 && length >= sizeof(header)) {
 		memcpy(&header, frame, sizeof(header));
 		header.crc = 0;
 		header.opened_ns = xtp_wall_ns(xtp);
+		header.call_proof = 0;
 		if (how == 1) {
+			header.answer_proof = 0;
 			header.to_nonce = latest->nonce;
 			header.to_id = latest->id;
 		}
@@ -137,7 +139,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 		&(struct via_xtp_config){ &callbacks, &input, .key = &no_key, .now_ns = now_ns,
 					  .peer_timeout_ns = VIA_SECOND, .max_half_open = 2 });
 
-	latest = via_xtp_open(xtp, &input, 0, 600, now_ns);
+	latest = via_xtp_open(xtp, &input, 0, 0, 600, now_ns);
 	while (input.left) {
 		unsigned action = take(&input, 1), length = 1 + action * 16;
 		const struct via_batch *batch;

@@ -76,7 +76,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 	if (via_shm_open(&(struct via_shm_config){ &callbacks, &input, "fuzz", NULL, 0,
 						   VIA_CMA_AUTO, NULL },
 			 &shm) ||
-	    via_shm_connect(shm, "fuzz", &input, &pair))
+	    via_shm_connect(shm, "fuzz", 0, &input, &pair))
 		abort();
 	while (!pair->in)
 		via_shm_serve(shm, via_now_ns());

@@ -77,16 +77,16 @@ static void open_all(unsigned count, bool connected)
 		uint8_t greeting = i;
 
 		snprintf(name, sizeof(name), "q%u", i);
-		cr_assert_eq(
-			via_shm_open(&(struct via_shm_config){ &callbacks, &sides[i], name,
-							       &greeting, 1, VIA_CMA_ON, keys[i] },
-				     &sides[i].shm),
-			0);
+		cr_assert_eq(via_shm_open(&(struct via_shm_config){ &callbacks, &sides[i], name,
+								    &greeting, 1, VIA_CMA_ON,
+								    keys[i], 0 },
+					  &sides[i].shm),
+			     0);
 		for (unsigned j = 0; connected && j < i; j++) {
 			snprintf(name, sizeof(name), "q%u", j);
-			cr_assert_eq(
-				via_shm_connect(sides[i].shm, name, &sides[i], &sides[i].pairs[j]),
-				0);
+			cr_assert_eq(via_shm_connect(sides[i].shm, name, 0, &sides[i],
+						     &sides[i].pairs[j]),
+				     0);
 			while (!sides[i].pairs[j]->in) {
 				via_shm_serve(sides[j].shm, via_now_ns());
 				via_shm_serve(sides[i].shm, via_now_ns());
@@ -157,8 +157,8 @@ static struct via_shm_pair *ask(unsigned from, unsigned to)
 	char name[16];
 
 	snprintf(name, sizeof(name), "q%u", to);
-	cr_assert_eq(via_shm_connect(sides[from].shm, name, &sides[from], &sides[from].pairs[to]),
-		     0);
+	cr_assert_eq(
+		via_shm_connect(sides[from].shm, name, 0, &sides[from], &sides[from].pairs[to]), 0);
 	return sides[from].pairs[to];
 }
 

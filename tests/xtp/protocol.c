@@ -155,7 +155,7 @@ Test(protocol, the_first_message_waits_for_nothing_and_later_ones_have_short_hea
 	memset(via_xtp_reserve(flow->circuit, VIA_CHANNEL_REQUEST, 1), 0, 1);
 	via_xtp_commit(flow->circuit, VIA_CHANNEL_REQUEST, 1);
 	cr_assert_eq(via_xtp_emit(s.nodes[0].xtp, s.now_ns, &(void *){ NULL })->frames[0].length,
-		     12 + 7 + 1);
+		     16 + 7 + 1);
 	simulator_stop(&s);
 }
 
@@ -181,7 +181,8 @@ Test(protocol, a_replayed_first_frame_is_not_delivered)
 		/* The cookie that the replay earned may have made it ask already. */
 		if (!flow->error)
 			via_xtp_poke(flow->circuit, s.now_ns);
-		simulator_run(&s, VIA_SECOND);
+		/* Under a key, a refusal is believed once it has been repeated for a second. */
+		simulator_run(&s, way / 2 ? 2 * VIA_SECOND : VIA_SECOND);
 		cr_assert_eq(flow->error, -ECONNRESET);
 		simulator_stop(&s);
 	}
@@ -362,6 +363,6 @@ Test(seal, the_keyed_hash_is_siphash)
 {
 	const uint64_t secret[] = { UINT64_C(0x0706050403020100), UINT64_C(0x0f0e0d0c0b0a0908) };
 
-	cr_assert_eq(xtp_keyed_hash(secret, NULL, 0), UINT64_C(0x726fdb47dd0e0e31));
-	cr_assert_eq(xtp_keyed_hash(secret, secret, 1), UINT64_C(0x93f5f5799a932462));
+	cr_assert_eq(via_keyed_hash(secret, NULL, 0), UINT64_C(0x726fdb47dd0e0e31));
+	cr_assert_eq(via_keyed_hash(secret, secret, 1), UINT64_C(0x93f5f5799a932462));
 }

@@ -263,6 +263,8 @@ static void boot(struct node *node)
 					  .owner = node,
 					  .greeting = &node->greeting,
 					  .greeting_size = sizeof(node->greeting),
+					  .secret_size = sizeof(node->greeting),
+					  .ticket = node->ticket,
 					  .key = &node->key,
 					  .seed = { simulator_random(s), simulator_random(s) },
 					  .now_ns = s->now_ns,
@@ -298,6 +300,8 @@ void simulator_start(struct simulator *s, unsigned node_count, const char *key)
 		*node = (struct node){
 			.simulator = s, .greeting = i, .index = i, .key.size = key ? strlen(key) : 0
 		};
+		/* Every other node is a public server. */
+		node->ticket = i % 2 ? via_hash(i) : 0;
 		via_copy(node->key.bytes, key, node->key.size);
 		via_list_init(&node->flows);
 		boot(node);
@@ -390,7 +394,8 @@ struct flow *simulator_open(struct simulator *s, unsigned from, unsigned to, uin
 	struct flow *flow = add_flow(&s->nodes[from], to, goal);
 
 	flow->opener = true;
-	flow->circuit = via_xtp_open(s->nodes[from].xtp, flow, 0, FRAME_SIZE, s->now_ns);
+	flow->circuit = via_xtp_open(s->nodes[from].xtp, flow, 0, s->nodes[to].ticket, FRAME_SIZE,
+				     s->now_ns);
 	flow->id = flow->circuit->nonce;
 	serve(&s->nodes[from], to);
 	return flow;

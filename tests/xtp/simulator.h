@@ -48,7 +48,7 @@ struct node {
 	struct simulator *simulator;
 	struct via_xtp *xtp;
 	struct via_key key;
-	uint64_t greeting, paused_until_ns, port_free_ns, uplink_free_ns;
+	uint64_t greeting, ticket, paused_until_ns, port_free_ns, uplink_free_ns;
 	uint64_t port_rate;   /* bytes a second towards it, in place of the weather's */
 	uint64_t uplink_rate; /* bytes a second from it, behind a queue without limit; 0: any */
 	uint64_t alternating; /* frames that are left of a run at its port */

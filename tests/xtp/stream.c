@@ -152,7 +152,7 @@ static void open_circuit(const struct via_key *key)
 		via_store64(source + i, via_hash(i + 1));
 	create(&sender, key);
 	create(&receiver, key);
-	sender.circuit = via_xtp_open(sender.xtp, &sender, 0, 1472, ++now_ns);
+	sender.circuit = via_xtp_open(sender.xtp, &sender, 0, 0, 1472, ++now_ns);
 	for (unsigned i = 0; i < 8; i++)
 		carry_frames();
 	MUST(!via_xtp_may_dial(sender.circuit));

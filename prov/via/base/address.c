@@ -1,18 +1,26 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Endpoint addresses. The cookie in sin_zero is 48 bits that name a boot and a network namespace,
- * and 16 that check them, because callers often leave sin_zero uninitialised.
+ * Endpoint addresses. A stamp lies in sin_zero, or in sin6_flowinfo and sin6_scope_id. It is 48
+ * bits of its own and 16 that check them, because callers often leave those fields uninitialised.
+ * One of the 16 tells a cookie from a ticket.
  */
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <ifaddrs.h>
+#include <inttypes.h>
 #include <netdb.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <via/address.h>
+#include <via/system.h>
+
+#define TICKET_KEY "ticket="
+
+enum { IS_COOKIE = 0x8000 };
 
 static uint64_t boot_hash;
 static pthread_once_t boot_once = PTHREAD_ONCE_INIT;
@@ -41,31 +49,81 @@ uint64_t via_boot_hash(void)
 	return boot_hash;
 }
 
-static uint64_t seal_cookie(uint64_t identity)
+static uint64_t seal(uint64_t bits, unsigned kind)
 {
-	return identity << 16 | 0x8000 | (via_hash(identity << 16) & 0x7fff);
+	return bits << 16 | kind | (via_hash(bits << 16) & (IS_COOKIE - 1));
 }
 
-/* 0 without /proc. Not cached, since a thread may change its namespace. */
-static uint64_t own_cookie(void)
+static bool is_sealed(uint64_t stamp)
+{
+	return stamp == seal(stamp >> 16, stamp & IS_COOKIE);
+}
+
+/* Not cached, since a thread may change its namespace. */
+uint64_t via_host_cookie(void)
 {
 	struct stat namespace;
 
 	if (!via_boot_hash() || stat("/proc/thread-self/ns/net", &namespace))
 		return 0;
-	return seal_cookie(via_hash(boot_hash ^ namespace.st_ino));
+	return seal(via_hash(boot_hash ^ namespace.st_ino), IS_COOKIE);
 }
 
-static uint64_t cookie_of(const union via_address *address)
+int via_ticket_draw(uint64_t *ticket)
 {
-	uint64_t cookie = is_ipv6(address) ? 0 : via_load64(address->ipv4.sin_zero);
+	int error;
 
-	return cookie == seal_cookie(cookie >> 16) ? cookie : 0;
+	do
+		error = via_random(ticket, sizeof(*ticket));
+	while (!error && !(*ticket = seal(*ticket, 0)));
+	return error;
+}
+
+/* A link-local IPv6 address needs its scope, and is never an endpoint's own. */
+static bool has_spare_bytes(const union via_address *address)
+{
+	return !is_ipv6(address) || !(IN6_IS_ADDR_LINKLOCAL(&address->ipv6.sin6_addr) ||
+				      IN6_IS_ADDR_MULTICAST(&address->ipv6.sin6_addr));
+}
+
+static void set_stamp(union via_address *address, uint64_t stamp)
+{
+	if (!is_ipv6(address)) {
+		via_store64(address->ipv4.sin_zero, stamp);
+	} else if (has_spare_bytes(address)) {
+		address->ipv6.sin6_flowinfo = (uint32_t)stamp;
+		address->ipv6.sin6_scope_id = stamp >> 32;
+	} else {
+		address->ipv6.sin6_flowinfo = 0;
+	}
+}
+
+uint64_t via_address_identity(const union via_address *address)
+{
+	uint64_t stamp = is_ipv6(address) ? (uint64_t)address->ipv6.sin6_scope_id << 32 |
+						    address->ipv6.sin6_flowinfo
+					  : via_load64(address->ipv4.sin_zero);
+
+	return has_spare_bytes(address) && is_sealed(stamp) ? stamp : 0;
 }
 
 uint64_t via_address_cookie(const union via_address *address)
 {
-	return cookie_of(address);
+	uint64_t stamp = via_address_identity(address);
+
+	return stamp & IS_COOKIE ? stamp : 0;
+}
+
+uint64_t via_address_ticket(const union via_address *address)
+{
+	uint64_t stamp = via_address_identity(address);
+
+	return stamp & IS_COOKIE ? 0 : stamp;
+}
+
+void via_address_set_ticket(union via_address *address, uint64_t ticket)
+{
+	set_stamp(address, ticket);
 }
 
 int via_address_import(union via_address *address, const void *sockaddr, size_t length)
@@ -76,14 +134,11 @@ int via_address_import(union via_address *address, const void *sockaddr, size_t 
 		return -EINVAL;
 	memset(&copy, 0, sizeof(copy));
 	memcpy(&copy, sockaddr, sizeof(copy.ipv4));
-	if (copy.any.sa_family == AF_INET) {
-		via_store64(copy.ipv4.sin_zero, cookie_of(&copy));
-	} else if (is_ipv6(&copy) && length >= sizeof(copy.ipv6)) {
+	if (is_ipv6(&copy) && length >= sizeof(copy.ipv6))
 		memcpy(&copy, sockaddr, sizeof(copy.ipv6));
-		copy.ipv6.sin6_flowinfo = 0;
-	} else {
+	else if (copy.any.sa_family != AF_INET)
 		return -EINVAL;
-	}
+	set_stamp(&copy, via_address_identity(&copy));
 	*address = copy;
 	return 0;
 }
@@ -121,8 +176,24 @@ static int look_up(union via_address *address, const char *node, const char *ser
 	return status ? -ENODATA : 0;
 }
 
-/* FI_ADDR_STR: format://[node][:[service]], with fields and keys behind it that mean nothing here.
- */
+/* A ticket that was mistyped or cut short is an error. Other keys mean nothing here. */
+static int read_ticket(union via_address *address, const char *keys)
+{
+	for (; keys; keys = strchr(keys + 1, '&')) {
+		uint64_t ticket;
+		char *end;
+
+		if (strncmp(keys + 1, TICKET_KEY, strlen(TICKET_KEY)) != 0)
+			continue;
+		ticket = strtoull(keys + 1 + strlen(TICKET_KEY), &end, 16);
+		set_stamp(address, ticket);
+		if (!via_address_ticket(address) || !strchr("& \t\r\n", *end))
+			return -ENODATA;
+	}
+	return 0;
+}
+
+/* FI_ADDR_STR: format://[node][:[service]][/field...][?key=value[&...]]. */
 static int look_up_uri(union via_address *address, const char *uri, int family, bool numeric)
 {
 	static const struct {
@@ -154,8 +225,10 @@ static int look_up_uri(union via_address *address, const char *uri, int family, 
 	}
 	if (*service)
 		*service++ = 0;
-	return look_up(address, *node ? node : NULL, *service ? service : NULL,
-		       family ? family : formats[i].family, numeric);
+	if (look_up(address, *node ? node : NULL, *service ? service : NULL,
+		    family ? family : formats[i].family, numeric))
+		return -ENODATA;
+	return read_ticket(address, strchr(uri, '?'));
 }
 
 int via_address_resolve(union via_address *address, const char *node, const char *service,
@@ -237,9 +310,9 @@ void via_address_advance(union via_address *address, uint32_t count)
 					 : (uint8_t *)&address->ipv4.sin_addr;
 	uint64_t carry = count;
 
-	/* Another host has another cookie. */
-	if (count && !is_ipv6(address))
-		via_store64(address->ipv4.sin_zero, 0);
+	/* Another host has another stamp. */
+	if (count)
+		set_stamp(address, 0);
 	for (size_t i = is_ipv6(address) ? 16 : 4; i-- > 0; carry >>= 8) {
 		carry += host[i];
 		host[i] = (uint8_t)carry;
@@ -261,7 +334,7 @@ uint64_t via_address_key(const union via_address *address)
 void via_address_stamp(union via_address *address)
 {
 	if (!is_ipv6(address))
-		via_store64(address->ipv4.sin_zero, own_cookie());
+		set_stamp(address, via_host_cookie());
 }
 
 static bool is_on_an_interface(const union via_address *address)
@@ -280,8 +353,8 @@ static bool is_on_an_interface(const union via_address *address)
 
 bool via_address_is_local(const union via_address *address)
 {
-	uint64_t theirs = cookie_of(address);
-	uint64_t ours = theirs ? own_cookie() : 0;
+	uint64_t theirs = via_address_cookie(address);
+	uint64_t ours = theirs ? via_host_cookie() : 0;
 
 	if (ours)
 		return ours == theirs;
@@ -299,5 +372,18 @@ const char *via_address_format(const union via_address *address, char text[VIA_A
 		inet_ntop(AF_INET, &address->ipv4.sin_addr, host, sizeof(host));
 	snprintf(text, VIA_ADDRESS_TEXT_MAX, is_ipv6(address) ? "[%s]:%u" : "%s:%u", host,
 		 via_address_port(address));
+	return text;
+}
+
+const char *via_address_uri(const union via_address *address, char text[VIA_ADDRESS_URI_MAX])
+{
+	uint64_t ticket = via_address_ticket(address);
+	char place[VIA_ADDRESS_TEXT_MAX];
+	int length = snprintf(text, VIA_ADDRESS_URI_MAX, "fi_sockaddr_in%s://%s",
+			      is_ipv6(address) ? "6" : "", via_address_format(address, place));
+
+	if (ticket)
+		snprintf(text + length, VIA_ADDRESS_URI_MAX - length, "?" TICKET_KEY "%016" PRIx64,
+			 ticket);
 	return text;
 }

@@ -77,6 +77,16 @@ static const char *parse_link(const char *text, struct via_settings *settings, v
 	return NULL;
 }
 
+static const char *parse_admission(const char *text, struct via_settings *settings, void *field)
+{
+	static const char *const words[] = { "named", "anyone", "any", "all" };
+	int index = index_of(text, words, via_count_of(words));
+
+	(void)settings;
+	*(bool *)field = index > 0;
+	return index < 0 ? "use named or anyone" : NULL;
+}
+
 /* For an enumeration of off, on and auto, in that order. */
 static const char *parse_choice(const char *text, struct via_settings *settings, void *field)
 {
@@ -262,6 +272,8 @@ static const struct row rows[] = {
 	    "Interfaces to choose from: a comma-separated list of names, subnets and ^exclusions"),
 	ROW("PORT_RANGE", NULL, parse_ports, port_first,
 	    "UDP and TCP ports that endpoints may take, as FIRST-LAST"),
+	ROW("ADMIT", "named", parse_admission, admits_anyone,
+	    "Who may reach an endpoint: named (those who were given its whole name) or anyone"),
 	ROW("OFFLOAD", "on", parse_switch, offload,
 	    "Use UDP segmentation and receive offload for bulk data"),
 	ROW("SHM", "on", parse_switch, shm, "Reach peers on this host through shared memory"),

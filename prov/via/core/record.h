@@ -273,6 +273,7 @@ struct via_greeting {
 	uint64_t incarnation;
 	uint64_t directory; /* its offset in the arena; 0: none */
 	uint64_t boot;	    /* the same for all who share a kernel, and so its CPUs */
+	uint64_t home;	    /* its via_host_cookie */
 };
 
-_Static_assert(sizeof(struct via_greeting) == 56, "a greeting has no padding");
+_Static_assert(sizeof(struct via_greeting) == 64, "a greeting has no padding");

@@ -119,6 +119,20 @@ int via_av_place(struct via_av *av, uint64_t index, const struct via_av_entry *e
 	return 0;
 }
 
+/* The entry lacked its endpoint's ticket, or a new endpoint has the port of the one that it named.
+ */
+static void restamp(struct via_av *av, uint64_t index, const union via_address *address)
+{
+	uint64_t identity = via_address_identity(address);
+
+	if (!identity || identity == via_address_identity(&av->entries[index].address))
+		return;
+	av->entries[index].address = *address;
+	via_list_for_each(ep, &av->eps, struct via_ep, av_node)
+		via_peers_forget_index(ep, index);
+	av->removed = true;
+}
+
 int via_av_insert(struct via_av *av, const union via_address *address, uint64_t *index)
 {
 	int error = 0;
@@ -126,6 +140,7 @@ int via_av_insert(struct via_av *av, const union via_address *address, uint64_t 
 	*index = via_av_find(av, address);
 	if (*index != VIA_NO_SOURCE) {
 		av->entries[*index].users++;
+		restamp(av, *index, address);
 	} else {
 		/* Other processes may go on using their copy of a named vector's old entry. */
 		if (av->file)
@@ -163,13 +178,16 @@ struct via_sender *via_sender_create(const union via_address *address, struct vi
 	return sender;
 }
 
-void via_sender_set_name(struct via_sender *sender, const union via_address *name)
+void via_sender_set_name(struct via_sender *sender, const union via_address *name, bool at_home)
 {
+	uint64_t ticket = via_address_ticket(name);
+
 	sender->name = *name;
-	sender->local =
-		via_address_is_local(name) && (via_address_same_host(name, &sender->reached) ||
-					       via_address_is_local(&sender->reached));
+	sender->local = at_home && (via_address_same_host(name, &sender->reached) ||
+				    via_address_is_local(&sender->reached));
 	sender->generation = 0;
+	if (ticket)
+		via_address_set_ticket(&sender->reached, ticket);
 }
 
 const union via_address *via_sender_address(const struct via_sender *sender)
@@ -188,8 +206,12 @@ void via_sender_look_up(struct via_sender *sender, const struct via_av *av)
 
 	sender->source = VIA_NO_SOURCE;
 	sender->generation = av ? av->generation : 0;
-	for (size_t i = 0; i < count && sender->source == VIA_NO_SOURCE; i++)
-		sender->source = via_av_find(av, &aliases[i]);
+	for (size_t i = 0; i < count && sender->source == VIA_NO_SOURCE; i++) {
+		uint64_t index = via_av_find(av, &aliases[i]);
+
+		if (index != VIA_NO_SOURCE && via_sender_may_be(sender, via_av_address(av, index)))
+			sender->source = index;
+	}
 	sender->reported = av ? user_id_of(av, sender->source) : VIA_NO_SOURCE;
 }
 

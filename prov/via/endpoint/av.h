@@ -86,7 +86,17 @@ struct via_sender {
 
 /* With one user; NULL without memory. */
 struct via_sender *via_sender_create(const union via_address *address, struct via_peer *peer);
-void via_sender_set_name(struct via_sender *sender, const union via_address *name);
+/* `at_home`: it runs in our network namespace. */
+void via_sender_set_name(struct via_sender *sender, const union via_address *name, bool at_home);
+
+/* Anyone may call a public endpoint under any name. Only the ticket shows whose name it is. */
+static inline bool via_sender_may_be(const struct via_sender *sender,
+				     const union via_address *address)
+{
+	uint64_t ticket = via_address_ticket(address);
+
+	return !ticket || ticket == via_address_ticket(&sender->reached);
+}
 
 /* The address at which to answer it. Behind NAT its name leads nowhere, or to someone else. */
 const union via_address *via_sender_address(const struct via_sender *sender);

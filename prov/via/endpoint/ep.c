@@ -42,20 +42,37 @@ void via_ep_set_class(struct via_ep *ep, uint32_t traffic_class)
 	via_leave_control(strand);
 }
 
-/* An endpoint that is bound to every address goes by that of the best interface. */
-static union via_address name_for(const struct via_ep *ep, const union via_address *bound)
+/*
+ * Names the endpoint, but for the port, and leaves `bound` fit for a socket. One that is bound to
+ * every address goes by that of the best interface.
+ *
+ * An endpoint whose port the program chose is a public server, unless that address came with a
+ * ticket, as it does when a program gives an endpoint its former name. Any other gets a new ticket.
+ */
+static int take_name(struct via_ep *ep, union via_address *bound)
 {
-	struct via_interface interface = { .address = *bound };
+	const struct via_settings *settings = &ep->domain->settings;
+	uint64_t ticket = via_address_port(bound) ? via_address_ticket(bound) : 0;
 	char reason[VIA_REASON_MAX];
+	struct via_interface interface;
+	int error = 0;
 
+	if (via_address_ticket(bound))
+		via_address_set_ticket(bound, 0);
+	interface.address = *bound;
 	if (via_address_is_wildcard(bound)) {
-		if (via_interface_choose(&ep->domain->settings, bound->any.sa_family, NULL, false,
-					 &interface, reason))
+		if (via_interface_choose(settings, bound->any.sa_family, NULL, false, &interface,
+					 reason))
 			interface.address = via_address_loopback(bound);
 		via_address_stamp(&interface.address);
 	}
+	if (!via_address_port(bound) && !settings->admits_anyone)
+		error = via_ticket_draw(&ticket);
+	if (ticket)
+		via_address_set_ticket(&interface.address, ticket);
 	via_address_set_port(&interface.address, 0);
-	return interface.address;
+	ep->greeting.name = interface.address;
+	return error;
 }
 
 static int open_paths(struct via_ep *ep, const struct via_ep_config *config)
@@ -80,12 +97,15 @@ static int open_paths(struct via_ep *ep, const struct via_ep_config *config)
 		.dscp = traffic_class & FI_TC_DSCP ? (int)traffic_class & DSCP_MASK : -1,
 		.datagrams = config->attributes.datagrams,
 	};
+	int error = 0;
 
-	if (config->parent)
+	if (config->parent) {
 		via_address_set_port(&paths.bound, 0);
-	ep->greeting.name =
-		config->parent ? config->parent->greeting.name : name_for(ep, &paths.bound);
-	return via_paths_open(&ep->paths, &paths);
+		ep->greeting.name = config->parent->greeting.name;
+	} else {
+		error = take_name(ep, &paths.bound);
+	}
+	return error ? error : via_paths_open(&ep->paths, &paths);
 }
 
 int via_ep_init(struct via_ep *ep, const struct via_ep_ops *ops, const struct via_ep_config *config)
@@ -128,20 +148,31 @@ static int move_to(struct via_ep *ep, const union via_address *address)
 
 	via_paths_close(&ep->paths);
 	config.bound = *address;
-	ep->greeting.name = name_for(ep, address);
-	error = via_paths_open(&ep->paths, &config);
+	error = take_name(ep, &config.bound);
+	if (!error)
+		error = via_paths_open(&ep->paths, &config);
 	if (error)
 		via_paths_close(&ep->paths);
 	return error;
 }
 
+union via_address via_ep_bound_address(const struct via_ep *ep)
+{
+	union via_address address = ep->paths.config.bound;
+	uint64_t ticket = via_address_ticket(&ep->greeting.name);
+
+	via_address_set_port(&address, via_address_port(&ep->greeting.name));
+	if (ticket)
+		via_address_set_ticket(&address, ticket);
+	return address;
+}
+
 int via_ep_rename(struct via_ep *ep, const union via_address *address)
 {
-	union via_address before = ep->paths.config.bound;
+	union via_address before = via_ep_bound_address(ep);
 	int error;
 
 	assert(!ep->poller.strand);
-	via_address_set_port(&before, via_address_port(&ep->greeting.name));
 	error = move_to(ep, address);
 	if (error)
 		move_to(ep, &before);

@@ -112,6 +112,8 @@ struct via_ep {
 /* Takes the address. Nothing is received before via_ep_enable. Errors are explained in the log. */
 int via_ep_init(struct via_ep *ep, const struct via_ep_ops *ops,
 		const struct via_ep_config *config);
+/* An endpoint that takes this address, once ours has closed, gets our name. */
+union via_address via_ep_bound_address(const struct via_ep *ep);
 /* Only before it is enabled. */
 int via_ep_rename(struct via_ep *ep, const union via_address *address);
 /* -FI_EOPBADSTATE for a change once it is enabled. */

@@ -2,7 +2,7 @@
 /*
  * Peers that call from another address than their name, as those behind NAT do. An application may
  * know such a peer only by that name, which therefore leads to it. But private addresses recur, so
- * a name that several endpoints bear leads to none of them.
+ * a name that several endpoints bear leads to none of them, unless its ticket tells which is meant.
  */
 #include <rdma/fi_errno.h>
 #include <via/log.h>
@@ -76,20 +76,24 @@ int via_namesake_at(struct via_ep *ep, const union via_address *name, unsigned c
 		    struct via_peer **found)
 {
 	struct via_peer *peer = via_table_get(&ep->peers.by_name, via_alias_of(name, context));
-	uint64_t cookie = via_address_cookie(name);
+	uint64_t identity = via_address_identity(name);
 	char text[VIA_ADDRESS_TEXT_MAX];
 
 	*found = NULL;
 	if (!peer || via_address_key(name) == via_address_key(&ep->greeting.name))
 		return 0;
-	if (peer->sender->nameless) {
+	if (via_address_ticket(name)) {
+		for (struct via_peer *first = peer; !via_sender_may_be(peer->sender, name);)
+			if ((peer = next_namesake(peer)) == first)
+				return 0;
+	} else if (peer->sender->nameless) {
 		via_warn(
 			"several peers behind NAT are named %s; use the address that FI_SOURCE_ERR "
 			"gives",
 			via_address_format(name, text));
 		return -FI_EADDRNOTAVAIL;
 	}
-	if (!cookie || cookie == via_address_cookie(&peer->sender->name))
+	if (!identity || identity == via_address_identity(&peer->sender->name))
 		*found = peer;
 	return 0;
 }

@@ -102,7 +102,7 @@ static bool end_is_a_fault(const struct via_peer *peer)
 {
 	return via_peer_is_lost(peer) &&
 	       (!peer->ep->attributes.connected || peer->error == -ETIMEDOUT ||
-		peer->error == -EKEYREJECTED || peer->error == -EPROTO);
+		peer->error == -EKEYREJECTED || peer->error == -EACCES || peer->error == -EPROTO);
 }
 
 static void destroy(struct via_peer *peer)
@@ -231,9 +231,9 @@ static void guide_our_dial(struct via_peer *caller, const union via_address *add
 {
 	struct via_peer *dialled = via_table_get(&caller->ep->peers.by_alias,
 						 via_alias_of(address, caller->path.context));
-	uint64_t cookie = dialled ? via_address_cookie(&dialled->sender->reached) : 0;
+	uint64_t identity = dialled ? via_address_identity(&dialled->sender->reached) : 0;
 
-	if (dialled && (!cookie || cookie == via_address_cookie(&caller->sender->name)))
+	if (dialled && (!identity || identity == via_address_identity(&caller->sender->name)))
 		via_peer_follow(dialled, caller);
 }
 
@@ -248,7 +248,10 @@ void via_peer_answered(struct via_path *path, const void *bytes, size_t size)
 	}
 	if (via_peer_has_ended(peer))
 		return;
-	via_sender_set_name(peer->sender, &greeting.name);
+	via_sender_set_name(peer->sender, &greeting.name,
+			    greeting.home && peer->ep->greeting.home
+				    ? greeting.home == peer->ep->greeting.home
+				    : via_address_is_local(&greeting.name));
 	peer->state = VIA_PEER_OPEN;
 	peer->incarnation = greeting.incarnation;
 	peer->lane = greeting.lane;
@@ -312,18 +315,18 @@ static union via_address identify(struct via_ep *ep, const struct via_greeting *
 	return address;
 }
 
-/* The cookie tells network namespaces apart, and in one of them only one endpoint has a name. */
+/* Only one endpoint at a time has a name with one ticket, or in one network namespace. */
 static void claim_name(struct via_peer *peer, const struct via_greeting *greeting)
 {
 	uint64_t alias = via_alias_of(&greeting->name, greeting->context);
-	uint64_t cookie = via_address_cookie(&greeting->name);
+	uint64_t identity = via_address_identity(&greeting->name);
 	struct via_peers *peers = &peer->ep->peers;
 	struct via_peer *bearers[] = { via_table_get(&peers->by_alias, alias),
 				       via_table_get(&peers->by_name, alias) };
 
 	for (size_t i = 0; i < via_count_of(bearers); i++)
-		if (is_another(bearers[i], greeting) && cookie &&
-		    cookie == via_address_cookie(&bearers[i]->sender->name))
+		if (is_another(bearers[i], greeting) && identity &&
+		    identity == via_address_identity(&bearers[i]->sender->name))
 			replace(bearers[i]);
 	via_namesakes_join(peer, alias);
 }
@@ -334,9 +337,12 @@ static void claim_name(struct via_peer *peer, const struct via_greeting *greetin
  * at once. In that case the side with the lower incarnation later moves its sending to the other's
  * path, its successor, so that acknowledgements can ride on data. Only network contacts, which have
  * an `origin`, cross in this way.
+ *
+ * An origin may be forged, so a caller replaces no peer until it has `proven` that it receives
+ * there.
  */
 struct via_path *via_peer_accept(struct via_paths *paths, const void *bytes, size_t size,
-				 const union via_address *origin)
+				 const union via_address *origin, bool proven)
 {
 	struct via_ep *ep = via_container_of(paths, struct via_ep, paths);
 	struct via_greeting greeting;
@@ -347,10 +353,11 @@ struct via_path *via_peer_accept(struct via_paths *paths, const void *bytes, siz
 	if (ep->state != VIA_EP_OPEN || !read_greeting(&greeting, bytes, size))
 		return NULL;
 	reached = origin ? identify(ep, &greeting, origin) : greeting.name;
-	if (create(ep, &reached, greeting.context, &peer))
+	alias = via_alias_of(&reached, greeting.context);
+	if ((!proven && is_another(via_table_get(&ep->peers.by_alias, alias), &greeting)) ||
+	    create(ep, &reached, greeting.context, &peer))
 		return NULL;
 	peer->incarnation = greeting.incarnation;
-	alias = via_alias_of(&reached, greeting.context);
 	known = via_table_get(&ep->peers.by_alias, alias);
 	if (is_another(known, &greeting)) {
 		replace(known);
@@ -417,6 +424,11 @@ int via_peer_at(struct via_ep *ep, const union via_address *address, unsigned co
 	int error;
 
 	*found = via_table_get(&ep->peers.by_alias, alias);
+	/* Another endpoint had that port before, or has it now. */
+	if (*found && !via_sender_may_be((*found)->sender, address)) {
+		unlist(*found);
+		*found = NULL;
+	}
 	error = *found ? 0 : via_namesake_at(ep, address, context, found);
 	if (error || *found)
 		return error;

@@ -92,7 +92,7 @@ int via_peers_set_partner(struct via_ep *ep, struct via_peer *peer);
 
 /* The paths' callbacks. */
 struct via_path *via_peer_accept(struct via_paths *paths, const void *greeting, size_t size,
-				 const union via_address *origin);
+				 const union via_address *origin, bool proven);
 void via_peer_answered(struct via_path *path, const void *greeting, size_t size);
 void via_peer_path_ended(struct via_path *path, int error, const char *cause);
 void via_peer_stirred(struct via_path *path);

@@ -240,7 +240,7 @@ void via_rx_datagram(struct via_paths *paths, const void *greeting, size_t greet
 	    via_address_import(&name, greeting, greeting_size) ||
 	    !(sender = via_sender_create(origin, NULL)))
 		return;
-	sender->name = name;
+	via_sender_set_name(sender, &name, false);
 	ep->ops->datagram(ep, sender, &record, (const uint8_t *)bytes + size);
 	via_sender_release(sender);
 }

@@ -37,6 +37,8 @@ enum {
  */
 #define REFUSED_NS (20 * VIA_MILLISECOND)
 #define HOPELESS_NS VIA_SECOND
+/* Frames wait as long for the peer's hardware address as they would for ARP. */
+#define UNRESOLVED_NS (3 * VIA_SECOND)
 
 /* A copy of a batch. */
 struct parcel {
@@ -142,11 +144,16 @@ int via_backlog_keep(struct via_route *route, const struct via_batch *batch, uin
 	return via_link_is_full(route->link, now_ns) ? -EAGAIN : 0;
 }
 
-static void judge_refusal(struct via_hold *hold, const struct via_backlog *backlog, uint64_t now_ns)
+static void judge_refusal(struct via_route *route, uint64_t now_ns)
 {
+	const struct via_backlog *backlog = &route->link->backlog;
+	struct via_hold *hold = &route->hold;
+
 	/* Time in which we did not try says nothing about the interface. */
 	if (now_ns > hold->retry_ns + REFUSED_NS / 2)
 		hold->moved_ns = now_ns;
+	if (route->link->alone && !route->handle_held && now_ns < hold->moved_ns + UNRESOLVED_NS)
+		return;
 	if (now_ns >= via_max(hold->moved_ns, backlog->moved_ns) + REFUSED_NS ||
 	    now_ns >= hold->moved_ns + STUCK_NS)
 		hold->hopeless_until_ns = now_ns + HOPELESS_NS;
@@ -163,7 +170,7 @@ static bool send_oldest(struct via_route *route)
 	if (!via_is_full_queue(error) || hold->taken)
 		hold->moved_ns = link->backlog.moved_ns = link->now_ns;
 	if (error == -ENOBUFS)
-		judge_refusal(hold, &link->backlog, link->now_ns);
+		judge_refusal(route, link->now_ns);
 	if (via_is_full_queue(error) && !is_hopeless(hold, link->now_ns)) {
 		parcel->sent += hold->taken;
 		hold->retry_ns = via_next_multiple(link->now_ns, RETRY_NS);

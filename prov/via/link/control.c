@@ -9,7 +9,6 @@
 
 #include <errno.h>
 #include <openssl/crypto.h>
-#include <openssl/evp.h>
 #include <via/hmac.h>
 
 enum control_type { ASK, TELL, DECLINE, PROBE, PASSED };
@@ -69,11 +68,14 @@ static void send_control(struct via_route *route, enum control_type type, size_t
 	struct via_link *link = route->link;
 	struct control control = { VIA_CONTROL_MAGIC, route->token, .type = type,
 				   .kind = link->ops->kind };
+	struct via_address_handle handle = route->handle;
 	struct via_batch batch;
 
 	wrap(link, &batch, &control, via_min(via_max(length, sizeof(control)), PROBE_MAX));
+	if (link->alone)
+		link->ops->flood(&handle, &route->address);
 	if (type == PROBE)
-		link->ops->send(link->carrier, &route->handle, &batch);
+		link->ops->send(link->carrier, &handle, &batch);
 	else
 		via_udp_send(&link->udp, &route->address, &batch, &route->way);
 }
@@ -115,10 +117,21 @@ static void answer(struct via_link *link, struct control *control, enum control_
 	via_link_reply(link, origin, &batch);
 }
 
+static bool has_route(const struct via_link *link, const union via_address *address)
+{
+	via_list_for_each(route, &link->routes, struct via_route, node)
+		if (via_address_key(&route->address) == via_address_key(address))
+			return true;
+	return false;
+}
+
+/* A stranger gets no receive ring opened for it. A carrier that the user chose is open already. */
 static void answer_ask(struct via_link *link, struct control *control,
 		       const struct via_origin *origin)
 {
-	int error = link->ops && link->ops->kind == control->kind ? via_link_listen(link) : -ENODEV;
+	bool offered = link->ops && link->ops->kind == control->kind &&
+		       (via_link_takes_bulk(link) || has_route(link, &origin->address));
+	int error = offered ? via_link_listen(link) : -ENODEV;
 
 	if (!error) {
 		memcpy(control->hardware, link->carrier->hardware, sizeof(control->hardware));

@@ -71,6 +71,9 @@ static int prepare_carrier(struct via_link *link, enum via_link_kind kind,
 		return 0;
 	}
 	link->alone = link->ops->flood;
+	/* Its probes stand in for ARP. Were they signed, a wrong key would meet only silence. */
+	if (link->alone)
+		link->key = NULL;
 	error = via_link_listen(link);
 	if (error && link->ops)
 		snprintf(reason, VIA_REASON_MAX, "FI_VIA_LINK=%s: cannot receive: %s; use udp",
@@ -151,6 +154,16 @@ struct via_link_header via_link_header_for(const struct via_link *link, const un
 
 	memcpy(header.from_host, via_host_bytes(&link->host), via_host_size(family));
 	return header;
+}
+
+/* Its flag is only the sender's word. */
+bool via_link_header_is_for_a_group(const struct via_link *link,
+				    const struct via_link_header *header)
+{
+	union via_address loopback = via_address_loopback(&link->host);
+
+	return header->to_host != via_host_tag(&link->host) &&
+	       header->to_host != via_host_tag(&loopback);
 }
 
 void via_link_reply(struct via_link *link, const struct via_origin *origin,

@@ -79,6 +79,7 @@ static bool read_socket(struct via_link *link, int fd)
 
 	if (!via_udp_receive(&link->udp, fd, &arrival, &origin))
 		return false;
+	origin.to_group = fd != link->udp.fd;
 	if (arrival.stride < arrival.length)
 		hand_over_train(link, &arrival);
 	else
@@ -122,16 +123,22 @@ static void unwrap(struct via_link *link, const struct via_link_header *header,
 {
 	int family = header->flags & VIA_HEADER_IPV6 ? AF_INET6 : AF_INET;
 	struct via_origin origin = { .link = link->ops->kind };
+	const uint8_t *frame = received->bytes + sizeof(*header);
 	uint32_t length = ntohs(header->length);
 
-	if (family != link->udp.family || length > received->length - sizeof(*header))
+	if (family != link->udp.family || length - 1 >= received->length - sizeof(*header))
 		return;
+	if (via_unlikely(*frame & VIA_FRAME_LONG)) {
+		if (!via_link_takes_bulk(link) && !via_is_control(frame, length))
+			return;
+		/* The filter lets only our own addresses and our groups through. */
+		origin.to_group = link->alone && via_link_header_is_for_a_group(link, header);
+	}
 	origin.address.any.sa_family = family;
 	via_address_set_port(&origin.address, ntohs(header->from_port));
 	memcpy(via_host_bytes(&origin.address), header->from_host, via_host_size(family));
 	via_copy(origin.hardware, received->hardware, received->hardware_size);
-	hand_over(link, &(struct via_arrival){ received->bytes + sizeof(*header), length, length,
-					       &origin, false });
+	hand_over(link, &(struct via_arrival){ frame, length, length, &origin, false });
 }
 
 /*

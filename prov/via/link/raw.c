@@ -156,13 +156,22 @@ static struct sock_filter *accept_address(struct sock_filter *at, const union vi
 	return at + via_count_of(test);
 }
 
+/* Frames count only on the link's interface and on loopback, and those for 127.0.0.1 only there. */
 static int attach_filter(const struct raw *raw)
 {
-	struct sock_filter code[5 * (GROUPS_MAX + 2) + 1], *at = code;
+	enum { PER_ADDRESS = 5 };
+	const struct sock_filter by_interface[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, SKF_AD_OFF + SKF_AD_IFINDEX),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, LOOPBACK_INDEX, 2, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, raw->index, 1 + PER_ADDRESS, 0),
+		BPF_STMT(BPF_RET | BPF_K, 0),
+	};
+	struct sock_filter code[via_count_of(by_interface) + PER_ADDRESS * (GROUPS_MAX + 2) + 1];
+	struct sock_filter *at = mempcpy(code, by_interface, sizeof(by_interface));
 	union via_address loopback = via_address_loopback(&raw->host);
 	struct sock_fprog program;
 
-	at = accept_address(accept_address(at, &raw->host), &loopback);
+	at = accept_address(accept_address(at, &loopback), &raw->host);
 	for (unsigned i = 0; i < raw->group_count; i++)
 		at = accept_address(at, &raw->groups[i]);
 	*at++ = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, 0);

@@ -8,12 +8,6 @@
 /* A peer that gets fewer batches than this is not worth a receive ring. */
 enum { WARM_UP_BATCHES = 16 };
 
-/* Raw frames have no segmentation offload, so bulk is faster by UDP if that may be used. */
-static bool takes_bulk(const struct via_link *link)
-{
-	return link->alone || link->ops->kind != VIA_LINK_RAW;
-}
-
 static void measure(struct via_route *route)
 {
 	const struct via_link *link = route->link;
@@ -23,7 +17,7 @@ static void measure(struct via_route *route)
 		size = via_udp_path_frame_size(&link->udp, &route->address);
 	if (!size)
 		size = via_udp_frame_size(link->udp.family, link->interface.mtu);
-	if (link->carrier && takes_bulk(link))
+	if (link->carrier && via_link_takes_bulk(link))
 		size = via_min(size, link->carrier->frame_size);
 	route->frame_size = size;
 }
@@ -66,9 +60,9 @@ void via_route_restart(struct via_route *route, const char *reason)
 {
 	via_route_settle(route, VIA_ROUTE_SEEKING, reason);
 	route->token = via_hash(route->link->next_token++);
-	release_handle(route);
-	if (route->link->alone)
-		route->link->ops->flood(&route->handle, &route->address);
+	/* Without UDP, frames go on to the hardware address that the peer had, as under ARP. */
+	if (!route->link->alone)
+		release_handle(route);
 }
 
 static bool on_our_subnet(const struct via_link *link, const union via_address *address)
@@ -86,12 +80,16 @@ static void start(struct via_route *route)
 	if (!link->ops) {
 		via_route_settle(route, VIA_ROUTE_PLAIN, link->reason);
 	} else if (link->alone) {
+		release_handle(route);
 		via_route_restart(route, "");
-		if (group)
+		if (group) {
+			link->ops->flood(&route->handle, &route->address);
+			route->handle_held = true;
 			via_route_settle(route, VIA_ROUTE_PROVEN, "");
+		}
 	} else if (group) {
 		via_route_settle(route, VIA_ROUTE_PLAIN, "multicast goes by UDP");
-	} else if (takes_bulk(link)) {
+	} else if (via_link_takes_bulk(link)) {
 		via_route_restart(route, "the peer has not yet told its hardware address");
 	} else if (link->udp.dscp > 0) {
 		via_route_settle(route, VIA_ROUTE_PLAIN, "raw frames cannot carry the DSCP");
@@ -121,6 +119,8 @@ struct via_route *via_route_open(struct via_link *link, const union via_address 
 	route->way.gso = link->udp.gso;
 	/* Behind NAT, a peer is reachable only where its frames come from. */
 	route->address = origin ? origin->address : *address;
+	if (via_address_ticket(&route->address))
+		via_address_set_ticket(&route->address, 0);
 	if (via_address_is_wildcard(&route->address))
 		route->address = via_address_loopback(&route->address);
 	via_list_init(&route->seeker);
@@ -184,10 +184,9 @@ bool via_route_is_like(const struct via_route *route, const struct via_route *ot
 
 void via_route_near_address(const struct via_route *route, union via_address *address)
 {
-	if (!route->reached.known)
-		return;
-	*address = via_address_wildcard(address);
-	memcpy(via_host_bytes(address), route->reached.host, via_host_size(address->any.sa_family));
+	if (route->reached.known)
+		memcpy(via_host_bytes(address), route->reached.host,
+		       via_host_size(address->any.sa_family));
 }
 
 void via_route_doubt(struct via_route *route)
@@ -223,7 +222,7 @@ const char *via_route_kind(const struct via_route *route)
 
 	if (!link->alone && route->state != VIA_ROUTE_PROVEN)
 		return "udp";
-	return takes_bulk(link) ? link->ops->name : "raw+udp";
+	return via_link_takes_bulk(link) ? link->ops->name : "raw+udp";
 }
 
 const char *via_route_reason(const struct via_route *route)
@@ -231,9 +230,10 @@ const char *via_route_reason(const struct via_route *route)
 	return route->reason;
 }
 
-VIA_INLINE bool suits_carrier(const struct via_route *route, const struct via_batch *batch)
+VIA_INLINE bool suits_carrier(const struct via_route *route, const struct via_batch *batch,
+			      uint64_t now_ns)
 {
-	if (takes_bulk(route->link)) {
+	if (via_link_takes_bulk(route->link)) {
 		for (unsigned i = 0; i < batch->frame_count; i++)
 			if (batch->frames[i].length > route->handle.frame_size)
 				return false;
@@ -245,7 +245,8 @@ VIA_INLINE bool suits_carrier(const struct via_route *route, const struct via_ba
 	 */
 	return batch->frame_count <= VIA_BATCH_FEW &&
 	       batch->frames[0].length <= route->handle.frame_size &&
-	       batch->lane == VIA_LANE_NORMAL &&
+	       batch->lane == VIA_LANE_NORMAL && now_ns < route->renewal_ns &&
+	       !(*(const uint8_t *)batch->iov->iov_base & VIA_FRAME_LONG) &&
 	       (!route->sent_udp || !via_socket_queued(route->link->udp.fd));
 }
 
@@ -277,15 +278,24 @@ static VIA_NOINLINE int note_refusal(struct via_route *route, int error, bool by
 	return error;
 }
 
+/* A flooded frame would show the circuit's secrets to every host, so it waits in the backlog. */
+static VIA_NOINLINE int await_hardware(struct via_route *route, uint64_t now_ns)
+{
+	via_route_seek(route, now_ns);
+	route->link->carrier->taken = 0;
+	return -ENOBUFS;
+}
+
 VIA_INLINE int transmit(struct via_route *route, const struct via_batch *batch, uint64_t now_ns)
 {
 	struct via_link *link = route->link;
 	int error;
 
 	if (link->alone) {
-		error = send_by_carrier(route, batch);
+		error = via_likely(route->handle_held) ? send_by_carrier(route, batch)
+						       : await_hardware(route, now_ns);
 	} else {
-		if (route->state == VIA_ROUTE_PROVEN && suits_carrier(route, batch)) {
+		if (route->state == VIA_ROUTE_PROVEN && suits_carrier(route, batch, now_ns)) {
 			error = send_by_carrier(route, batch);
 			if (via_likely(!error))
 				return 0;
@@ -294,6 +304,7 @@ VIA_INLINE int transmit(struct via_route *route, const struct via_batch *batch, 
 			via_route_doubt(route);
 		}
 		route->sent_udp = true;
+		route->renewal_ns = now_ns + VIA_RAW_LEASE_NS / 4;
 		link->active_ns = now_ns;
 		error = via_udp_send(&link->udp, &route->address, batch, &route->way);
 	}

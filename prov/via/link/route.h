@@ -41,6 +41,7 @@ struct via_route {
 	bool handle_held; /* the handle has to be released */
 	uint8_t warm_up;  /* batches to go before the carrier is worth seeking */
 	uint32_t frame_size;
+	uint64_t renewal_ns; /* when a batch must go by UDP again, for the peer's lease */
 	struct via_udp_way way;
 	union via_address address;
 	struct via_udp_source reached; /* the address of ours that the peer sends to */
@@ -52,6 +53,15 @@ struct via_route {
 	const char *reason;
 	struct via_list node, seeker;
 };
+
+/*
+ * Whether the user chose the carrier. Otherwise it is raw frames beside UDP, which take only short
+ * batches of an open circuit: they have no segmentation offload, and pass no firewall.
+ */
+static inline bool via_link_takes_bulk(const struct via_link *link)
+{
+	return link->alone || link->ops->kind != VIA_LINK_RAW;
+}
 
 /* Control frames are told from xtp's frames by their first bytes. */
 #define VIA_CONTROL_MAGIC UINT64_C(0x326b6e6c616976ff)
@@ -78,6 +88,8 @@ void via_routes_measure(struct via_link *link, const union via_address *host);
 
 struct via_link_header via_link_header_for(const struct via_link *link,
 					   const union via_address *to);
+bool via_link_header_is_for_a_group(const struct via_link *link,
+				    const struct via_link_header *header);
 /* These open the carrier on first use. They return 0 or a negative errno. */
 int via_link_open_carrier(struct via_link *link);
 int via_link_listen(struct via_link *link);

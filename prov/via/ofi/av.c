@@ -187,14 +187,12 @@ static int av_lookup(struct fid_av *fid, fi_addr_t address, void *buffer, size_t
 
 static const char *av_straddr(struct fid_av *av, const void *raw, char *buffer, size_t *size)
 {
-	char text[VIA_ADDRESS_TEXT_MAX];
+	char text[VIA_ADDRESS_URI_MAX];
 	union via_address address;
 
 	if (via_address_import(&address, raw, sizeof(address)))
 		return NULL;
-	*size = 1 + snprintf(buffer, buffer ? *size : 0, "fi_sockaddr_in%s://%s",
-			     address.any.sa_family == AF_INET6 ? "6" : "",
-			     via_address_format(&address, text));
+	*size = 1 + snprintf(buffer, buffer ? *size : 0, "%s", via_address_uri(&address, text));
 	return buffer;
 }
 

@@ -51,9 +51,7 @@ int via_fid_listener_cede(struct via_fid_listener *listener, union via_address *
 
 	if (listener->connection.state == VIA_LISTENING)
 		return -FI_EOPBADSTATE;
-	*address = listener->address;
-	if (core)
-		via_address_set_port(address, via_address_port(&core->greeting.name));
+	*address = core ? via_ep_bound_address(core) : listener->address;
 	release_address(listener);
 	return 0;
 }

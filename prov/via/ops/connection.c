@@ -20,8 +20,9 @@ enum step { STEP_REQUEST, STEP_ACCEPT, STEP_REJECT, STEP_REFER, STEP_KNOCK };
  * So the listener refers the client to that endpoint's port, and the client knocks there.
  */
 struct referral {
-	uint16_t port;
-	uint16_t translated; /* the knock is certainly needed */
+	uint64_t ticket;
+	uint32_t port;
+	uint32_t translated; /* the knock is certainly needed */
 };
 
 /* Most acceptances come within this time, which spares their clients the knock. */
@@ -155,7 +156,8 @@ void via_connection_take(struct via_connection *connection, struct via_connreq *
 {
 	struct via_ep *listener = connreq->listener->ep;
 	struct via_strand *strand = via_enter_control(listener->home);
-	struct referral referral = { via_address_port(&connection->ep->greeting.name),
+	const union via_address *name = &connection->ep->greeting.name;
+	struct referral referral = { via_address_ticket(name), via_address_port(name),
 				     connreq->translated };
 	struct via_peer *peer;
 
@@ -300,16 +302,13 @@ void via_connection_peer_ended(struct via_peer *peer, int error, const char *cau
 
 static void knock(struct via_connection *connection)
 {
-	union via_address address = connection->far_name;
-
 	connection->knock_ns = VIA_NEVER;
-	via_address_set_port(&address, connection->referred_port);
-	if (via_peer_at(connection->ep, &address, 0, &connection->knocked))
+	if (via_peer_at(connection->ep, &connection->referred, 0, &connection->knocked))
 		return;
 	if (connection->knocked->state == VIA_PEER_DIALLING)
 		via_path_do(&connection->knocked->path, set_door,
 			    via_address_port(&connection->far_name));
-	send_step(connection, &address, STEP_KNOCK, connection->token, NULL, 0,
+	send_step(connection, &connection->referred, STEP_KNOCK, connection->token, NULL, 0,
 		  &connection->knocked);
 }
 
@@ -380,7 +379,9 @@ static void take_referral(struct via_connection *connection, const uint8_t *body
 	struct referral referral;
 
 	memcpy(&referral, body, sizeof(referral));
-	connection->referred_port = referral.port;
+	connection->referred = connection->far_name;
+	via_address_set_port(&connection->referred, referral.port);
+	via_address_set_ticket(&connection->referred, referral.ticket);
 	connection->knock_ns = via_now_ns() + (referral.translated ? 0 : KNOCK_WAIT_NS);
 	via_ep_set_alarm(connection->ep, connection->knock_ns);
 }

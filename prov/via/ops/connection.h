@@ -26,7 +26,7 @@ struct via_connection {
 	struct via_peer *partner; /* while connecting, the listener */
 	struct via_peer *knocked;
 	union via_address far_name, far_address;
-	uint16_t referred_port;
+	union via_address referred; /* the endpoint that is going to accept */
 	uint64_t knock_ns;
 	uint64_t token, deadline_ns;	  /* by the endpoint's awake_ns */
 	struct via_request *confirmation; /* the parent of our CONNECT records */

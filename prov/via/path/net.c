@@ -246,7 +246,10 @@ static void send_datagram(struct via_path *path, const void *head, size_t head_s
 
 	for (size_t at = 0; at < body->length; at += iov[count++].iov_len)
 		iov[count].iov_base = via_buffer_expose(body, at, &iov[count].iov_len);
-	via_route_send(path->route, via_xtp_datagram(path->paths->xtp, iov, count), via_now_ns());
+	via_route_send(
+		path->route,
+		via_xtp_datagram(path->paths->xtp, via_address_ticket(&path->address), iov, count),
+		via_now_ns());
 	path->bytes_sent += head_size + body->length;
 }
 
@@ -410,8 +413,9 @@ static int establish(struct via_path *path)
 		return -EINVAL;
 	via_streams_open(paths);
 	paths->now_ns = via_now_ns();
-	path->circuit = via_xtp_open(paths->xtp, path, path->context,
-				     via_route_frame_size(path->route), paths->now_ns);
+	path->circuit =
+		via_xtp_open(paths->xtp, path, path->context, via_address_ticket(&path->address),
+			     via_route_frame_size(path->route), paths->now_ns);
 	if (!path->circuit)
 		return -ENOMEM;
 	path->ops = &circuit_path;
@@ -482,7 +486,8 @@ static void *accept_path(void *owner, const void *greeting, size_t size,
 {
 	struct via_paths *paths = owner;
 	const struct via_path_callbacks *callbacks = &paths->config.callbacks;
-	struct via_path *path = callbacks->accept(paths, greeting, size, &origin->address);
+	struct via_path *path = callbacks->accept(paths, greeting, size, &origin->address,
+						  via_xtp_is_proven(circuit));
 
 	if (!path)
 		return NULL;
@@ -524,6 +529,16 @@ static void datagram(void *owner, const void *greeting, size_t greeting_size, co
 
 	paths->config.callbacks.datagram(paths, greeting, greeting_size, bytes, length,
 					 &origin->address);
+}
+
+static void unwelcome(void *owner, const struct via_origin *origin)
+{
+	char address[VIA_ADDRESS_TEXT_MAX], text[VIA_REASON_MAX];
+
+	(void)owner;
+	snprintf(text, sizeof(text), "peer %s drops our datagrams: " VIA_XTP_NO_TICKET,
+		 via_address_format(&origin->address, address));
+	via_alert(VIA_XTP_NO_TICKET, text);
 }
 
 static void troubled(void *pointer, const char *what)
@@ -624,6 +639,10 @@ int via_net_open(struct via_paths *paths)
 				      .context = config->greeting->context,
 				      .greeting = config->greeting,
 				      .greeting_size = sizeof(*config->greeting),
+				      .secret_size =
+					      via_round_up(sizeof(config->greeting->name), 8),
+				      .ticket = via_address_ticket(&config->greeting->name),
+				      .raw_needs_ip = config->settings->link != VIA_LINK_RAW,
 				      .key = config->key,
 				      .now_ns = via_now_ns(),
 				      .wall_ns = via_clock_ns(CLOCK_REALTIME),
@@ -647,6 +666,7 @@ int via_net_open(struct via_paths *paths)
 							   .place = config->callbacks.place,
 							   .placed = config->callbacks.placed,
 							   .datagram = datagram,
+							   .unwelcome = unwelcome,
 							   .troubled = troubled,
 							   .ended = ended,
 							   .reply = reply };

@@ -36,6 +36,7 @@ int via_paths_open(struct via_paths *paths, const struct via_paths_config *confi
 	*paths = (struct via_paths){ .config = *config };
 	via_list_init(&paths->remote);
 	greeting->boot = via_boot_hash();
+	greeting->home = via_host_cookie();
 	error = take_port(paths);
 	if (error)
 		return error;

@@ -29,10 +29,12 @@ struct via_port_map {
  * a stateless one, to make room. Errors are negative.
  */
 struct via_path_callbacks {
-	/* A first contact, from `origin` if that is known. Returns a fresh path, or NULL to refuse.
+	/*
+	 * A first contact, from `origin` if that is known, which has `proven` that it receives
+	 * there or not. Returns a fresh path, or NULL to refuse.
 	 */
 	struct via_path *(*accept)(struct via_paths *paths, const void *greeting, size_t size,
-				   const union via_address *origin);
+				   const union via_address *origin, bool proven);
 	/* The path is writable. Precedes any data. */
 	void (*answered)(struct via_path *path, const void *greeting, size_t size);
 	/* -ESHUTDOWN: the peer closed in good order. `cause` outlives the path. */

@@ -2,6 +2,7 @@
 /* The shared-memory path: a pair of rings with a process of the same user on this host. */
 #include <stdio.h>
 #include <via/log.h>
+#include <via/ticket.h>
 
 #include "path/kinds.h"
 
@@ -145,7 +146,7 @@ static void adopt(struct via_path *path, struct via_shm_pair *pair)
 static void *accept_path(void *owner, const void *greeting, size_t size, struct via_shm_pair *pair)
 {
 	struct via_paths *paths = owner;
-	struct via_path *path = paths->config.callbacks.accept(paths, greeting, size, NULL);
+	struct via_path *path = paths->config.callbacks.accept(paths, greeting, size, NULL, true);
 
 	if (path)
 		adopt(path, pair);
@@ -191,10 +192,14 @@ static const char *name_for(char name[VIA_SHM_NAME_MAX], const union via_address
 	return name;
 }
 
+/* Others may be able to list the folder, so its names do not show the ticket. */
 static struct via_folder_key key_for(const union via_address *address, unsigned context)
 {
+	uint64_t ticket = via_address_ticket(address);
+
 	return (struct via_folder_key){ via_hash(via_address_key(address)) + context,
-					via_address_cookie(address) };
+					ticket ? via_ticket_proof(ticket, VIA_PROOF_FOLDER, 0)
+					       : via_address_cookie(address) };
 }
 
 static void enter_folder(struct via_paths *paths)
@@ -204,7 +209,8 @@ static void enter_folder(struct via_paths *paths)
 	union via_address name = greeting->name;
 	int error;
 
-	via_address_stamp(&name);
+	if (!via_address_ticket(&name))
+		via_address_stamp(&name);
 	error = via_shm_enter_folder(paths->shm, folder, key_for(&name, greeting->context));
 	if (error)
 		via_warn("FI_VIA_SHM_DIR=%s cannot be used (%s); other containers will use the "
@@ -215,7 +221,9 @@ static void enter_folder(struct via_paths *paths)
 int via_local_open(struct via_paths *paths)
 {
 	const struct via_paths_config *config = &paths->config;
-	union via_address address = config->bound;
+	uint64_t ticket = via_address_ticket(&config->greeting->name);
+	/* Callers of a private endpoint have its name. Others may use any address of this host. */
+	union via_address address = ticket ? config->greeting->name : config->bound;
 	char name[VIA_SHM_NAME_MAX];
 	int error;
 
@@ -231,7 +239,7 @@ int via_local_open(struct via_paths *paths)
 		&(struct via_shm_config){ &paths->shm_callbacks, paths,
 					  name_for(name, &address, config->greeting->context),
 					  config->greeting, sizeof(*config->greeting),
-					  config->settings->cma, config->key },
+					  config->settings->cma, config->key, ticket },
 		&paths->shm);
 	if (error)
 		return error;
@@ -245,12 +253,13 @@ int via_local_open(struct via_paths *paths)
 static int connect_here(struct via_path *path, struct via_shm_pair **pair)
 {
 	union via_address names[] = { path->address, via_address_wildcard(&path->address) };
+	uint64_t ticket = via_address_ticket(&path->address);
 	int error = -ECONNREFUSED;
 	char name[VIA_SHM_NAME_MAX];
 
-	for (size_t i = 0; i < via_count_of(names) && error == -ECONNREFUSED; i++)
+	for (size_t i = 0; i < (ticket ? 1 : via_count_of(names)) && error == -ECONNREFUSED; i++)
 		error = via_shm_connect(path->paths->shm, name_for(name, &names[i], path->context),
-					path, pair);
+					ticket, path, pair);
 	return error;
 }
 
@@ -260,7 +269,8 @@ static int connect_by_folder(struct via_path *path, struct via_shm_pair **pair)
 	int error = via_shm_find(path->paths->shm, key_for(&path->address, path->context), name);
 
 	if (!error)
-		return via_shm_connect(path->paths->shm, name, path, pair);
+		return via_shm_connect(path->paths->shm, name, via_address_ticket(&path->address),
+				       path, pair);
 	if (error != -ECONNREFUSED)
 		via_info("FI_VIA_SHM_DIR does not show which container is meant (%s)",
 			 strerror(-error));
@@ -277,9 +287,11 @@ int via_local_dial(struct via_path *path, struct via_path **known)
 
 	if (!path->paths->shm || via_address_is_multicast(address))
 		return -ECONNREFUSED;
-	here = via_address_is_local(address);
-	error = here ? connect_here(path, &pair) : connect_by_folder(path, &pair);
-	if (!here && error == -ECONNREFUSED)
+	/* A name with a ticket does not say where it is. Its socket is here, or it is not. */
+	here = !via_address_ticket(address) && via_address_is_local(address);
+	error = here || via_address_ticket(address) ? connect_here(path, &pair) : -ECONNREFUSED;
+	if (!here && error == -ECONNREFUSED &&
+	    (error = connect_by_folder(path, &pair)) == -ECONNREFUSED)
 		return error;
 	if (error == -EISCONN) {
 		*known = pair->peer;

@@ -25,6 +25,7 @@ struct via_xtp *via_xtp_create(const struct via_xtp_config *config)
 	via_list_init(&xtp->timed);
 	for (unsigned i = 0; i < XTP_TOMBSTONES; i++)
 		xtp->tombstones_ns[i] = config->wall_ns;
+	xtp->datagram_nonce = xtp_fresh_nonce(xtp);
 	return xtp;
 }
 
@@ -64,7 +65,7 @@ uint64_t xtp_fresh_nonce(struct via_xtp *xtp)
 {
 	uint64_t count = xtp->nonce_count++;
 
-	return xtp_keyed_hash(xtp->config.seed, &count, 1) | 1;
+	return via_keyed_hash(xtp->config.seed, &count, 1) | 1;
 }
 
 struct via_xtp_circuit *xtp_circuit_create(struct via_xtp *xtp)
@@ -144,7 +145,7 @@ void xtp_circuit_end(struct via_xtp_circuit *circuit, int error, const char *cau
 }
 
 struct via_xtp_circuit *via_xtp_open(struct via_xtp *xtp, void *peer, uint32_t context,
-				     size_t frame_size, uint64_t now_ns)
+				     uint64_t ticket, size_t frame_size, uint64_t now_ns)
 {
 	struct via_xtp_circuit *circuit;
 
@@ -154,6 +155,7 @@ struct via_xtp_circuit *via_xtp_open(struct via_xtp *xtp, void *peer, uint32_t c
 		return NULL;
 	circuit->peer = peer;
 	circuit->peer_context = context;
+	circuit->ticket = ticket;
 	circuit->opened_ns = xtp_wall_ns(xtp);
 	if (!xtp_seal_init(&circuit->sealer, xtp->config.key, circuit->nonce, circuit->opened_ns)) {
 		xtp_circuit_destroy(circuit);
@@ -208,6 +210,11 @@ void via_xtp_set_translated(struct via_xtp_circuit *circuit)
 bool via_xtp_is_translated(const struct via_xtp_circuit *circuit)
 {
 	return circuit->translated;
+}
+
+bool via_xtp_is_proven(const struct via_xtp_circuit *circuit)
+{
+	return !circuit->half_open;
 }
 
 bool via_xtp_is_answered(const struct via_xtp_circuit *circuit)

@@ -48,6 +48,8 @@ struct via_xtp_circuit {
 	uint32_t id, peer_id, peer_context;
 	uint32_t frame_size, frame_ceiling;
 	uint64_t nonce, peer_nonce, cookie;
+	uint64_t ticket;    /* the acceptor's */
+	uint64_t ip_ns;	    /* when a frame last came by IP */
 	uint64_t opened_ns; /* by the opener's clock */
 	struct xtp_seal sealer, opener;
 	struct via_list ready_node, timed_node;
@@ -94,6 +96,7 @@ struct via_xtp {
 	size_t half_open, ghosts;  /* a half-open ghost counts only as half open */
 	size_t held;		   /* the memory of all fragments */
 	uint64_t nonce_count, strays;
+	uint64_t datagram_nonce;
 	bool listens; /* for streams */
 	/* When a circuit with a nonce of this hash was last forgotten, or else our birth. */
 	uint64_t tombstones_ns[XTP_TOMBSTONES];

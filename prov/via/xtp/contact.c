@@ -3,6 +3,9 @@
  * Long headers: first contact, and all that is said without a circuit. A first frame is delivered
  * at once only if it cannot be the replay of one that we have forgotten; otherwise its sender must
  * echo a cookie, for which we keep no state.
+ *
+ * Each side proves that it has the acceptor's ticket, by a hash of that and the opener's nonce. The
+ * acceptor must too, since a stranger may have taken the port of an endpoint that has closed.
  */
 #include <errno.h>
 #include <via/buffer.h>
@@ -34,6 +37,26 @@ static size_t write_header(const struct via_xtp *xtp, struct xtp_long *header, u
 	return sizeof(*header) + header->greeting_size;
 }
 
+/* Covers the secret in a caller's greeting, or uncovers it again. */
+static void mask(const struct via_xtp *xtp, uint8_t *greeting, uint64_t ticket, uint64_t nonce)
+{
+	for (size_t at = 0; ticket && at < xtp->config.secret_size; at += sizeof(uint64_t))
+		via_store64(greeting + at,
+			    via_load64(greeting + at) ^
+				    via_ticket_proof(ticket, VIA_PROOF_MASK, nonce + at));
+}
+
+static size_t write_call(const struct via_xtp *xtp, struct xtp_long *header, uint64_t ticket,
+			 uint8_t *to)
+{
+	size_t size;
+
+	header->call_proof = via_ticket_proof(ticket, VIA_PROOF_CALL, header->from_nonce);
+	size = write_header(xtp, header, to);
+	mask(xtp, to + sizeof(*header), ticket, header->from_nonce);
+	return size;
+}
+
 size_t xtp_write_long(const struct via_xtp_circuit *circuit, uint8_t *to)
 {
 	struct xtp_long header = {
@@ -52,6 +75,9 @@ size_t xtp_write_long(const struct via_xtp_circuit *circuit, uint8_t *to)
 		.cookie = circuit->cookie,
 	};
 
+	if (header.type == XTP_OPEN)
+		return write_call(circuit->xtp, &header, circuit->ticket, to);
+	header.answer_proof = via_ticket_proof(circuit->ticket, VIA_PROOF_ANSWER, header.to_nonce);
 	return write_header(circuit->xtp, &header, to);
 }
 
@@ -67,11 +93,11 @@ static const struct via_batch *wrap(struct via_xtp *xtp, size_t length)
 	return &xtp->batch;
 }
 
-const struct via_batch *via_xtp_datagram(struct via_xtp *xtp, const struct iovec *iov,
-					 size_t iov_count)
+const struct via_batch *via_xtp_datagram(struct via_xtp *xtp, uint64_t ticket,
+					 const struct iovec *iov, size_t iov_count)
 {
-	struct xtp_long header = { .type = XTP_DATAGRAM };
-	size_t length = write_header(xtp, &header, xtp->scratch);
+	struct xtp_long header = { .type = XTP_DATAGRAM, .from_nonce = xtp->datagram_nonce };
+	size_t length = write_call(xtp, &header, ticket, xtp->scratch);
 
 	if (xtp_keyed(xtp))
 		return NULL;
@@ -95,10 +121,7 @@ static void reply(struct via_xtp *xtp, const struct contact *contact, enum xtp_t
 
 static void refuse(struct via_xtp *xtp, const struct contact *contact, enum xtp_refusal refusal)
 {
-	reply(xtp, contact, XTP_REFUSE, refusal,
-	      refusal == XTP_REFUSE_UNKNOWN
-		      ? xtp_seal_proof(xtp->config.key, contact->header.from_nonce)
-		      : 0);
+	reply(xtp, contact, XTP_REFUSE, refusal, 0);
 }
 
 static uint64_t make_cookie(const struct via_xtp *xtp, const struct contact *contact, uint64_t time)
@@ -107,7 +130,7 @@ static uint64_t make_cookie(const struct via_xtp *xtp, const struct contact *con
 				   via_address_key(&contact->origin->address),
 				   contact->origin->link == VIA_LINK_TCP, time };
 
-	return xtp_keyed_hash(xtp->config.seed, words, via_count_of(words)) << COOKIE_TIME_BITS |
+	return via_keyed_hash(xtp->config.seed, words, via_count_of(words)) << COOKIE_TIME_BITS |
 	       (time & COOKIE_TIME_MASK);
 }
 
@@ -171,6 +194,7 @@ static void receive_body(struct via_xtp_circuit *circuit, const struct contact *
 {
 	bool newest = contact->header.number > circuit->largest;
 
+	circuit->ip_ns = circuit->xtp->now_ns;
 	xtp_receive_chunks(circuit, contact->header.number, contact->body, contact->body_size);
 	if (circuit->state < XTP_ENDED)
 		follow(circuit, contact, newest);
@@ -186,7 +210,10 @@ static struct via_xtp_circuit *admit(struct via_xtp *xtp, struct contact *contac
 		xtp_seal_clear(opener);
 		return NULL;
 	}
+	mask(xtp, contact->greeting, xtp->config.ticket, header->from_nonce);
 	circuit->opener = *opener;
+	circuit->ticket = xtp->config.ticket;
+	circuit->ip_ns = xtp->now_ns;
 	circuit->state = XTP_ANSWERING;
 	circuit->peer_nonce = header->from_nonce;
 	circuit->peer_id = header->from_id & XTP_ID_MAX;
@@ -205,6 +232,10 @@ static struct via_xtp_circuit *admit(struct via_xtp *xtp, struct contact *contac
 							      contact->origin, circuit);
 	if (circuit->peer)
 		return circuit;
+	/* Nothing was delivered, so it needs no tombstone. */
+	if (circuit->accepted)
+		via_table_remove(&xtp->accepted, circuit->peer_nonce);
+	circuit->accepted = false;
 	xtp_circuit_destroy(circuit);
 	return NULL;
 }
@@ -237,8 +268,10 @@ static void receive_first(struct via_xtp *xtp, struct contact *contact)
 		refuse(xtp, contact, XTP_REFUSE_KEY);
 	} else if ((circuit = admit(xtp, contact, &opener, proven))) {
 		xtp_receive_chunks(circuit, header->number, contact->body, contact->body_size);
-	} else {
+	} else if (proven) {
 		refuse(xtp, contact, XTP_REFUSE_FULL);
+	} else {
+		challenge(xtp, contact);
 	}
 }
 
@@ -262,7 +295,9 @@ static bool take_answer(struct via_xtp_circuit *circuit, struct contact *contact
 	const struct xtp_long *header = &contact->header;
 	struct via_xtp *xtp = circuit->xtp;
 
-	if (!xtp_seal_init(&circuit->opener, xtp->config.key, header->from_nonce, circuit->nonce) ||
+	if (header->answer_proof !=
+		    via_ticket_proof(circuit->ticket, VIA_PROOF_ANSWER, circuit->nonce) ||
+	    !xtp_seal_init(&circuit->opener, xtp->config.key, header->from_nonce, circuit->nonce) ||
 	    !unseal(xtp, &circuit->opener, contact)) {
 		xtp_seal_clear(&circuit->opener);
 		return false;
@@ -302,11 +337,13 @@ static void receive_known(struct via_xtp *xtp, struct via_xtp_circuit *circuit,
 static void receive_refusal(struct via_xtp_circuit *circuit, const struct xtp_long *header)
 {
 	if (circuit->state != XTP_OPENING) {
-		if (header->detail != XTP_REFUSE_UNKNOWN ||
-		    header->cookie != xtp_seal_proof(circuit->xtp->config.key, circuit->nonce))
+		if (header->detail != XTP_REFUSE_UNKNOWN)
 			return;
-		/* A NAT may have given the peer's port to another endpoint. */
-		if (circuit->translated)
+		/*
+		 * A NAT may have given the peer's port to another endpoint. And a job key does not
+		 * cover a refusal, since a stranger could then ask for one to guess the key by.
+		 */
+		if (circuit->translated || xtp_keyed(circuit->xtp))
 			via_xtp_port_closed(circuit, circuit->xtp->now_ns);
 		else
 			xtp_circuit_end(circuit, -ECONNRESET, "it has restarted, or closed");
@@ -316,6 +353,8 @@ static void receive_refusal(struct via_xtp_circuit *circuit, const struct xtp_lo
 			via_version_clash(circuit->xtp->clash, header->version, XTP_VERSION));
 	} else if (header->detail == XTP_REFUSE_KEY) {
 		xtp_circuit_end(circuit, -EKEYREJECTED, "its job key is not ours");
+	} else if (header->detail == XTP_REFUSE_TICKET) {
+		xtp_circuit_end(circuit, -EACCES, VIA_XTP_NO_TICKET);
 	} else {
 		xtp_circuit_end(circuit, -ECONNREFUSED,
 				header->detail == XTP_REFUSE_CONTEXT ? "it has no such context"
@@ -385,6 +424,26 @@ static bool parse(struct contact *contact, const uint8_t *frame, size_t length)
 	return true;
 }
 
+/* Whoever joins a group has chosen a public address, for datagrams only. */
+static void receive_call(struct via_xtp *xtp, struct contact *contact)
+{
+	const struct xtp_long *header = &contact->header;
+	bool to_group = header->type == XTP_DATAGRAM && contact->origin->to_group;
+	uint64_t ticket = to_group ? 0 : xtp->config.ticket;
+
+	if (header->call_proof != via_ticket_proof(ticket, VIA_PROOF_CALL, header->from_nonce)) {
+		xtp->strays++;
+		refuse(xtp, contact, XTP_REFUSE_TICKET);
+	} else if (header->type == XTP_OPEN) {
+		receive_open(xtp, contact);
+	} else {
+		mask(xtp, contact->greeting, ticket, header->from_nonce);
+		xtp->config.callbacks->datagram(xtp->config.owner, contact->greeting,
+						header->greeting_size, contact->body,
+						contact->body_size, contact->origin);
+	}
+}
+
 void xtp_receive_long(struct via_xtp *xtp, const uint8_t *frame, size_t length,
 		      const struct via_origin *origin)
 {
@@ -409,14 +468,13 @@ void xtp_receive_long(struct via_xtp *xtp, const uint8_t *frame, size_t length,
 		xtp->strays++;
 		if (header->type == XTP_OPEN)
 			refuse(xtp, &contact, foreign ? XTP_REFUSE_VERSION : XTP_REFUSE_KEY);
-	} else if (header->type == XTP_OPEN) {
-		receive_open(xtp, &contact);
+	} else if (header->type == XTP_OPEN || (header->type == XTP_DATAGRAM && !header->keyed)) {
+		receive_call(xtp, &contact);
 	} else if (header->type == XTP_LONG) {
 		receive_known(xtp, circuit, &contact);
-	} else if (header->type == XTP_DATAGRAM && !header->keyed) {
-		xtp->config.callbacks->datagram(xtp->config.owner, contact.greeting,
-						header->greeting_size, contact.body,
-						contact.body_size, origin);
+	} else if (header->type == XTP_REFUSE && header->to_nonce == xtp->datagram_nonce &&
+		   xtp->config.callbacks->unwelcome) {
+		xtp->config.callbacks->unwelcome(xtp->config.owner, origin);
 	} else {
 		xtp->strays++;
 	}

@@ -209,7 +209,8 @@ static bool headers_are_short(const struct via_xtp_circuit *circuit)
 static size_t add_header(struct builder *builder)
 {
 	struct via_xtp_circuit *circuit = builder->circuit;
-	struct xtp_short header = { XTP_SHORT | circuit->peer_id << 8, circuit->next_number };
+	struct xtp_short header = { XTP_SHORT | circuit->peer_id << 8, circuit->next_number,
+				    circuit->sealer.verification };
 	size_t tag_size = circuit->sealer.cipher ? XTP_TAG_SIZE : 0, size;
 
 	if (via_likely(headers_are_short(circuit))) {

@@ -183,7 +183,8 @@ void xtp_receive_chunks(struct via_xtp_circuit *circuit, uint64_t number, const 
 	}
 }
 
-static bool receive_short(struct via_xtp *xtp, const uint8_t *frame, size_t length, bool congested)
+static bool receive_short(struct via_xtp *xtp, const uint8_t *frame, size_t length,
+			  const struct via_arrival *arrival)
 {
 	const uint8_t *check = frame + sizeof(struct xtp_short), *body;
 	struct via_xtp_circuit *circuit;
@@ -197,7 +198,8 @@ static bool receive_short(struct via_xtp *xtp, const uint8_t *frame, size_t leng
 	if (header.type_and_id >> 8 >= xtp->id_count)
 		return false;
 	circuit = xtp->circuits[header.type_and_id >> 8];
-	if (!circuit || circuit->state == XTP_OPENING || circuit->state >= XTP_ENDED)
+	if (!circuit || circuit->state == XTP_OPENING || circuit->state >= XTP_ENDED ||
+	    header.verification != circuit->opener.verification)
 		return false;
 	number = xtp_widen(header.number, circuit->largest);
 	if (circuit->opener.cipher) {
@@ -213,12 +215,17 @@ static bool receive_short(struct via_xtp *xtp, const uint8_t *frame, size_t leng
 		if (crc != via_crc(xtp_short_seed(&circuit->opener, number), body, length))
 			return false;
 	}
+	if (arrival->origin->link != VIA_LINK_RAW)
+		circuit->ip_ns = xtp->now_ns;
+	else if (via_unlikely(xtp->now_ns > circuit->ip_ns + VIA_RAW_LEASE_NS) &&
+		 xtp->config.raw_needs_ip)
+		return false;
 	if (via_unlikely(circuit->state == XTP_ANSWERING)) {
 		circuit->state = XTP_OPEN_BOTH;
 		circuit->opener_heard_us = true;
 		xtp_circuit_proven(circuit);
 	}
-	circuit->marks += congested;
+	circuit->marks += arrival->congested;
 	xtp_receive_chunks(circuit, number, body, length);
 	return true;
 }
@@ -234,7 +241,7 @@ void via_xtp_receive(struct via_xtp *xtp, const struct via_arrival *arrival, uin
 			xtp->strays++;
 		else if (via_unlikely(*frame != XTP_SHORT))
 			xtp_receive_long(xtp, frame, length, arrival->origin);
-		else if (!receive_short(xtp, frame, length, arrival->congested))
+		else if (!receive_short(xtp, frame, length, arrival))
 			xtp->strays++;
 	}
 }

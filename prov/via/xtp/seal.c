@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Key derivation, encryption and the keyed hash. */
+/* Key derivation and encryption. */
 #include "xtp/seal.h"
 
 #include <openssl/crypto.h>
@@ -10,7 +10,7 @@
 
 #include "xtp/xtp.h"
 
-enum purpose { FOR_CIPHER = 1, FOR_PROOF, FOR_HELLO };
+enum purpose { FOR_CIPHER = 1, FOR_HELLO };
 
 static bool derive(const struct via_key *key, enum purpose purpose, uint64_t nonce, uint64_t salt,
 		   uint8_t derived[32])
@@ -56,9 +56,10 @@ static bool set_epoch(const struct xtp_cipher *cipher, struct epoch_key *key, ui
 bool xtp_seal_init(struct xtp_seal *seal, const struct via_key *key, uint64_t sender_nonce,
 		   uint64_t salt)
 {
+	uint64_t secret = via_hash(sender_nonce ^ via_hash(salt));
 	struct xtp_cipher *cipher;
 
-	*seal = (struct xtp_seal){ .crc_seed = via_hash(sender_nonce ^ via_hash(salt)) };
+	*seal = (struct xtp_seal){ .crc_seed = (uint32_t)secret, .verification = secret >> 32 };
 	if (!key->size)
 		return true;
 	cipher = seal->cipher = malloc(sizeof(*cipher));
@@ -144,55 +145,9 @@ bool xtp_seal_decrypt(struct xtp_seal *seal, uint64_t number, const uint8_t *hea
 	return done;
 }
 
-uint64_t xtp_seal_proof(const struct via_key *key, uint64_t nonce)
-{
-	uint8_t derived[32];
-
-	return key->size && derive(key, FOR_PROOF, nonce, 0, derived) ? via_load64(derived) : 0;
-}
-
 uint64_t xtp_seal_hello_proof(const struct via_key *key, uint64_t nonce, uint64_t salt)
 {
 	uint8_t derived[32];
 
 	return key->size && derive(key, FOR_HELLO, nonce, salt, derived) ? via_load64(derived) : 0;
-}
-
-static uint64_t rotate(uint64_t value, unsigned bits)
-{
-	return value << bits | value >> (64 - bits);
-}
-
-static void stir(uint64_t v[4], unsigned rounds)
-{
-	while (rounds--) {
-		v[0] += v[1];
-		v[2] += v[3];
-		v[1] = rotate(v[1], 13) ^ v[0];
-		v[3] = rotate(v[3], 16) ^ v[2];
-		v[0] = rotate(v[0], 32) + v[3];
-		v[2] += v[1];
-		v[1] = rotate(v[1], 17) ^ v[2];
-		v[3] = rotate(v[3], 21) ^ v[0];
-		v[2] = rotate(v[2], 32);
-	}
-}
-
-uint64_t xtp_keyed_hash(const uint64_t secret[2], const uint64_t *words, size_t count)
-{
-	uint64_t v[4] = { secret[0] ^ UINT64_C(0x736f6d6570736575),
-			  secret[1] ^ UINT64_C(0x646f72616e646f6d),
-			  secret[0] ^ UINT64_C(0x6c7967656e657261),
-			  secret[1] ^ UINT64_C(0x7465646279746573) };
-
-	for (size_t i = 0; i <= count; i++) {
-		uint64_t word = i < count ? words[i] : (uint64_t)count * 8 << 56;
-
-		v[3] ^= word;
-		stir(v, 2);
-		v[0] ^= word;
-	}
-	v[2] ^= 0xff;
-	stir(v, 4);
-	return v[0] ^ v[1] ^ v[2] ^ v[3];
 }

@@ -4,6 +4,7 @@
 
 #include <via/crc.h>
 #include <via/settings.h>
+#include <via/ticket.h>
 
 #include "xtp/wire.h"
 
@@ -11,14 +12,15 @@
 enum { XTP_FRAMES_PER_KEY = 1 << 20 };
 
 struct xtp_seal {
-	uint32_t crc_seed;	   /* ties a short frame to its circuit */
+	/* These tie a short frame to its circuit. Together they are too long to guess. */
+	uint32_t crc_seed, verification;
 	struct xtp_cipher *cipher; /* NULL without a job key */
 };
 
 /* The header is covered through the seed: its id picks the seal, and its number is mixed in. */
 static inline uint32_t xtp_short_seed(const struct xtp_seal *seal, uint64_t number)
 {
-	return seal->crc_seed ^ (uint32_t)via_hash(number);
+	return seal->crc_seed ^ (uint32_t)number * 0x9e3779b1;
 }
 
 /* The two words never come together again, since one of them is the sender's nonce. */
@@ -32,11 +34,5 @@ bool xtp_seal_encrypt(struct xtp_seal *seal, uint64_t number, uint8_t *frame, si
 bool xtp_seal_decrypt(struct xtp_seal *seal, uint64_t number, const uint8_t *header,
 		      size_t header_size, const uint8_t *tag, size_t body_size, uint8_t *body);
 
-/* Shows that the sender of a stateless frame for this nonce has the job key. */
-uint64_t xtp_seal_proof(const struct via_key *key, uint64_t nonce);
-
-/* The same for a stream. It differs, since any stranger can have us send him the other. */
+/* Shows that the sender of a stream's hello has the job key. */
 uint64_t xtp_seal_hello_proof(const struct via_key *key, uint64_t nonce, uint64_t salt);
-
-/* SipHash-2-4 of whole words: nonces and cookies, without the cost of starting libcrypto. */
-uint64_t xtp_keyed_hash(const uint64_t secret[2], const uint64_t *words, size_t count);

@@ -6,14 +6,14 @@
 
 #include <via/channel.h>
 
-enum { XTP_VERSION = 3, XTP_CRC_SIZE = 4, XTP_TAG_SIZE = 16, XTP_ID_MAX = (1 << 24) - 1 };
+enum { XTP_VERSION = 4, XTP_CRC_SIZE = 4, XTP_TAG_SIZE = 16, XTP_ID_MAX = (1 << 24) - 1 };
 /* Frames this far behind the newest are dropped, before their 32-bit offsets can be mistaken. */
 enum { XTP_LATE_FRAMES_MAX = 16384 };
 
 /* A stream wraps an offset in few frames, so frames also age with every so many of its bytes. */
 #define XTP_AGEING_BYTES (512 * VIA_MIB)
 
-/* A frame's first byte. 0xff belongs to the links. */
+/* A frame's first byte. All but the first are VIA_FRAME_LONG. 0xff belongs to the links. */
 enum xtp_type {
 	XTP_SHORT = 0x56,
 	XTP_OPEN = 0x80, /* the opener's frames, until it is answered */
@@ -30,19 +30,25 @@ enum xtp_refusal {
 	XTP_REFUSE_UNKNOWN,
 	XTP_REFUSE_CONTEXT,
 	XTP_REFUSE_FULL,
+	XTP_REFUSE_TICKET,
 };
 
 /* Followed by a CRC or, under a job key, a tag; then chunks. */
 struct xtp_short {
 	uint32_t type_and_id; /* the receiver's id is the upper 24 bits */
 	uint32_t number;
+	uint32_t verification; /* a secret of the circuit, as in SCTP */
 };
 
 /* Followed by the greeting, a tag if `keyed`, and chunks. All versions keep the first 64 bytes. */
 struct xtp_long {
 	uint32_t type : 8, version : 8, detail : 16; /* a refusal, a port, or our frame size */
 	uint32_t crc;				     /* of the frame, with this field as zero */
-	uint64_t from_nonce, to_nonce;
+	uint64_t from_nonce;
+	union {
+		uint64_t to_nonce;
+		uint64_t call_proof; /* of the addressee's ticket, in an OPEN or a datagram */
+	};
 	uint32_t context;
 	uint8_t keyed, greeting_size;
 	uint8_t unanswered;  /* the sender has heard nothing for long: the way back may be broken */
@@ -50,7 +56,10 @@ struct xtp_long {
 	uint8_t translated : 1; /* there is NAT between the two */
 	uint32_t from_id, to_id;
 	uint64_t number;
-	uint64_t opened_ns; /* the opener's time of day, the same in every attempt */
+	union {
+		uint64_t opened_ns;    /* in an OPEN: the time of day, the same in every attempt */
+		uint64_t answer_proof; /* in a LONG: of the acceptor's ticket */
+	};
 	uint64_t cookie;
 };
 

@@ -14,13 +14,20 @@ struct via_xtp;
 struct via_xtp_circuit;
 struct via_xtp_stream;
 
+#define VIA_XTP_NO_TICKET                                                                          \
+	"its address here lacks its ticket, or has an earlier endpoint's; pass on the whole name " \
+	"from fi_getname, or set FI_VIA_ADMIT=anyone for it"
+
 enum { VIA_XTP_FRAME_MIN = 512 };
 /* How often a translated circuit must be poked: the longest that a NAT's loss of it then lasts. */
 #define VIA_XTP_NAT_HEARTBEAT_NS (2 * VIA_SECOND)
 
 /* Each returns or takes the `peer` pointer that the caller keeps with a circuit. */
 struct via_xtp_callbacks {
-	/* A first contact. Returns the peer that takes the new circuit, or NULL to refuse. */
+	/*
+	 * A first contact. Returns the peer that takes the new circuit, or NULL to refuse. A caller
+	 * that was not via_xtp_is_proven is asked for that proof, and then offered again.
+	 */
 	void *(*accept)(void *owner, const void *greeting, size_t size,
 			const struct via_origin *origin, struct via_xtp_circuit *circuit);
 	/* A circuit that we opened has its first answer, from `origin`. Precedes any data. */
@@ -50,12 +57,14 @@ struct via_xtp_callbacks {
 	/* An unreliable message. */
 	void (*datagram)(void *owner, const void *greeting, size_t greeting_size, const void *bytes,
 			 size_t length, const struct via_origin *origin);
+	/* Optional: a datagram of ours lacked the ticket of the endpoint at `origin`. */
+	void (*unwelcome)(void *owner, const struct via_origin *origin);
 	/* Probes go unanswered, or large frames vanish: time to doubt the route. Not fatal. */
 	void (*troubled)(void *peer, const char *what);
 	/*
 	 * The circuit has ended, and touches no lent memory again; the caller must still close it.
 	 * `error` is a negative errno: ESHUTDOWN if the peer closed in good order, ETIMEDOUT,
-	 * ECONNRESET (restarted), ECONNREFUSED, EPROTO (version), EKEYREJECTED.
+	 * ECONNRESET (restarted), ECONNREFUSED, EPROTO (version), EKEYREJECTED, EACCES (ticket).
 	 */
 	void (*ended)(void *peer, int error, const char *cause);
 	/* Sends one frame that belongs to no circuit: a cookie or a refusal. */
@@ -69,6 +78,9 @@ struct via_xtp_config {
 	const void *greeting;	   /* these two outlive the via_xtp */
 	const struct via_key *key; /* size 0: frames carry a CRC and are not encrypted */
 	size_t greeting_size;
+	size_t secret_size; /* of the greeting's start, which only the callee's ticket uncovers */
+	uint64_t ticket;    /* that callers must have; 0: anyone may call */
+	bool raw_needs_ip;  /* raw frames count only while frames come by IP too */
 	uint64_t seed[2];
 	uint64_t now_ns;
 	uint64_t wall_ns; /* the time of day at now_ns */
@@ -90,7 +102,7 @@ void via_xtp_start_ciphers(void);
 
 /* Data may follow at once. `frame_size` is the largest frame that our side of the route takes. */
 struct via_xtp_circuit *via_xtp_open(struct via_xtp *xtp, void *peer, uint32_t context,
-				     size_t frame_size, uint64_t now_ns);
+				     uint64_t ticket, size_t frame_size, uint64_t now_ns);
 /* For an accepted circuit, and when the kernel reports a smaller MTU. */
 void via_xtp_set_frame_size(struct via_xtp_circuit *circuit, size_t frame_size);
 void via_xtp_set_lanes(struct via_xtp_circuit *circuit,
@@ -137,6 +149,8 @@ size_t via_xtp_unsent(const struct via_xtp_circuit *circuit);
 void via_xtp_poke(struct via_xtp_circuit *circuit, uint64_t now_ns);
 /* For how long probes have gone unanswered; 0 if the peer's address may be forged. */
 uint64_t via_xtp_silence_ns(const struct via_xtp_circuit *circuit);
+/* Whether the peer has shown that it receives at its address. */
+bool via_xtp_is_proven(const struct via_xtp_circuit *circuit);
 bool via_xtp_is_answered(const struct via_xtp_circuit *circuit);
 /*
  * The network reports the peer's port closed. That soon ends a circuit that has had no answer, and
@@ -158,8 +172,8 @@ const struct via_batch *via_xtp_emit(struct via_xtp *xtp, uint64_t now_ns, void 
 /* Whether via_xtp_emit may have anything to return. */
 bool via_xtp_is_ready(const struct via_xtp *xtp);
 /* Frames one unreliable message. Returns NULL under a key, since a replay could not be told. */
-const struct via_batch *via_xtp_datagram(struct via_xtp *xtp, const struct iovec *iov,
-					 size_t iov_count);
+const struct via_batch *via_xtp_datagram(struct via_xtp *xtp, uint64_t ticket,
+					 const struct iovec *iov, size_t iov_count);
 
 /* Runs the timers that are due. Both are cheap when none is; the deadline may be VIA_NEVER. */
 void via_xtp_tick(struct via_xtp *xtp, uint64_t now_ns);

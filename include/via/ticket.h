@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Showing that we have an endpoint's ticket, without giving it to whoever listens at that port now.
+ * via/address.h says what a ticket is.
+ */
+#pragma once
+
+#include <via/base.h>
+
+/* A proof for one purpose says nothing about the others. */
+enum via_proof {
+	VIA_PROOF_CALL,
+	VIA_PROOF_ANSWER,
+	VIA_PROOF_MASK, /* hides the caller's own ticket */
+	VIA_PROOF_FOLDER,
+};
+
+/* 0 for the ticket 0, which is a public endpoint's. */
+uint64_t via_ticket_proof(uint64_t ticket, enum via_proof purpose, uint64_t nonce);
+
+/* SipHash-2-4 of whole words: proofs, nonces and cookies, without the cost of starting libcrypto.
+ */
+uint64_t via_keyed_hash(const uint64_t secret[2], const uint64_t *words, size_t count);

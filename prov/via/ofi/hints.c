@@ -155,8 +155,9 @@ static uint64_t answer_order(const struct via_hints *hints)
 }
 
 /*
- * via needs no mode of registration. It grants virtual addresses and provider keys to those who ask
- * for just that; hints that list other modes too only say what the application could cope with.
+ * via needs no mode of registration. It grants provider keys to all who can cope with them, since
+ * they are random, and an MPI's own are the same in every job. Virtual addresses go only to those
+ * who ask for just these two; hints with other modes too only say what the application could bear.
  */
 static int answer_mr_mode(const struct via_hints *hints)
 {
@@ -168,7 +169,7 @@ static int answer_mr_mode(const struct via_hints *hints)
 	if (legacy == MR_LEGACY_SCALABLE || FI_VERSION_LT(hints->version, FI_VERSION(1, 5)))
 		return MR_LEGACY_SCALABLE;
 	return mode & ~(FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | FI_MR_ALLOCATED)
-		       ? 0
+		       ? mode & FI_MR_PROV_KEY
 		       : mode & ~FI_MR_ALLOCATED;
 }
 

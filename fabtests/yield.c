@@ -88,6 +88,14 @@ TEST(a_poller_yields_to_a_peer_in_another_container, .paths = PATH_UDP)
 	CHECK_LE(1, yields_in_vain_polls(e, false));
 }
 
+/* MPICH passes only remote traffic to via, which so has no local peer to tell it of a crowd. */
+TEST(a_poller_yields_to_ranks_that_only_the_launcher_knows, .ranks = 1, .paths = PATH_SHM)
+{
+	CHECK_EQ(yields_in_vain_polls(LONE_ENDPOINT(), false), 0);
+	CHECK_OK(setenv("MPI_LOCALNRANKS", "4", 1));
+	CHECK_LE(1, yields_in_vain_polls(LONE_ENDPOINT(), false));
+}
+
 static long sleeps(void)
 {
 	struct rusage usage;

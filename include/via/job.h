@@ -6,6 +6,11 @@
 
 /* The rank that the launcher gave this process, or -1. */
 long via_job_rank(void);
+/*
+ * Whether Hydra has started other ranks on this host. Its MPIs reach those by shared memory of their
+ * own, so via may never meet them.
+ */
+bool via_job_has_unseen_ranks(void);
 
 enum via_figure {
 	VIA_FIGURE_HINDRANCES,

@@ -14,6 +14,15 @@
 /* A round trip within a site takes far less, and a job that ends 60 ms late is not noticed. */
 enum { ATTEMPTS = 3, ANSWER_MS = 20 };
 
+static long number_in(const char *variable)
+{
+	const char *text = getenv(variable);
+	char *end;
+	long number = text ? strtol(text, &end, 10) : -1;
+
+	return number >= 0 && end != text && !*end ? number : -1;
+}
+
 long via_job_rank(void)
 {
 	/* Slurm's is last, since it may number the daemons of a launcher that runs inside it. */
@@ -23,14 +32,17 @@ long via_job_rank(void)
 	};
 
 	for (size_t i = 0; i < via_count_of(variables); i++) {
-		const char *text = getenv(variables[i]);
-		char *end;
-		long rank = text ? strtol(text, &end, 10) : -1;
+		long rank = number_in(variables[i]);
 
-		if (rank >= 0 && end != text && !*end)
+		if (rank >= 0)
 			return rank;
 	}
 	return -1;
+}
+
+bool via_job_has_unseen_ranks(void)
+{
+	return number_in("MPI_LOCALNRANKS") > 1;
 }
 
 void via_collector_format(const struct via_collector *collector, char text[VIA_COLLECTOR_TEXT_MAX])

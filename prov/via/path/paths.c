@@ -33,7 +33,7 @@ int via_paths_open(struct via_paths *paths, const struct via_paths_config *confi
 	struct via_greeting *greeting = config->greeting;
 	int error;
 
-	*paths = (struct via_paths){ .config = *config };
+	*paths = (struct via_paths){ .config = *config, .unseen_ranks = via_job_has_unseen_ranks() };
 	via_list_init(&paths->remote);
 	greeting->boot = via_boot_hash();
 	greeting->home = via_host_cookie();
@@ -123,6 +123,7 @@ void via_paths_look(struct via_paths *paths, struct via_company *company)
 	company->rivals |= paths->neighbour_count || paths->asking_count;
 	if (paths->shm)
 		company->rivals |= via_shm_take_seat(paths->shm, company->seat, &local_count);
+	company->rivals |= paths->unseen_ranks && local_count == paths->neighbour_count;
 	company->local_count = via_max(company->local_count, local_count);
 }
 

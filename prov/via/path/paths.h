@@ -75,6 +75,7 @@ struct via_paths {
 	bool emit_due;		/* xtp may have frames to send */
 	bool paused;		/* the link is full, so they wait */
 	bool polling;
+	bool unseen_ranks; /* may want our core, unless we have local peers who say otherwise */
 	struct via_link *link;
 	struct via_xtp *xtp;
 	struct via_streams *streams; /* NULL: none */

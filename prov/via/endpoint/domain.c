@@ -6,7 +6,7 @@
 #include <via/system.h>
 
 #include "core/helper.h"
-#include "endpoint/chunk.h"
+#include "endpoint/device/chunk.h"
 #include "endpoint/ep.h"
 #include "shm_ext/mappable.h"
 

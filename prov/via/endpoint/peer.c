@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <via/log.h>
 
-#include "endpoint/hmem.h"
+#include "endpoint/device/hmem.h"
 #include "endpoint/rx.h"
 
 void via_peers_init(struct via_ep *ep)

@@ -4,7 +4,7 @@
 
 #include <via/crc.h>
 
-#include "endpoint/hmem.h"
+#include "endpoint/device/hmem.h"
 
 void via_rx_init(struct via_peer *peer)
 {

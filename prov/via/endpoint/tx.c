@@ -3,7 +3,7 @@
 #include "endpoint/tx.h"
 
 #include "core/helper.h"
-#include "endpoint/hmem.h"
+#include "endpoint/device/hmem.h"
 
 VIA_NOINLINE bool via_tx_write_long(struct via_peer *peer, enum via_channel channel,
 				    const struct via_record *record, const struct via_buffer *body)

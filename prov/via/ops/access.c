@@ -6,7 +6,7 @@
 #include <rdma/fi_errno.h>
 
 #include "core/progress.h"
-#include "endpoint/hmem.h"
+#include "endpoint/device/hmem.h"
 #include "ops/issue.h"
 
 VIA_INLINE void prepare(struct via_request *request, struct via_ep *ep,

@@ -4,7 +4,7 @@
 
 #include <rdma/fi_rma.h>
 
-#include "endpoint/device_memory.h"
+#include "endpoint/device/device_memory.h"
 #include "mmu/directory.h"
 #include "ops/atomic_kernels.h"
 #include "ops/state.h"

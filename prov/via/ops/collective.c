@@ -5,7 +5,7 @@
  */
 #include "ops/collective.h"
 
-#include "endpoint/hmem.h"
+#include "endpoint/device/hmem.h"
 #include "ops/atomic_kernels.h"
 #include "ops/blocking.h"
 #include "ops/send.h"

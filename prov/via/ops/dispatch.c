@@ -2,7 +2,7 @@
 /* Who handles each type of record, and each event in a peer's life. */
 #include <rdma/fi_errno.h>
 
-#include "endpoint/hmem.h"
+#include "endpoint/device/hmem.h"
 #include "ops/access.h"
 #include "ops/age.h"
 #include "ops/arrival.h"

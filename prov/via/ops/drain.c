@@ -9,7 +9,7 @@
 #include <via/system.h>
 
 #include "core/progress.h"
-#include "endpoint/hmem.h"
+#include "endpoint/device/hmem.h"
 #include "ops/reply.h"
 
 /* A peer that misses only our answers is not worth the whole timeout: it may be gone already. */

@@ -6,7 +6,7 @@
 
 #include "core/helper.h"
 #include "core/progress.h"
-#include "endpoint/hmem.h"
+#include "endpoint/device/hmem.h"
 #include "ops/arrival.h"
 #include "ops/collective.h"
 #include "ops/drain.h"

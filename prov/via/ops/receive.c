@@ -4,7 +4,7 @@
 
 #include <rdma/fi_errno.h>
 
-#include "endpoint/hmem.h"
+#include "endpoint/device/hmem.h"
 #include "ops/arrival.h"
 
 /* As the other providers have it. */

@@ -4,7 +4,7 @@
 
 #include <via/log.h>
 
-#include "endpoint/hmem.h"
+#include "endpoint/device/hmem.h"
 #include "shm_ext/mappable.h"
 
 enum { BOTH_RIGHTS = VIA_RIGHT_READ | VIA_RIGHT_WRITE };

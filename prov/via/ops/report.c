@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <via/system.h>
 
-#include "endpoint/hmem.h"
+#include "endpoint/device/hmem.h"
 #include "ops/state.h"
 
 static size_t length_of(const struct via_requests *list)

@@ -5,7 +5,7 @@
  */
 #include "ops/send.h"
 
-#include "endpoint/hmem.h"
+#include "endpoint/device/hmem.h"
 #include "ops/transfer.h"
 
 static bool is_unreliable(const struct via_peer *peer)

@@ -4,7 +4,7 @@
 
 #include <via/crc.h>
 
-#include "endpoint/hmem.h"
+#include "endpoint/device/hmem.h"
 #include "ops/access.h"
 #include "ops/region.h"
 #include "ops/reply.h"

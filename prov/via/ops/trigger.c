@@ -2,7 +2,7 @@
 /* A counter's triggers are kept in order of threshold, and equal ones in order of submission. */
 #include "ops/trigger.h"
 
-#include "endpoint/hmem.h"
+#include "endpoint/device/hmem.h"
 #include "ops/send.h"
 
 static uint64_t *flags_of(struct via_trigger *trigger)

@@ -2,7 +2,7 @@
 /* A body leaves a device. Its chunks are copied ahead, and go to the path as each copy ends. */
 #include <via/system.h>
 
-#include "endpoint/hmem.h"
+#include "endpoint/device/hmem.h"
 
 /* Peers that run give chunks back far sooner. One that is stopped must not hold up the others. */
 #define STARVING_MAX_NS (100 * VIA_MILLISECOND)

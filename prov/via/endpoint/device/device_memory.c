@@ -3,7 +3,7 @@
  * An importer claims a ledger and then reads whether it is live. The owner retires it and then
  * looks for claims. So either the importer gives up, or the owner keeps the memory.
  */
-#include "endpoint/device_memory.h"
+#include "endpoint/device/device_memory.h"
 
 #include <stdlib.h>
 #include <via/system.h>

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A caller's buffers on their way in, and what we keep for each peer with which chunks move. */
-#include "endpoint/hmem.h"
+#include "endpoint/device/hmem.h"
 
 #include <via/log.h>
 #include <via/system.h>

@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The two pools, and the chunks that are cut from them. */
-#include "endpoint/chunk.h"
+#include "endpoint/device/chunk.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <via/log.h>
 
 #include "device/pool.h"
-#include "endpoint/device_memory.h"
+#include "endpoint/device/device_memory.h"
 
 /* A peer's helper thread sees within this time that we have gone, and closes our pool. */
 #define CLOSING_NS (200 * VIA_MILLISECOND)

@@ -6,8 +6,8 @@
  */
 #pragma once
 
-#include "endpoint/chunk.h"
-#include "endpoint/device_memory.h"
+#include "endpoint/device/chunk.h"
+#include "endpoint/device/device_memory.h"
 #include "endpoint/tx.h"
 
 /*

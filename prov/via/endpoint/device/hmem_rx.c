@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A body goes to a device. A chunk's copy starts when it is full, and only the last is waited for.
  */
-#include "endpoint/hmem.h"
+#include "endpoint/device/hmem.h"
 
 /* A copy to the device is faster than any path, so a longer queue would only take chunks. */
 enum { LANDING_MAX = 2 };

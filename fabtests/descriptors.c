@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* First contact with a peer that cannot answer: it is short of descriptors, stopped or dying. */
+/* File descriptors: a shortage at first contact, a peer that cannot answer, and closed ones. */
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/resource.h>
@@ -251,4 +251,21 @@ TEST(messages_that_die_unread_give_one_error, ROWS(readings), .paths = PATH_SHM)
 		CHECK_EQ(AWAIT_EVENT(e)->error, FI_ECONNRESET);
 	progress(e);
 	CHECK_EQ(e->events_added, !!unread);
+}
+
+TEST(closed_standard_descriptors_stay_closed, .paths = PATH_RELIABLE)
+{
+	int saved[3];
+	bool taken = false;
+
+	for (int fd = 0; fd < 3; fd++)
+		saved[fd] = fcntl(fd, F_DUPFD_CLOEXEC, 3);
+	CHECK_OK(close_range(0, 2, 0));
+	pass_round(ENDPOINT(), 1 << 20, 1);
+	/* Not at once, since the helper thread holds a new descriptor for a moment. */
+	for (int fd = 0; fd < 3; fd++)
+		taken |= fcntl(fd, F_GETFD) >= 0 && (attend_ms(100), fcntl(fd, F_GETFD) >= 0);
+	for (int fd = 0; fd < 3; fd++)
+		dup2(saved[fd], fd);
+	CHECK(!taken);
 }

@@ -4,6 +4,7 @@
 
 #include <time.h>
 #include <via/base.h>
+#include <via/descriptor.h>
 
 static inline uint64_t via_clock_ns(clockid_t clock)
 {
@@ -28,14 +29,6 @@ double via_cpu_quota(void);
 
 /* Unpredictable bytes. Returns 0 or a negative errno. */
 int via_random(void *buffer, size_t length);
-
-/*
- * Wrap every call that makes a lasting descriptor, always with its CLOEXEC flag, in via_fd_keep: a
- * forked child closes these, so that it holds no port and hides no death. Returns the descriptor;
- * for -1, it returns -errno. via_fd_close ignores negative numbers.
- */
-int via_fd_keep(int fd);
-void via_fd_close(int fd);
 
 /*
  * malloc for stores that grow during data calls, with signals held off. libfabric's destructor

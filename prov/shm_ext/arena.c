@@ -68,7 +68,7 @@ static void enter_child(void)
 	if (fork_hook)
 		fork_hook();
 	via_list_for_each(process, &processes, struct via_process, node) {
-		close(process->fd);
+		via_fd_close(process->fd);
 		via_list_remove(&process->node);
 	}
 	own = NULL;
@@ -119,16 +119,16 @@ static int create_own(void)
 		return error;
 	if (!getrlimit(RLIMIT_FSIZE, &limit))
 		size = via_min(size, limit.rlim_cur) & ~(WINDOW_SIZE - 1);
-	fd = memfd_create("via", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	fd = via_fd_watch(memfd_create("via", MFD_CLOEXEC | MFD_ALLOW_SEALING));
 	if (fd < 0)
-		return -errno;
+		return fd;
 	if (ftruncate(fd, size) || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) ||
 	    fcntl(fd, F_SETLK, &held))
 		error = -errno;
 	else if (!(own = add_process(token, fd, size)))
 		error = -ENOMEM;
 	if (error)
-		close(fd);
+		via_fd_close(fd);
 	else
 		own->ours = true;
 	return error;
@@ -174,11 +174,12 @@ int via_process_meet(uint64_t token, int fd, struct via_process **process)
 	int error;
 
 	acquire();
+	fd = fd < 0 ? fd : via_fd_watch(fd);
 	error = find_or_add(token, fd, process);
 	if (!error)
 		(*process)->users++;
 	if (fd >= 0 && (error || (*process)->fd != fd))
-		close(fd);
+		via_fd_close(fd);
 	release();
 	return error;
 }
@@ -192,7 +193,7 @@ void via_process_release(struct via_process *process)
 		via_list_remove(&process->node);
 		via_list_for_each(range, &process->recycled, struct range, node)
 			free(range);
-		close(process->fd);
+		via_fd_close(process->fd);
 		free(process);
 	}
 	release();

@@ -41,7 +41,7 @@ static struct via_list mappables = { &mappables, &mappables };
 /* Whether one entry of /proc/self/maps covers the whole range. */
 static bool find_mapping(const char *start, size_t size, struct mapping *mapping)
 {
-	FILE *maps = fopen("/proc/self/maps", "re");
+	FILE *maps = via_fopen("/proc/self/maps");
 	size_t capacity = 0;
 	char *line = NULL, *at;
 	bool found = false;
@@ -162,7 +162,7 @@ int via_mappable_allocate(size_t size, struct via_mappable **mappable)
 
 static bool untouched(const char *start, size_t size, size_t page)
 {
-	int fd = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+	int fd = via_fd_lift(open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC));
 	uint64_t entries[512], first = (uintptr_t)start / page, seen = 0;
 	size_t left = size / page;
 

@@ -33,7 +33,7 @@ static bool is_ipv6(const union via_address *address)
 static void read_boot_hash(void)
 {
 	uint64_t words[5] = { 0 };
-	int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+	int fd = via_fd_lift(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
 
 	if (fd < 0)
 		return;

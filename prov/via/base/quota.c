@@ -12,7 +12,7 @@ static double least;
 static char *read_line(char line[PATH_MAX], const char *folder, const char *name)
 {
 	FILE *file = snprintf(line, PATH_MAX, "/sys/fs/cgroup%s/%s", folder, name) < PATH_MAX
-			     ? fopen(line, "re")
+			     ? via_fopen(line)
 			     : NULL;
 
 	if (!file || !fgets(line, PATH_MAX, file))
@@ -45,7 +45,7 @@ static void read_groups(char *group)
 
 static void read_quota(void)
 {
-	FILE *file = fopen("/proc/self/cgroup", "re");
+	FILE *file = via_fopen("/proc/self/cgroup");
 	char line[PATH_MAX];
 	long quota_us;
 

@@ -16,6 +16,7 @@
 #include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <via/descriptor.h>
 #include <via/log.h>
 #include <via/quantity.h>
 #include <via/settings.h>
@@ -243,7 +244,7 @@ static const char *parse_key(const char *text, struct via_settings *settings, vo
 static const char *parse_key_file(const char *text, struct via_settings *settings, void *field)
 {
 	const char *problem = "not a file that this user can read; check its name and permissions";
-	int fd = open(text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	int fd = via_fd_lift(open(text, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
 	char bytes[2 * VIA_KEY_MAX];
 	struct stat status;
 	ssize_t size = -1;

@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Randomness, the descriptors that a forked child must drop, and asymmetric fences. */
+/* Randomness, forks, memory and asymmetric fences. */
 #include <errno.h>
 #include <linux/membarrier.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/random.h>
@@ -12,22 +11,12 @@
 #include <unistd.h>
 #include <via/system.h>
 
-/* The kernel's default ceiling for RLIMIT_NOFILE. Untouched words cost no memory. */
-enum { DESCRIPTORS_MAX = 1 << 20 };
-
-static _Atomic uint64_t kept[DESCRIPTORS_MAX / 64];
 static unsigned fork_generation;
 static pthread_once_t fork_handler_once = PTHREAD_ONCE_INIT;
 
 static void enter_child(void)
 {
 	fork_generation++;
-	for (size_t word = 0; word < via_count_of(kept); word++) {
-		if (!atomic_load(&kept[word]))
-			continue;
-		for (uint64_t bits = atomic_exchange(&kept[word], 0); bits; bits &= bits - 1)
-			close((int)word * 64 + __builtin_ctzll(bits));
-	}
 }
 
 static void watch_forks(void)
@@ -45,25 +34,6 @@ int via_random(void *buffer, size_t length)
 		done += got > 0 ? (size_t)got : 0;
 	}
 	return 0;
-}
-
-int via_fd_keep(int fd)
-{
-	if (fd < 0)
-		return -errno;
-	pthread_once(&fork_handler_once, watch_forks);
-	if (fd < DESCRIPTORS_MAX)
-		atomic_fetch_or(&kept[fd / 64], UINT64_C(1) << fd % 64);
-	return fd;
-}
-
-void via_fd_close(int fd)
-{
-	if (fd < 0)
-		return;
-	if (fd < DESCRIPTORS_MAX)
-		atomic_fetch_and(&kept[fd / 64], ~(UINT64_C(1) << fd % 64));
-	close(fd);
 }
 
 unsigned via_fork_generation(void)

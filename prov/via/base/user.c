@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
+#include <via/descriptor.h>
 #include <via/user.h>
 
 enum { DEFAULT_OVERFLOW_UID = 65534 };
@@ -13,7 +14,7 @@ enum { DEFAULT_OVERFLOW_UID = 65534 };
 /* The number in a column of a file's first line. */
 static unsigned long read_number(const char *path, unsigned column, unsigned long fallback)
 {
-	int fd = open(path, O_RDONLY | O_CLOEXEC);
+	int fd = via_fd_lift(open(path, O_RDONLY | O_CLOEXEC));
 	char text[64] = "", *next = text;
 	ssize_t length;
 
@@ -45,7 +46,7 @@ static struct ucred peer_of(int connection)
 bool via_connections_name_peers(void)
 {
 	static atomic_int known; /* 1: yes; -1: no */
-	int fd = known ? -1 : socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	int fd = known ? -1 : via_fd_lift(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
 
 	if (fd >= 0) {
 		known = peer_of(fd).pid == getpid() ? -1 : 1;
@@ -94,6 +95,7 @@ static void read_control(const struct cmsghdr *header, int *fd, struct ucred *se
 		if (*fd >= 0)
 			close(*fd);
 		memcpy(fd, CMSG_DATA(header) + at, sizeof(*fd));
+		*fd = via_fd_lift(*fd);
 	}
 }
 

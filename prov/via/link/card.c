@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
+#include <via/descriptor.h>
 
 static bool ask(int fd, const char *name, void *command)
 {
@@ -49,7 +50,7 @@ static bool is_discoverable(const struct via_card *card)
 			return via_card_is_in_topology(card);
 	snprintf(path, sizeof(path), "/sys/bus/pci/devices/%04x:%02x:%02x.%x/class",
 		 card->pci_domain, card->pci_bus, card->pci_device, card->pci_function);
-	fd = open(path, O_RDONLY | O_CLOEXEC);
+	fd = via_fd_lift(open(path, O_RDONLY | O_CLOEXEC));
 	if (fd < 0)
 		return false;
 	found = read(fd, class, sizeof(class)) == sizeof(class) &&
@@ -70,7 +71,7 @@ void via_card_describe(const struct via_candidate *candidate, struct via_card *c
 {
 	struct ethtool_cmd link = { .cmd = ETHTOOL_GSET };
 	struct ethtool_drvinfo driver = { .cmd = ETHTOOL_GDRVINFO };
-	int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	int fd = via_fd_lift(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 
 	*card = (struct via_card){ 0 };
 	if (fd < 0)

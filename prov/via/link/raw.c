@@ -74,7 +74,7 @@ static int open_socket(char reason[VIA_REASON_MAX])
 /* Asks for the privilege with a socket that closes at once, which a packet socket does not. */
 static int raw_available(char reason[VIA_REASON_MAX])
 {
-	int fd = socket(AF_INET, SOCK_RAW | SOCK_CLOEXEC, IPPROTO_RAW);
+	int fd = via_fd_lift(socket(AF_INET, SOCK_RAW | SOCK_CLOEXEC, IPPROTO_RAW));
 
 	if (fd >= 0) {
 		close(fd);

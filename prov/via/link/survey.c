@@ -11,6 +11,7 @@
 #include <linux/rtnetlink.h>
 #include <stdlib.h>
 #include <unistd.h>
+#include <via/descriptor.h>
 
 enum { DUMP_BUFFER = 32768 }; /* the kernel fills no larger message */
 enum { ETHERNET_MTU = 1500, STACK_DEPTH_MAX = 4 };
@@ -433,7 +434,7 @@ int via_survey_from(int fd, int family, struct via_candidate **candidates)
 
 int via_survey(int family, struct via_candidate **candidates)
 {
-	int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE), count;
+	int fd = via_fd_lift(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE)), count;
 
 	*candidates = NULL;
 	if (fd < 0)
@@ -454,7 +455,7 @@ bool via_source_toward(const union via_address *destination, union via_address *
 	*source = *destination;
 	if (via_address_is_loopback(destination))
 		return true;
-	fd = socket(target.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	fd = via_fd_lift(socket(target.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 	if (fd < 0)
 		return false;
 	via_address_set_port(&target, 1);

@@ -154,8 +154,8 @@ static int adopt(struct via_tcp_socket *socket, int fd, bool tunnel)
 	*socket = (struct via_tcp_socket){ .fd = keep_below(fd, descriptor_limit() / 8 * 7) };
 	if (socket->fd < 0)
 		return socket->fd;
-	via_set_option(fd, SOL_TCP, TCP_NODELAY, 1);
-	via_set_option(fd, SOL_TCP, TCP_NOTSENT_LOWAT, UNSENT_MAX);
+	via_set_option(socket->fd, SOL_TCP, TCP_NODELAY, 1);
+	via_set_option(socket->fd, SOL_TCP, TCP_NOTSENT_LOWAT, UNSENT_MAX);
 	set_purpose(socket, tunnel);
 	return 0;
 }

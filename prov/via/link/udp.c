@@ -211,7 +211,7 @@ size_t via_udp_frame_size(int family, size_t mtu)
 /* Only a connected socket can be asked what the kernel knows of the way. Returns it, or -1. */
 static int connect_to(const struct via_udp *udp, const union via_address *address)
 {
-	int fd = socket(udp->family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	int fd = via_fd_lift(socket(udp->family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 
 	if (fd < 0 || !connect(fd, &address->any, via_address_size(address)))
 		return fd;

@@ -1,0 +1,145 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Keeps via's descriptors apart from the program's. A table says which file each of our numbers
+ * stood for when we got it, so that a number that the program closed, and perhaps reused, can be
+ * told. It takes no lock, since a forked child and an exiting process use it too.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <via/descriptor.h>
+
+/* The kernel's default ceiling for RLIMIT_NOFILE. Untouched entries cost no memory. */
+enum { DESCRIPTORS_MAX = 1 << 20 };
+
+/*
+ * An entry is 0 if the number is not ours. Its upper half is a hash of the file's identity. The
+ * lower half has these flags and a serial number, by which an audit sees that we reused the number.
+ */
+enum { WATCHED = 1, CLOSED_IN_CHILD = 2, LOST = 4, SERIAL_STEP = 8 };
+
+static _Atomic uint64_t entries[DESCRIPTORS_MAX];
+static atomic_int entries_used;
+static atomic_uint serial, losses;
+
+static uint64_t entry_of(int fd)
+{
+	return fd >= 0 && fd < DESCRIPTORS_MAX ? entries[fd] : 0;
+}
+
+/* 0 if it is closed. Events, timers and epoll sets all look alike, since they share an inode. */
+static uint32_t identify(int fd)
+{
+	struct stat status = { 0 };
+
+	if (fstat(fd, &status) && errno == EBADF)
+		return 0;
+	return (uint32_t)via_hash(via_hash(status.st_dev) + status.st_ino) | 1;
+}
+
+static bool is_intact(int fd, uint64_t entry)
+{
+	return !(entry & LOST) && identify(fd) == entry >> 32;
+}
+
+static void note_loss(int fd, uint64_t entry)
+{
+	if (!(entry & LOST) && atomic_compare_exchange_strong(&entries[fd], &entry, entry | LOST))
+		losses++;
+}
+
+int via_fd_lift(int fd)
+{
+	/* A number that we hold already was closed under us, and its holder may still use it. */
+	for (uint64_t entry; (entry = entry_of(fd)) || (fd >= 0 && fd <= STDERR_FILENO);) {
+		int higher = fcntl(fd, F_DUPFD_CLOEXEC, via_max(fd, STDERR_FILENO) + 1);
+
+		if (entry)
+			note_loss(fd, entry);
+		close(fd);
+		if (higher < 0)
+			errno = EMFILE;
+		fd = higher;
+	}
+	return fd;
+}
+
+FILE *via_fopen(const char *path)
+{
+	int fd = via_fd_lift(open(path, O_RDONLY | O_CLOEXEC));
+	FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
+
+	if (fd >= 0 && !file)
+		close(fd);
+	return file;
+}
+
+static void enter_child(void)
+{
+	for (int fd = 0; fd < entries_used; fd++)
+		if (entries[fd] & CLOSED_IN_CHILD)
+			via_fd_close(fd);
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, enter_child);
+}
+
+static int enter(int fd, unsigned flags)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	int used = entries_used;
+
+	fd = via_fd_lift(fd);
+	if (fd < 0)
+		return -errno;
+	if (fd >= DESCRIPTORS_MAX)
+		return fd;
+	pthread_once(&once, watch_forks);
+	while (used <= fd && !atomic_compare_exchange_weak(&entries_used, &used, fd + 1))
+		continue;
+	entries[fd] = (uint64_t)identify(fd) << 32 | atomic_fetch_add(&serial, SERIAL_STEP) | flags;
+	return fd;
+}
+
+int via_fd_keep(int fd)
+{
+	return enter(fd, WATCHED | CLOSED_IN_CHILD);
+}
+
+int via_fd_watch(int fd)
+{
+	return enter(fd, WATCHED);
+}
+
+void via_fd_close(int fd)
+{
+	uint64_t entry = entry_of(fd) ? atomic_exchange(&entries[fd], 0) : 0;
+
+	if (fd >= 0 && (!entry || is_intact(fd, entry)))
+		close(fd);
+}
+
+void via_fd_audit(void)
+{
+	for (int fd = 0; fd < entries_used; fd++) {
+		uint64_t entry = entries[fd];
+
+		if (entry && !is_intact(fd, entry))
+			note_loss(fd, entry);
+	}
+}
+
+bool via_fd_is_lost(int fd)
+{
+	return entry_of(fd) & LOST;
+}
+
+unsigned via_fd_losses(void)
+{
+	return losses;
+}

@@ -71,7 +71,6 @@ FAILING_CALL(setsockopt, (int fd, int level, int name, const void *value, sockle
 	     SYS_setsockopt, fd, level, name, value, size)
 FAILING_CALL(memfd_create, (const char *name, unsigned flags), SYS_memfd_create, name, flags)
 FAILING_CALL(ftruncate, (int fd, off_t size), SYS_ftruncate, fd, size)
-FAILING_CALL(pipe2, (int ends[2], int flags), SYS_pipe2, ends, flags)
 FAILING_CALL(eventfd, (unsigned count, int flags), SYS_eventfd2, count, flags)
 FAILING_CALL(timerfd_create, (clockid_t clock, int flags), SYS_timerfd_create, clock, flags)
 /* clang-format on */

@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 
 #include "harness/observe.h"
 
@@ -96,20 +95,34 @@ TEST(long_sends_writes_and_reads_take_a_stream, ROWS(variants), .paths = PATH_AU
 	until_streamed(e, write_and_read);
 }
 
-static const struct refusal {
-	const char *name;
-	long number;
-} refusals[] = { { "vmsplice", SYS_vmsplice }, { "splice", SYS_splice } };
-
-TEST(a_stream_copies_where_a_sandbox_refuses, ROWS(refusals), .paths = PATH_AUTO)
+TEST(what_is_written_after_a_failure_never_arrives, .paths = PATH_AUTO, .own_network = true)
 {
-	const struct refusal *refusal = job.row;
+	enum { SIZE = 100 << 10 };
+	char *region = blank(SIZE), *out = patterned(SIZE, 1);
+	struct endpoint *e;
+	uint64_t before;
+	struct op *op;
 
-	log_enable();
 	setting("LINK", "tcp");
-	refuse_system_call(refusal->number, EPERM);
-	until_streamed(ENDPOINT(), exchange_long);
-	CHECK_EQ(log_count("the kernel copies them"), 1);
+	setting("PEER_TIMEOUT", job.rank ? "off" : "1");
+	e = ENDPOINT(.caps = FI_RMA);
+	region_open(e, region, SIZE, KEY);
+	until_streamed(e, exchange_long);
+	before = stats_of(e).bytes_received;
+	BARRIER();
+	if (job.rank == 0) {
+		rank_stop(1);
+		op = WRITE(e, .buffer = out, .size = SIZE, .key = KEY);
+		attend_ms(20);
+		switch_drop(0, "meta l4proto { tcp, udp }");
+		switch_drop(1, "meta l4proto { tcp, udp }");
+		AWAIT_ERROR(e, op, FI_ETIMEDOUT);
+		pattern_fill(out, SIZE, 2);
+		rank_continue(1);
+	} else {
+		WAIT_UNTIL(stats_of(e).bytes_received >= before + SIZE);
+		CHECK_PATTERN(region, SIZE, 1);
+	}
 }
 
 static const struct firewall {

@@ -88,12 +88,28 @@ TEST(a_poller_yields_to_a_peer_in_another_container, .paths = PATH_UDP)
 	CHECK_LE(1, yields_in_vain_polls(e, false));
 }
 
-/* MPICH passes only remote traffic to via, which so has no local peer to tell it of a crowd. */
-TEST(a_poller_yields_to_ranks_that_only_the_launcher_knows, .ranks = 1, .paths = PATH_SHM)
+static void seem_to_be_on_a_machine_of_our_own(void)
 {
-	CHECK_EQ(yields_in_vain_polls(LONE_ENDPOINT(), false), 0);
-	CHECK_OK(setenv("MPI_LOCALNRANKS", "4", 1));
-	CHECK_LE(1, yields_in_vain_polls(LONE_ENDPOINT(), false));
+	FILE *id;
+
+	CHECK_OK(unshare(CLONE_NEWNS));
+	CHECK_OK(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
+	CHECK_OK(mount("none", "/proc/sys/kernel/random", "tmpfs", 0, NULL));
+	id = fopen("/proc/sys/kernel/random/boot_id", "we");
+	CHECK(id && fprintf(id, "rank %u\n", job.rank) > 0 && !fclose(id));
+}
+
+/* MPICH passes only remote traffic to via, which so has no local peer to tell it of a crowd. */
+TEST(a_poller_yields_to_ranks_that_only_the_launcher_knows, .paths = PATH_UDP)
+{
+	struct endpoint *e;
+
+	seem_to_be_on_a_machine_of_our_own();
+	CHECK_OK(setenv("MPI_LOCALNRANKS", job.rank ? "4" : "1", 1));
+	e = ENDPOINT();
+	pass_round(e, 8, 1);
+	yields_in_vain_polls(e, false);
+	CHECK_EQ(yields_in_vain_polls(e, false) > 0, job.rank == 1);
 }
 
 static long sleeps(void)

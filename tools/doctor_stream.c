@@ -46,9 +46,9 @@ void check_streams(const struct via_settings *settings)
 			"FI_VIA_LINK allows none; frames carry all data");
 }
 
-static ssize_t say(struct trial *trial, struct via_tcp_socket *socket)
+static ssize_t say(struct via_tcp_socket *socket)
 {
-	return via_tcp_write(&trial->tcp, socket, &(struct iovec){ &(char){ 0 }, 1 }, 1, false);
+	return via_tcp_write(socket, &(struct iovec){ &(char){ 0 }, 1 }, 1);
 }
 
 static ssize_t hear(struct via_tcp_socket *socket)
@@ -66,7 +66,7 @@ static void serve(struct trial *trial)
 	if (trial->caller.fd < 0 && trial->tcp.listener.readable)
 		via_tcp_accept(&trial->tcp, &trial->caller);
 	if (hear(&trial->caller) > 0)
-		say(trial, &trial->caller);
+		say(&trial->caller);
 }
 
 /* Returns 0 once a byte has gone there and back. */
@@ -80,7 +80,7 @@ static int call(struct trial *trial, const union via_address *to)
 			result = hear(&trial->call);
 		} else if (trial->call.writable) {
 			trial->spoke = true;
-			result = say(trial, &trial->call);
+			result = say(&trial->call);
 			result = result < 0 ? result : 0;
 		}
 	}

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Opens and closes TCP sockets, within a share of the process's descriptors. */
+/* TCP sockets, within a share of the process's descriptors. */
 #include "tcp.h"
 
 #include <errno.h>
@@ -49,7 +49,8 @@ static int keep_below(int fd, size_t limit)
 	return -EMFILE;
 }
 
-int via_tcp_keep(int fd)
+/* As via_fd_keep, but gives -EMFILE for a descriptor that the application may soon need. */
+static int keep_optional(int fd)
 {
 	return keep_below(fd, descriptor_limit() / 2);
 }
@@ -88,17 +89,16 @@ int via_tcp_open(struct via_tcp *tcp, const union via_address *bound, size_t soc
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	pthread_once(&once, watch_forks);
-	*tcp = (struct via_tcp){ .epoll_fd = via_tcp_keep(epoll_create1(EPOLL_CLOEXEC)),
+	*tcp = (struct via_tcp){ .epoll_fd = keep_optional(epoll_create1(EPOLL_CLOEXEC)),
 				 .listener.fd = -1,
 				 .bound = *bound,
-				 .sockets_max = sockets_max,
-				 .pipe = { -1, -1 } };
+				 .sockets_max = sockets_max };
 	return tcp->epoll_fd < 0 ? tcp->epoll_fd : 0;
 }
 
 int via_tcp_listen(struct via_tcp *tcp)
 {
-	int fd = tcp->listener.fd = via_tcp_keep(new_socket(tcp));
+	int fd = tcp->listener.fd = keep_optional(new_socket(tcp));
 	int error = fd < 0 ? fd : bind_to(fd, &tcp->bound);
 
 	if (!error) {
@@ -114,7 +114,6 @@ int via_tcp_listen(struct via_tcp *tcp)
 
 void via_tcp_close(struct via_tcp *tcp)
 {
-	via_tcp_close_pipe(tcp);
 	via_fd_close(tcp->listener.fd);
 	via_fd_close(tcp->epoll_fd);
 }
@@ -129,7 +128,6 @@ unsigned via_tcp_poll(struct via_tcp *tcp, struct via_tcp_socket *stirred[VIA_TC
 		struct via_tcp_socket *socket = events[i].data.ptr;
 
 		socket->hung_up |= !!(events[i].events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR));
-		socket->reset |= !!(events[i].events & EPOLLERR);
 		socket->readable |= events[i].events & EPOLLIN || socket->hung_up;
 		socket->writable |= !!(events[i].events & EPOLLOUT);
 		if (socket != &tcp->listener)
@@ -138,8 +136,7 @@ unsigned via_tcp_poll(struct via_tcp *tcp, struct via_tcp_socket *stirred[VIA_TC
 	return count;
 }
 
-/* A stream's reset lets go of the pages that the kernel was handed. A tunnel's last frames count.
- */
+/* A closed stream is reset, since frames repeat its data. A tunnel's last frames still count. */
 static void set_purpose(struct via_tcp_socket *socket, bool tunnel)
 {
 	socket->tunnel = tunnel;
@@ -224,11 +221,7 @@ void via_tcp_reset(struct via_tcp *tcp, struct via_tcp_socket *socket)
 		epoll_ctl(tcp->epoll_fd, EPOLL_CTL_DEL, socket->fd, NULL);
 		via_fd_close(socket->fd);
 		socket_count -= !socket->tunnel;
-		if (tcp->pipe_error == -EMFILE)
-			tcp->pipe_error = 0;
 	}
-	if (tcp->pipe_user == socket)
-		via_tcp_close_pipe(tcp);
 	*socket = (struct via_tcp_socket){ .fd = -1 };
 }
 
@@ -250,4 +243,40 @@ struct via_tcp_health via_tcp_health(const struct via_tcp_socket *socket)
 	getsockopt(socket->fd, SOL_TCP, TCP_INFO, &info, &size);
 	return (struct via_tcp_health){ info.tcpi_total_retrans, info.tcpi_lost, info.tcpi_snd_mss,
 					info.tcpi_rtt * VIA_MICROSECOND };
+}
+
+static size_t length_of(const struct iovec *iov, size_t count)
+{
+	size_t length = 0;
+
+	while (count)
+		length += iov[--count].iov_len;
+	return length;
+}
+
+ssize_t via_tcp_read(struct via_tcp_socket *socket, const struct iovec *iov, size_t count)
+{
+	struct msghdr message = { .msg_iov = (struct iovec *)iov, .msg_iovlen = count };
+	ssize_t length = via_call(recvmsg, socket->fd, &message, 0);
+
+	if (length < 0 && errno != EAGAIN)
+		return -errno;
+	socket->readable =
+		length > 0 && (socket->hung_up || (size_t)length == length_of(iov, count));
+	return length > 0 ? length : length ? 0 : -EPIPE;
+}
+
+/*
+ * The kernel always copies. Pages that it was only lent (vmsplice, MSG_ZEROCOPY) cannot be taken
+ * back, so a receiver could get what the program wrote there after it had abandoned the send.
+ */
+ssize_t via_tcp_write(struct via_tcp_socket *socket, const struct iovec *iov, size_t count)
+{
+	struct msghdr message = { .msg_iov = (struct iovec *)iov, .msg_iovlen = count };
+	ssize_t length = via_call(sendmsg, socket->fd, &message, MSG_NOSIGNAL);
+
+	if (length >= 0)
+		return length;
+	socket->writable = false;
+	return errno == EAGAIN ? 0 : -errno;
 }

@@ -16,8 +16,7 @@ struct via_tcp_socket {
 	 * clears. */
 	bool readable, writable;
 	bool hung_up; /* its end follows what is left to read, with no further event */
-	bool reset;
-	bool tunnel; /* it carries frames, and is no stream */
+	bool tunnel;  /* it carries frames, and is no stream */
 	int traffic_class;
 };
 
@@ -26,11 +25,6 @@ struct via_tcp {
 	struct via_tcp_socket listener;
 	union via_address bound;
 	size_t sockets_max; /* in the whole process */
-	/* Pages pass through a pipe. It serves one socket until it is empty. */
-	int pipe[2];
-	int pipe_error; /* why there is none; -EMFILE holds until a socket closes */
-	const struct via_tcp_socket *pipe_user;
-	size_t piped;
 };
 
 struct via_tcp_health {
@@ -55,21 +49,12 @@ bool via_tcp_exceeds_share(const struct via_tcp *tcp, const struct via_tcp_socke
 int via_tcp_make_tunnel(struct via_tcp *tcp, struct via_tcp_socket *socket, struct via_tcp *heir,
 			struct via_tcp_socket *tunnel);
 int via_tcp_far_address(const struct via_tcp_socket *socket, union via_address *address);
-/* Drops what has not been sent, so the kernel lets go of the pages that it was handed. */
+/* Closes it. A stream drops what has not been sent. */
 void via_tcp_reset(struct via_tcp *tcp, struct via_tcp_socket *socket);
 void via_tcp_mark(struct via_tcp *tcp, struct via_tcp_socket *socket, int traffic_class);
 struct via_tcp_health via_tcp_health(const struct via_tcp_socket *socket);
 
 /* Returns the number of bytes, which is 0 if none are there. The end of the stream is -EPIPE. */
 ssize_t via_tcp_read(struct via_tcp_socket *socket, const struct iovec *iov, size_t count);
-/*
- * Returns how many bytes it took. With `last_stays`, the kernel may keep reading the last piece
- * until the peer has it, and so needs no copy.
- */
-ssize_t via_tcp_write(struct via_tcp *tcp, struct via_tcp_socket *socket, const struct iovec *iov,
-		      size_t count, bool last_stays);
-/* Passes on what via_tcp_write took and the socket had no room for. Returns how much is left. */
-ssize_t via_tcp_flush(struct via_tcp *tcp, struct via_tcp_socket *socket);
-void via_tcp_close_pipe(struct via_tcp *tcp);
-/* As via_fd_keep, but gives -EMFILE for a descriptor that the application may soon need. */
-int via_tcp_keep(int fd);
+/* Returns how many bytes it took. */
+ssize_t via_tcp_write(struct via_tcp_socket *socket, const struct iovec *iov, size_t count);

@@ -110,9 +110,6 @@ void via_stream_close(struct via_streams *streams, struct via_stream *stream, co
 	streams->count--;
 	streams->caller_count -= !path;
 	via_tcp_reset(&streams->tcp, &stream->socket);
-	/* A pipe's pages count against a quota that all of the user's programs share. */
-	if (!streams->count)
-		via_tcp_close_pipe(&streams->tcp);
 	via_list_remove(&stream->busy_node);
 	via_list_remove(&stream->node);
 	via_list_append(&streams->closed, &stream->node);
@@ -187,14 +184,13 @@ static void accept_callers(struct via_streams *streams)
 }
 
 /* A fresh socket has room for a hello. */
-static ssize_t say_hello(struct via_streams *streams, struct via_stream *stream)
+static ssize_t say_hello(struct via_stream *stream)
 {
 	uint8_t hello[VIA_XTP_HELLO_SIZE];
 	ssize_t length;
 
 	via_xtp_write_hello(&stream->xtp, stream->path->circuit, hello);
-	length = via_tcp_write(&streams->tcp, &stream->socket,
-			       &(struct iovec){ hello, sizeof(hello) }, 1, false);
+	length = via_tcp_write(&stream->socket, &(struct iovec){ hello, sizeof(hello) }, 1);
 	stream->state = VIA_STREAM_GREETING;
 	return length < 0 || length == sizeof(hello) ? length : -EIO;
 }
@@ -215,7 +211,7 @@ static bool welcome(struct via_streams *streams, struct via_stream *stream, stru
 	streams->caller_count--;
 	stream->path = path;
 	bulk->stream = stream;
-	return say_hello(streams, stream) > 0;
+	return say_hello(stream) > 0;
 }
 
 static ssize_t hear_hello(struct via_streams *streams, struct via_stream *stream)
@@ -281,17 +277,16 @@ static ssize_t read_some(struct via_streams *streams, struct via_stream *stream)
 static ssize_t write_some(struct via_streams *streams, struct via_stream *stream)
 {
 	struct via_paths *paths = streams->paths;
-	ssize_t length = via_tcp_flush(&streams->tcp, &stream->socket);
 	struct via_xtp_load load;
+	ssize_t length;
 
-	if (length || !stream->socket.writable)
-		return length < 0 ? length : 0;
+	if (!stream->socket.writable)
+		return 0;
 	if ((length = via_xtp_stream_load(&stream->xtp, &load)) <= 0)
 		return length;
 	via_tcp_mark(&streams->tcp, &stream->socket,
 		     via_lane_dscp(paths->config.dscp, load.lane) << 2);
-	length = via_tcp_write(&streams->tcp, &stream->socket, load.iov, load.count,
-			       load.last_stays);
+	length = via_tcp_write(&stream->socket, load.iov, load.count);
 	if (length > 0) {
 		via_xtp_stream_wrote(&stream->xtp, length, paths->now_ns);
 		stream->path->bytes_streamed += length;
@@ -310,8 +305,6 @@ static bool write_stream(struct via_streams *streams, struct via_stream *stream)
 		return false;
 	while (total < WRITE_MAX && (length = write_some(streams, stream)) > 0)
 		total += length;
-	if (length > 0)
-		length = via_tcp_flush(&streams->tcp, &stream->socket);
 	if (length < 0)
 		fail(streams, stream, length);
 	stream->cut_short = total >= WRITE_MAX;
@@ -326,7 +319,7 @@ static bool read_stream(struct via_streams *streams, struct via_stream *stream)
 	size_t total = 0;
 
 	if (stream->state == VIA_STREAM_DIALLING && stream->socket.writable)
-		length = say_hello(streams, stream);
+		length = say_hello(stream);
 	while (length >= 0 && total < READ_MAX && stream->socket.readable) {
 		length = stream->state == VIA_STREAM_OPEN ? read_some(streams, stream)
 							  : hear_hello(streams, stream);

@@ -252,7 +252,7 @@ void via_tunnel_stirred(struct via_streams *streams, struct via_tcp_socket *sock
 
 /* After an error, frames may still wait to be read. The read that follows them closes the tunnel.
  */
-static int flush(struct via_streams *streams, struct via_tunnel *tunnel)
+static int flush(struct via_tunnel *tunnel)
 {
 	struct via_bytes *out = &tunnel->out;
 	ssize_t length = 0;
@@ -260,7 +260,7 @@ static int flush(struct via_streams *streams, struct via_tunnel *tunnel)
 	while (tunnel->out_sent < out->used && tunnel->socket.writable) {
 		struct iovec rest = { out->start + tunnel->out_sent, out->used - tunnel->out_sent };
 
-		if ((length = via_tcp_write(&streams->tcp, &tunnel->socket, &rest, 1, false)) > 0)
+		if ((length = via_tcp_write(&tunnel->socket, &rest, 1)) > 0)
 			tunnel->out_sent += length;
 	}
 	if (tunnel->out_sent && tunnel->out_sent >= out->used / 2) {
@@ -287,7 +287,7 @@ void via_tunnel_send(struct via_streams *streams, struct via_tunnel *tunnel,
 	}
 	via_tcp_mark(&streams->tcp, &tunnel->socket,
 		     via_lane_dscp(streams->paths->config.dscp, batch->lane) << 2);
-	flush(streams, tunnel);
+	flush(tunnel);
 }
 
 /* Both return how many bytes they took, which is 0 if they need more, or a negative errno. */
@@ -349,7 +349,7 @@ static ssize_t read_some(struct via_streams *streams, struct via_tunnel *tunnel)
 
 static bool serve(struct via_streams *streams, struct via_tunnel *tunnel)
 {
-	ssize_t length = flush(streams, tunnel);
+	ssize_t length = flush(tunnel);
 	size_t total = 0;
 
 	if (tunnel->state == VIA_TUNNEL_OPEN)

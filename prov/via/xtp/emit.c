@@ -125,7 +125,8 @@ static struct xtp_flight *add_piece(struct builder *builder, enum via_channel ch
 	return flight;
 }
 
-static void add_data(struct builder *builder)
+/* Returns whether the frame may have had no room for more. */
+static bool add_data(struct builder *builder)
 {
 	struct via_xtp_circuit *circuit = builder->circuit;
 	int step = ++circuit->frames_since_turn % TURN_FRAMES ? 1 : -1;
@@ -134,7 +135,7 @@ static void add_data(struct builder *builder)
 	size_t count = 0, charged = 0, rest;
 
 	if (!via_fifo_prepare(&circuit->flights, struct xtp_flight, PIECES_PER_FRAME))
-		return;
+		return false;
 	for (unsigned channel = step > 0 ? 0 : VIA_CHANNEL_COUNT - 1; channel < VIA_CHANNEL_COUNT;
 	     channel += step) {
 		while (may_have_data(&circuit->out[channel]) && count < PIECES_PER_FRAME &&
@@ -143,7 +144,7 @@ static void add_data(struct builder *builder)
 			charged += flights[count++]->charge;
 	}
 	if (!count)
-		return;
+		return false;
 	builder->batch->lane = circuit->lanes[flights[count - 1]->channel];
 	rest = via_max(builder->length, CHARGE_MIN) - charged;
 	flights[0]->charge += rest;
@@ -151,8 +152,10 @@ static void add_data(struct builder *builder)
 	circuit->unasked_bytes += charged + rest;
 	circuit->unasked_frames++;
 	circuit->frames_resent += 2 * builder->resent > charged;
-	while (count)
-		flights[--count]->frame_length = builder->length;
+	for (size_t i = 0; i < count; i++)
+		flights[i]->frame_length = builder->length;
+	return count == PIECES_PER_FRAME ||
+	       builder->length + sizeof(struct xtp_data) >= circuit->frame_size;
 }
 
 static void add_ask(struct builder *builder)
@@ -224,12 +227,14 @@ static size_t add_header(struct builder *builder)
 	return size;
 }
 
-static void add_frame(struct builder *builder, bool with_data)
+/* Returns whether data may be left for another frame. */
+static bool add_frame(struct builder *builder, bool with_data)
 {
 	struct via_xtp_circuit *circuit = builder->circuit;
 	struct via_batch *batch = builder->batch;
 	struct iovec *first = builder->iov;
 	size_t header_size;
+	bool full;
 
 	*first = (struct iovec){ builder->at, 0 };
 	builder->length = builder->resent = 0;
@@ -243,8 +248,7 @@ static void add_frame(struct builder *builder, bool with_data)
 			     : circuit->ask_due || circuit->state == XTP_ANSWERING) {
 		add_ask(builder);
 	}
-	if (with_data)
-		add_data(builder);
+	full = with_data && add_data(builder);
 	if (!builder->iov->iov_len)
 		builder->iov--;
 	seal(circuit, first, builder->iov++, header_size);
@@ -256,6 +260,7 @@ static void add_frame(struct builder *builder, bool with_data)
 					  builder->length };
 	circuit->next_number++;
 	circuit->frames_sent++;
+	return full;
 }
 
 /* The copy has the same number, as if the network had made it. */
@@ -331,11 +336,8 @@ static void fill_batch(struct via_xtp_circuit *circuit, struct via_batch *batch)
 	if (!data && !circuit->status_due && !circuit->ask_due)
 		return;
 	do {
-		uint64_t flight_count = circuit->flights.count;
-
-		add_frame(&builder, data);
 		/* Without memory to note a flight, data waits for the timer. */
-		data = circuit->flights.count > flight_count && has_data(circuit);
+		data = add_frame(&builder, data) && has_data(circuit);
 	} while (data && !circuit->twice_due && batch_has_room(&builder));
 	if (batch->frames[0].length == circuit->frame_size)
 		note_full_frames(circuit, batch);

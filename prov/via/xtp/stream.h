@@ -15,7 +15,6 @@ enum { VIA_XTP_HELLO_SIZE = sizeof(struct xtp_hello), VIA_XTP_LOAD_BLOCKS = 16 }
 struct via_xtp_load {
 	const struct iovec *iov;
 	size_t count;
-	bool last_stays; /* the last piece is long, and stays as it is until it is acknowledged */
 	enum via_lane lane;
 };
 
@@ -32,7 +31,6 @@ struct via_xtp_stream {
 	struct xtp_block headers[VIA_XTP_LOAD_BLOCKS];
 	struct iovec iov[2 * VIA_XTP_LOAD_BLOCKS];
 	size_t next_iov, iov_count, unasked;
-	bool last_stays;
 	enum via_lane lane;
 
 	struct xtp_block block; /* being read; `offset` and `length` are of what has yet to come */

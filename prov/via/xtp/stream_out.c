@@ -7,9 +7,6 @@
 
 /* A status costs the receiver a frame, and frees our copies: this much is worth one. */
 #define ASK_BYTES (256 * VIA_KIB)
-/* Handing pages over takes five system calls in place of one, which a shorter copy does not repay.
- */
-#define STAYING_MIN (48 * VIA_KIB)
 
 void via_xtp_divert(struct via_xtp_stream *stream, enum via_channel channel, size_t least)
 {
@@ -93,8 +90,6 @@ static const uint8_t *cut_block(struct via_xtp_stream *stream, enum via_channel 
 	bytes = xtp_outflow_bytes(out, offset, &length);
 	*block = (struct xtp_block){ .channel = channel, .length = length, .offset = offset };
 	block->flags = xtp_extent_is_callers(out->cursor) ? XTP_BLOCK_LENT : 0;
-	stream->last_stays = out->cursor->kind == XTP_EXTENT_LENT && length >= STAYING_MIN &&
-			     !stream->out.sealed;
 	stream->lane = stream->circuit->lanes[channel];
 	stream->unasked += length;
 	/* A fresh frame now and then lets the receiver tell which ones are old. */
@@ -119,13 +114,12 @@ static int fill_load(struct via_xtp_stream *stream)
 	unsigned first = stream->headers[0].channel + 1;
 
 	stream->next_iov = stream->iov_count = stream->iov[0].iov_len = 0;
-	stream->last_stays = false;
 	for (unsigned i = 0; i < VIA_CHANNEL_COUNT; i++) {
 		enum via_channel channel = (first + i) % VIA_CHANNEL_COUNT;
 		uint64_t offset = stream->circuit->out[channel].sent;
 		const uint8_t *bytes;
 
-		while (count < VIA_XTP_LOAD_BLOCKS && total < most && !stream->last_stays &&
+		while (count < VIA_XTP_LOAD_BLOCKS && total < most &&
 		       (bytes = cut_block(stream, channel, offset, &stream->headers[count]))) {
 			struct xtp_block *block = &stream->headers[count++];
 
@@ -151,8 +145,7 @@ int via_xtp_stream_load(struct via_xtp_stream *stream, struct via_xtp_load *load
 							    : 0;
 
 	*load = (struct via_xtp_load){ stream->iov + stream->next_iov,
-				       stream->iov_count - stream->next_iov, stream->last_stays,
-				       stream->lane };
+				       stream->iov_count - stream->next_iov, stream->lane };
 	return error ? error : load->count > 0;
 }
 

@@ -60,7 +60,7 @@ TEST(a_wrong_key_is_told_once, .paths = PATH_SHM | PATH_UDP)
 	struct endpoint *e;
 
 	as_rank_7(false);
-	setting("JOB_KEY", job.rank ? "theirs" : "ours");
+	setting("JOB_KEY", job.rank ? THEIR_KEY : OUR_KEY);
 	e = ENDPOINT();
 	for (unsigned i = 0; i < 3 && job.rank == 0; i++)
 		CHECK_EQ(FINISH(e, SEND(e, .flags = FI_DELIVERY_COMPLETE)), FI_EKEYREJECTED);

@@ -21,7 +21,7 @@ static const struct protection {
 	const char *name, *setting, *value;
 } protections[] = { { "plain", "VERIFY", NULL },
 		    { "verified", "VERIFY", "on" },
-		    { "keyed", "JOB_KEY", "b7c1f09e5a3d48e2a6f4c8d01e9b7a35" } };
+		    { "keyed", "JOB_KEY", OUR_KEY } };
 
 /* While they are in use, the program's own SSE arithmetic runs at half its speed or less. */
 TEST(calls_leave_the_upper_halves_of_the_vector_registers_clear, ROWS(protections),

@@ -51,7 +51,7 @@ TEST(linux_4_18_is_enough, ROWS(families), .paths = PATH_ALL & ~PATH_LOSSY)
 	struct endpoint *e;
 
 	age_kernel();
-	setting("JOB_KEY", job.path == PATH_AUTO ? "key" : NULL);
+	setting("JOB_KEY", job.path == PATH_AUTO ? OUR_KEY : NULL);
 	e = ENDPOINT(.caps = FI_RMA, .progress = FI_PROGRESS_AUTO,
 		     .address_format = ((const struct family *)job.row)->format);
 	region_open(e, patterned(MIB, 1), MIB, 0);

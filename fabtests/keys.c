@@ -9,13 +9,13 @@ static const struct keying {
 	const char *job_keys[2], *auth_keys[2];
 	bool agrees;
 } keyings[] = {
-	{ "same_job_key", { "one", "one" }, { 0 }, true },
-	{ "other_job_key", { "one", "two" }, { 0 }, false },
-	{ "one_job_key", { "one", NULL }, { 0 }, false },
-	{ "same_auth_key", { "one", "two" }, { "three", "three" }, true },
-	{ "other_auth_key", { "one", "one" }, { "two", "three" }, false },
-	{ "one_auth_key", { 0 }, { NULL, "one" }, false },
-	{ "one_of_each", { "one", NULL }, { NULL, "one" }, true },
+	{ "same_job_key", { OUR_KEY, OUR_KEY }, { 0 }, true },
+	{ "other_job_key", { OUR_KEY, THEIR_KEY }, { 0 }, false },
+	{ "one_job_key", { OUR_KEY, NULL }, { 0 }, false },
+	{ "same_auth_key", { OUR_KEY, THEIR_KEY }, { THIRD_KEY, THIRD_KEY }, true },
+	{ "other_auth_key", { OUR_KEY, OUR_KEY }, { THEIR_KEY, THIRD_KEY }, false },
+	{ "one_auth_key", { 0 }, { NULL, OUR_KEY }, false },
+	{ "one_of_each", { OUR_KEY, NULL }, { NULL, OUR_KEY }, true },
 };
 
 static struct fi_info *hints_with(const char *key)
@@ -50,8 +50,8 @@ TEST(only_holders_of_the_same_key_talk, ROWS(keyings), .paths = PATH_RELIABLE)
 
 TEST(endpoints_of_one_process_keep_their_keys_apart, .ranks = 1, .paths = PATH_SHM)
 {
-	struct endpoint *e = LONE_ENDPOINT(.hints = hints_with("one"));
-	struct endpoint *other = LONE_ENDPOINT(.hints = hints_with("two"));
+	struct endpoint *e = LONE_ENDPOINT(.hints = hints_with(OUR_KEY));
+	struct endpoint *other = LONE_ENDPOINT(.hints = hints_with(THEIR_KEY));
 
 	e->partner = address_insert(e, &other->name);
 	CHECK_EQ(FINISH(e, SEND(e)), FI_EKEYREJECTED);

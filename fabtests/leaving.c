@@ -152,7 +152,7 @@ TEST(a_transmit_context_closes_before_its_injects_are_received, ANY_MEMORY, .pat
 
 static const struct key {
 	const char *name, *value;
-} keys[] = { { "plain", NULL }, { "under_a_job_key", "secret" } };
+} keys[] = { { "plain", NULL }, { "under_a_job_key", OUR_KEY } };
 
 TEST(exit_delivers_what_was_injected, ANY_MEMORY, ROWS(keys))
 {

@@ -67,7 +67,7 @@ TEST(twins_get_their_own_answers_and_their_common_name_leads_to_neither, .ranks 
 
 static const struct keying {
 	const char *name, *key;
-} keyings[] = { { "plain", NULL }, { "under_a_job_key", "a secret" } };
+} keyings[] = { { "plain", NULL }, { "under_a_job_key", OUR_KEY } };
 
 /* TCP is shut out, so that no tunnel can stand in. The server is the first to send. */
 TEST(a_client_is_known_by_its_name_and_followed_to_a_new_address, ROWS(keyings), .paths = PATH_AUTO,

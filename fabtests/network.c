@@ -233,9 +233,9 @@ static const struct keying {
 	const char *name, *keys[2];
 	bool agrees;
 } keyings[] = {
-	{ "same", { "a secret", "a secret" }, true },
-	{ "other", { "a secret", "another" }, false },
-	{ "one_side", { "a secret", NULL }, false },
+	{ "same", { OUR_KEY, OUR_KEY }, true },
+	{ "other", { OUR_KEY, THEIR_KEY }, false },
+	{ "one_side", { OUR_KEY, NULL }, false },
 };
 
 static bool saw_on_the_wire(int fd, const char *text)
@@ -268,7 +268,7 @@ TEST(a_job_key_hides_the_data_and_keeps_strangers_out, ROWS(keyings), .paths = P
 	close(fd);
 	if (keying->agrees)
 		sweep(e);
-	CHECK_EQ(log_count("a secret"), 0);
+	CHECK_EQ(log_count(OUR_KEY), 0);
 }
 
 TEST(an_auth_key_takes_the_place_of_the_setting, .ranks = 3, .paths = PATH_UDP)

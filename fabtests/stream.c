@@ -78,7 +78,7 @@ static const struct variant {
 } variants[] = {
 	{ "unasked", "LINK", NULL },
 	{ "forced", "LINK", " TCP" },
-	{ "under_a_job_key", "JOB_KEY", "a secret" },
+	{ "under_a_job_key", "JOB_KEY", OUR_KEY },
 };
 
 TEST(long_sends_writes_and_reads_take_a_stream, ROWS(variants), .paths = PATH_AUTO)

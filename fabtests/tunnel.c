@@ -14,7 +14,7 @@ static const struct wall {
 	{ "dropped_the_other_way", "input", { NULL, "meta l4proto udp drop" }, NULL },
 	{ "rejected", "input", { "meta l4proto udp reject", "meta l4proto udp reject" }, NULL },
 	{ "forbidden_to_the_sender", "output", { "meta l4proto udp drop", NULL }, NULL },
-	{ "dropped_under_a_job_key", "input", { NULL, "meta l4proto udp drop" }, "a secret" },
+	{ "dropped_under_a_job_key", "input", { NULL, "meta l4proto udp drop" }, OUR_KEY },
 	{ "dropped_with_every_call_to_one_side",
 	  "input",
 	  { "meta l4proto { udp, tcp } ct state new drop", "meta l4proto udp drop" },

@@ -158,6 +158,11 @@ uint64_t broadcast(unsigned root, uint64_t value);
 
 /* Settings and the log. */
 
+/* Keys that look random. Stretching a password would cost each rank a good part of a second. */
+#define OUR_KEY "b7c1f09e5a3d48e2a6f4c8d01e9b7a35"
+#define THEIR_KEY "4e8a1c6f0b3d9572e1a8c4f60d2b7395"
+#define THIRD_KEY "93d0a7e25c1f48b6d3e09a7c5f21b846"
+
 /* Sets FI_VIA_<name>; NULL removes it. */
 void setting(const char *name, const char *value);
 /* Comes before the process's first libfabric call. */

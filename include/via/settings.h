@@ -5,6 +5,7 @@
 #include <linux/limits.h>
 #include <via/base.h>
 #include <via/job.h>
+#include <via/key.h>
 
 #define VIA_SETTING_PREFIX "FI_VIA_"
 
@@ -16,12 +17,7 @@ enum via_yield { VIA_YIELD_OFF, VIA_YIELD_ON, VIA_YIELD_AUTO };
 
 enum via_hmem_mode { VIA_HMEM_OFF, VIA_HMEM_ON, VIA_HMEM_AUTO };
 
-enum { VIA_SETTING_TEXT_MAX = 256, VIA_KEY_MAX = 256, VIA_REASON_MAX = 320 };
-
-struct via_key {
-	size_t size; /* 0: none */
-	uint8_t bytes[VIA_KEY_MAX];
-};
+enum { VIA_SETTING_TEXT_MAX = 256, VIA_REASON_MAX = 320 };
 
 /* 73 years: never reached, and yet safe to add to a time or to double. */
 #define VIA_TIMEOUT_OFF (VIA_NEVER / 8)
@@ -43,6 +39,7 @@ struct via_settings {
 	uint64_t peer_timeout_ns; /* may be VIA_TIMEOUT_OFF */
 	int helper_cpu;		  /* -1: wherever the process may run */
 	size_t unexpected_data, unexpected_count, max_peers, max_half_open, max_streams;
+	char job_nonce[VIA_SETTING_TEXT_MAX]; /* empty: none */
 	struct via_key job_key;
 };
 

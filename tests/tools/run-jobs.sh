@@ -32,16 +32,29 @@ cannot_tell() {
 	diff <(comparable "$least" expected) <(comparable "$least" output)
 }
 
-key_is_on_no_command_line() {
+# What a launcher sends to other hosts ends up in an environment or on a command line.
+launcher_carries_no_secret() {
 	on_via --key "$@" sh -ec '
-		[ ${#FI_VIA_JOB_KEY} = 64 ]
-		if printenv FI_VIA_JOB_KEY | grep -qsf - /proc/[0-9]*/cmdline; then exit 1; fi
+		[ -s "$FI_VIA_JOB_KEY_FILE" ] && [ -n "$FI_VIA_JOB_NONCE" ] || exit 1
+		if grep -qsf "$FI_VIA_JOB_KEY_FILE" /proc/$$/environ /proc/[0-9]*/cmdline; then exit 1; fi
 		exec ./window'
 	grep -qx '4 windows agree' output
 }
 
+# fails_on_host2 SETTING MESSAGE LAUNCHER...: under --key, with the setting on that host alone.
+fails_on_host2() {
+	if ends_with 0 --key "${@:3}" sh -c '[ "$(hostname)" != host2 ] || export "$0"; exec ./window' "$1"
+	then false; fi
+	grep -q "^via: .*$2" errors
+	if grep 'windows agree' output; then false; fi
+}
+
 test_mpich() {
-	key_is_on_no_command_line "$1" -n 4
+	launcher_carries_no_secret "$1" -n 4
+	fails_on_host2 FI_VIA_JOB_KEY_FILE=missing 'copy it to this host' "$1" -n 2
+	fails_on_host2 FI_VIA_JOB_NONCE=another 'its job key is not ours' "$1" -n 2
+	on_via --key "$1" -genvnone -n 2 ./window
+	on_via "$1" -genvlist USERS_OWN -n 2 sh -ec 'printenv USERS_OWN; exec ./window'
 	cannot_tell "$1" -hosts host1 -n 4 ./observe threads
 	cannot_tell "$1" -n 4 ./observe
 	on_via "$1" ./spawn
@@ -69,7 +82,10 @@ test_open_mpi() {
 	local start=("$1" --bind-to none --mca mpi_yield_when_idle 1)
 	local pair=(--host 'host1,host2' -n 2) four=(--host 'host1:2,host2:2' -n 4) merge
 
-	key_is_on_no_command_line "${start[@]}" "${four[@]}"
+	launcher_carries_no_secret "${start[@]}" "${four[@]}"
+	fails_on_host2 FI_VIA_JOB_KEY_FILE=missing 'copy it to this host' "${start[@]}" "${pair[@]}"
+	if ends_with 0 --key "${start[@]}" "${pair[@]}" --mca pml ob1 ./window; then false; fi
+	grep -q 'has a key, but would not use via' errors
 	# Like mpirun, via run finds a program in the working folder.
 	cannot_tell "${start[@]}" --host host1:4 -n 4 observe threads pml 10 "it's données"
 	ends_with 0 "${start[@]}" --host host1:2 -n 2 ./window
@@ -82,8 +98,15 @@ test_open_mpi() {
 
 	# srun starts ranks without our agent. Its variables must suit either version.
 	on_via env -u OMPI_MCA_orte_fork_agent -u PRTE_MCA_odls_base_exec_agent "${start[@]}" \
-		"${four[@]}" -x FI_PROVIDER -x FI_PROVIDER_PATH -x FI_VIA_REPORT_TO ./observe
+		"${four[@]}" -x FI_PROVIDER -x FI_PROVIDER_PATH -x FI_VIA_REPORT_TO \
+		--mca btl_base_verbose 100 sh -c 'exec ./observe 2>>components'
 	grep -q '^dynamic window: 203 200 201 202' output
+	# btl/tcp would listen on every address, outside any key.
+	ends_with 0 --key "${start[@]}" "${pair[@]}" --mca btl tcp,self --mca btl_base_verbose 100 ./window
+	grep -q 'component self' components
+	grep -q 'component self' errors
+	if grep 'component tcp' components errors; then false; fi
+	rm components
 
 	# A script that calls an MPI which is not on PATH, with a setting and a list of the user's.
 	printf '#!/bin/sh\nexec %s -x USERS_OWN sh -ec %s\n' "${start[*]} ${pair[*]}" \

@@ -6,6 +6,7 @@
 emulator=$(realpath "$2")
 # shellcheck source=tests/tools/common.sh
 . "$(dirname "$0")/common.sh"
+export HOME=$PWD
 
 # pretend NAME VERSION: a launcher that prints its arguments.
 pretend() {
@@ -48,6 +49,47 @@ FI_PROVIDER=tcp ends_with 0 sh -c 'printenv FI_PROVIDER >&2'
 [[ $(<errors) = 'via: this job will not use via: FI_PROVIDER'*$'\ntcp' ]]
 FI_PROVIDER=tcp ends_with 1 --key echo started
 [ ! -s output ]
+for setting in FI_PROVIDER={^via,via\,tcp} MPIR_CVAR_CH4_NETMOD=ucx I_MPI_OFI_PROVIDER=tcp; do
+	ends_with 1 --key --dry-run env "$setting" true
+	ends_with 1 --key --dry-run mpiexec.none -genv "${setting%=*}" "${setting#*=}" true
+done
+OMPI_MCA_pml=ob1 ends_with 1 --key --dry-run srun true
+SLURM_EXPORT_ENV=NONE ends_with 1 --key --dry-run srun true
+SLURM_EXPORT_ENV=NONE ends_with 0 --key --dry-run srun --export=ALL,TZ=UTC true
+ends_with 0 --dry-run srun --export TZ true
+grep -q 'will not use via: srun' errors
+OMPI_MCA_btl=tcp,self ends_with 0 --key printenv OMPI_MCA_btl
+grep -q '^^.*tcp' output
+
+# Jobs that start at once make one private key file. Each gets its name and a nonce, and no secret.
+rm -r .via
+for job in 1 2 3 4; do
+	"$via" run --key sh -c 'cat "$FI_VIA_JOB_KEY_FILE" >key.$0; env >variables.$0' $job &
+done
+wait
+[[ $(stat -c %a .via .via/* | xargs) = '700 600' && $(sort -u key.? .via/key) = +([0-9a-f]) ]]
+[ "$(grep -h ^FI_VIA_JOB_NONCE= variables.? | sort -u | wc -l)" = 4 ]
+if grep -f .via/key variables.?; then false; fi
+chmod g+r key.1
+FI_VIA_JOB_KEY_FILE=key.1 ends_with 1 --key echo started
+grep -q 'chmod 600' errors
+chmod 600 key.1
+FI_VIA_JOB_KEY_FILE=key.1 ends_with 0 --key printenv FI_VIA_JOB_KEY_FILE
+[[ $(<output) = /* && $(<output) -ef key.1 ]]
+
+# A cipher that cannot be had is named.
+printf '%s\n' 'openssl_conf = init' '[init]' 'alg_section = algorithms' '[algorithms]' \
+	'default_properties = fips=yes' >fips.cnf
+OPENSSL_CONF=fips.cnf ends_with 1 --key "$via" perf --operations send --sizes 8 --time 1ms
+grep -q '^via: .*libcrypto refuses' errors
+
+# Hydra's lists of variables get our names, and a program's arguments stay as they are.
+pretend mpiexec.hydra 'HYDRA build details:'
+ends_with 0 env ./mpiexec.hydra -l -genvlist TZ -envnone a -envnone : -n 1 --envlist=TZ b
+ours='+([A-Z4_,])'
+[[ $(<output) = -l\ -genvlist\ TZ,$ours\ -envlist\ $ours\ a\ -envnone\ :\ -n\ 1\ -envlist\ TZ,$ours\ b ]]
+HYDRA_ENV=none ends_with 0 ./mpiexec.hydra a
+[[ $(<output) = -genvlist\ *FI_PROVIDER_PATH*\ a ]]
 
 # via run is quick, since it neither loads libfabric nor asks Open MPI for its version.
 if ldd "$via" | grep libfabric; then false; fi
@@ -57,7 +99,7 @@ ends_with 0 --no-gpu ./mpirun -n 2 ./solver pml 10 : -x ''
 
 # tests/tools/run-jobs.sh shows that a program cannot tell these variables. It must cover a new one.
 env -i "$via" run --no-gpu env | cut -d= -f1 | LC_ALL=C sort | diff - <(printf '%s\n' FI_PROVIDER{,_PATH} \
-	MPIR_CVAR_{CH4_NETMOD,POSIX_POLL_FREQUENCY} OMPI_MCA_{btl,mtl,orte_fork_agent,osc,osc_rdma_mtls,pml} \
+	MPIR_CVAR_{CH4_NETMOD,POSIX_POLL_FREQUENCY} OMPI_MCA_{bml_r2_show_unreach_errors,btl,mtl,orte_fork_agent,osc,osc_rdma_mtls,pml} \
 	OMPI_VIA_FI_PROVIDER{,_PATH} PRTE_MCA_odls_base_exec_agent)
 
 # The other commands find the provider as via run does.
@@ -92,7 +134,7 @@ if grep FI_VIA_ADOPT output; then false; fi
 
 # A dry run prints a line that does the same, and shows no key.
 FI_VIA_IFACE="it's" ends_with 0 --dry-run --key sh -c 'printenv "$@"' - FI_PROVIDER \
-	OMPI_VIA_FI_VIA_IFACE {,OMPI_VIA_}FI_VIA_JOB_KEY
+	OMPI_VIA_FI_VIA_IFACE {,OMPI_VIA_}FI_VIA_JOB_NONCE
 [[ $(sh output | uniq) = $'via\nit\'s\n'+([[:graph:]]) ]]
 FI_VIA_JOB_KEY=a-secret-of-the-users ends_with 0 --dry-run true
 if grep secret output; then false; fi

@@ -38,10 +38,10 @@ static const struct {
 	{ "OMPI_MCA_pml", "cm", "cm", "cm" },
 	{ "OMPI_MCA_mtl", "ofi", "ofi", "ofi" },
 	{ "OMPI_MCA_osc", "^ucx,via", "^ucx", "^ucx" },
-	{ "OMPI_MCA_btl", "^openib,uct,via", "vader,self", "ofi,self" },
+	{ "OMPI_MCA_btl", "^openib,tcp,uct,usnic,via", "vader,self", "ofi,self" },
 	{ "OMPI_MCA_osc_rdma_mtls", "ofi", NULL, NULL },
 	/* Version 4 would complain that btl/vader reaches no other host, and then use osc/pt2pt. */
-	{ "OMPI_MCA_bml_r2_show_unreach_errors", NULL, "0", NULL },
+	{ "OMPI_MCA_bml_r2_show_unreach_errors", "0", "0", NULL },
 };
 
 static bool is_ours(const char *variable)
@@ -89,8 +89,7 @@ static bool is_on(const char *variable)
 	return strtol(text, NULL, 0) || (*text && strchr("tTyYeE", *text));
 }
 
-/* Why a rank with these parameters cannot be on via, or NULL. */
-static const char *obstacle(void)
+const char *open_mpi_obstacle(void)
 {
 	if (is_on("OMPI_MCA_mpi_ft_enable"))
 		return "Open MPI has fault tolerance (ULFM) only on its own transports";
@@ -99,6 +98,27 @@ static const char *obstacle(void)
 	if (!admits("OMPI_MCA_mtl", "ofi"))
 		return "Open MPI's parameter mtl leaves out ofi";
 	return NULL;
+}
+
+/*
+ * Under a key, our choices of components replace the user's. Any other that reaches another host,
+ * such as btl/tcp or osc/ucx, would listen to strangers and send in the clear.
+ */
+static void set_parameter(const char *variable, const char *value)
+{
+	if (value && key_is_set())
+		must_set(variable, value);
+	else
+		recipe_set(variable, value);
+}
+
+/* These libraries of collectives have transports of their own. */
+static void keep_collectives_under_key(void)
+{
+	if (!key_is_set())
+		return;
+	must_set("OMPI_MCA_coll_hcoll_enable", "0");
+	must_set("OMPI_MCA_coll_ucc_enable", "0");
 }
 
 /* An agent of the user's runs after ours. */
@@ -117,11 +137,14 @@ void open_mpi_prepare(void)
 {
 	char self[PATH_MAX];
 
-	for (size_t i = 0; !obstacle() && i < via_count_of(parameters); i++)
-		recipe_set(parameters[i].variable, parameters[i].any);
+	for (size_t i = 0; !open_mpi_obstacle() && i < via_count_of(parameters); i++)
+		set_parameter(parameters[i].variable, parameters[i].any);
+	keep_collectives_under_key();
 	own_path(self);
 	/* Open MPI splits an agent's command at spaces, and passes it through a shell. */
 	if (strpbrk(self, " \t\n\"$`\\")) {
+		if (key_is_set())
+			recipe_give_way("the path of the via command has a space or a quote", true);
 		fprintf(stderr,
 			"via: Open MPI will find via only on this host, because of a space or a "
 			"quote in %s\n",
@@ -135,13 +158,16 @@ void open_mpi_prepare(void)
 
 static void set_parameters(bool version_4)
 {
-	const char *reason;
+	const char *reason = NULL;
 
 	for (size_t i = 0; i < via_count_of(parameters); i++)
 		if (parameters[i].any &&
 		    !strcmp(variable_text(parameters[i].variable), parameters[i].any))
 			unsetenv(parameters[i].variable);
-	if ((reason = obstacle())) {
+	/* mpirun's -x or a job script may have changed the provider since `via run` looked. */
+	if (key_is_set())
+		reason = recipe_provider_obstacle(variable_text("FI_PROVIDER"));
+	if (reason || (reason = open_mpi_obstacle())) {
 		recipe_give_way(reason, !via_job_rank() && !getenv("OMPI_PARENT_PORT"));
 		return;
 	}
@@ -149,8 +175,9 @@ static void set_parameters(bool version_4)
 	unsetenv("OMPI_MCA_pml");
 	unsetenv("OMPI_MCA_mtl");
 	for (size_t i = 0; i < via_count_of(parameters); i++)
-		recipe_set(parameters[i].variable,
-			   version_4 ? parameters[i].version_4 : parameters[i].version_5);
+		set_parameter(parameters[i].variable,
+			      version_4 ? parameters[i].version_4 : parameters[i].version_5);
+	keep_collectives_under_key();
 }
 
 /* As mpirun does, this looks in the folders of its --path, then on PATH, then in the working one.

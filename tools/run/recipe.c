@@ -19,10 +19,46 @@ void recipe_set(const char *variable, const char *value)
 
 void recipe_give_way(const char *reason, bool speaks)
 {
-	if (getenv(KEY_VARIABLE) || getenv(KEY_VARIABLE "_FILE"))
+	if (key_is_set())
 		die(EXIT_PROBLEM, "this job has a key, but would not use via: %s", reason);
 	if (speaks)
 		fprintf(stderr, "via: this job will not use via: %s\n", reason);
+}
+
+const char *recipe_provider_obstacle(const char *providers)
+{
+	/* An MPI takes the next provider of a list if via fails, as it does without its key file.
+	 */
+	if (key_is_set() && strcasecmp(providers, "via") != 0)
+		return "FI_PROVIDER admits another provider";
+	if (*providers == '^' || !strcasestr(providers, "via"))
+		return "FI_PROVIDER is set to another provider";
+	return NULL;
+}
+
+/* Why the job might not be on via, or NULL. Under a key, an MPI that we cannot tell may be any. */
+static const char *obstacle(char **command, const struct launcher *launcher, bool sandia)
+{
+	bool hydra = launcher->kind == HYDRA || launcher->kind == INTEL;
+	bool mpich = launcher->kind == HYDRA || (key_is_set() && launcher->kind != OPEN_MPI);
+	char *providers = command_setting(command, "FI_PROVIDER");
+	char *module = command_setting(command, "MPIR_CVAR_CH4_NETMOD");
+	char *intel = command_setting(command, "I_MPI_OFI_PROVIDER");
+	const char *reason = recipe_provider_obstacle(providers);
+
+	if (!reason && mpich && !sandia && strcasecmp(module, "ofi") != 0)
+		reason = "MPIR_CVAR_CH4_NETMOD is set to another module than ofi";
+	if (!reason && mpich && key_is_set() && *intel && strcasecmp(intel, "via") != 0)
+		reason = "I_MPI_OFI_PROVIDER is set to another provider";
+	if (!reason && command_drops_variables(command))
+		reason = "srun does not export its variables; give srun --export=ALL";
+	/* Open MPI's ranks check for themselves, but only if mpirun starts them. */
+	if (!reason && key_is_set() && !hydra && !sandia && launcher->kind != OPEN_MPI)
+		reason = open_mpi_obstacle();
+	free(providers);
+	free(module);
+	free(intel);
+	return reason;
 }
 
 static bool links_to(char **command, const char *library)
@@ -90,9 +126,10 @@ void recipe_apply(char **command, enum gpu_wish gpu)
 	char reason[GPU_REASON_MAX];
 	bool has_gpu = gpu == GPU_WANTED || (gpu == GPU_IF_PRESENT && gpu_is_present(reason));
 	struct launcher launcher = { UNKNOWN };
+	const char *hindrance;
 	bool sandia;
 
-	if (has_gpu || shmem_launcher || is_mpich_launcher(command[0]))
+	if (has_gpu || key_is_set() || shmem_launcher || is_mpich_launcher(command[0]))
 		launcher = identify(command[0]);
 	sandia = links_to(command, "libsma.so") || (shmem_launcher && launcher.kind != OPEN_MPI);
 	if (launcher.lacks_ofi && !sandia)
@@ -112,10 +149,10 @@ void recipe_apply(char **command, enum gpu_wish gpu)
 		recipe_set("FI_VIA_ADOPT", "on");
 	if (has_gpu)
 		set_for_gpu(command[0], &launcher, sandia, gpu);
+	/* An MPI that takes UCX in spite of all this must fail, rather than send in the clear. */
+	if (key_is_set())
+		recipe_set("UCX_TLS", "self,sm");
+	if ((hindrance = obstacle(command, &launcher, sandia)))
+		recipe_give_way(hindrance, true);
 	open_mpi_prepare();
-	if (!strcasestr(variable_text("FI_PROVIDER"), "via"))
-		recipe_give_way("FI_PROVIDER is set to another provider", true);
-	else if (launcher.kind == HYDRA && !sandia &&
-		 strcasecmp(variable_text("MPIR_CVAR_CH4_NETMOD"), "ofi") != 0)
-		recipe_give_way("MPIR_CVAR_CH4_NETMOD is set to another module than ofi", true);
 }

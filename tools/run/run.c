@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
-#include <via/system.h>
 
 static const char usage[] =
 	"Usage: via run [OPTION...] LAUNCHER [ARGUMENT...]\n"
@@ -16,24 +15,8 @@ static const char usage[] =
 	"  --dry-run   print the equivalent command line, and start nothing\n"
 	"  --gpu       set up for device memory, whether or not this host has a GPU\n"
 	"  --no-gpu    do not\n"
-	"  --key       encrypt the job's traffic under a fresh key\n"
+	"  --key       encrypt the job's traffic under a fresh key, derived from ~/.via/key\n"
 	"  --report    end with what went by which path, and what slowed the job\n";
-
-/* It travels in the environment, which launchers send over their own connections. */
-static void make_key(void)
-{
-	uint8_t bytes[32];
-	char text[2 * sizeof(bytes) + 1];
-	int error = via_random(bytes, sizeof(bytes));
-
-	if (error)
-		die(EXIT_PROBLEM, "cannot make a key: %s", strerror(-error));
-	if (getenv(KEY_VARIABLE) || getenv(KEY_VARIABLE "_FILE"))
-		die(EXIT_USAGE, "a job key is set already; unset it, or leave out --key");
-	for (size_t i = 0; i < sizeof(bytes); i++)
-		snprintf(text + 2 * i, 3, "%02x", bytes[i]);
-	must_set(KEY_VARIABLE, text);
-}
 
 static void print_quoted(const char *word)
 {
@@ -60,7 +43,10 @@ static bool is_among(char **entries, const char *entry)
 	return *entries;
 }
 
-/* Prints the variables that differ from those `before`, but no key, and then the command. */
+/*
+ * Prints the variables that differ from those `before`, and then the command. The line shows no
+ * key, and makes a fresh nonce each time that it runs.
+ */
 static void print_command(char **before, char **command)
 {
 	for (char **entry = environ; *entry; entry++) {
@@ -69,8 +55,10 @@ static void print_command(char **before, char **command)
 		if (is_among(before, *entry))
 			continue;
 		printf("%.*s", length, *entry);
-		if (!strncmp(*entry, KEY_VARIABLE "=", length))
+		if (!strncmp(*entry, NONCE_VARIABLE "=", length))
 			fputs("$(head -c 24 /dev/urandom | base64)", stdout);
+		else if (!strncmp(*entry, COPY_PREFIX NONCE_VARIABLE "=", length))
+			fputs("$" NONCE_VARIABLE, stdout);
 		else if (!strncmp(*entry, COPY_PREFIX KEY_VARIABLE "=", length))
 			fputs("$" KEY_VARIABLE, stdout);
 		else
@@ -134,10 +122,11 @@ int run_main(int argc, char **argv)
 		die(EXIT_USAGE, "run needs a command, such as `via run mpiexec -n 8 ./program`");
 	before = environment_copy();
 	if (keyed)
-		make_key();
+		key_prepare();
 	if (reports && !dry)
 		socket = report_open();
 	recipe_apply(command, gpu);
+	command = command_pass_variables(command);
 	if (dry)
 		print_command(before, command);
 	free(before);

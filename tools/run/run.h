@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * `via run` gives a job variables, and never touches its arguments, input or output. recipe.c
- * chooses the variables, open_mpi.c takes them to Open MPI's ranks, job.c starts the command, and
- * report.c adds up what the ranks tell for --report.
+ * `via run` gives a job variables, and never touches its program's arguments, input or output.
+ * recipe.c chooses the variables, and key.c those of --key. open_mpi.c takes them to Open MPI's
+ * ranks, and command.c past a launcher's options. job.c starts the command, and report.c adds up
+ * what the ranks tell for --report.
  */
 #pragma once
 
@@ -11,6 +12,8 @@
 #include "../cli.h"
 
 #define KEY_VARIABLE "FI_VIA_JOB_KEY"
+#define KEY_FILE_VARIABLE "FI_VIA_JOB_KEY_FILE"
+#define NONCE_VARIABLE "FI_VIA_JOB_NONCE"
 /* Before a variable's name, this makes a copy that Open MPI takes to other hosts. */
 #define COPY_PREFIX "OMPI_VIA_"
 
@@ -23,6 +26,22 @@ void recipe_set(const char *variable, const char *value);
 /* Says why the job stays on another transport. A job with a key ends here instead. */
 void recipe_give_way(const char *reason, bool speaks);
 
+/* Why a rank with this FI_PROVIDER might not be on via, or NULL. */
+const char *recipe_provider_obstacle(const char *providers);
+
+/* Names the user's key file and a fresh nonce in the environment. Makes the file at first use. */
+void key_prepare(void);
+bool key_is_set(void);
+
+/* A new copy of the value that the command gives a variable, as by -genv, or else of ours. */
+char *command_setting(char **command, const char *variable);
+/* Whether the command has an srun that will not export our variables. */
+bool command_drops_variables(char **command);
+/* The same command, but Hydra's -genvnone, -genvlist and their like let our variables through. */
+char **command_pass_variables(char **command);
+
+/* Why Open MPI's parameters in the environment keep a rank off via, or NULL. */
+const char *open_mpi_obstacle(void);
 /* Call it last, since it copies the FI_ and SHMEM_ variables. */
 void open_mpi_prepare(void);
 

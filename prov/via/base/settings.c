@@ -16,7 +16,6 @@
 #include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <via/descriptor.h>
 #include <via/log.h>
 #include <via/quantity.h>
 #include <via/settings.h>
@@ -222,43 +221,18 @@ static const char *parse_timeout(const char *text, struct via_settings *settings
 	return NULL;
 }
 
-static const char *store_key(struct via_key *key, const char *bytes, size_t size)
-{
-	size = trim(&bytes, size);
-	if (key->size)
-		return "FI_VIA_JOB_KEY is set too; use only one of them";
-	if (!size || size > VIA_KEY_MAX)
-		return "a key has 1 to 256 bytes; `openssl rand -hex 32` makes one";
-	memcpy(key->bytes, bytes, size);
-	key->size = size;
-	return NULL;
-}
-
 static const char *parse_key(const char *text, struct via_settings *settings, void *field)
 {
 	(void)settings;
-	return store_key(field, text, strlen(text));
+	return via_key_from_text(field, text, strlen(text));
 }
 
-/* A pipe would give its key only to the first of several readers, or block. */
+/* With a nonce, the file is the secret behind all of a user's jobs, and so must be private. */
 static const char *parse_key_file(const char *text, struct via_settings *settings, void *field)
 {
-	const char *problem = "not a file that this user can read; check its name and permissions";
-	int fd = via_fd_lift(open(text, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-	char bytes[2 * VIA_KEY_MAX];
-	struct stat status;
-	ssize_t size = -1;
-
-	(void)settings;
-	if (fd < 0)
-		return problem;
-	if (!fstat(fd, &status) && S_ISREG(status.st_mode))
-		size = read(fd, bytes, sizeof(bytes));
-	close(fd);
-	if (size >= 0)
-		problem = store_key(field, bytes, status.st_size > size ? 0 : (size_t)size);
-	explicit_bzero(bytes, sizeof(bytes));
-	return problem;
+	if (settings->job_key.size)
+		return "FI_VIA_JOB_KEY is set too; use only one of them";
+	return via_key_from_file(field, text, *settings->job_nonce);
 }
 
 #define ROW(name, fallback, parse, field, help)                                                    \
@@ -311,6 +285,8 @@ static const struct row rows[] = {
 	    "Peers that have made contact but not yet shown that they receive at their address"),
 	ROW("MAX_STREAMS", "256", parse_quota, max_streams,
 	    "TCP connections for bulk data that a process may have open, or off"),
+	ROW("JOB_NONCE", NULL, parse_text, job_nonce,
+	    "Public text that makes this job's key differ from others with the same secret"),
 	{ { VIA_SETTING_PREFIX "JOB_KEY", NULL,
 	    "A secret that encrypts and authenticates every frame", true },
 	  parse_key,
@@ -395,6 +371,11 @@ int via_settings_load(struct via_settings *settings, char reason[VIA_REASON_MAX]
 	memset(settings, 0, sizeof(*settings));
 	for (size_t i = 0; !error && i < via_count_of(rows); i++)
 		error = load_row(&rows[i], settings, reason);
+	if (!error && *settings->job_nonce && !settings->job_key.size) {
+		snprintf(reason, VIA_REASON_MAX,
+			 "FI_VIA_JOB_NONCE is set, but no key; set FI_VIA_JOB_KEY_FILE too");
+		return -EINVAL;
+	}
 	return error;
 }
 

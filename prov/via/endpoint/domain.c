@@ -23,7 +23,10 @@ int via_domain_init(struct via_domain *domain, bool serialised, bool automatic)
 		via_alert(reason, reason);
 		return error;
 	}
-	error = via_random(&domain->key_salt, sizeof(domain->key_salt));
+	if (*domain->settings.job_nonce)
+		error = via_key_mix(&domain->settings.job_key, domain->settings.job_nonce);
+	if (!error)
+		error = via_random(&domain->key_salt, sizeof(domain->key_salt));
 	if (error)
 		return error;
 	if (serialised) {

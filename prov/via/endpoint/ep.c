@@ -135,6 +135,8 @@ int via_ep_init(struct via_ep *ep, const struct via_ep_ops *ops, const struct vi
 		ep->greeting.directory = via_mappable_offset(domain->directory_memory);
 	error = ep->home ? via_random(&ep->greeting.incarnation, sizeof(uint64_t)) : -ENOMEM;
 	if (!error)
+		error = via_key_stretch(&ep->key);
+	if (!error)
 		error = open_paths(ep, config);
 	if (error)
 		via_ep_clear(ep);

@@ -352,7 +352,8 @@ static void receive_refusal(struct via_xtp_circuit *circuit, const struct xtp_lo
 			circuit, -EPROTO,
 			via_version_clash(circuit->xtp->clash, header->version, XTP_VERSION));
 	} else if (header->detail == XTP_REFUSE_KEY) {
-		xtp_circuit_end(circuit, -EKEYREJECTED, "its job key is not ours");
+		xtp_circuit_end(circuit, -EKEYREJECTED,
+				"its job key is not ours; give all hosts the same key or key file");
 	} else if (header->detail == XTP_REFUSE_TICKET) {
 		xtp_circuit_end(circuit, -EACCES, VIA_XTP_NO_TICKET);
 	} else {

@@ -2,6 +2,7 @@
 /* File descriptors: a shortage at first contact, a peer that cannot answer, and closed ones. */
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
@@ -268,4 +269,44 @@ TEST(closed_standard_descriptors_stay_closed, .paths = PATH_RELIABLE)
 	for (int fd = 0; fd < 3; fd++)
 		dup2(saved[fd], fd);
 	CHECK(!taken);
+}
+
+static const struct closing {
+	const char *name;
+	bool reuses;
+} closings[] = { { "and_leaves_them_free", false }, { "and_opens_a_file_there", true } };
+
+TEST(an_endpoint_fails_clearly_if_the_program_closes_them, ROWS(closings), .paths = PATH_RELIABLE)
+{
+	bool reuses = ((const struct closing *)job.row)->reuses, programs[LIMIT], taken[LIMIT];
+	int file = memfd_create("the program's", MFD_CLOEXEC);
+	char text[] = "the program's data", found[sizeof(text) + 1];
+	struct endpoint *e;
+	struct op *op;
+
+	CHECK_EQ(pwrite(file, text, sizeof(text), 0), sizeof(text));
+	for (int fd = 0; fd < LIMIT; fd++)
+		programs[fd] = fcntl(fd, F_GETFD) >= 0;
+	e = ENDPOINT();
+	pass_round(e, MIB, 1);
+	BARRIER();
+	if (job.rank == 1) {
+		IDLE_BARRIER();
+		return;
+	}
+	op = SEND(e, .buffer = blank(MIB), .size = MIB);
+	for (int fd = 0; fd < LIMIT; fd++) {
+		taken[fd] = !programs[fd] && fcntl(fd, F_GETFD) >= 0;
+		if (taken[fd])
+			reuses ? dup2(file, fd) : close(fd);
+	}
+	CHECK_EQ(FINISH(e, op), FI_EBADF);
+	CHECK(strstr(op->reason, "this program closed a file descriptor"));
+	CHECK_EQ(try_post(e, REQUEST(VERB_SEND, .op = op_new())), -FI_EBADF);
+	endpoint_close(e);
+	for (int fd = 0; reuses && fd < LIMIT; fd++)
+		CHECK(!taken[fd] || !close(fd));
+	CHECK_EQ(read(file, found, sizeof(found)), sizeof(text));
+	CHECK(!strcmp(found, text));
+	IDLE_BARRIER();
 }

@@ -29,7 +29,9 @@ void via_fd_close(int fd);
 
 /* Looks for watched descriptors that the program has closed. Costs a system call for each. */
 void via_fd_audit(void);
-/* Whether this one has been found closed. Its number must then not be used. No system call. */
-bool via_fd_is_lost(int fd);
-/* How many have been found closed so far. */
+/* The same for one of them. Returns `fd`, or -1 if that number must no longer be used. */
+int via_fd_verify(int fd);
+/* As via_fd_verify, but only by what is known already: no system call. */
+int via_fd_unless_lost(int fd);
+/* How many have been found closed, and have not yet been given to via_fd_close. */
 unsigned via_fd_losses(void);

@@ -206,7 +206,7 @@ uint64_t via_process_token(const struct via_process *process)
 
 int via_process_fd(const struct via_process *process)
 {
-	return process->fd;
+	return via_fd_verify(process->fd);
 }
 
 pid_t via_process_id(const struct via_process *process)
@@ -221,7 +221,10 @@ pid_t via_process_id(const struct via_process *process)
 		if (fcntl(process->fd, F_GETLK, &held))
 			return 0;
 	}
-	return held.l_type == F_UNLCK ? -1 : held.l_pid > 0 ? held.l_pid : 0;
+	/* A file that the program has opened in its place has no lock either. */
+	if (held.l_type == F_UNLCK)
+		return via_process_fd(process) < 0 ? 0 : -1;
+	return held.l_pid > 0 ? held.l_pid : 0;
 }
 
 bool via_process_alive(const struct via_process *process)
@@ -239,7 +242,7 @@ int via_process_mark(const struct via_process *process, uint64_t offset)
 
 	if (process->ours)
 		return -EINVAL;
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", process->fd);
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", via_process_fd(process));
 	fd = via_fd_keep(open(path, O_RDONLY | O_CLOEXEC));
 	if (fd < 0 || !fcntl(fd, F_OFD_SETLK, &mark))
 		return fd;
@@ -252,7 +255,7 @@ bool via_arena_is_marked(const struct via_process *self, uint64_t offset)
 {
 	struct flock mark = { .l_type = F_WRLCK, .l_start = (off_t)offset, .l_len = 1 };
 
-	return fcntl(self->fd, F_GETLK, &mark) || mark.l_type != F_UNLCK;
+	return fcntl(via_process_fd(self), F_GETLK, &mark) || mark.l_type != F_UNLCK;
 }
 
 static struct window *open_window(struct via_process *process, uint64_t offset, size_t size)
@@ -269,7 +272,7 @@ static struct window *open_window(struct via_process *process, uint64_t offset, 
 		return NULL;
 	*window = (struct window){ .offset = offset, .size = size };
 	window->start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE,
-			     process->fd, offset);
+			     via_process_fd(process), offset);
 	if (window->start == MAP_FAILED) {
 		free(window);
 		return NULL;
@@ -424,6 +427,6 @@ void via_arena_recycle(struct via_process *self, uint64_t offset, size_t size)
 
 bool via_arena_punch(struct via_process *process, uint64_t offset, size_t size)
 {
-	return !fallocate(process->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset,
-			  whole_pages(size));
+	return !fallocate(via_process_fd(process), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+			  offset, whole_pages(size));
 }

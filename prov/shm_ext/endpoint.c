@@ -82,6 +82,12 @@ void via_shm_close(struct via_shm *shm)
 	free(shm);
 }
 
+void via_shm_sever(struct via_shm *shm)
+{
+	via_sockets_close(shm);
+	shm->deaf_until_ns = VIA_NEVER;
+}
+
 struct via_shared_tally *via_shm_tallies(struct via_shm *shm)
 {
 	return shm->header->tallies;

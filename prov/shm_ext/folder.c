@@ -111,7 +111,8 @@ static int try_file(const struct via_folder *folder, const char *file)
 
 static DIR *open_listing(const struct via_folder *folder)
 {
-	int fd = via_fd_lift(openat(folder->fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+	int fd = via_fd_lift(
+		openat(via_fd_verify(folder->fd), ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 	DIR *listing = fd < 0 ? NULL : fdopendir(fd);
 
 	if (fd >= 0 && !listing)

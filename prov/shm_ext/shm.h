@@ -92,6 +92,8 @@ unsigned via_shm_poll(struct via_shm *shm);
  * is not a write to a pair. Returns false if there is work already, or no room for them.
  */
 bool via_shm_watch(const struct via_shm *shm, struct via_watches *watches);
+/* Gives up its sockets, after which it neither meets nor wakes a peer. */
+void via_shm_sever(struct via_shm *shm);
 /* The slow work: first contacts, dead peers, idle rings. Returns the number of events. */
 unsigned via_shm_serve(struct via_shm *shm, uint64_t now_ns);
 

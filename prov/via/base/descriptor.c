@@ -23,7 +23,8 @@ enum { WATCHED = 1, CLOSED_IN_CHILD = 2, LOST = 4, SERIAL_STEP = 8 };
 
 static _Atomic uint64_t entries[DESCRIPTORS_MAX];
 static atomic_int entries_used;
-static atomic_uint serial, losses;
+static atomic_uint serial;
+static atomic_int losses;
 
 static uint64_t entry_of(int fd)
 {
@@ -120,26 +121,37 @@ void via_fd_close(int fd)
 {
 	uint64_t entry = entry_of(fd) ? atomic_exchange(&entries[fd], 0) : 0;
 
+	if (entry & LOST)
+		losses--;
 	if (fd >= 0 && (!entry || is_intact(fd, entry)))
 		close(fd);
 }
 
-void via_fd_audit(void)
+int via_fd_verify(int fd)
 {
-	for (int fd = 0; fd < entries_used; fd++) {
-		uint64_t entry = entries[fd];
+	uint64_t entry = entry_of(fd);
 
-		if (entry && !is_intact(fd, entry))
-			note_loss(fd, entry);
-	}
+	if (!entry || is_intact(fd, entry))
+		return fd;
+	note_loss(fd, entry);
+	return -1;
 }
 
-bool via_fd_is_lost(int fd)
+void via_fd_audit(void)
 {
-	return entry_of(fd) & LOST;
+	for (int fd = 0; fd < entries_used; fd++)
+		via_fd_verify(fd);
+}
+
+int via_fd_unless_lost(int fd)
+{
+	return entry_of(fd) & LOST ? -1 : fd;
 }
 
 unsigned via_fd_losses(void)
 {
-	return losses;
+	int count = losses;
+
+	/* A close may count a loss off just before its finder has counted it. */
+	return via_max(count, 0);
 }

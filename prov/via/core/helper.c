@@ -23,6 +23,8 @@
 #define FOLLOW_UP_NS (180 * VIA_MICROSECOND)
 /* An idle strand is still visited as often as endpoints review their peers. */
 #define REST_MAX_NS (250 * VIA_MILLISECOND)
+/* An audit takes a system call for each descriptor: under 0.1% of the time, with a thousand. */
+#define AUDIT_NS VIA_SECOND
 /* The shortest that the scheduler grants. */
 #define SLICE_NS (100 * VIA_MICROSECOND)
 /* What glibc gives a thread where the stack has no limit. */
@@ -50,7 +52,8 @@ static struct helper {
 	_Atomic int timer_fd;
 	pthread_t thread;
 	struct via_list strands, services;
-	uint64_t round;
+	uint64_t round, audit_ns;
+	unsigned losses_seen;
 	struct via_watchlist watchlists[2]; /* of this round, and of the one before */
 } helper = { .life = PTHREAD_MUTEX_INITIALIZER,
 	     .mutex = PTHREAD_MUTEX_INITIALIZER,
@@ -76,7 +79,7 @@ static void set_alarm_locked(uint64_t delay_ns)
 
 	if (when_ns < alarm_ns && helper.timer_fd >= 0) {
 		alarm_ns = when_ns;
-		timerfd_settime(helper.timer_fd, 0,
+		timerfd_settime(via_fd_unless_lost(helper.timer_fd), 0,
 				&(struct itimerspec){ .it_value.tv_nsec = via_max(delay_ns, 1) },
 				NULL);
 	}
@@ -94,7 +97,7 @@ static void clear_alarm(void)
 	uint64_t expirations;
 
 	pthread_mutex_lock(&alarm_mutex);
-	if (read(helper.timer_fd, &expirations, sizeof(expirations)) > 0)
+	if (read(via_fd_verify(helper.timer_fd), &expirations, sizeof(expirations)) > 0)
 		alarm_ns = VIA_NEVER;
 	pthread_mutex_unlock(&alarm_mutex);
 }
@@ -269,6 +272,17 @@ static void sleep_and_serve(struct via_watchlist *watchlist)
 			via_service_accept(service);
 }
 
+/* A program seldom closes only one of our descriptors, so the first loss brings an audit at once.
+ */
+static void audit(uint64_t now_ns)
+{
+	if (now_ns < helper.audit_ns && via_fd_losses() <= helper.losses_seen)
+		return;
+	via_fd_audit();
+	helper.audit_ns = now_ns + AUDIT_NS;
+	helper.losses_seen = via_fd_losses();
+}
+
 static void *run(void *unused)
 {
 	ask_for_promptness();
@@ -289,6 +303,7 @@ static void *run(void *unused)
 			helper.exiting = false;
 			continue;
 		}
+		audit(now_ns);
 		via_watchlist_reset(watchlist, now_ns + TICK_NS);
 		via_watchlist_add(watchlist, helper.timer_fd);
 		via_list_for_each(service, &helper.services, struct via_service, node)

@@ -67,7 +67,7 @@ void via_service_close(struct via_service *service)
 
 void via_service_accept(struct via_service *service)
 {
-	int fd = via_fd_keep(accept4(service->fd, NULL, NULL, SOCK_CLOEXEC));
+	int fd = via_fd_keep(accept4(via_fd_verify(service->fd), NULL, NULL, SOCK_CLOEXEC));
 
 	if (fd < 0 && fd != -EAGAIN)
 		service->deaf_until_ns = via_now_ns() + 100 * VIA_MILLISECOND;

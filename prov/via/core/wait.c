@@ -32,7 +32,7 @@ static void drain(int fd)
 {
 	eventfd_t count;
 
-	eventfd_read(fd, &count);
+	eventfd_read(via_fd_unless_lost(fd), &count);
 }
 
 int via_wait_init(struct via_wait *wait, enum fi_wait_obj kind, struct via_wait *set,
@@ -126,12 +126,12 @@ void via_wait_wake(struct via_wait *wait)
 	for (; wait; wait = wait->set) {
 		pthread_mutex_lock(&wait->mutex);
 		via_list_for_each(sleeper, &wait->sleepers, struct sleeper, node) {
-			eventfd_write(sleeper->fd, 1);
+			eventfd_write(via_fd_unless_lost(sleeper->fd), 1);
 			via_list_remove(&sleeper->node);
 			wait->watchers--;
 		}
 		if (wait->armed) {
-			eventfd_write(wait->fd, 1);
+			eventfd_write(via_fd_unless_lost(wait->fd), 1);
 			wait->armed = false;
 			wait->watchers--;
 		}

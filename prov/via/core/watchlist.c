@@ -38,7 +38,8 @@ void via_watchlist_add_events(struct via_watchlist *watchlist, int fd, short eve
 		watchlist->fds = fds;
 		watchlist->capacity *= 2;
 	}
-	watchlist->fds[watchlist->count++] = (struct pollfd){ .fd = fd, .events = events };
+	watchlist->fds[watchlist->count++] =
+		(struct pollfd){ .fd = via_fd_unless_lost(fd), .events = events };
 }
 
 bool via_watchlist_repeat(struct via_watchlist *watchlist, const struct via_watchlist *earlier,
@@ -60,8 +61,12 @@ bool via_watchlist_sleep(struct via_watchlist *watchlist)
 	uint64_t left_ns = watchlist->deadline_ns - via_min(watchlist->deadline_ns, via_now_ns());
 	struct timespec left = { left_ns / VIA_SECOND, left_ns % VIA_SECOND };
 
-	if (ppoll(watchlist->fds, watchlist->count, &left, NULL) >= 0)
+	if (ppoll(watchlist->fds, watchlist->count, &left, NULL) >= 0) {
+		for (size_t i = 0; i < watchlist->count; i++)
+			if (watchlist->fds[i].revents & POLLNVAL)
+				via_fd_verify(watchlist->fds[i].fd);
 		return true;
+	}
 	if (errno == EINTR)
 		return false;
 	/* The limit on descriptors was lowered, or memory is short: look at everything, slowly. */

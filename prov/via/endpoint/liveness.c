@@ -47,6 +47,7 @@ static void probe(struct via_peer *peer, uint64_t now_ns)
 
 void via_peers_review(struct via_ep *ep)
 {
+	via_peers_check_descriptors(ep);
 	via_for_each_peer(peer, ep) {
 		if (peer->rx.bytes != peer->liveness.bytes_seen)
 			peer->liveness.heard_ns = ep->paths.now_ns;

@@ -69,11 +69,20 @@ static void unlist(struct via_peer *peer)
 	via_namesakes_leave(peer);
 }
 
+static const char CLOSED_UNDER_US[] = "this program closed a file descriptor that via was using";
+
 void via_peer_end(struct via_peer *peer, int error, const char *cause)
 {
 	if (via_peer_has_ended(peer))
 		return;
 	assert(error <= 0);
+	if (error == -EBADF || error == -ENOTSOCK)
+		via_fd_audit();
+	/* Whatever the path saw, the peer is not to blame. */
+	if (error && (via_fd_losses() || peer->ep->peers.severed)) {
+		error = -EBADF;
+		cause = CLOSED_UNDER_US;
+	}
 	peer->state = VIA_PEER_ENDED;
 	peer->error = error;
 	peer->cause = cause;
@@ -148,6 +157,21 @@ void via_peer_part(struct via_peer *peer)
 	destroy(peer);
 }
 
+void via_peers_check_descriptors(struct via_ep *ep)
+{
+	if (ep->peers.severed || !via_fd_losses())
+		return;
+	ep->peers.severed = true;
+	via_alert(CLOSED_UNDER_US, CLOSED_UNDER_US);
+	via_fd_audit();
+	via_paths_sever(&ep->paths);
+	via_for_each_peer(peer, ep) {
+		via_peer_end(peer, -EBADF, CLOSED_UNDER_US);
+		destroy(peer);
+	}
+	via_paths_sever(&ep->paths);
+}
+
 static bool make_room(struct via_ep *ep)
 {
 	if (ep->peers.count + ep->peers.departed < ep->domain->settings.max_peers)
@@ -172,6 +196,8 @@ static int create(struct via_ep *ep, const union via_address *address, unsigned 
 	struct via_sender *sender;
 	struct via_peer *peer;
 
+	if (ep->peers.severed || via_fd_losses())
+		return -FI_EBADF;
 	if (!make_room(ep))
 		return -FI_ENOSPC;
 	peer = calloc(1, ep->ops->peer_size);

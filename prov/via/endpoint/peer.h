@@ -82,6 +82,8 @@ struct via_peer {
 #define via_for_each_peer(peer, ep) via_list_for_each(peer, &(ep)->peers.all, struct via_peer, node)
 
 void via_peers_init(struct via_ep *ep);
+/* If the program has closed a descriptor of via's, ends every peer, for good, with -EBADF. */
+void via_peers_check_descriptors(struct via_ep *ep);
 void via_peers_clear(struct via_ep *ep);
 /* Serves the busy peers, and frees those that have ended. Returns the number of events. */
 unsigned via_peers_serve(struct via_ep *ep);

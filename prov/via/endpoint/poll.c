@@ -75,7 +75,7 @@ static bool arm_ep(struct via_ep *ep, struct via_watchlist *watchlist, uint64_t 
 {
 	if (!via_paths_arm(&ep->paths, watchlist, now_ns))
 		return false;
-	if (ep->peers.count)
+	if (ep->peers.count || (via_fd_losses() && !ep->peers.severed))
 		via_watchlist_limit(watchlist, ep->timers.review_ns);
 	else
 		ep->ops->review(ep, now_ns);

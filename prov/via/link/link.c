@@ -130,6 +130,16 @@ void via_link_close(struct via_link *link)
 	free(link);
 }
 
+void via_link_sever(struct via_link *link)
+{
+	via_udp_leave_all(&link->udp);
+	via_fd_close(link->udp.fd);
+	link->udp.fd = link->udp.groups_fd = -1;
+	link->listening = false;
+	via_list_for_each(route, &link->routes, struct via_route, node)
+		via_route_doubt(route);
+}
+
 uint16_t via_link_port(const struct via_link *link)
 {
 	return via_address_port(&link->udp.bound);

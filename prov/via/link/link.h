@@ -53,6 +53,8 @@ static inline int via_lane_dscp(int dscp, enum via_lane lane)
 int via_link_open(const struct via_link_config *config, struct via_link **link,
 		  char reason[VIA_REASON_MAX]);
 void via_link_close(struct via_link *link);
+/* Stops using its descriptors: it receives nothing more. Open no route after it. */
+void via_link_sever(struct via_link *link);
 uint16_t via_link_port(const struct via_link *link);
 /* How many bytes of frames can wait for us without loss. */
 size_t via_link_capacity(const struct via_link *link);

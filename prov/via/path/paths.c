@@ -33,7 +33,8 @@ int via_paths_open(struct via_paths *paths, const struct via_paths_config *confi
 	struct via_greeting *greeting = config->greeting;
 	int error;
 
-	*paths = (struct via_paths){ .config = *config, .unseen_ranks = via_job_has_unseen_ranks() };
+	*paths =
+		(struct via_paths){ .config = *config, .unseen_ranks = via_job_has_unseen_ranks() };
 	via_list_init(&paths->remote);
 	greeting->boot = via_boot_hash();
 	greeting->home = via_host_cookie();
@@ -72,6 +73,15 @@ void via_paths_close(struct via_paths *paths)
 		via_shm_close(paths->shm);
 	paths->shm = NULL;
 	via_net_close(paths);
+}
+
+void via_paths_sever(struct via_paths *paths)
+{
+	if (paths->shm)
+		via_shm_sever(paths->shm);
+	via_link_sever(paths->link);
+	if (!paths->remote_count)
+		via_streams_close(paths);
 }
 
 unsigned via_paths_poll_by_the_clock(struct via_paths *paths, bool thorough)

@@ -95,6 +95,8 @@ int via_paths_open(struct via_paths *paths, const struct via_paths_config *confi
 /* Only before the first path. */
 void via_paths_permit_shared_memory(struct via_paths *paths, bool permitted);
 void via_paths_close(struct via_paths *paths);
+/* Stops using every descriptor. Call it before all paths are closed, and again after. */
+void via_paths_sever(struct via_paths *paths);
 
 static inline bool via_paths_are_open(const struct via_paths *paths)
 {

@@ -7,6 +7,8 @@
 #include "harness/observe.h"
 
 enum { SIZE = 3 << 20, STALL_MS = 50 };
+/* A device pool's pattern, which its owner writes, and a peer on another card reads back. */
+enum { PATTERN_SIZE = 64 << 10 };
 
 static long bytes_through_the_host(void)
 {
@@ -29,8 +31,8 @@ static void check_way(struct endpoint *e, bool staged)
 	CHECK_EQ(stats.bytes_device_to_device, staged ? 0 : 3 * SIZE);
 	if (!emulator)
 		return;
-	/* The rest is the words of the atomic. */
-	CHECK_LE(bytes_through_the_host(), (staged ? 6 * SIZE : 0) + 64);
+	/* The rest is the words of the atomic, and the patterns. */
+	CHECK_LE(bytes_through_the_host(), (staged ? 6 * SIZE : 0) + 64 + 2 * PATTERN_SIZE);
 	CHECK_LE(staged ? 6 * SIZE : 0, bytes_through_the_host());
 	/* The pool, and the page by which via tells that the context lives. */
 	CHECK_LE(emulator->count(CUDA_EMULATOR_PINNED_RANGES), 2);
@@ -72,6 +74,9 @@ static const struct machine {
 	{ "one_card_under_two_numbers", "CUDA_EMULATOR_PEER_ACCESS", "0", "1", 1, false },
 	{ "two_cards_with_peer_access", "CUDA_EMULATOR_PEER_ACCESS", "1", "0", 1, false },
 	{ "two_cards_without", "CUDA_EMULATOR_PEER_ACCESS", "0", "1", 0, true },
+	{ "two_cards_whose_copies_are_wrong", "CUDA_EMULATOR_BROKEN_BUS", "1", "0", 1, true },
+	{ "the_user_forbids_it", "FI_HMEM_DISABLE_P2P", " Yes", "0", 1, true },
+	{ "the_user_allows_it", "FI_HMEM_DISABLE_P2P", "0", "0", 1, false },
 	{ "each_sees_only_its_card", "CUDA_EMULATOR_DEVICES", "1", "1", 0, true },
 	{ "the_open_fails", "CUDA_EMULATOR_FAIL", "cuIpcOpenMemHandle", "0", 0, true },
 	{ "the_export_fails", "CUDA_EMULATOR_FAIL", "cuIpcGetMemHandle", "0", 0, true },
@@ -89,6 +94,76 @@ TEST(local_peers_stage_only_if_they_cannot_share, ROWS(machines), .paths = PATH_
 	CHECK_OK(cuda.cuDevicePrimaryCtxRetain(&context, job.rank ? 0 : row->device));
 	use_context(context);
 	check_way(ENDPOINT(.caps = EXCHANGE_CAPS), row->staged);
+}
+
+static const struct kind {
+	const char *name;
+	enum memory_kind kind;
+} kinds[] = { { "device", MEMORY_DEVICE }, { "vmm", MEMORY_VMM }, { "pool", MEMORY_POOL } };
+
+/* By then both pools lie on the first card, and each rank has opened the other's there. */
+TEST(a_process_may_go_on_to_a_second_card, ROWS(kinds), .paths = PATH_SHM,
+     .needs = DRIVER_TWO_DEVICES)
+{
+	struct endpoint *e;
+	void *context;
+
+	use_memory(((const struct kind *)job.row)->kind);
+	e = ENDPOINT();
+	pass_round(e, SIZE, 1);
+	CHECK_OK(cuda.cuDevicePrimaryCtxRetain(&context, job.rank));
+	use_context(context);
+	pass_round(e, SIZE, 2);
+}
+
+TEST(only_the_first_buffer_waits_for_kernels, ROWS(kinds), .paths = PATH_SHM,
+     .needs = DRIVER_EMULATED)
+{
+	struct exchange exchange;
+	struct endpoint *e;
+
+	use_memory(((const struct kind *)job.row)->kind);
+	e = ENDPOINT(.caps = EXCHANGE_CAPS);
+	pass_round(e, 8, 0);
+	exchange = exchange_prepare(SIZE);
+	emulator->run_kernel(true);
+	exchange_run(e, &exchange);
+	emulator->run_kernel(false);
+	exchange_check(&exchange);
+}
+
+TEST(host_memory_that_only_the_device_can_reach_is_copied_by_it, .paths = PATH_SHM,
+     .needs = DRIVER_ANY)
+{
+	enum { PAGE = 2 << 20 };
+	struct via_cuda_properties properties = { .type = VIA_CUDA_MEM_ALLOCATION_TYPE_PINNED,
+						  .location.type =
+							  VIA_CUDA_MEM_LOCATION_TYPE_HOST_NUMA };
+	struct via_cuda_access access = { { VIA_CUDA_MEM_LOCATION_TYPE_DEVICE, 0 },
+					  VIA_CUDA_MEM_ACCESS_FLAGS_PROT_READWRITE };
+	char *outside = patterned(PAGE, 1), *back = blank(PAGE), *memory;
+	unsigned long long handle;
+	via_cuda_address address;
+	struct endpoint *e;
+
+	use_memory(MEMORY_DEVICE);
+	if (cuda.cuMemCreate(&handle, PAGE, &properties, 0))
+		skip("the driver puts no VMM memory on a host's node");
+	CHECK_OK(cuda.cuMemAddressReserve(&address, PAGE, 0, 0, 0));
+	CHECK_OK(cuda.cuMemMap(address, PAGE, 0, handle, 0));
+	CHECK_OK(cuda.cuMemSetAccess(address, PAGE, &access, 1));
+	memory = (char *)(uintptr_t)address;
+	e = ENDPOINT();
+	if (job.rank == 0) {
+		device_copy(memory, outside, PAGE);
+		AWAIT(e, SEND(e, .buffer = memory, .size = 8));
+		AWAIT(e, SEND(e, .buffer = memory, .size = PAGE));
+		return;
+	}
+	AWAIT(e, RECEIVE(e, .buffer = memory, .size = 8));
+	AWAIT(e, RECEIVE(e, .buffer = memory, .size = PAGE));
+	device_copy(back, memory, PAGE);
+	CHECK_PATTERN(back, PAGE, 1);
 }
 
 static const struct second_card {

@@ -209,8 +209,38 @@ TEST(what_fails_names_the_call_and_leaks_nothing, ROWS(calls), .paths = PATH_REL
 		CHECK_OK(ftruncate(STDERR_FILENO, 0));
 		child_join(child_start(take_turn, &turn));
 	} while (broadcast(0, *reached));
-	/* A call is only named when another has failed, and only local peers share memory. */
-	/* These two are made only after another's failure, and while a context is current. */
+	/*
+	 * Only local peers share memory. These calls are made only after another's failure, while a
+	 * context is current, and for VMM memory on a host's node.
+	 */
 	CHECK(turn > 1 || job.path != PATH_SHM ||
-	      strstr("cuGetErrorName cuCtxGetDevice", failing_call()));
+	      strstr("cuGetErrorName cuCtxGetDevice cuPointerGetAttribute", failing_call()));
+}
+
+static const struct answer {
+	const char *name;
+	int code;
+	bool has_context;
+} answers[] = { { "invalid_value", VIA_CUDA_ERROR_INVALID_VALUE, true },
+		{ "invalid_context", VIA_CUDA_ERROR_INVALID_CONTEXT, true },
+		{ "anything_without_a_context", VIA_CUDA_ERROR_UNKNOWN, false } };
+
+TEST(host_memory_moves_although_the_driver_answers, ROWS(answers), .paths = PATH_SHM,
+     .needs = DRIVER_EMULATED)
+{
+	const struct answer *row = job.row;
+	char sent[] = "host memory", received[sizeof(sent)] = "";
+	struct endpoint *e;
+	struct op *receive;
+
+	job.hmem = true;
+	e = ENDPOINT();
+	if (!row->has_context)
+		driver_stop();
+	emulator->fail("cuPointerGetAttributes", CUDA_EMULATOR_ALWAYS, row->code);
+	receive = RECEIVE(e, .buffer = received, .size = sizeof(sent));
+	AWAIT(e, SEND(e, .buffer = sent, .size = sizeof(sent)));
+	AWAIT(e, receive);
+	CHECK(!strcmp(received, sent) && emulator->calls("cuPointerGetAttributes"));
+	emulator->fail("cuPointerGetAttributes", 0, 0);
 }

@@ -29,11 +29,13 @@ enum {
 	VIA_CUDA_ERROR_STUB_LIBRARY = 34,
 	VIA_CUDA_ERROR_NO_DEVICE = 100,
 	VIA_CUDA_ERROR_INVALID_DEVICE = 101,
+	VIA_CUDA_ERROR_INVALID_CONTEXT = 201,
 	VIA_CUDA_ERROR_NOT_READY = 600,
 	VIA_CUDA_ERROR_NOT_SUPPORTED = 801,
 
 	VIA_CUDA_POINTER_ATTRIBUTE_CONTEXT = 1,
 	VIA_CUDA_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
+	VIA_CUDA_POINTER_ATTRIBUTE_HOST_POINTER = 4,
 	VIA_CUDA_POINTER_ATTRIBUTE_SYNC_MEMOPS = 6,
 	VIA_CUDA_POINTER_ATTRIBUTE_IS_MANAGED = 8,
 	VIA_CUDA_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
@@ -97,7 +99,8 @@ enum {
 	X(cuMemGetAddressRange, _v2,                                                               \
 	  (via_cuda_address * start, size_t * size, via_cuda_address address))                     \
 	X(cuCtxGetCurrent, , (void **context))                                                     \
-	X(cuCtxGetDevice, , (int *device))
+	X(cuCtxGetDevice, , (int *device))                                                         \
+	X(cuPointerGetAttribute, , (void *value, int attribute, via_cuda_address address))
 
 /* With a list of calls, these make a structure of functions, and fill `calls` from `library`. */
 #define VIA_CUDA_MEMBER(name, suffix, parameters) int(*name) parameters; /* NOLINT */

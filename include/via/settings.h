@@ -34,6 +34,7 @@ struct via_settings {
 	enum via_hmem_mode hmem;
 	struct via_collector report_to;
 	bool allow_ptrace;
+	bool no_p2p;		  /* libfabric's FI_HMEM_DISABLE_P2P */
 	bool admits_anyone;	  /* endpoints get no ticket */
 	char shm_dir[PATH_MAX];	  /* absolute; empty: none */
 	uint64_t peer_timeout_ns; /* may be VIA_TIMEOUT_OFF */

@@ -360,7 +360,8 @@ stage_cuda() {
 	mutant cuEventQuery $all 'byte .* not'
 	mutant cuCtxPushCurrent,cuCtxPopCurrent $all 'Input/output error'
 	mutant cuPointerSetAttribute $stale/device 'byte .* not'
-	mutant cuCtxSetFlags $stale/vmm 'byte .* not'
+	mutant cuStreamSynchronize $stale/vmm 'byte .* not'
+	mutant cuCtxSetFlags device_copy/only_the_first_buffer_waits_for_kernels/vmm 'wait for the kernel'
 }
 
 stage libfabric2 "the same binary in libfabric 2"

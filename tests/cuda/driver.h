@@ -26,7 +26,6 @@ struct via_cuda_access {
 };
 
 enum {
-	VIA_CUDA_ERROR_INVALID_CONTEXT = 201,
 	VIA_CUDA_ERROR_ALREADY_MAPPED = 208,
 	VIA_CUDA_ERROR_PEER_ACCESS_UNSUPPORTED = 217,
 	VIA_CUDA_ERROR_INVALID_HANDLE = 400,
@@ -62,6 +61,7 @@ enum {
 	VIA_CUDA_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION = 4,
 	VIA_CUDA_MEM_ALLOCATION_TYPE_PINNED = 1,
 	VIA_CUDA_MEM_LOCATION_TYPE_DEVICE = 1,
+	VIA_CUDA_MEM_LOCATION_TYPE_HOST_NUMA = 3,
 	VIA_CUDA_MEM_ACCESS_FLAGS_PROT_READWRITE = 3,
 	VIA_CUDA_MEM_ALLOC_GRANULARITY_MINIMUM = 0,
 };
@@ -82,7 +82,6 @@ enum {
 	X(cuCtxSynchronize, , (void))                                                              \
 	X(cuStreamQuery, , (void *stream))                                                         \
 	X(cuEventSynchronize, , (void *event))                                                     \
-	X(cuPointerGetAttribute, , (void *value, int attribute, via_cuda_address address))         \
 	X(cuMemGetInfo, _v2, (size_t * available, size_t * total))                                 \
 	X(cuMemGetHandleForAddressRange, ,                                                         \
 	  (void *handle, via_cuda_address address, size_t size, int type,                          \

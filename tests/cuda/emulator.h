@@ -10,7 +10,10 @@
  * - Unless memops are set, cuMemset, and cuMemcpy to the device from pageable or device memory,
  *   land only when something waits for the default stream, such as cuMemcpyDtoH or
  *   cuStreamSynchronize(NULL), or when memops are set later. Pool and virtual memory get memops
- *   only from the context's flag.
+ *   only from the context's flag, which covers no earlier copy.
+ * - cuMemcpyAsync reaches an opened handle only from the device that opened it, and refuses pool
+ *   and virtual memory in a copy between two of the process's cards.
+ * - Virtual memory on a host's node has the type of host memory, but the CPU faults on it.
  * - Every call that may need a current context does. Only queries of devices, pointers and events,
  *   and the calls for virtual memory, do not.
  * - Only memory from cuMemAlloc can be exported. Its handle opens in another process of the same
@@ -23,6 +26,7 @@
  *   CUDA_EMULATOR_DEVICES      how many devices of 4 GiB there are, from 0 to 8; by default 2
  *   CUDA_EMULATOR_FIRST_CARD   the card that is device 0, to make processes number them differently
  *   CUDA_EMULATOR_PEER_ACCESS  0 if one card cannot open another's memory; by default 1
+ *   CUDA_EMULATOR_BROKEN_BUS   1 if a copy between cards succeeds, but delivers zeroes
  *   CUDA_EMULATOR_SEED         decides how many queries each event takes
  *   CUDA_EMULATOR_IGNORE       calls that do nothing but return success, with commas between
  *   CUDA_EMULATOR_FAIL         calls that always fail
@@ -61,8 +65,8 @@ struct cuda_emulator {
 	long (*calls)(const char *call);
 	long (*count)(enum cuda_emulator_count what);
 	/*
-	 * While a kernel runs, these abort: a free, a close, a pin, an unpin, cuCtxSynchronize, and
-	 * any use of the default stream or of a stream that waits for it.
+	 * While a kernel runs, these abort: a free, a close, a pin, an unpin, cuCtxSynchronize,
+	 * cuCtxSetFlags, and any use of the default stream or of a stream that waits for it.
 	 */
 	void (*run_kernel)(bool running);
 	/* While a graph is captured, a thread whose mode is not relaxed cannot allocate or wait. */

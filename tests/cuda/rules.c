@@ -281,7 +281,8 @@ static void only_the_context_flag_sets_memops(int error_of_attribute)
 	ASSUMED(set_memops(memory), error_of_attribute);
 	ASSUMED(last_byte(memory) == 2, false);
 	OK(cu.cuCtxSetFlags(VIA_CUDA_CTX_SYNC_MEMOPS));
-	ASSUMED(last_byte(memory), 2);
+	OK(cu.cuStreamSynchronize(NULL));
+	PROMISED(last_byte(memory), 2);
 	upload(memory, 3);
 	PROMISED(last_byte(memory), 3);
 }

@@ -364,11 +364,26 @@ static int load_row(const struct row *row, struct via_settings *settings,
 	return problem ? -EINVAL : 0;
 }
 
+/* The variable guards against wrong data, so a value that is not understood counts as set. */
+static bool p2p_is_disabled(void)
+{
+	const char *given = getenv("FI_HMEM_DISABLE_P2P");
+	size_t length = given ? trim(&given, strlen(given)) : 0;
+	char text[sizeof("disabled") + 1];
+	bool disabled;
+
+	if (!length)
+		return false;
+	snprintf(text, sizeof(text), "%.*s", (int)length, given);
+	return parse_switch(text, NULL, &disabled) || disabled;
+}
+
 int via_settings_load(struct via_settings *settings, char reason[VIA_REASON_MAX])
 {
 	int error = 0;
 
 	memset(settings, 0, sizeof(*settings));
+	settings->no_p2p = p2p_is_disabled();
 	for (size_t i = 0; !error && i < via_count_of(rows); i++)
 		error = load_row(&rows[i], settings, reason);
 	if (!error && *settings->job_nonce && !settings->job_key.size) {

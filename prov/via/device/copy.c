@@ -116,3 +116,8 @@ int via_device_copy_now(struct via_copier *copier, void *to, const void *from, s
 				      VIA_COPY_SHORT, &target, &source);
 	return error ? error : via_device_copy_wait(&copy);
 }
+
+int via_device_copy(struct via_device *device, void *to, const void *from, size_t length)
+{
+	return via_device_copy_now(&device->copier, to, from, length);
+}

@@ -89,30 +89,6 @@ static bool find(bool load)
 	return loaded;
 }
 
-static int classify(const void *address, struct via_pointer *pointer)
-{
-	int attributes[] = { VIA_CUDA_POINTER_ATTRIBUTE_MEMORY_TYPE,
-			     VIA_CUDA_POINTER_ATTRIBUTE_IS_MANAGED,
-			     VIA_CUDA_POINTER_ATTRIBUTE_SYNC_MEMOPS,
-			     VIA_CUDA_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-			     VIA_CUDA_POINTER_ATTRIBUTE_CONTEXT };
-	unsigned type = 0, managed = 0, synchronous = 0;
-	void *values[] = { &type, &managed, &synchronous, &pointer->ordinal, &pointer->context };
-	int code;
-
-	*pointer = (struct via_pointer){ 0 };
-	code = cuda.cuPointerGetAttributes(via_count_of(values), attributes, values,
-					   (uintptr_t)address);
-	if (code == VIA_CUDA_ERROR_NOT_INITIALIZED || code == VIA_CUDA_ERROR_DEINITIALIZED ||
-	    code == VIA_CUDA_ERROR_NO_DEVICE)
-		return 0;
-	pointer->on_device = type == VIA_CUDA_MEMORYTYPE_DEVICE || managed;
-	pointer->pinned = type == VIA_CUDA_MEMORYTYPE_HOST;
-	pointer->managed = managed;
-	pointer->synchronous = synchronous && pointer->context;
-	return check(CALL_cuPointerGetAttributes, code);
-}
-
 static bool holds_share(int ordinal, const struct via_share *share)
 {
 	struct via_cuda_uuid uuid;
@@ -144,6 +120,48 @@ static bool current(struct via_pointer *pointer)
 {
 	return !cuda.cuCtxGetCurrent(&pointer->context) && pointer->context &&
 	       !cuda.cuCtxGetDevice(&pointer->ordinal);
+}
+
+/* Without a context there is no device memory, whatever ails the driver. */
+static bool means_host_memory(int code)
+{
+	return code == VIA_CUDA_ERROR_NOT_INITIALIZED || code == VIA_CUDA_ERROR_DEINITIALIZED ||
+	       code == VIA_CUDA_ERROR_NO_DEVICE || code == VIA_CUDA_ERROR_INVALID_VALUE ||
+	       code == VIA_CUDA_ERROR_INVALID_CONTEXT ||
+	       (!current(&(struct via_pointer){ 0 }) &&
+		ordinal_in_use(&(struct via_share){ 0 }) < 0);
+}
+
+/* VMM memory may lie on a host's node, and yet be mapped only for devices. */
+static bool cpu_can_reach(const void *address)
+{
+	return cuda.cuPointerGetAttribute(&(void *){ NULL },
+					  VIA_CUDA_POINTER_ATTRIBUTE_HOST_POINTER,
+					  (uintptr_t)address) != VIA_CUDA_ERROR_INVALID_VALUE;
+}
+
+static int classify(const void *address, struct via_pointer *pointer)
+{
+	int attributes[] = { VIA_CUDA_POINTER_ATTRIBUTE_MEMORY_TYPE,
+			     VIA_CUDA_POINTER_ATTRIBUTE_IS_MANAGED,
+			     VIA_CUDA_POINTER_ATTRIBUTE_SYNC_MEMOPS,
+			     VIA_CUDA_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+			     VIA_CUDA_POINTER_ATTRIBUTE_CONTEXT };
+	unsigned type = 0, managed = 0, synchronous = 0;
+	void *values[] = { &type, &managed, &synchronous, &pointer->ordinal, &pointer->context };
+	int code;
+
+	*pointer = (struct via_pointer){ 0 };
+	code = cuda.cuPointerGetAttributes(via_count_of(values), attributes, values,
+					   (uintptr_t)address);
+	if (code)
+		return means_host_memory(code) ? 0 : check(CALL_cuPointerGetAttributes, code);
+	pointer->pinned =
+		type == VIA_CUDA_MEMORYTYPE_HOST && (pointer->context || cpu_can_reach(address));
+	pointer->on_device = managed || (type && !pointer->pinned);
+	pointer->managed = managed;
+	pointer->synchronous = synchronous && pointer->context;
+	return 0;
 }
 
 static int hold_primary(int ordinal, void **context)
@@ -194,10 +212,13 @@ static int make_context_synchronous(void)
 	}
 	/* The driver reports a flag that means nothing any more, and may not take it back. */
 	error = CALL(cuCtxGetFlags, &flags);
-	return error || flags & VIA_CUDA_CTX_SYNC_MEMOPS
-		       ? error
-		       : CALL(cuCtxSetFlags,
-			      (flags & ~VIA_CUDA_CTX_MAP_HOST) | VIA_CUDA_CTX_SYNC_MEMOPS);
+	if (error || flags & VIA_CUDA_CTX_SYNC_MEMOPS)
+		return error;
+	/* The flag covers only later copies, and once it is set nobody waits for earlier ones. */
+	error = CALL(cuStreamSynchronize, NULL);
+	return error ? error
+		     : CALL(cuCtxSetFlags,
+			    (flags & ~VIA_CUDA_CTX_MAP_HOST) | VIA_CUDA_CTX_SYNC_MEMOPS);
 }
 
 /*

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The contexts that we have met, and which of them a buffer belongs to. */
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -8,6 +9,7 @@
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct via_device *devices;
 static size_t holds;
+static atomic_bool several_contexts;
 
 bool via_driver_is_there(bool load)
 {
@@ -140,6 +142,8 @@ static int add(void *context, int ordinal, struct via_device **added)
 				       .context = context,
 				       .ordinal = ordinal,
 				       .mutex = PTHREAD_MUTEX_INITIALIZER };
+	if (devices)
+		several_contexts = true;
 	error = furnish(device);
 	if (error)
 		destroy(device);
@@ -202,6 +206,23 @@ struct via_device *via_device_current(void)
 bool via_device_shares_card(const struct via_device *device, const struct via_device *other)
 {
 	return device->ordinal == other->ordinal;
+}
+
+bool via_device_card_holds(const struct via_device *device, const struct via_buffer *buffer)
+{
+	struct via_pointer pointer;
+
+	/* A process that has met only one context need not ask the driver. */
+	if (!via_buffer_on_device(buffer) || !several_contexts)
+		return true;
+	for (size_t at = 0, size; at < buffer->length; at += size) {
+		const void *piece = via_buffer_expose(buffer, at, &size);
+
+		if (via_driver->classify(piece, &pointer) ||
+		    (pointer.on_device && pointer.ordinal != device->ordinal))
+			return false;
+	}
+	return true;
 }
 
 bool via_device_holds_share(const struct via_device *device, const struct via_share *share)

@@ -31,6 +31,8 @@ int via_device_at(int ordinal, struct via_device **device);
 /* That of the calling thread, or NULL. */
 struct via_device *via_device_current(void);
 bool via_device_shares_card(const struct via_device *device, const struct via_device *other);
+/* Whether no piece of the buffer lies on another card. */
+bool via_device_card_holds(const struct via_device *device, const struct via_buffer *buffer);
 /* -ENODEV if the program has destroyed or reset the context, with all that we made in it. */
 int via_device_check(const struct via_device *device);
 
@@ -51,6 +53,8 @@ int via_device_copy_start(struct via_device_copy *copy, struct via_device *devic
 /* -EAGAIN: it is still under way. */
 int via_device_copy_poll(struct via_device_copy *copy);
 int via_device_copy_wait(struct via_device_copy *copy);
+/* One that is waited for. */
+int via_device_copy(struct via_device *device, void *to, const void *from, size_t length);
 
 /* allocation.c. These may wait for all of a device's kernels, so they are not for moving data. */
 struct via_share {

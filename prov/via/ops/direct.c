@@ -132,7 +132,8 @@ void *via_direct_open(struct via_peer *peer, const struct via_place *place, size
 	    via_device_memory_open(&peer->path, ledger & ~VIA_PLACE_ON_DEVICE, device, memory))
 		return NULL;
 	via_buffer_one(&segment.memory, (*memory)->start, (*memory)->size);
-	if (!via_rmmu_check(&segment, place->offset, size, 0, &spa))
+	if (!((*memory)->on_other_card && peer->ep->domain->settings.no_p2p) &&
+	    !via_rmmu_check(&segment, place->offset, size, 0, &spa))
 		return via_buffer_start(&spa.memory);
 	via_device_memory_close(*memory);
 	*memory = NULL;

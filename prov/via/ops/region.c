@@ -139,7 +139,7 @@ static int allocate_on_device(struct via_region *region, const struct via_domain
 		return via_fault_errno(error);
 	via_buffer_one(&region->segment.memory, region->device_memory->start, size);
 	via_buffer_set_device(&region->segment.memory, device);
-	return via_chunks_prepare(device, domain->settings.shm);
+	return via_chunks_prepare(device, &domain->settings);
 }
 
 int via_region_allocate(struct via_region *region, struct via_domain *domain, size_t size,

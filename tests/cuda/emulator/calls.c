@@ -139,6 +139,7 @@ static void read_environment(void)
 	emulator.devices = number_from("CUDA_EMULATOR_DEVICES", 2, MAX_DEVICES);
 	emulator.first_card = number_from("CUDA_EMULATOR_FIRST_CARD", 0, 100);
 	emulator.peer_access = number_from("CUDA_EMULATOR_PEER_ACCESS", 1, 1);
+	emulator.peer_copies_fail = number_from("CUDA_EMULATOR_BROKEN_BUS", 0, 1);
 	emulator.seed = number_from("CUDA_EMULATOR_SEED", emulator.seed, UINT32_MAX);
 	while ((row = next_row(&ignored)))
 		row->ignored = true;

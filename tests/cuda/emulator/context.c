@@ -174,13 +174,11 @@ int cuCtxGetFlags(unsigned *flags)
 	return 0;
 }
 
-/* That this waits for earlier copies is not documented, but driver 580 does. */
+/* Driver 580 waits here for kernels. It waits for earlier copies too, but does not promise to. */
 int cuCtxSetFlags(unsigned flags)
 {
-	ENTER(cuCtxSetFlags, NEEDS_CONTEXT);
+	ENTER(cuCtxSetFlags, NEEDS_CONTEXT | NEEDS_NO_KERNEL);
 	context_current()->flags = flags;
-	if (flags & VIA_CUDA_CTX_SYNC_MEMOPS)
-		stream_finish(context_current()->default_stream);
 	return 0;
 }
 

@@ -65,14 +65,39 @@ static int submit_fill(via_cuda_address to, int value, size_t size, void *stream
 					: VIA_CUDA_ERROR_INVALID_VALUE;
 }
 
+static bool is_mapped_here(const struct region *region)
+{
+	return !region || region->kind != REGION_IMPORTED ||
+	       region->context->device == context_current()->device;
+}
+
+static bool crosses_cards(const struct region *to, const struct region *from)
+{
+	return region_on_device(to) && region_on_device(from) && to->device != from->device;
+}
+
+/* Pool and virtual memory need a copy that names both contexts, unless the other side is mapped. */
+static bool needs_peer_copy(const struct region *to, const struct region *from)
+{
+	return crosses_cards(to, from) && (!to->context || !from->context) &&
+	       to->kind != REGION_IMPORTED && from->kind != REGION_IMPORTED;
+}
+
 int cuMemcpyAsync(via_cuda_address to, via_cuda_address from, size_t size, void *stream)
 {
+	const struct region *target, *source;
 	bool to_device, from_device;
 	int error;
 
 	ENTER(cuMemcpyAsync, NEEDS_CONTEXT);
-	to_device = region_on_device(region_find(to));
-	from_device = region_on_device(region_find(from));
+	target = region_find(to);
+	source = region_find(from);
+	if (!is_mapped_here(target) || !is_mapped_here(source) || needs_peer_copy(target, source))
+		return VIA_CUDA_ERROR_INVALID_VALUE;
+	if (emulator.peer_copies_fail && crosses_cards(target, source))
+		return submit_fill(to, 0, size, stream, LATE);
+	to_device = region_on_device(target);
+	from_device = region_on_device(source);
 	if (!to_device && !from_device)
 		return submit_copy(to, from, size, stream, AT_ONCE);
 	error = submit_copy(to, from, size, stream, LATE);

@@ -12,7 +12,7 @@ static int get(void *value, int attribute, const struct region *region, via_cuda
 		*(void **)value = region->context;
 		return 0;
 	case VIA_CUDA_POINTER_ATTRIBUTE_MEMORY_TYPE:
-		if (region_on_device(region))
+		if (region_on_device(region) && !region->on_host)
 			*(unsigned *)value = VIA_CUDA_MEMORYTYPE_DEVICE;
 		else
 			*(unsigned *)value = region == &pageable ? 0 : VIA_CUDA_MEMORYTYPE_HOST;
@@ -20,6 +20,11 @@ static int get(void *value, int attribute, const struct region *region, via_cuda
 	case VIA_CUDA_POINTER_ATTRIBUTE_DEVICE_POINTER:
 		*(via_cuda_address *)value = region == &pageable ? 0 : address;
 		return 0;
+	case VIA_CUDA_POINTER_ATTRIBUTE_HOST_POINTER:
+		*(via_cuda_address *)value = address;
+		return region_on_device(region) && region->kind != REGION_MANAGED
+			       ? VIA_CUDA_ERROR_INVALID_VALUE
+			       : 0;
 	case VIA_CUDA_POINTER_ATTRIBUTE_SYNC_MEMOPS:
 		*(unsigned *)value = region->synchronous;
 		return 0;

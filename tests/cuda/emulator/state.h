@@ -45,8 +45,9 @@ struct region {
 
 	struct page_advice *advice; /* managed */
 	struct physical *physical;  /* mapped */
-	unsigned accessors;	    /* mapped: a bit for each device */
-	uint64_t exporter;	    /* imported, as are the next two: its file's inode */
+	bool on_host;	    /* mapped: it lies on a host's node, though only devices can reach it */
+	unsigned accessors; /* mapped: a bit for each device */
+	uint64_t exporter;  /* imported, as are the next two: its file's inode */
 	uint64_t exported_id;
 	unsigned opens;
 };
@@ -69,7 +70,7 @@ struct stream {
 };
 
 extern struct emulator {
-	bool initialized, forked, peer_access;
+	bool initialized, forked, peer_access, peer_copies_fail;
 	bool kernel_running, capturing, stalled;
 	int devices, first_card;
 	unsigned seed;

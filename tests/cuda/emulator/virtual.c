@@ -26,6 +26,11 @@ static bool is_device(const struct via_cuda_location *location)
 	return location->type == VIA_CUDA_MEM_LOCATION_TYPE_DEVICE && device_exists(location->id);
 }
 
+static bool is_host_node(const struct via_cuda_location *location)
+{
+	return location->type == VIA_CUDA_MEM_LOCATION_TYPE_HOST_NUMA && !location->id;
+}
+
 static struct physical *physical_of(unsigned long long handle)
 {
 	struct physical *physical = physicals;
@@ -120,7 +125,8 @@ int cuMemCreate(unsigned long long *handle, size_t size,
 	int file;
 
 	ENTER(cuMemCreate, NEEDS_INIT);
-	if (!is_whole_pages(size) || flags || !is_device(&properties->location) ||
+	if (!is_whole_pages(size) || flags ||
+	    !(is_device(&properties->location) || is_host_node(&properties->location)) ||
 	    properties->type != VIA_CUDA_MEM_ALLOCATION_TYPE_PINNED)
 		return VIA_CUDA_ERROR_INVALID_VALUE;
 	if (size > device_available(properties->location.id))
@@ -160,6 +166,7 @@ int cuMemMap(via_cuda_address address, size_t size, size_t offset, unsigned long
 		return VIA_CUDA_ERROR_INVALID_VALUE;
 	region = region_create(REGION_MAPPED, address, size, physical->properties.location.id);
 	region->physical = physical;
+	region->on_host = is_host_node(&physical->properties.location);
 	physical->references++;
 	region_back(region, physical->file, 0);
 	return 0;

@@ -20,6 +20,14 @@ static const size_t longest[] = { [VIA_CHUNK_PINNED] = 512 * VIA_KIB,
 				  [VIA_CHUNK_ON_DEVICE] = 4 * VIA_MIB,
 				  [VIA_CHUNK_PAGEABLE] = 256 * VIA_KIB };
 
+/*
+ * Behind its chunks, a device pool has a pattern for peers to read, and room for us to read theirs
+ * into. The pattern spans many of the bus's transfers, and yet is copied in microseconds.
+ */
+#define PATTERN_SIZE (64 * VIA_KIB)
+#define PATTERN_OFFSET VIA_POOL_SIZE
+#define TRIAL_OFFSET (PATTERN_OFFSET + PATTERN_SIZE)
+
 static struct via_pool pools[VIA_CHUNK_PAGEABLE] = { { .mutex = PTHREAD_MUTEX_INITIALIZER },
 						     { .mutex = PTHREAD_MUTEX_INITIALIZER } };
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -99,11 +107,34 @@ static void make_pinned_pool(struct via_device *device)
 	via_warn("no pinned memory; copies to and from the device will be slower");
 }
 
+/* Each pool has its own, so that what an earlier check left behind cannot pass for it. */
+static uint64_t pattern_word(const struct via_device_memory *pool, size_t index)
+{
+	return via_hash(pool->id + index);
+}
+
+static int write_pattern(const struct via_device_memory *pool)
+{
+	uint64_t *words = malloc(PATTERN_SIZE);
+	int error;
+
+	if (!words)
+		return -ENOMEM;
+	for (size_t i = 0; i < PATTERN_SIZE / sizeof(*words); i++)
+		words[i] = pattern_word(pool, i);
+	error = via_device_copy(pool->device, pool->start + PATTERN_OFFSET, words, PATTERN_SIZE);
+	free(words);
+	return error;
+}
+
 static void make_device_pool(struct via_device *device)
 {
-	struct via_device_memory *memory;
+	struct via_device_memory *memory = NULL;
 
-	if (via_device_memory_allocate(device, VIA_POOL_SIZE, false, &memory)) {
+	if (via_device_memory_allocate(device, TRIAL_OFFSET + PATTERN_SIZE, false, &memory) ||
+	    write_pattern(memory)) {
+		if (memory)
+			via_device_memory_retire(memory, 0);
 		via_warn("no device pool; device memory will reach local peers through the host");
 		return;
 	}
@@ -123,12 +154,12 @@ static void make_once(enum via_chunk_kind kind, void (*make)(struct via_device *
 	pthread_mutex_unlock(&mutex);
 }
 
-int via_chunks_prepare(struct via_device *device, bool with_device_pool)
+int via_chunks_prepare(struct via_device *device, const struct via_settings *settings)
 {
 	const struct via_device_memory *memory;
 
 	make_once(VIA_CHUNK_PINNED, make_pinned_pool, device);
-	if (with_device_pool)
+	if (settings->shm && !settings->no_p2p)
 		make_once(VIA_CHUNK_ON_DEVICE, make_device_pool, device);
 	/* The address of a device pool that has gone may be the program's by now. */
 	memory = device_pool;
@@ -140,6 +171,53 @@ uint64_t via_device_pool_place(void)
 	const struct via_device_memory *memory = device_pool;
 
 	return memory ? memory->place : 0;
+}
+
+bool via_device_pool_serves(const struct via_buffer *body)
+{
+	const struct via_device_memory *memory = device_pool;
+
+	return memory && via_device_card_holds(memory->device, body);
+}
+
+/* By way of our own card's memory, as a body would go. */
+static int read_pattern(const struct via_device_memory *theirs, uint64_t *words)
+{
+	const struct via_device_memory *ours = device_pool;
+	int error;
+
+	if (!ours || !via_device_shares_card(ours->device, theirs->device))
+		return -EXDEV;
+	if ((error = via_device_check(ours->device)))
+		return error;
+	pthread_mutex_lock(&mutex);
+	error = via_device_copy(theirs->device, ours->start + TRIAL_OFFSET,
+				theirs->start + PATTERN_OFFSET, PATTERN_SIZE);
+	if (!error)
+		error = via_device_copy(ours->device, words, ours->start + TRIAL_OFFSET,
+					PATTERN_SIZE);
+	pthread_mutex_unlock(&mutex);
+	return error;
+}
+
+int via_device_pool_check(const struct via_device_memory *theirs)
+{
+	uint64_t *words;
+	int error;
+
+	if (theirs->size < PATTERN_OFFSET + PATTERN_SIZE)
+		return -EPROTO;
+	make_once(VIA_CHUNK_ON_DEVICE, make_device_pool, theirs->device);
+	words = malloc(PATTERN_SIZE);
+	error = words ? read_pattern(theirs, words) : -ENOMEM;
+	for (size_t i = 0; !error && i < PATTERN_SIZE / sizeof(*words); i++)
+		if (words[i] != pattern_word(theirs, i))
+			error = -EILSEQ;
+	free(words);
+	if (error == -EILSEQ)
+		via_warn("a copy between two GPUs gave wrong bytes; their data goes through the "
+			 "host");
+	return error;
 }
 
 struct via_chunk *via_chunk_take(enum via_chunk_kind kind, size_t wanted)

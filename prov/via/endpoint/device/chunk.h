@@ -7,8 +7,11 @@
 #pragma once
 
 #include <via/list.h>
+#include <via/settings.h>
 
 #include "device/device.h"
+
+struct via_device_memory;
 
 /* Whoever finds the pinned pool empty takes pageable memory, so nobody waits for another's peer. */
 enum via_chunk_kind { VIA_CHUNK_PINNED, VIA_CHUNK_ON_DEVICE, VIA_CHUNK_PAGEABLE };
@@ -30,9 +33,16 @@ struct via_chunk {
 void via_chunks_hold(void);
 void via_chunks_release(void);
 /* If a pool cannot be made, we do without. -ENODEV if one has gone with its context. */
-int via_chunks_prepare(struct via_device *device, bool with_device_pool);
+int via_chunks_prepare(struct via_device *device, const struct via_settings *settings);
 /* The offset of the device pool's ledger in our arena, or 0 if there is none. */
 uint64_t via_device_pool_place(void);
+/* Whether there is a device pool, on the card that this body lies on. */
+bool via_device_pool_serves(const struct via_buffer *body);
+/*
+ * Tries a copy from a peer's pool on another card, since some machines report success for those and
+ * deliver other bytes. Returns 0; -EILSEQ if this one does; or why it could not be tried.
+ */
+int via_device_pool_check(const struct via_device_memory *theirs);
 
 /* It may be shorter than is wanted. NULL if there is none. */
 struct via_chunk *via_chunk_take(enum via_chunk_kind kind, size_t wanted);

@@ -136,6 +136,7 @@ static int import(struct via_device_memory *memory, const struct via_view *view,
 	memory->size = via_min(memory->size, ledger->size);
 	memory->start = start;
 	memory->shares_card = via_device_holds_share(memory->device, &share);
+	memory->on_other_card = !memory->shares_card;
 	return 0;
 }
 

@@ -15,8 +15,9 @@ struct via_device_memory {
 	struct via_device *device;
 	char *start;
 	size_t size;
-	uint64_t place;	  /* of our own: its ledger's offset in the arena, or 0 if it has none */
-	bool shares_card; /* its owner is another process, on the card of `device` */
+	uint64_t place;	    /* of our own: its ledger's offset in the arena, or 0 if it has none */
+	bool shares_card;   /* its owner is another process, on the card of `device` */
+	bool on_other_card; /* its owner is another process, and not on that card */
 
 	struct via_list node;
 	uint64_t id;

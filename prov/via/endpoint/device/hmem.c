@@ -13,7 +13,7 @@ int via_hmem_classify(const struct via_domain *domain, struct via_buffer *buffer
 	int error = via_device_classify(buffer);
 
 	if (!error && via_buffer_on_device(buffer))
-		error = via_chunks_prepare(via_buffer_device(buffer), domain->settings.shm);
+		error = via_chunks_prepare(via_buffer_device(buffer), &domain->settings);
 	if (error == -ENODEV)
 		via_alert("reset", "a GPU's context was reset or destroyed while a domain used it; "
 				   "close the domain first");
@@ -71,6 +71,8 @@ void via_hmem_clear(struct via_peer *peer)
 	}
 	if (hmem->their_pool)
 		via_device_memory_close(hmem->their_pool);
+	if (hmem->distrusted_pool)
+		via_device_memory_close(hmem->distrusted_pool);
 	via_list_remove(&hmem->node);
 	free(hmem);
 	peer->hmem = NULL;
@@ -101,23 +103,28 @@ void via_hmem_recall(struct via_ep *ep)
 
 static enum via_pool_step open_their_pool(struct via_peer *peer, uint64_t ledger)
 {
-	const struct via_ep_attributes *attributes = &peer->ep->attributes;
-	struct via_hmem *hmem =
-		attributes->devices && !attributes->no_p2p ? via_hmem_of(peer) : NULL;
+	struct via_hmem *hmem = peer->ep->attributes.devices && !via_hmem_forbids_p2p(peer->ep)
+					? via_hmem_of(peer)
+					: NULL;
 	int error = 0;
 
-	if (!hmem)
+	if (!hmem || hmem->distrusted_pool)
 		return VIA_POOL_REFUSED;
 	if (!hmem->their_pool)
 		error = via_device_memory_open(&peer->path, ledger, NULL, &hmem->their_pool);
+	if (!error && hmem->their_pool->on_other_card &&
+	    (error = via_device_pool_check(hmem->their_pool))) {
+		/* The pool stays open, since closing it could wait for a kernel. */
+		hmem->distrusted_pool = hmem->their_pool;
+		hmem->their_pool = NULL;
+	}
 	if (!error)
 		return hmem->their_pool->shares_card ? VIA_POOL_OPENED_ON_SAME_CARD
 						     : VIA_POOL_OPENED;
 	if (error == -ENODEV)
 		return VIA_POOL_TOO_EARLY;
-	via_info(
-		"a local peer's device pool cannot be opened (%s); its data comes through the host",
-		strerror(-via_fault_errno(error)));
+	via_info("a local peer's device pool cannot be used (%s); its data comes through the host",
+		 strerror(-via_fault_errno(error)));
 	return VIA_POOL_REFUSED;
 }
 

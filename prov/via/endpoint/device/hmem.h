@@ -35,6 +35,7 @@ struct via_hmem {
 	bool shares_card;	/* the peer opened our pool on the card where it lies */
 	uint64_t next_offer_ns; /* 0 until the first has been answered */
 	struct via_device_memory *their_pool;
+	struct via_device_memory *distrusted_pool; /* theirs, if it failed its check */
 	uint64_t bytes_staged, bytes_device_to_device;
 	char cause[VIA_REASON_MAX];
 };
@@ -58,6 +59,11 @@ void via_hmem_recall(struct via_ep *ep);
 /* Takes a POOL record. Returns whether `answer` is to be sent. */
 bool via_hmem_pool_record(struct via_peer *peer, const struct via_record *record,
 			  struct via_record *answer);
+
+static inline bool via_hmem_forbids_p2p(const struct via_ep *ep)
+{
+	return ep->attributes.no_p2p || ep->domain->settings.no_p2p;
+}
 
 /* hmem_tx.c */
 /*

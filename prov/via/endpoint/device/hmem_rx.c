@@ -78,6 +78,13 @@ void via_hmem_land(struct via_peer *peer, struct via_rx *rx)
 	settle(peer, rx, land(&peer->hmem->rx[rx->channel], rx));
 }
 
+static struct via_chunk *take_host_chunk(size_t wanted)
+{
+	struct via_chunk *chunk = via_chunk_take(VIA_CHUNK_PINNED, wanted);
+
+	return chunk ? chunk : via_chunk_take(VIA_CHUNK_PAGEABLE, wanted);
+}
+
 /* Makes sure of a chunk for the bytes that come `skipped` after those that `rx` has counted. */
 static int find_room(struct via_peer *peer, const struct via_rx *rx, size_t skipped,
 		     struct via_chunk **chunk)
@@ -93,8 +100,7 @@ static int find_room(struct via_peer *peer, const struct via_rx *rx, size_t skip
 	if (!in->filling) {
 		if ((error = await_landing(in, LANDING_MAX)))
 			return error;
-		if (!(in->filling = via_chunk_take(VIA_CHUNK_PINNED, wanted)) &&
-		    !(in->filling = via_chunk_take(VIA_CHUNK_PAGEABLE, wanted)))
+		if (!(in->filling = take_host_chunk(wanted)))
 			return -ENOMEM;
 		in->filling->offset = offset_in_sink(rx) + skipped;
 	}
@@ -144,20 +150,52 @@ void via_hmem_placed(struct via_peer *peer, struct via_rx *rx, size_t length)
 		settle(peer, rx, fill(in, rx, length, length == still_wanted(rx)));
 }
 
+static int copy_in(struct via_device *device, const struct via_buffer *to, void *from)
+{
+	struct via_device_copy copy;
+	struct via_buffer source;
+	int error;
+
+	via_buffer_one(&source, from, to->length);
+	error = via_device_copy_start(&copy, device, VIA_COPY_IN, to, &source);
+	return error ? error : via_device_copy_wait(&copy);
+}
+
+/* A peer's pool is mapped, and checked, only for the card on which it was opened. */
+static int fetch_through_host(const struct via_device_memory *pool, uint64_t offset,
+			      const struct via_buffer *to)
+{
+	int error = 0;
+
+	for (size_t at = 0; !error && at < to->length;) {
+		struct via_chunk *chunk = take_host_chunk(to->length - at);
+		struct via_buffer part;
+
+		if (!chunk)
+			return -ENOMEM;
+		via_buffer_slice(to, at, chunk->length, &part);
+		error = via_device_copy(pool->device, chunk->start, pool->start + offset + at,
+					chunk->length);
+		if (!error)
+			error = copy_in(via_buffer_device(to), &part, chunk->start);
+		at += chunk->length;
+		via_chunk_free(chunk);
+	}
+	return error;
+}
+
 /* The peer may reuse the bytes as soon as we return, or once it has closed the path. */
 void via_hmem_fetch(struct via_peer *peer, struct via_rx *rx, uint64_t offset, size_t length)
 {
 	const struct via_device_memory *pool = peer->hmem->their_pool;
 	struct via_device *device = via_buffer_device(rx->sink);
 	int error = land(&peer->hmem->rx[rx->channel], rx);
-	struct via_device_copy copy;
-	struct via_buffer to, from;
+	struct via_buffer to;
 
 	via_buffer_slice(rx->sink, offset_in_sink(rx), length, &to);
-	via_buffer_one(&from, pool->start + offset, length);
-	if (!error && to.length &&
-	    !(error = via_device_copy_start(&copy, device ? device : pool->device, VIA_COPY_IN, &to,
-					    &from)))
-		error = via_device_copy_wait(&copy);
+	if (!error && to.length)
+		error = via_device_card_holds(pool->device, &to)
+				? copy_in(device ? device : pool->device, &to, pool->start + offset)
+				: fetch_through_host(pool, offset, &to);
 	settle(peer, rx, !error && peer->path.ops->has_left(&peer->path) ? -ECONNRESET : error);
 }

@@ -74,14 +74,15 @@ void via_hmem_drop_ahead(struct via_peer *peer, enum via_channel channel)
 }
 
 /* Returns false while the first offer of our device pool has no answer. */
-static bool choose_kind(struct via_hmem *hmem, size_t total, enum via_chunk_kind *kind)
+static bool choose_kind(struct via_hmem *hmem, const struct via_buffer *body, size_t total,
+			enum via_chunk_kind *kind)
 {
 	struct via_peer *peer = hmem->peer;
 	const struct via_record offer = { { .type = VIA_RECORD_POOL },
 					  .pool = { VIA_POOL_OFFER, via_device_pool_place() } };
 
-	if (!peer->path.ops->refer || peer->ep->attributes.no_p2p || !offer.pool.ledger ||
-	    (hmem->shares_card && total <= SHARED_CARD_STAGED_MAX))
+	if (!peer->path.ops->refer || via_hmem_forbids_p2p(peer->ep) || !offer.pool.ledger ||
+	    (hmem->shares_card && total <= SHARED_CARD_STAGED_MAX) || !via_device_pool_serves(body))
 		return true;
 	if (hmem->our_pool == VIA_POOL_IN_USE)
 		*kind = VIA_CHUNK_ON_DEVICE;
@@ -192,7 +193,7 @@ int via_hmem_write(struct via_peer *peer, enum via_channel channel, const struct
 
 	if (!hmem || *done == end)
 		return hmem ? 0 : -ENOMEM;
-	if (total > VIA_WHOLE_MAX && !summed && !choose_kind(hmem, total, &kind))
+	if (total > VIA_WHOLE_MAX && !summed && !choose_kind(hmem, body, total, &kind))
 		return -EAGAIN;
 	via_hmem_collect(hmem);
 	error = copy_ahead(&hmem->tx[channel], kind, body, *done, total);

@@ -108,6 +108,93 @@ TEST(unequal_calls_are_refused_everywhere_and_change_nothing, .ranks = 5, .paths
 	CHECK_OK(via->heap_destroy(heap));
 }
 
+/* Each digit of the list is a rank. */
+static int create_among(struct endpoint *e, const char *list)
+{
+	fi_addr_t members[RANKS_MAX];
+	struct fi_via_heap *heap;
+	size_t count = 0;
+	int error;
+
+	for (; list[count]; count++)
+		members[count] = e->peers[list[count] - '0'];
+	error = extension(e)->heap_create(e->ep, members, count, 4096, &heap);
+	return error ? error : extension(e)->heap_destroy(heap);
+}
+
+TEST(unequal_lists_of_members_are_refused_and_the_next_heap_is_made, .ranks = 4,
+     .paths = PATH_EACH_KIND)
+{
+	/*
+	 * A rank without a list makes no call. If `late` is set, a barrier follows the refusal, and
+	 * the ranks in it call only after that. Otherwise each tries again at once.
+	 */
+	static const struct {
+		const char *what, *lists[4], *right, *late;
+	} rows[] = {
+		{ "another order", { "012", "012", "021" }, "012", NULL },
+		{ "four orders", { "0123", "1230", "2301", "3012" }, "0123", NULL },
+		{ "another order, one late", { "0123", "0123", "1023", "0123" }, "0123", "3" },
+		{ "one fewer of three", { "012", "01", "012" }, "012", NULL },
+		{ "one fewer of four", { "0123", "0123", "123", "0123" }, "0123", NULL },
+		{ "one fewer, who is late", { "0123", "0123", "012", "0123" }, "0123", "3" },
+		{ "one more, who calls", { "012", "012", "0123", "0123" }, "0123", NULL },
+		{ "another member, who calls", { "012", "013", "012", "013" }, "0123", NULL },
+		{ "another member", { "012", "312", "012" }, "012", NULL },
+		{ "one more, and all go on", { "01", "013" }, "0123", "" },
+		{ "one more", { "012", "012", "0123" }, "012", NULL },
+	};
+	unsigned refusals = 0;
+	struct endpoint *e;
+
+	log_enable();
+	e = ENDPOINT(.caps = FI_RMA);
+	for (size_t i = 0; i < sizeof(rows) / sizeof(*rows); i++) {
+		const char *list = rows[i].lists[job.rank];
+		bool late = rows[i].late && strchr(rows[i].late, '0' + (int)job.rank);
+
+		note("%s", rows[i].what);
+		if (late)
+			BARRIER();
+		if (list) {
+			CHECK_EQ(create_among(e, list), -FI_EINVAL);
+			CHECK_EQ(log_count("unequal lists"), ++refusals);
+		}
+		if (rows[i].late && !late)
+			BARRIER();
+		if (strchr(rows[i].right, '0' + (int)job.rank))
+			CHECK_OK(create_among(e, rows[i].right));
+		BARRIER();
+	}
+}
+
+TEST(members_that_are_making_other_heaps_are_waited_for, .ranks = 4, .paths = PATH_EACH_KIND)
+{
+	static const char *const lists[] = { "01", "012", "12", "3210", "03", "0123", "0123" };
+	struct endpoint *e = ENDPOINT(.caps = FI_RMA);
+
+	for (size_t i = 0; i < 3 * sizeof(lists) / sizeof(*lists); i++) {
+		const char *list = lists[i % (sizeof(lists) / sizeof(*lists))];
+
+		if (strchr(list, '0' + (int)job.rank))
+			CHECK_OK(create_among(e, list));
+	}
+}
+
+TEST(a_member_that_dies_before_it_calls_fails_the_creation, .ranks = 4, .paths = PATH_SHM)
+{
+	struct endpoint *e = ENDPOINT(.caps = FI_RMA);
+
+	CHECK_OK(create_among(e, "0123"));
+	BARRIER();
+	if (job.rank == 3)
+		IDLE_UNTIL(false);
+	if (job.rank == 0)
+		rank_kill(3);
+	CHECK(create_among(e, "0123") < 0);
+	CHECK_OK(create_among(e, "012"));
+}
+
 /* In each round one more rank dies, and the survivors stay, so that nobody is freed by an exit. */
 TEST(every_survivor_gets_out_of_a_heap_whose_member_dies, .ranks = 7, .paths = PATH_EACH_KIND,
      .seconds = 120)

@@ -8,6 +8,7 @@
 #include "endpoint/device/hmem.h"
 #include "ops/atomic_kernels.h"
 #include "ops/blocking.h"
+#include "ops/meeting.h"
 #include "ops/send.h"
 
 struct collective {
@@ -30,6 +31,7 @@ void via_collectives_init(struct via_ep *ep)
 void via_collectives_clear(struct via_ep *ep)
 {
 	via_table_clear(&via_ops_ep(ep)->collectives.join_counts);
+	via_meetings_clear(ep);
 }
 
 static bool is_us(const struct via_ep *ep, const union via_address *address)
@@ -44,7 +46,6 @@ static bool is_us(const struct via_ep *ep, const union via_address *address)
 static int identify(struct via_group *group)
 {
 	struct via_ep *ep = group->ep;
-	uintptr_t joins;
 
 	for (size_t i = 0; i < group->size; i++) {
 		const union via_address *address =
@@ -56,18 +57,23 @@ static int identify(struct via_group *group)
 			group->rank = i;
 		group->id = via_hash(group->id + via_address_key(address));
 	}
-	if (group->rank == group->size)
-		return -FI_EINVAL;
-	/* Groups of the same members differ by the order in which they were made. */
-	joins = (uintptr_t)via_table_get(&via_ops_ep(ep)->collectives.join_counts, group->id) + 1;
-	if (!via_table_put(&via_ops_ep(ep)->collectives.join_counts, group->id, (void *)joins))
+	return group->rank == group->size ? -FI_EINVAL : 0;
+}
+
+/* Groups of the same members differ by the order in which they were made. */
+static int count_join(struct via_group *group)
+{
+	struct via_table *counts = &via_ops_ep(group->ep)->collectives.join_counts;
+	uintptr_t joins = (uintptr_t)via_table_get(counts, group->id) + 1;
+
+	if (!via_table_put(counts, group->id, (void *)joins))
 		return -FI_ENOMEM;
 	group->id = via_hash(group->id + joins);
 	return 0;
 }
 
-int via_group_create(struct via_ep *ep, const uint64_t *members, size_t count,
-		     struct via_group **created)
+static int create(struct via_ep *ep, const uint64_t *members, size_t count, bool meets,
+		  struct via_group **created)
 {
 	struct via_group *group = malloc(sizeof(*group) + count * sizeof(*members));
 	struct via_strand *strand;
@@ -79,12 +85,30 @@ int via_group_create(struct via_ep *ep, const uint64_t *members, size_t count,
 	via_copy(group->members, members, count * sizeof(*members));
 	strand = via_enter_control(ep->home);
 	error = ep->poller.strand ? identify(group) : -FI_EOPBADSTATE;
+	if (!error && !meets)
+		error = count_join(group);
 	via_leave_control(strand);
+	/* If a member dies, the meeting may succeed at others, who then wait for us in a barrier.
+	 */
+	if (!error && meets && (error = via_meet(group)) && error != -FI_EINVAL)
+		via_collective_withdraw(group);
 	if (error)
 		free(group);
 	else
 		*created = group;
 	return error;
+}
+
+int via_group_create(struct via_ep *ep, const uint64_t *members, size_t count,
+		     struct via_group **group)
+{
+	return create(ep, members, count, false, group);
+}
+
+int via_group_convene(struct via_ep *ep, const uint64_t *members, size_t count,
+		      struct via_group **group)
+{
+	return create(ep, members, count, true, group);
 }
 
 static void message_ended(struct via_strand *strand, struct via_request *parent,
@@ -291,6 +315,7 @@ void via_collective_withdraw(struct via_group *group)
 
 void via_collectives_peer_ended(struct via_ep *ep, uint64_t source, int error, const char *cause)
 {
+	via_meetings_peer_ended(ep, source, error);
 	if (!via_list_empty(&via_ops_ep(ep)->collectives.running) && source != VIA_NO_SOURCE)
 		via_receive_queue_withdraw(ep->poller.strand, via_ops_ep(ep)->receives, ep, source,
 					   error, cause);

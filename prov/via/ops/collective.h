@@ -17,6 +17,10 @@ struct via_group {
 /* Local. Returns -FI_EINVAL unless the endpoint is a member, and all are in its address vector. */
 int via_group_create(struct via_ep *ep, const uint64_t *members, size_t count,
 		     struct via_group **group);
+/* The same, but it blocks in via_meet, and so also returns -FI_EINVAL if the members' lists differ.
+ */
+int via_group_convene(struct via_ep *ep, const uint64_t *members, size_t count,
+		      struct via_group **group);
 
 /*
  * For the four that move a block to or from each member, `length` is that of one block. A barrier

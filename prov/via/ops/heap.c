@@ -71,7 +71,7 @@ static void clear(struct via_heap *heap)
 int via_heap_create(struct via_heap *heap, struct via_ep *ep, const uint64_t *members, size_t count,
 		    size_t size, const struct via_region *region, int failure)
 {
-	int error = via_group_create(ep, members, count, &heap->group);
+	int error = via_group_convene(ep, members, count, &heap->group);
 	struct via_symmetric_member own;
 
 	if (error)

@@ -144,6 +144,7 @@ struct via_grants {
 struct via_collectives {
 	struct via_list running;
 	struct via_table join_counts; /* of groups, by the hash of their members */
+	struct via_inbox *inbox;      /* meeting.c; NULL before the first meeting */
 };
 
 struct via_ops_ep {

@@ -55,6 +55,17 @@ Test(hints, av_auth_key_is_granted_without_a_key)
 	cr_assert(!answer(FI_VERSION(1, 20)) && strstr(reason, "FI_AV_AUTH_KEY"));
 }
 
+/* MPIs list every mode that they can cope with. */
+Test(hints, provider_keys_are_granted_when_listed_among_other_modes)
+{
+	domain.attr.mr_mode = FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+	cr_assert_eq(answer(FI_VERSION(1, 17))->mr_mode, FI_MR_PROV_KEY);
+	domain.attr.mr_mode |= FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_LOCAL;
+	cr_assert_eq(answer(FI_VERSION(1, 17))->mr_mode, FI_MR_PROV_KEY);
+	domain.attr.mr_mode &= ~FI_MR_PROV_KEY;
+	cr_assert_eq(answer(FI_VERSION(1, 17))->mr_mode, 0);
+}
+
 Test(hints, no_text_exceeds_max_err_data)
 {
 	size_t most = answer(FI_VERSION(1, 17))->max_err_data;

@@ -7,10 +7,12 @@
 /* The rank that the launcher gave this process, or -1. */
 long via_job_rank(void);
 /*
- * Whether Hydra has started other ranks on this host. Its MPIs reach those by shared memory of their
- * own, so via may never meet them.
+ * Whether Hydra has started other ranks on this host. Its MPIs reach those by shared memory of
+ * their own, so via may never meet them.
  */
 bool via_job_has_unseen_ranks(void);
+/* The size above which the user has told MPICH to use its own rendezvous, or SIZE_MAX. */
+size_t via_job_eager_threshold(void);
 
 enum via_figure {
 	VIA_FIGURE_HINDRANCES,

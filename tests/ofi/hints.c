@@ -4,6 +4,7 @@
 #include "ofi/hints.h"
 
 #include <criterion/criterion.h>
+#include <stdlib.h>
 
 #include "core/eq.h"
 #include "core/request.h"
@@ -13,14 +14,17 @@ static union {
 	struct fi_domain_attr attr;
 	char bytes[2 * sizeof(struct fi_domain_attr)];
 } domain;
+static struct fi_tx_attr tx;
+static struct via_hints parts; /* of the last answer */
 static char reason[VIA_REASON_MAX];
 
 /* NULL if the hints are refused. */
 static const struct fi_domain_attr *answer(uint32_t version)
 {
-	static struct via_hints hints, parts;
+	static struct via_hints hints;
 
-	via_hints_init(&hints, version, &(struct fi_info){ .domain_attr = &domain.attr });
+	via_hints_init(&hints, version,
+		       &(struct fi_info){ .tx_attr = &tx, .domain_attr = &domain.attr });
 	via_hints_answer(&hints, FI_EP_RDM,
 			 &(struct fi_info){ .tx_attr = &parts.tx,
 					    .rx_attr = &parts.rx,
@@ -64,6 +68,25 @@ Test(hints, provider_keys_are_granted_when_listed_among_other_modes)
 	cr_assert_eq(answer(FI_VERSION(1, 17))->mr_mode, FI_MR_PROV_KEY);
 	domain.attr.mr_mode &= ~FI_MR_PROV_KEY;
 	cr_assert_eq(answer(FI_VERSION(1, 17))->mr_mode, 0);
+}
+
+static size_t inject_size(void)
+{
+	cr_assert(answer(FI_VERSION(1, 17)), "%s", reason);
+	return parts.tx.inject_size;
+}
+
+Test(hints, injects_stay_within_the_eager_threshold_of_mpich)
+{
+	cr_assert_eq(inject_size(), 65536);
+	setenv("MPICH_CH4_OFI_EAGER_THRESHOLD", "1000", 1);
+	cr_assert_eq(inject_size(), 1000);
+	setenv("MPIR_CVAR_CH4_OFI_EAGER_THRESHOLD", "131072", 1);
+	cr_assert_eq(inject_size(), 65536);
+	setenv("MPIR_CVAR_CH4_OFI_EAGER_THRESHOLD", "16384", 1);
+	cr_assert_eq(inject_size(), 16384);
+	tx.inject_size = 20000;
+	cr_assert_eq(inject_size(), 20000, "a program that asks for more is not MPICH");
 }
 
 Test(hints, no_text_exceeds_max_err_data)

@@ -23,6 +23,17 @@ static long number_in(const char *variable)
 	return number >= 0 && end != text && !*end ? number : -1;
 }
 
+static long first_number_in(const char *const *variables, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		long number = number_in(variables[i]);
+
+		if (number >= 0)
+			return number;
+	}
+	return -1;
+}
+
 long via_job_rank(void)
 {
 	/* Slurm's is last, since it may number the daemons of a launcher that runs inside it. */
@@ -31,18 +42,23 @@ long via_job_rank(void)
 		"PALS_RANKID",		"SLURM_PROCID"
 	};
 
-	for (size_t i = 0; i < via_count_of(variables); i++) {
-		long rank = number_in(variables[i]);
-
-		if (rank >= 0)
-			return rank;
-	}
-	return -1;
+	return first_number_in(variables, via_count_of(variables));
 }
 
 bool via_job_has_unseen_ranks(void)
 {
 	return number_in("MPI_LOCALNRANKS") > 1;
+}
+
+size_t via_job_eager_threshold(void)
+{
+	/* MPICH takes each setting under three names, and prefers them in this order. */
+	static const char *const variables[] = { "MPIR_CVAR_CH4_OFI_EAGER_THRESHOLD",
+						 "MPIR_PARAM_CH4_OFI_EAGER_THRESHOLD",
+						 "MPICH_CH4_OFI_EAGER_THRESHOLD" };
+	long threshold = first_number_in(variables, via_count_of(variables));
+
+	return threshold < 0 ? SIZE_MAX : (size_t)threshold;
 }
 
 void via_collector_format(const struct via_collector *collector, char text[VIA_COLLECTOR_TEXT_MAX])

@@ -9,6 +9,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
+#include <via/job.h>
 #include <via/topology.h>
 
 #include "core/limits.h"
@@ -173,6 +174,17 @@ static int answer_mr_mode(const struct via_hints *hints)
 		       : mode & ~FI_MR_ALLOCATED;
 }
 
+/*
+ * MPICH injects whatever fits, even above its eager threshold, but cuts its receives to that
+ * threshold. A larger inject size would thus truncate messages.
+ */
+static size_t answer_inject_size(const struct via_hints *hints)
+{
+	size_t wanted = via_max(via_job_eager_threshold(), hints->tx.inject_size);
+
+	return via_min(wanted, VIA_INJECT_MAX);
+}
+
 /* hwloc is slow to start, so a caller that has no use for contexts gets the count of CPUs. */
 static size_t contexts_for_cores(const struct via_hints *hints, uint64_t caps)
 {
@@ -231,7 +243,7 @@ void via_hints_answer(const struct via_hints *hints, enum fi_ep_type type, struc
 	info->tx_attr->mode = info->mode;
 	info->tx_attr->op_flags = hints->tx.op_flags & TX_OP_FLAGS;
 	info->tx_attr->msg_order = answer_order(hints);
-	info->tx_attr->inject_size = via_min(VIA_INJECT_MAX, message_max);
+	info->tx_attr->inject_size = via_min(answer_inject_size(hints), message_max);
 	info->tx_attr->size = hint_or(hints->tx.size, VIA_QUEUE_SIZE_DEFAULT);
 	info->tx_attr->iov_limit = VIA_IOV_MAX;
 	info->tx_attr->rma_iov_limit = VIA_IOV_MAX;

@@ -58,13 +58,19 @@ TEST(every_pending_operation_ends_once, ANY_MEMORY, ROWS(endings), .ranks = 3, .
 	AWAIT(e, SEND(e, .peer = &e->peers[2], .buffer = patterned(MIB, 1), .size = MIB, .tag = 1));
 }
 
+/* How far the latest client has come. A GPU's first buffer takes longer than the wait before a
+ * kill. */
+enum { FORKED, OPENED, IN_CONTACT };
+
 static void stream_until_killed(void *server)
 {
 	struct endpoint *e = LONE_ENDPOINT();
 	char *data = patterned(300 * KIB, 1);
 
 	e->partner = address_insert(e, server);
-	(*(atomic_uint *)job.board)++;
+	*(atomic_uint *)job.board = OPENED;
+	AWAIT(e, SEND(e, .buffer = data, .size = 8, .flags = FI_TRANSMIT_COMPLETE));
+	*(atomic_uint *)job.board = IN_CONTACT;
 	for (unsigned i = 0;; i++)
 		AWAIT(e,
 		      SEND(e, .buffer = data, .size = (size_t[]){ 8, 60 * KIB, 300 * KIB }[i % 3]));
@@ -72,7 +78,7 @@ static void stream_until_killed(void *server)
 
 TEST(clients_are_killed_at_any_moment, ANY_MEMORY, .paths = PATH_RELIABLE, .seconds = 90)
 {
-	atomic_uint *started = job.board;
+	atomic_uint *stage = job.board;
 	atomic_bool *over = (atomic_bool *)job.board + 64;
 	struct name name = { 0 }, names[2];
 	struct endpoint *e = NULL;
@@ -91,10 +97,11 @@ TEST(clients_are_killed_at_any_moment, ANY_MEMORY, .paths = PATH_RELIABLE, .seco
 	}
 	allgather(&name, sizeof(name), names);
 	for (unsigned i = 0; !e && i < rounds(40, 500); i++) {
-		unsigned before = *started;
-		pid_t child = child_start(stream_until_killed, &names[1]);
+		pid_t child;
 
-		IDLE_UNTIL(i % 4 == 0 || *started > before);
+		*stage = FORKED;
+		child = child_start(stream_until_killed, &names[1]);
+		IDLE_UNTIL(*stage >= (i % 4 < IN_CONTACT ? i % 4 : IN_CONTACT));
 		usleep(random_next(&seed) % 4000);
 		child_kill(child);
 	}

@@ -15,6 +15,7 @@ static union {
 	char bytes[2 * sizeof(struct fi_domain_attr)];
 } domain;
 static struct fi_tx_attr tx;
+static uint64_t caps;
 static struct via_hints parts; /* of the last answer */
 static char reason[VIA_REASON_MAX];
 
@@ -23,8 +24,9 @@ static const struct fi_domain_attr *answer(uint32_t version)
 {
 	static struct via_hints hints;
 
-	via_hints_init(&hints, version,
-		       &(struct fi_info){ .tx_attr = &tx, .domain_attr = &domain.attr });
+	via_hints_init(
+		&hints, version,
+		&(struct fi_info){ .caps = caps, .tx_attr = &tx, .domain_attr = &domain.attr });
 	via_hints_answer(&hints, FI_EP_RDM,
 			 &(struct fi_info){ .tx_attr = &parts.tx,
 					    .rx_attr = &parts.rx,
@@ -68,6 +70,17 @@ Test(hints, provider_keys_are_granted_when_listed_among_other_modes)
 	cr_assert_eq(answer(FI_VERSION(1, 17))->mr_mode, FI_MR_PROV_KEY);
 	domain.attr.mr_mode &= ~FI_MR_PROV_KEY;
 	cr_assert_eq(answer(FI_VERSION(1, 17))->mr_mode, 0);
+}
+
+Test(hints, programs_that_list_raw_keys_and_count_remote_events_choose_their_keys)
+{
+	domain.attr.mr_mode = FI_MR_PROV_KEY | FI_MR_ENDPOINT | FI_MR_RAW;
+	caps = FI_RMA;
+	cr_assert_eq(answer(FI_VERSION(1, 17))->mr_mode, FI_MR_PROV_KEY);
+	caps |= FI_RMA_EVENT;
+	cr_assert_eq(answer(FI_VERSION(1, 17))->mr_mode, 0);
+	domain.attr.mr_mode &= ~FI_MR_RAW;
+	cr_assert_eq(answer(FI_VERSION(1, 17))->mr_mode, FI_MR_PROV_KEY);
 }
 
 static size_t inject_size(void)

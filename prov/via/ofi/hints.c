@@ -156,6 +156,16 @@ static uint64_t answer_order(const struct via_hints *hints)
 }
 
 /*
+ * libfabric's tests of remote events list every mode, but cannot cope with random keys: fi_multi_mr
+ * uses the keys that it requested, and fi_rdm_rma_trigger needs a zero byte in its key. MPIs ask
+ * for neither raw keys nor remote events.
+ */
+static bool needs_own_keys(const struct via_hints *hints)
+{
+	return hints->domain.mr_mode & FI_MR_RAW && hints->info.caps & FI_RMA_EVENT;
+}
+
+/*
  * via needs no mode of registration. It grants provider keys to all who can cope with them, since
  * they are random, and an MPI's own are the same in every job. Virtual addresses go only to those
  * who ask for just these two; hints with other modes too only say what the application could bear.
@@ -169,6 +179,8 @@ static int answer_mr_mode(const struct via_hints *hints)
 		return MR_LEGACY_BASIC;
 	if (legacy == MR_LEGACY_SCALABLE || FI_VERSION_LT(hints->version, FI_VERSION(1, 5)))
 		return MR_LEGACY_SCALABLE;
+	if (needs_own_keys(hints))
+		return 0;
 	return mode & ~(FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | FI_MR_ALLOCATED)
 		       ? mode & FI_MR_PROV_KEY
 		       : mode & ~FI_MR_ALLOCATED;

@@ -5,13 +5,6 @@
 
 #include "harness/observe.h"
 
-#ifdef __SANITIZE_ADDRESS__
-#define CHECK_MEMORY(used, limit)                                                                  \
-	((void)((used) + (limit))) /* the sanitizer holds on to what is freed */
-#else
-#define CHECK_MEMORY(used, limit) CHECK_LE(used, limit)
-#endif
-
 static void be_an_ordinary_user(void)
 {
 	CHECK_OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 1024, 1024 }));
@@ -195,27 +188,39 @@ TEST(the_limit_on_peers_is_a_clear_refusal, .ranks = 3, .paths = PATH_RELIABLE)
 		CHECK_EQ(fi_tinject(e->ep, NULL, 0, e->peers[2], 0), -FI_ENOSPC);
 }
 
-TEST(an_ended_peer_keeps_its_place_until_its_messages_are_received, .paths = PATH_RELIABLE)
+static void leave_messages(void *server)
 {
+	struct endpoint *e = LONE_ENDPOINT();
+	char *data = allocate(EAGER_SIZE);
+
+	e->partner = address_insert(e, server);
+	for (unsigned i = 0; i < 3; i++)
+		AWAIT(e, SEND(e, .buffer = data, .size = EAGER_SIZE));
+	endpoint_close(e);
+}
+
+/* Each stays within the credit that it starts with. */
+TEST(short_lived_peers_do_not_together_exceed_the_limits, .paths = PATH_SHM | PATH_UDP)
+{
+	enum { CLIENTS = 12 };
+	char *buffer = allocate(EAGER_SIZE);
+	pid_t clients[CLIENTS];
 	struct endpoint *e;
 
-	setting("MAX_PEERS", job.rank ? NULL : "1");
+	setting("UNEXPECTED_DATA", "256K");
+	setting("MESSAGE_MEMORY", "256K");
 	e = ENDPOINT();
 	if (job.rank == 1) {
-		struct fid_ep *ep = another_endpoint(e);
-
-		AWAIT(e, SEND(e, .ep = ep));
-		CHECK_OK(fi_close(&ep->fid));
+		for (unsigned i = 0; i < CLIENTS; i++)
+			clients[i] = child_start(leave_messages, &e->names[0]);
+		for (unsigned i = 0; i < CLIENTS; i++)
+			child_join(clients[i]);
+		return;
 	}
-	BARRIER();
-	WAIT_UNTIL(stats_of(e).local_peers + stats_of(e).remote_peers == 0);
-	BARRIER();
-	if (job.rank == 1)
-		AWAIT_ERROR(e, SEND(e), FI_ECONNREFUSED);
-	BARRIER();
-	if (job.rank == 0)
-		AWAIT(e, RECEIVE(e));
-	BARRIER();
-	if (job.rank == 1)
-		AWAIT(e, SEND(e));
+	WAIT_UNTIL(stats_of(e).unexpected_bytes >= 512 * KIB);
+	attend_ms(300);
+	for (unsigned i = 0; i < 3 * CLIENTS; i++) {
+		CHECK_LE(stats_of(e).unexpected_bytes, 512 * KIB + EAGER_SIZE);
+		AWAIT(e, RECEIVE(e, .buffer = buffer, .size = EAGER_SIZE));
+	}
 }

@@ -2,27 +2,24 @@
 /* Flow control: a full receiver stays within its bounds, and still gets what it waits for. */
 #include "harness/observe.h"
 
-/* With the limits below: what a peer's credit and its fair share add to them. */
-enum { MESSAGES_MAX = 2000 + 6000, BYTES_MAX = 3 << 20, LAST = 1 << 30 };
+/* With the limit below: what a peer's credit adds to it. */
+enum { BYTES_MAX = 3 << 20, LAST = 1 << 30 };
 
 static const struct limit {
-	const char *name, *setting, *value;
+	const char *name;
 	size_t size;
-	unsigned count; /* far beyond the limit, and beyond what a sender copies unasked */
+	unsigned count; /* far beyond the limit */
 	enum call call;
 } limits[] = {
-	{ "data_injected", "UNEXPECTED_DATA", "1M", 4000, 2000, CALL_INJECT },
-	{ "data_sent", "UNEXPECTED_DATA", "1M", EAGER_SIZE, 300, CALL_PLAIN },
-	{ "count_injected", "UNEXPECTED_COUNT", "2000", 8, 14000, CALL_INJECT },
-	{ "count_sent", "UNEXPECTED_COUNT", "2000", 8, 14000, CALL_PLAIN },
+	{ "injected", 4000, 2000, CALL_INJECT },
+	{ "sent", EAGER_SIZE, 300, CALL_PLAIN },
+	{ "short_injected", 8, 14000, CALL_INJECT },
+	{ "many_sent", 500, 14000, CALL_PLAIN },
 };
 
 static void check_bounds(struct endpoint *e)
 {
-	struct fi_via_stats stats = stats_of(e);
-
-	CHECK_LE(stats.unexpected_messages, MESSAGES_MAX);
-	CHECK_LE(stats.unexpected_bytes, BYTES_MAX);
+	CHECK_LE(stats_of(e).unexpected_bytes, BYTES_MAX);
 }
 
 /* Message i has the tag i, and begins at byte i % 256 of one pattern. */
@@ -62,9 +59,9 @@ static void await_flood(struct endpoint *e, const struct limit *limit, struct op
 		AWAIT(e, ops[i]);
 }
 
-static struct endpoint *limited_endpoint(const struct limit *limit)
+static struct endpoint *limited_endpoint(void)
 {
-	setting(limit->setting, limit->value);
+	setting("UNEXPECTED_DATA", "1M");
 	return ENDPOINT(.caps = FI_DIRECTED_RECV);
 }
 
@@ -72,7 +69,7 @@ TEST(a_later_message_passes_those_beyond_the_limit, ROWS(limits), .ranks = 3,
      .paths = PATH_EACH_KIND, .seconds = 120)
 {
 	const struct limit *limit = job.row;
-	struct endpoint *e = limited_endpoint(limit);
+	struct endpoint *e = limited_endpoint();
 	struct op **ops;
 
 	if (job.rank) {
@@ -92,7 +89,7 @@ TEST(both_sides_may_send_all_before_they_receive, ROWS(limits), .paths = PATH_RE
      .seconds = 120)
 {
 	const struct limit *limit = job.row;
-	struct endpoint *e = limited_endpoint(limit);
+	struct endpoint *e = limited_endpoint();
 	struct op **ops = flood(e, limit, !job.rank);
 
 	check_bounds(e);
@@ -103,7 +100,7 @@ TEST(both_sides_may_send_all_before_they_receive, ROWS(limits), .paths = PATH_RE
 TEST(peeks_and_claims_find_messages_beyond_the_limit, .paths = PATH_RELIABLE, .seconds = 120)
 {
 	const struct limit *limit = &limits[3];
-	struct endpoint *e = limited_endpoint(limit);
+	struct endpoint *e = limited_endpoint();
 	char *buffer = blank(300);
 	struct op **ops, *op;
 
@@ -132,13 +129,15 @@ TEST(peeks_and_claims_find_messages_beyond_the_limit, .paths = PATH_RELIABLE, .s
 TEST(messages_beyond_the_limit_match_in_order, .paths = PATH_EACH_KIND, .seconds = 120)
 {
 	enum { TAGS = 8, RUN = 500, ALL = 3 * TAGS * RUN, BATCH = 60 };
-	struct endpoint *e = limited_endpoint(&limits[3]);
+	struct endpoint *e = limited_endpoint();
 	uint64_t *wanted = allocate(ALL * sizeof(*wanted)), seed = job.seed;
 	struct op **ops = allocate(ALL * sizeof(*ops));
+	char *body = allocate(limits[3].size);
 	bool *taken = allocate(ALL);
 
 	for (unsigned i = 0; job.rank == 1 && i < ALL; i++)
-		ops[i] = SEND(e, .call = CALL_DATA, .tag = i / RUN % TAGS, .data = i);
+		ops[i] = SEND(e, .call = CALL_DATA, .tag = i / RUN % TAGS, .data = i,
+			      .buffer = body, .size = limits[3].size);
 	for (unsigned i = 0; job.rank == 0 && i < ALL; i++) {
 		uint64_t ignore = random_next(&seed) % 4 ? 0 : 3, tag;
 		unsigned at = random_next(&seed) % ALL;
@@ -149,7 +148,8 @@ TEST(messages_beyond_the_limit_match_in_order, .paths = PATH_EACH_KIND, .seconds
 		while (taken[wanted[i]] || (wanted[i] / RUN % TAGS ^ tag) & ~ignore)
 			wanted[i]++;
 		taken[wanted[i]] = true;
-		ops[i] = RECEIVE(e, .tag = tag, .ignore = ignore);
+		ops[i] = RECEIVE(e, .tag = tag, .ignore = ignore, .buffer = body,
+				 .size = limits[3].size);
 		progress(e);
 		if (i >= BATCH)
 			AWAIT(e, ops[i - BATCH]);
@@ -178,14 +178,18 @@ TEST(a_flood_that_nobody_waits_for_is_held_back_and_not_lost, ROWS(limits), .pat
 {
 	const struct limit *limit = job.row;
 	size_t size = limit->size < SHORT_SIZE ? limit->size : SHORT_SIZE;
-	struct endpoint *e = limited_endpoint(limit);
 	uint64_t *buffer = allocate(size), posted = 0;
 	struct op *op = op_new();
+	struct endpoint *e;
 
+	setting("MESSAGE_MEMORY", "1M");
+	e = limited_endpoint();
 	if (job.rank == 0)
 		posted = post_until_refused(
 			e, REQUEST(VERB_SEND, .call = CALL_INJECT, .buffer = buffer, .size = size),
-			limit->size > 8 ? 2000 : 20000);
+			size > 500 ? 2000
+			: size > 8 ? 20000
+				   : 200000);
 	BARRIER();
 	check_bounds(e);
 	posted = broadcast(0, posted);
@@ -199,6 +203,58 @@ TEST(a_flood_that_nobody_waits_for_is_held_back_and_not_lost, ROWS(limits), .pat
 	}
 }
 
+TEST(a_short_unexpected_message_takes_under_100_bytes_which_come_back, .paths = PATH_SHM)
+{
+	enum { MESSAGES = 500000 };
+	struct endpoint *e = ENDPOINT(.caps = FI_DIRECTED_RECV);
+	struct op *op = op_new();
+	uint64_t word = 0;
+	size_t before;
+
+	pass_round(e, 8, 0);
+	before = resident_bytes();
+	BARRIER();
+	for (unsigned i = 0; job.rank == 1 && i <= MESSAGES; i++)
+		POST(e, fi_tinjectdata(e->ep, &word, 8, 7, e->partner, i == MESSAGES ? LAST : 1));
+	if (job.rank == 1)
+		return;
+	WAIT_UNTIL(stats_of(e).unexpected_messages > MESSAGES);
+	AWAIT(e, RECEIVE(e, .op = op, .buffer = &word, .size = 8, .tag = LAST));
+	CHECK_MEMORY(resident_bytes() - before, 100 * MESSAGES);
+	for (unsigned i = 0; i < MESSAGES; i++)
+		AWAIT(e, RECEIVE(e, .op = op, .buffer = &word, .size = 8, .tag = 1));
+	for (unsigned i = 0; i < 100 && resident_bytes() > before + 4 * MIB; i++)
+		attend_ms(50);
+	CHECK_MEMORY(resident_bytes(), before + 4 * MIB);
+}
+
+static const struct blockage {
+	const char *name;
+	size_t size;
+	unsigned teller;
+} blockages[] = { { "by_its_copies", SHORT_SIZE, 0 }, { "by_the_receiver", 8, 1 } };
+
+TEST(a_sender_that_stays_blocked_names_the_setting, ROWS(blockages), .paths = PATH_SHM)
+{
+	const struct blockage *blockage = job.row;
+	char *data = allocate(blockage->size);
+	atomic_bool *told = job.board;
+	struct endpoint *e;
+
+	log_enable();
+	setting("MESSAGE_MEMORY", "1M");
+	e = limited_endpoint();
+	while (!*told) {
+		if (job.rank == 0)
+			for (unsigned i = 0; i < 1000; i++)
+				fi_tinject(e->ep, data, blockage->size, e->partner, 1);
+		attend_ms(10);
+		if (job.rank == blockage->teller && log_count("raise FI_VIA_MESSAGE_MEMORY"))
+			*told = true;
+	}
+	endpoint_close(e);
+}
+
 TEST(closing_a_flooded_endpoint_frees_its_shared_receive_context, .ranks = 3,
      .paths = PATH_RELIABLE)
 {
@@ -207,7 +263,8 @@ TEST(closing_a_flooded_endpoint_frees_its_shared_receive_context, .ranks = 3,
 	uint64_t word = 0, posted = 0;
 	struct endpoint *e;
 
-	setting("UNEXPECTED_COUNT", "2000");
+	setting("UNEXPECTED_DATA", "100K");
+	setting("MESSAGE_MEMORY", "100K");
 	e = job.rank ? LONE_ENDPOINT() : DOMAIN();
 	if (job.rank == 0) {
 		CHECK_OK(fi_srx_context(e->domain, e->info->rx_attr, &shared, NULL));
@@ -230,7 +287,7 @@ TEST(closing_a_flooded_endpoint_frees_its_shared_receive_context, .ranks = 3,
 			posted = post_until_refused(
 				e,
 				REQUEST(VERB_SEND, .call = CALL_INJECT, .buffer = &word, .size = 8),
-				20000);
+				200000);
 		BARRIER();
 	}
 	posted = broadcast(2, posted);
@@ -264,7 +321,8 @@ TEST(a_peer_cannot_fill_a_completion_queue_without_end, ROWS(sources), .paths = 
 	if (job.rank == 0)
 		posted = post_until_refused(
 			e, REQUEST(verb, .untagged = true, .call = CALL_INJECT_DATA, .data = 7),
-			60000);
+			/* Beside the queue's limit: writes that await an answer, or a full path. */
+			verb == VERB_WRITE ? 60000 : 20000 + 4 * MIB / 24);
 	posted = broadcast(0, posted);
 	for (uint64_t i = 0; job.rank == 1 && i < posted; i++) {
 		IDLE_UNTIL(fi_cq_read(e->cq, &entry, 1) == 1);

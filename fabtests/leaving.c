@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "harness/observe.h"
 
@@ -47,12 +48,32 @@ static struct endpoint *full_endpoint(void)
 	return e;
 }
 
+/* Rank 1 has no room to fetch all that rank 0 holds, which so has to wait for its receives. */
+static struct endpoint *cramped_endpoint(void)
+{
+	setting("MESSAGE_MEMORY", job.rank ? "400K" : NULL);
+	return full_endpoint();
+}
+
+TEST(closing_ends_though_nobody_receives_and_loses_nothing, ANY_MEMORY, .paths = PATH_EACH_KIND)
+{
+	struct endpoint *e = full_endpoint();
+
+	if (job.rank == 0) {
+		inject_all(e);
+		endpoint_close(e);
+	}
+	BARRIER();
+	if (job.rank == 1)
+		receive_all(e);
+}
+
 TEST(closing_waits_for_a_receiver_that_takes_longer_than_the_timeout, .paths = PATH_RELIABLE)
 {
 	struct endpoint *e;
 
 	impatient_rank(0, "2");
-	e = full_endpoint();
+	e = cramped_endpoint();
 	if (job.rank == 0) {
 		inject_all(e);
 		endpoint_close(e);
@@ -80,6 +101,28 @@ TEST(closing_ends_when_the_receiver_closes, ANY_MEMORY, .paths = PATH_RELIABLE)
 	BARRIER();
 	attend_ms(100 * job.rank);
 	endpoint_close(e);
+}
+
+/* The receiver's acknowledgement, and then its farewell, are lost for a while. */
+TEST(a_message_that_arrived_is_not_reported_lost, .paths = PATH_UDP, .own_network = true)
+{
+	struct endpoint *e = ENDPOINT();
+	struct op *op;
+
+	pass_round(e, 8, 0);
+	if (job.rank == 0)
+		host_rule(0, "input", "meta l4proto udp quota until 3 kbytes drop");
+	BARRIER();
+	if (job.rank == 1) {
+		receive_pattern(e, 8, 1);
+		endpoint_close(e);
+		return;
+	}
+	op = SEND(e, .buffer = patterned(8, 1), .size = 8, .tag = 1,
+		  .flags = FI_DELIVERY_COMPLETE | FI_COMPLETION);
+	AWAIT(e, op);
+	WAIT_UNTIL(!stats_of(e).remote_peers);
+	CHECK_EQ(stats_of(e).peers_lost, 0);
 }
 
 TEST(closing_reports_what_a_dead_receiver_never_got, ANY_MEMORY, .paths = PATH_RELIABLE)
@@ -193,7 +236,7 @@ TEST(exit_delivers_what_waits_at_the_sender, ANY_MEMORY, .paths = PATH_EACH_KIND
 	receive_all(e);
 }
 
-TEST(exit_ends_though_nobody_receives, .paths = PATH_SHM, .seconds = 90)
+TEST(exit_ends_though_nobody_receives, .paths = PATH_SHM)
 {
 	struct endpoint *e = full_endpoint();
 
@@ -202,9 +245,36 @@ TEST(exit_ends_though_nobody_receives, .paths = PATH_SHM, .seconds = 90)
 		exit(0);
 	}
 	BARRIER();
-	AWAIT_ERROR(
-		e, RECEIVE(e, .buffer = blank(SHORT_SIZE), .size = SHORT_SIZE, .tag = MESSAGES - 1),
-		FI_ECONNRESET);
+	receive_all(e);
+}
+
+static void inject_and_exit(void *pointer)
+{
+	struct endpoint *e = LONE_ENDPOINT();
+
+	e->partner = address_insert(e, job.board);
+	inject_all(e);
+	exit(*(int *)pointer);
+}
+
+TEST(exit_gives_up_only_after_a_failure, .ranks = 1, .paths = PATH_SHM, .seconds = 90)
+{
+	struct endpoint *e;
+	pid_t children[2];
+	int status;
+
+	setting("UNEXPECTED_DATA", "4K");
+	setting("MESSAGE_MEMORY", "650K");
+	setting("QUIET", "on");
+	e = LONE_ENDPOINT();
+	*(struct name *)job.board = e->name;
+	for (int i = 0; i < 2; i++)
+		children[i] = child_start(inject_and_exit, &i);
+	CHECK(waitpid(children[1], &status, 0) == children[1] && WEXITSTATUS(status) == 1);
+	attend_ms(1000);
+	CHECK_EQ(waitpid(children[0], &status, WNOHANG), 0);
+	endpoint_close(e);
+	child_join(children[0]);
 }
 
 static const struct check {
@@ -217,7 +287,7 @@ TEST(exit_touches_no_buffer_of_the_application, ROWS(checks), .paths = PATH_RELI
 	struct endpoint *e;
 
 	setting("VERIFY", ((const struct check *)job.row)->verify);
-	e = full_endpoint();
+	e = cramped_endpoint();
 	region_open(e, allocate(1), 1, 0);
 	BARRIER();
 	if (job.rank == 0) {

@@ -41,6 +41,7 @@ TEST(the_good_link_is_found_among_useless_ones, .paths = PATH_RELIABLE, .own_net
 	host_run(0, "ip link set eth0 down");
 	lost = AWAIT_ERROR(hasty, SEND(hasty, .flags = FI_DELIVERY_COMPLETE), FI_ETIMEDOUT);
 	CHECK(strstr(lost->reason, host_address(1)));
+	host_run(0, "ip link set eth0 up");
 }
 
 static const struct outage {

@@ -78,7 +78,6 @@ TEST(a_full_receiver_that_sleeps_gets_a_later_message, ROWS(ways), .paths = PATH
 		endpoint_close(e);
 		return;
 	}
-	/* Beyond the first allowance for copies, and the second, which one poll may bring about. */
 	for (size_t sent = 0; sent < 20 * MIB; sent += SHORT_SIZE)
 		SEND(e, .call = CALL_INJECT, .buffer = data, .size = SHORT_SIZE);
 	SEND(e, .call = CALL_INJECT, .tag = 1);

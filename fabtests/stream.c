@@ -122,6 +122,7 @@ TEST(what_is_written_after_a_failure_never_arrives, .paths = PATH_AUTO, .own_net
 	} else {
 		WAIT_UNTIL(stats_of(e).bytes_received >= before + SIZE);
 		CHECK_PATTERN(region, SIZE, 1);
+		switch_mend();
 	}
 }
 

@@ -172,6 +172,8 @@ enum outcome case_run(const struct test_case *test_case, FILE *report)
 	enum outcome outcome;
 
 	CHECK_LE(ranks, RANKS_MAX);
+	if (job.seconds_max && job.seconds_max < seconds)
+		seconds = job.seconds_max;
 	network_select(test_case->path, test->own_network);
 	sigemptyset(&child_signal);
 	sigaddset(&child_signal, SIGCHLD);

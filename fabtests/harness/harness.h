@@ -103,6 +103,7 @@ struct job {
 	void *board; /* BOARD_SIZE zeroed bytes that all ranks and their children share */
 	const char *provider;
 	uint64_t seed;
+	uint64_t seconds_max; /* 0: each case has its own deadline */
 	bool long_run;
 };
 

@@ -27,6 +27,7 @@ static const char usage[] =
 	"  --list         print the names and run nothing\n"
 	"  --jobs N       cases to run at once (default: one for each core, at most 8)\n"
 	"  --long         more rounds, and a soak of 30 minutes\n"
+	"  --seconds N    give no case longer than this, when hunting a hang\n"
 	"  --seed N       for the tests that draw random numbers (default: 1)\n"
 	"  --provider P   try the tests on another provider\n"
 	"  --in-sandbox   make no hosts, which gVisor cannot: only on shm, one case at a\n"
@@ -123,6 +124,7 @@ static struct options parse_options(int argc, char **argv)
 		{ "list", no_argument, NULL, 'l' },
 		{ "jobs", required_argument, NULL, 'j' },
 		{ "long", no_argument, NULL, 'L' },
+		{ "seconds", required_argument, NULL, 't' },
 		{ "seed", required_argument, NULL, 's' },
 		{ "provider", required_argument, NULL, 'P' },
 		{ "in-sandbox", no_argument, NULL, 'S' },
@@ -144,6 +146,8 @@ static struct options parse_options(int argc, char **argv)
 			options.jobs = parse_number(optarg, 1, 64);
 		else if (letter == 'L')
 			job.long_run = true;
+		else if (letter == 't')
+			job.seconds_max = parse_number(optarg, 1, UINT32_MAX);
 		else if (letter == 's')
 			job.seed = parse_number(optarg, 0, UINT64_MAX);
 		else if (letter == 'P')

@@ -9,6 +9,12 @@
 struct fi_via_ops *extension(struct endpoint *e);
 struct fi_via_stats stats_of(struct endpoint *e);
 
+#ifdef __SANITIZE_ADDRESS__
+#define CHECK_MEMORY(used, limit)                                                                  \
+	((void)((used) + (limit))) /* the sanitizer holds on to what is freed */
+#else
+#define CHECK_MEMORY(used, limit) CHECK_LE(used, limit)
+#endif
 size_t resident_bytes(void);
 size_t open_descriptors(void);
 size_t mapping_count(void);

@@ -6,6 +6,8 @@
 
 /* The rank that the launcher gave this process, or -1. */
 long via_job_rank(void);
+/* How many ranks it has started on this host, or -1. */
+long via_job_local_ranks(void);
 /*
  * Whether Hydra has started other ranks on this host. Its MPIs reach those by shared memory of
  * their own, so via may never meet them.

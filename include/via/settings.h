@@ -39,7 +39,8 @@ struct via_settings {
 	char shm_dir[PATH_MAX];	  /* absolute; empty: none */
 	uint64_t peer_timeout_ns; /* may be VIA_TIMEOUT_OFF */
 	int helper_cpu;		  /* -1: wherever the process may run */
-	size_t unexpected_data, unexpected_count, max_peers, max_half_open, max_streams;
+	size_t unexpected_data, unexpected_count, message_memory;
+	size_t max_peers, max_half_open, max_streams;
 	char job_nonce[VIA_SETTING_TEXT_MAX]; /* empty: none */
 	struct via_key job_key;
 };

@@ -2,6 +2,7 @@
 /* What via asks of the operating system besides moving data. All of it is thread-safe. */
 #pragma once
 
+#include <signal.h>
 #include <time.h>
 #include <via/base.h>
 #include <via/descriptor.h>
@@ -26,16 +27,19 @@ struct via_seat {
 
 /* How many CPUs' worth of time our control groups allowed at the first call; 0: any. */
 double via_cpu_quota(void);
+/* The memory that the host and our control groups had at the first call, for each local rank. */
+size_t via_memory_share(void);
 
 /* Unpredictable bytes. Returns 0 or a negative errno. */
 int via_random(void *buffer, size_t length);
 
 /*
- * malloc for stores that grow during data calls, with signals held off. libfabric's destructor
- * calls free, so a handler that calls exit would wait for good on the lock of a malloc that it
- * interrupted.
+ * Data calls use malloc and free only between these two. Many programs call exit from a signal
+ * handler. libfabric's destructor then calls free, which would wait for good on the lock of a malloc
+ * that the signal had interrupted.
  */
-void *via_malloc_undisturbed(size_t size);
+void via_signals_hold(sigset_t *saved);
+void via_signals_release(const sigset_t *saved);
 
 #define VIA_HUGE_PAGE (2 * VIA_MIB)
 

@@ -33,14 +33,14 @@ Test(record, every_type_comes_back_as_it_was_written_once_it_is_whole)
 
 Test(record, the_bytes_of_an_rts_are_as_the_protocol_gives_them)
 {
-	const uint64_t wanted[] = { 0x0501, 7, 100000, UINT64_C(3) << 48 | 9, 42 };
+	const uint64_t wanted[] = { 0x0501, 7, 100000, 9, 42 };
 	uint8_t bytes[VIA_RECORD_SIZE_MAX];
 
 	via_record_encode(
-		bytes, &(struct via_record){
-			       via_head(VIA_RECORD_RTS, VIA_SPACE_TAGGED | VIA_RECORD_HAS_DATA, 0),
-			       .message = { .tag = 7, .size = 100000, .number = 9, .pass = 3 },
-			       .cq_data = 42 });
+		bytes,
+		&(struct via_record){
+			via_head(VIA_RECORD_RTS, VIA_SPACE_TAGGED | VIA_RECORD_HAS_DATA, 0),
+			.message = { .tag = 7, .size = 100000, .number = 9 }, .cq_data = 42 });
 	cr_assert_eq(memcmp(bytes, wanted, sizeof(wanted)), 0);
 }
 

@@ -18,7 +18,7 @@ static void set_up(void)
 {
 	struct via_buffer exposed;
 
-	setenv("FI_VIA_UNEXPECTED_COUNT", "6", 1);
+	setenv("FI_VIA_MESSAGE_MEMORY", "60K", 1);
 	setenv("FI_VIA_UNEXPECTED_DATA", "300", 1);
 	memory = calloc(1, MEMORY_SIZE);
 	stand_open(&stand);
@@ -50,17 +50,17 @@ static void deliver_record(struct via_peer *peer, struct input *input)
 		stand_deliver(peer, channel, bytes + cut, size - cut);
 }
 
-/* Enough to fill the receiver, so that it begins to skip them. */
+/* Enough to fill the receiver, so that it takes no more. */
 static void deliver_flood(struct via_peer *peer, struct input *input)
 {
-	struct via_record rts = { via_head(VIA_RECORD_RTS, VIA_RECORD_MORE, 0), .message.size = 8 };
+	struct via_record rts = { via_head(VIA_RECORD_RTS, VIA_RECORD_INJECTED, 0), .message.size = 8 };
 	uint8_t bytes[VIA_RECORD_SIZE_MAX];
 
 	for (unsigned count = 3 * take(input, 1); count--; rts.message.number++) {
-		rts.message.pass = via_ops_peer(peer)->grant.pass;
 		via_record_encode(bytes, &rts);
 		stand_deliver(peer, VIA_CHANNEL_REQUEST, bytes, via_record_size(rts.head));
 	}
+	via_grants_review(stand.ep);
 }
 
 static void post(unsigned action, struct input *input)
@@ -119,11 +119,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 		via_peer_part(left);
 	via_receive_queue_drop_receives(stand.strand, receives);
 	via_receive_queue_drop_messages(receives, NULL);
-	if (receives->count || receives->data || via_ops_ep(stand.ep)->grants.promised ||
-	    via_ops_ep(stand.ep)->waiting_sends)
-		abort();
 	for (struct via_request *request; (request = via_requests_pop(&stand.cq.entries));)
-		via_request_destroy(request);
+		via_request_free(stand.strand, request);
+	if (receives->count || receives->data || via_ops_ep(stand.ep)->grants.promised ||
+	    via_copies_memory)
+		abort();
 	stand.cq.length = 0;
 	return 0;
 }

@@ -7,17 +7,17 @@
 #include "ops/send.h"
 #include "ops/stand.h"
 
-enum { SIZE = 4096 - VIA_MESSAGE_COST, PER_WINDOW = VIA_WINDOW_MIN / 4096 };
+enum { SIZE = 4096, PER_WINDOW = VIA_WINDOW_MIN / SIZE };
 
 static struct stand stand;
 static struct via_peer *peer;
 static struct via_ops_peer *ops;
 static uint8_t data[VIA_EAGER_MAX];
 
-static void open_with(const char *data_limit, const char *count_limit)
+static void open_with(const char *data_limit, const char *memory_limit)
 {
 	setenv("FI_VIA_UNEXPECTED_DATA", data_limit, 1);
-	setenv("FI_VIA_UNEXPECTED_COUNT", count_limit, 1);
+	setenv("FI_VIA_MESSAGE_MEMORY", memory_limit, 1);
 	stand_open(&stand);
 	peer = stand_peer(&stand);
 	ops = via_ops_peer(peer);
@@ -57,8 +57,8 @@ static void give_message(size_t length)
 
 static void give_rts(uint64_t number, uint64_t tag)
 {
-	give(&(struct via_record){ .head = via_head(VIA_RECORD_RTS, VIA_RECORD_MORE, 0),
-				   .message = { tag, 8, number, ops->grant.pass } });
+	give(&(struct via_record){ .head = via_head(VIA_RECORD_RTS, 0, 0),
+				   .message = { tag, 8, number } });
 }
 
 /* Returns how many were taken. */
@@ -95,80 +95,69 @@ static void write_word(uint64_t flags)
 	cr_assert_eq(via_access_inside(stand.ep, &access), 0);
 }
 
-/* Leaves one inject whose RTS has no credit. */
-static void inject_beyond_credit(void)
+/* The circuit acknowledges nothing, but it has room for a window. */
+static void spend_credit(void)
 {
-	const size_t count = VIA_WINDOW_MIN / VIA_MESSAGE_COST + 1;
+	cr_assert_eq(inject(PER_WINDOW, SIZE), PER_WINDOW);
+}
 
-	give_credit((struct via_credit_record){ .flow = VIA_FLOW_SCAN });
-	cr_assert_eq(inject(count, 8), count);
+static bool is_held_back(void)
+{
+	return !via_list_empty(&ops->grant.node);
 }
 
 Test(flow, a_sender_waits_when_its_credit_is_spent)
 {
-	const size_t per_window = VIA_WINDOW_MIN / VIA_MESSAGE_COST;
-
-	open_with("1M", "1M");
-	cr_assert_eq(inject(2 * per_window, 0), per_window + VIA_BACKLOG_MAX);
-	give_credit((struct via_credit_record){ .amount = 10 * VIA_MESSAGE_COST });
-	cr_assert_eq(peer->tx.counts[VIA_CHANNEL_REQUEST], VIA_BACKLOG_MAX - 10);
+	open_with("1M", "1G");
+	cr_assert_eq(inject(10 * PER_WINDOW, SIZE), PER_WINDOW + VIA_BACKLOG_MAX);
+	give_credit((struct via_credit_record){ .amount = 3 * SIZE });
+	cr_assert_eq(peer->tx.counts[VIA_CHANNEL_REQUEST], VIA_BACKLOG_MAX - 3);
 	cr_assert_eq(ops->credit.waiting.count, 0);
 }
 
-Test(flow, a_sender_keeps_more_copies_only_for_a_receiver_that_waits)
+Test(flow, copies_that_wait_for_credit_keep_to_the_ceiling)
 {
-	size_t first;
+	open_with("1M", "100K");
+	spend_credit();
+	cr_assert_leq(inject(VIA_BACKLOG_MAX, SIZE), 25);
+}
+
+Test(flow, a_sender_that_is_held_back_copies_up_to_the_ceiling_however_long_the_receiver_waits)
+{
+	size_t held;
 
 	open_with("1M", "1M");
-	give_credit((struct via_credit_record){ .flow = VIA_FLOW_RENDEZVOUS });
-	first = inject(VIA_MIB, SIZE);
-	cr_assert(first > 200 && first * SIZE <= VIA_MIB && ops->credit.waiting.count == first);
-	give_credit((struct via_credit_record){ .flow = VIA_FLOW_RENDEZVOUS });
+	spend_credit();
+	give_credit((struct via_credit_record){ .flow = VIA_FLOW_HELD });
+	held = inject(VIA_MIB, SIZE);
+	cr_assert(held > 200 && held * SIZE <= VIA_MIB && ops->credit.waiting.count == held);
+	setenv("FI_VIA_QUIET", "on", 1);
+	give_credit((struct via_credit_record){ .flow = VIA_FLOW_WAITING });
 	cr_assert_eq(inject(1, SIZE), 0);
-	give_credit((struct via_credit_record){ .flow = VIA_FLOW_RENDEZVOUS,
-						.flags = VIA_CREDIT_WAITING });
-	cr_assert_gt(inject(VIA_MIB, SIZE), 10 * first);
+	cr_assert_eq(inject(10, VIA_CREDIT_FREE_MAX), 10);
+	give(&(struct via_record){ .head.type = VIA_RECORD_CTS, .cts = { 5, SIZE } });
+	give(&(struct via_record){ .head.type = VIA_RECORD_FIN });
+	cr_assert_eq(inject(2, SIZE), 1);
 }
 
-Test(flow, a_new_pass_repeats_the_sends_that_are_neither_matched_nor_claimed)
-{
-	uint64_t before;
-
-	open_with("1M", "1M");
-	give_credit((struct via_credit_record){ .flow = VIA_FLOW_SCAN });
-	cr_assert_eq(inject(10, 8), 10);
-	give(&(struct via_record){ .head.type = VIA_RECORD_CTS, .cts = { 5, 8 } });
-	before = peer->path.bytes_sent;
-	give_credit((struct via_credit_record){ .flow = VIA_FLOW_SCAN,
-						.flags = VIA_CREDIT_REWIND | VIA_CREDIT_CLAIM,
-						.rewind_to = 3,
-						.claimed = 7 });
-	cr_assert_eq(peer->path.bytes_sent - before, 5 * via_record_formats[VIA_RECORD_RTS].size);
-	give_credit((struct via_credit_record){ .flags = VIA_CREDIT_REWIND, .rewind_to = 11 });
-	cr_assert_eq(peer->error, -EPROTO);
-}
-
-Test(flow, a_receiver_asks_for_less_as_it_fills_and_for_more_once_it_has_room)
+Test(flow, a_receiver_holds_senders_back_when_it_is_full_and_until_it_has_room)
 {
 	open_with("512K", "1M");
-	for (unsigned i = 0; ops->grant.flow == VIA_FLOW_EAGER; i++) {
+	for (unsigned i = 0; !is_held_back(); i++) {
 		cr_assert_lt(i, 8 * PER_WINDOW);
 		give_message(SIZE);
 	}
-	cr_assert_eq(ops->grant.flow, VIA_FLOW_RENDEZVOUS);
 	cr_assert_geq(via_ep_receives(stand.ep)->data, 512 * VIA_KIB);
-	while (via_ep_receives(stand.ep)->data >= 384 * VIA_KIB) {
-		via_grants_review(stand.ep);
-		cr_assert_eq(ops->grant.flow, VIA_FLOW_RENDEZVOUS);
+	while (via_ep_receives(stand.ep)->data > 384 * VIA_KIB) {
+		cr_assert(is_held_back());
 		receive(0, data, SIZE);
 	}
-	via_grants_review(stand.ep);
-	cr_assert_eq(ops->grant.flow, VIA_FLOW_EAGER);
+	cr_assert(!is_held_back());
 }
 
 Test(flow, a_peer_that_goes_on_sending_data_is_ended_within_its_credit)
 {
-	open_with("512K", "1M");
+	open_with("512K", "1G");
 	for (unsigned i = 0; i < 16 * PER_WINDOW && !via_peer_has_ended(peer); i++) {
 		uint8_t bytes[VIA_RECORD_SIZE_MAX + SIZE] = { 0 };
 
@@ -178,27 +167,6 @@ Test(flow, a_peer_that_goes_on_sending_data_is_ended_within_its_credit)
 	}
 	cr_assert_eq(peer->error, -EPROTO);
 	cr_assert_leq(via_ep_receives(stand.ep)->data, 2 * VIA_MIB);
-}
-
-Test(flow, a_receive_takes_nothing_that_lies_behind_a_skipped_message)
-{
-	const struct via_requests *sinks;
-	uint64_t number = 0;
-	size_t kept;
-
-	open_with("1M", "100");
-	sinks = &ops->transfers.sinks[VIA_TRANSFER_SEND];
-	while (ops->grant.flow != VIA_FLOW_SCAN)
-		give_rts(number++, 1);
-	kept = via_ep_receives(stand.ep)->count;
-	receive(2, data, 8);
-	give_rts(number++, 3);
-	receive(3, data, 8);
-	give_rts(number++, 3);
-	cr_assert_null(sinks->first);
-	give_rts(number, 2);
-	cr_assert(sinks->first && sinks->first->entry.tag == 2);
-	cr_assert_eq(via_ep_receives(stand.ep)->count, kept);
 }
 
 Test(flow, records_may_be_cut_anywhere)
@@ -225,29 +193,15 @@ Test(flow, records_may_be_cut_anywhere)
 	}
 }
 
-Test(flow, an_ordered_write_waits_for_the_first_listing_of_earlier_sends)
+Test(flow, a_fence_does_not_wait_for_the_match_of_held_injects)
 {
 	open_with("1M", "1M");
-	stand.ep->attributes.orders_after_sends = true;
-	inject_beyond_credit();
-	write_word(0);
-	cr_assert_eq(ops->asked.count, 0);
-	give_credit((struct via_credit_record){ .flow = VIA_FLOW_SCAN, .amount = 1 });
-	cr_assert_eq(ops->asked.count, 1);
-	give_credit(
-		(struct via_credit_record){ .flow = VIA_FLOW_SCAN, .flags = VIA_CREDIT_REWIND });
-	write_word(0);
-	cr_assert_eq(ops->asked.count, 2);
-}
-
-Test(flow, a_fence_waits_for_held_injects_to_be_listed_but_not_matched)
-{
-	open_with("1M", "1M");
-	inject_beyond_credit();
+	spend_credit();
+	cr_assert_eq(inject(1, SIZE), 1);
 	write_word(FI_FENCE);
 	cr_assert_eq(ops->asked.count, 0);
-	give_credit((struct via_credit_record){ .flow = VIA_FLOW_SCAN, .amount = 1 });
-	cr_assert_eq(ops->asked.count, 1);
+	give_credit((struct via_credit_record){ .flow = VIA_FLOW_HELD });
+	cr_assert(ops->asked.count == 1 && ops->credit.waiting.count == 1);
 }
 
 Test(flow, a_queued_compare_does_not_outlive_its_transmit_context)
@@ -259,8 +213,12 @@ Test(flow, a_queued_compare_does_not_outlive_its_transmit_context)
 				     .targets[0].length = 8 };
 
 	open_with("1M", "1M");
-	inject(VIA_WINDOW_MIN / VIA_MESSAGE_COST + 1, 0);
+	inject(PER_WINDOW + 1, SIZE);
 	cr_assert(!via_peer_must_part(peer));
+	/* Nor does an inject whose data is on its way use anything of the caller's. */
+	give_credit((struct via_credit_record){ .flow = VIA_FLOW_HELD });
+	give(&(struct via_record){ .head.type = VIA_RECORD_CTS, .cts = { 0, SIZE } });
+	cr_assert(ops->transfers.finishing.first && !via_peer_must_part(peer));
 	via_buffer_one(&access.source, data, 8);
 	access.compare = access.result = access.source;
 	cr_assert_eq(via_access_inside(stand.ep, &access), 0);
@@ -277,42 +235,19 @@ Test(flow, truncation_does_not_hide_that_the_data_never_came)
 	cr_assert_eq(stand.cq.entries.first->error, -FI_ECONNRESET);
 }
 
-Test(flow, a_peer_that_ignores_a_scan_is_ended_within_its_credit)
-{
-	uint8_t bytes[VIA_RECORD_SIZE_MAX];
-
-	open_with("1M", "100");
-	receive(1, data, 8);
-	via_record_encode(bytes, &(struct via_record){ .head.type = VIA_RECORD_SEND });
-	while (!via_peer_has_ended(peer)) {
-		stand_deliver(peer, VIA_CHANNEL_REQUEST, bytes, 16);
-		via_grants_review(stand.ep);
-		cr_assert_lt(via_ep_receives(stand.ep)->count,
-			     3 * VIA_WINDOW_MIN / VIA_MESSAGE_COST);
-	}
-	cr_assert_eq(peer->error, -EPROTO);
-}
-
-Test(flow, old_peeks_are_forgotten_and_do_not_count_as_waiting)
+Test(flow, messages_beyond_the_ceiling_wait_in_their_channel_unless_they_match)
 {
 	struct via_receive_queue *receives;
-	size_t count = 0;
+	uint8_t bytes[VIA_RECORD_SIZE_MAX];
 
-	open_with("1M", "100");
+	open_with("1K", "100K");
 	receives = via_ep_receives(stand.ep);
-	while (ops->grant.flow == VIA_FLOW_EAGER)
-		give_message(0);
-	for (uint64_t tag = 1; tag <= 2000; tag++)
-		via_scout_peek(stand.strand, receives, 0, &(struct via_match){ .tag = tag }, false);
-	via_list_for_each(scout, &receives->scouts, struct via_match, node)
-		count++;
-	cr_assert_eq(count, 1024);
-	for (unsigned look = 0; look < 2; look++) {
-		uint64_t sent = peer->path.bytes_sent;
-
-		stand.strand->polls++;
-		ops->grant.served_ns = stand.ep->paths.now_ns - VIA_SECOND;
-		via_grants_review(stand.ep);
-		cr_assert_eq(peer->path.bytes_sent > sent, look == 0);
-	}
+	via_record_encode(bytes, &(struct via_record){ .head.type = VIA_RECORD_SEND });
+	while (stand_deliver(peer, VIA_CHANNEL_REQUEST, bytes, 16))
+		cr_assert_lt(receives->count, 1100);
+	cr_assert(receives->count > 1000 && !via_peer_has_ended(peer));
+	receive(1, data, 8);
+	give_rts(0, 1);
+	receive(0, data, 8);
+	give_message(0);
 }

@@ -126,6 +126,25 @@ Test(ghosts, outlive_a_suspension_and_the_repeats_of_their_opener)
 	simulator_stop(&s);
 }
 
+Test(ghosts, that_have_expired_still_keep_a_first_message_from_arriving_twice)
+{
+	struct simulator s = { .weather = { NEARBY } };
+	struct flow *flow;
+
+	simulator_start(&s, 2, NULL);
+	flow = simulator_open(&s, 0, 1, 10);
+	s.nodes[0].xtp->config.peer_timeout_ns = VIA_TIMEOUT_OFF;
+	s.weather.loss = 10000;
+	simulator_run(&s, VIA_MILLISECOND);
+	close_flow(flow->other);
+	simulator_run(&s, 100 * VIA_SECOND);
+	cr_assert_eq(s.nodes[1].xtp->accepted.count, 0);
+	s.weather.loss = 0;
+	simulator_run(&s, VIA_SECOND);
+	cr_assert_eq(flow->error, -ECONNREFUSED);
+	simulator_stop(&s);
+}
+
 Test(ghosts, at_their_limit_hold_up_first_contacts_until_one_expires)
 {
 	struct simulator s = { .weather = { NEARBY } };
@@ -171,6 +190,33 @@ Test(fragments, of_all_peers_share_one_limit_and_flows_move_without_any_room)
 		for (unsigned i = 0; i < 4; i++)
 			cr_assert(flow_complete(flows[i]));
 		cr_assert_eq(xtp->held, XTP_HELD_MAX - room);
+		simulator_stop(&s);
+	}
+}
+
+Test(farewell, tells_each_side_what_arrived_whenever_both_close_and_whatever_is_lost)
+{
+	for (uint64_t seed = 1; seed <= 300; seed++) {
+		struct simulator s = { .seed = seed, .first_seed = seed, .weather = { NEARBY } };
+		struct flow *ends[2];
+
+		s.answer_goal = simulator_random(&s) % 3 * 5000;
+		simulator_start(&s, 2, seed % 4 ? NULL : "a key");
+		ends[0] = simulator_open(&s, 0, 1, 1 + simulator_random(&s) % 20000);
+		while (!(ends[1] = ends[0]->other))
+			simulator_run(&s, 10 * VIA_MICROSECOND);
+		for (unsigned i = 0; i < 2; i++) {
+			/* Up to a blackout, which ends within the timeout. */
+			s.weather.loss = simulator_random(&s) % 6 * 2000;
+			simulator_run(&s, simulator_random(&s) % (VIA_MICROSECOND << seed % 22));
+			simulator_leave(ends[(seed + i) % 2]);
+		}
+		simulator_run(&s, 3 * VIA_SECOND);
+		s.weather.loss = via_min(s.weather.loss, 5000);
+		simulator_run(&s, 60 * VIA_SECOND);
+		for (unsigned i = 0; i < 2; i++)
+			cr_assert(ends[i]->error == -ESHUTDOWN && !ends[i]->doubts, "seed %u: %s",
+				  (unsigned)seed, ends[i]->cause ? ends[i]->cause : "no end");
 		simulator_stop(&s);
 	}
 }

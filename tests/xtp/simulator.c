@@ -3,6 +3,7 @@
 #include "xtp/simulator.h"
 
 #include <criterion/criterion.h>
+#include <errno.h>
 #include <stdlib.h>
 
 enum { FRAME_SIZE = 1472, WIRE_OVERHEAD = 42, PERIOD = 65521, LENT_MAX = 100000 };
@@ -237,8 +238,13 @@ static void troubled(void *peer, const char *what)
 
 static void ended(void *peer, int error, const char *cause)
 {
-	((struct flow *)peer)->cause = cause;
-	((struct flow *)peer)->error = error;
+	struct flow *flow = peer;
+
+	flow->cause = cause;
+	flow->error = error ? error : -ESHUTDOWN;
+	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT && flow->other; channel++)
+		flow->doubts |= via_xtp_unacknowledged(flow->circuit, channel) &&
+				flow->other->received[channel] == flow->written[channel];
 }
 
 static void reply(void *owner, const struct via_origin *origin, const struct via_batch *batch)
@@ -362,8 +368,10 @@ static void serve_flow(struct flow *flow)
 		flow->circuit = NULL;
 		return;
 	}
-	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
+	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT && !flow->leaving; channel++)
 		feed(flow, channel);
+	if (flow->leaving && via_xtp_drain(flow->circuit))
+		via_xtp_farewell(flow->circuit, s->now_ns);
 	if (s->frames % 64 == 0) {
 		via_xtp_statistics(flow->circuit, &statistics);
 		s->most_memory = via_max(s->most_memory, statistics.memory);
@@ -399,6 +407,12 @@ struct flow *simulator_open(struct simulator *s, unsigned from, unsigned to, uin
 	flow->id = flow->circuit->nonce;
 	serve(&s->nodes[from], to);
 	return flow;
+}
+
+void simulator_leave(struct flow *flow)
+{
+	flow->leaving = true;
+	serve(flow->node, flow->to);
 }
 
 void simulator_replay_first_packet(struct simulator *s)

@@ -41,6 +41,8 @@ struct flow {
 	int error;
 	const char *cause;
 	bool opener;
+	bool leaving; /* it writes no more, and closes as an endpoint would */
+	bool doubts;  /* it ended with bytes unacknowledged that the other end had received */
 	struct via_list node_link;
 };
 
@@ -79,6 +81,7 @@ void simulator_stop(struct simulator *simulator);
 void simulator_restart(struct simulator *simulator, unsigned node);
 /* Sends `goal` bytes on each channel. The other end sends simulator->answer_goal. */
 struct flow *simulator_open(struct simulator *simulator, unsigned from, unsigned to, uint64_t goal);
+void simulator_leave(struct flow *flow);
 void simulator_add_neighbour(struct simulator *simulator);
 void simulator_replay_first_packet(struct simulator *simulator);
 void simulator_run(struct simulator *simulator, uint64_t duration_ns);

@@ -45,6 +45,13 @@ long via_job_rank(void)
 	return first_number_in(variables, via_count_of(variables));
 }
 
+long via_job_local_ranks(void)
+{
+	long count = number_in("OMPI_COMM_WORLD_LOCAL_SIZE");
+
+	return count > 0 ? count : number_in("MPI_LOCALNRANKS");
+}
+
 bool via_job_has_unseen_ranks(void)
 {
 	return number_in("MPI_LOCALNRANKS") > 1;

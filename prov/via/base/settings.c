@@ -19,6 +19,7 @@
 #include <via/log.h>
 #include <via/quantity.h>
 #include <via/settings.h>
+#include <via/system.h>
 
 #define FIELD(name) offsetof(struct via_settings, name)
 
@@ -196,6 +197,14 @@ static const char *parse_amount(const char *text, struct via_settings *settings,
 	return NULL;
 }
 
+static const char *parse_memory(const char *text, struct via_settings *settings, void *field)
+{
+	if (strcasecmp(text, "auto") != 0)
+		return parse_amount(text, settings, field);
+	*(size_t *)field = via_memory_share() / 8;
+	return NULL;
+}
+
 static const char *parse_quota(const char *text, struct via_settings *settings, void *field)
 {
 	if (means_off(text)) {
@@ -277,9 +286,12 @@ static const struct row rows[] = {
 	    "Give the core away while polls find nothing: auto, on or off"),
 	ROW("HELPER_CPU", "any", parse_cpu, helper_cpu, "The CPU that runs the progress thread"),
 	ROW("UNEXPECTED_DATA", "256M", parse_amount, unexpected_data,
-	    "Bytes of messages that may wait for a receive before senders are held back"),
+	    "Bytes of messages that may wait for a receive before senders keep the data"),
 	ROW("UNEXPECTED_COUNT", "1M", parse_amount, unexpected_count,
-	    "Messages that may wait for a receive before senders are held back"),
+	    "Datagrams that may wait for a receive, and completions that no post asked for"),
+	ROW("MESSAGE_MEMORY", "auto", parse_memory, message_memory,
+	    "The most memory for messages that wait beyond that; auto is an eighth of a rank's "
+	    "share"),
 	ROW("MAX_PEERS", "1M", parse_amount, max_peers, "Peers that an endpoint keeps state for"),
 	ROW("MAX_HALF_OPEN", "64K", parse_amount, max_half_open,
 	    "Peers that have made contact but not yet shown that they receive at their address"),

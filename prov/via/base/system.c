@@ -57,16 +57,17 @@ bool via_barrier(void)
 	return membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
 }
 
-void *via_malloc_undisturbed(size_t size)
+void via_signals_hold(sigset_t *saved)
 {
-	sigset_t all, saved;
-	void *memory;
+	sigset_t all;
 
 	sigfillset(&all);
-	pthread_sigmask(SIG_BLOCK, &all, &saved);
-	memory = malloc(size);
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	return memory;
+	pthread_sigmask(SIG_BLOCK, &all, saved);
+}
+
+void via_signals_release(const sigset_t *saved)
+{
+	pthread_sigmask(SIG_SETMASK, saved, NULL);
 }
 
 void *via_map_aligned(size_t size, int rights)

@@ -1,29 +1,35 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Changes to a via_table: linear probing, at most half full, with no tombstones. */
 #include <stdlib.h>
+#include <via/system.h>
 #include <via/table.h>
 
-static bool grow(struct via_table *table)
-{
-	struct via_table grown = { .count = table->count,
-				   .capacity = via_max(2 * table->capacity, 8) };
+/* A table that has had a flood shrinks again, but one this small is not worth it. */
+enum { SHRINKS_ABOVE = 4096 };
 
-	grown.entries = calloc(grown.capacity, sizeof(*grown.entries));
-	if (!grown.entries)
-		return false;
-	for (size_t i = 0; i < table->capacity; i++)
+static bool resize(struct via_table *table, size_t capacity)
+{
+	struct via_table resized = { .count = table->count, .capacity = capacity };
+	sigset_t saved;
+
+	via_signals_hold(&saved);
+	resized.entries = calloc(capacity, sizeof(*resized.entries));
+	for (size_t i = 0; resized.entries && i < table->capacity; i++)
 		if (table->entries[i].value)
-			*via_table_probe(&grown, table->entries[i].key) = table->entries[i];
-	free(table->entries);
-	*table = grown;
-	return true;
+			*via_table_probe(&resized, table->entries[i].key) = table->entries[i];
+	if (resized.entries) {
+		free(table->entries);
+		*table = resized;
+	}
+	via_signals_release(&saved);
+	return resized.entries;
 }
 
 bool via_table_put(struct via_table *table, uint64_t key, void *value)
 {
 	struct via_table_entry *entry;
 
-	if (2 * table->count >= table->capacity && !via_table_get(table, key) && !grow(table))
+	if (2 * table->count >= table->capacity && !via_table_get(table, key) && !resize(table, via_max(2 * table->capacity, 8)))
 		return false;
 	entry = via_table_probe(table, key);
 	table->count += !entry->value;
@@ -49,7 +55,8 @@ void via_table_remove(struct via_table *table, uint64_t key)
 		}
 	}
 	entries[hole].value = NULL;
-	table->count--;
+	if (!--table->count && table->capacity > SHRINKS_ABOVE)
+		resize(table, SHRINKS_ABOVE);
 }
 
 void via_table_clear(struct via_table *table)

@@ -89,8 +89,11 @@ int via_cq_init(struct via_cq *cq, struct via_strand *strand, size_t entry_size,
 
 void via_cq_clear(struct via_cq *cq)
 {
+	struct via_spares spares = { 0 }; /* those of the strand are not ours to touch here */
+
 	for (struct via_request *request; (request = via_requests_pop(&cq->entries));)
-		via_request_destroy(request);
+		via_request_destroy(&spares, request);
+	via_spares_clear(&spares);
 	free(cq->shown_detail);
 	via_wait_clear(&cq->wait);
 }

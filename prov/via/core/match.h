@@ -7,43 +7,56 @@
 #pragma once
 
 #include <via/list.h>
+#include <via/spares.h>
 #include <via/table.h>
 
-enum { VIA_MATCH_VIEWS = 4, VIA_MATCH_CLASSES = 8 };
+enum { VIA_POSTED_INDEXES = 8, VIA_UNEXPECTED_INDEXES = 4 };
 
 /* For a receive, any source; for a message, one that is not in the address vector. */
 #define VIA_NO_SOURCE UINT64_MAX
 
+/* What a receive asks for. */
 struct via_match {
 	struct via_list node;
 	uint64_t tag, ignore, source;
-	/* These three are cleared by one store. */
-	uint16_t filed; /* a bit for each index that it is in */
-	uint16_t dated; /* its request has a `since_ns` */
-	uint32_t stamp; /* for flow control; 0 at first */
+	/* These two are cleared by one store. */
+	uint8_t filed; /* the number of its index, plus 1; 0 if it is in none */
+	bool dated;    /* its request has a `since_ns` */
 	uint64_t serial;
-	struct via_list buckets[VIA_MATCH_VIEWS]; /* a receive uses only the first */
+	struct via_list bucket;
+};
+
+/* What an unexpected message is matched by. There may be millions, so it is kept small. */
+struct via_envelope {
+	struct via_list node;
+	uint64_t tag, source;
+	struct via_list bucket; /* in the first index; `next` is NULL until it is filed there */
+	union {
+		struct via_filing *filings; /* in the other indexes, which few programs need */
+		void *claimer;		    /* once it has left the matcher */
+	};
 };
 
 /* The entries of a list, by the bits that one kind of receive looks at. */
 struct via_index {
 	uint64_t ignore;
 	bool directed;
-	struct via_table buckets; /* to the oldest entry */
+	struct via_table buckets; /* each a ring of links, entered at the oldest */
 };
 
 struct via_match_list {
 	struct via_list entries;
 	unsigned index_count;
-	uint64_t serial;
-	struct via_index indexes[VIA_MATCH_CLASSES];
+	struct via_index indexes[VIA_POSTED_INDEXES];
 };
 
 struct via_matcher {
 	struct via_match_list posted, unexpected;
+	uint64_t serial;
+	struct via_spares *spares;
 };
 
-void via_matcher_init(struct via_matcher *matcher);
+void via_matcher_init(struct via_matcher *matcher, struct via_spares *spares);
 /* The lists are empty. */
 void via_matcher_clear(struct via_matcher *matcher);
 
@@ -53,30 +66,49 @@ VIA_INLINE bool via_matches(const struct via_match *receive, uint64_t tag, uint6
 	       (receive->source == VIA_NO_SOURCE || receive->source == source);
 }
 
-VIA_INLINE void via_match_append(struct via_match_list *list, struct via_match *entry)
+VIA_INLINE void via_match_append(struct via_matcher *matcher, struct via_match *receive)
 {
-	entry->filed = entry->dated = 0;
-	entry->stamp = 0;
-	via_list_append(&list->entries, &entry->node);
+	receive->filed = 0;
+	receive->dated = false;
+	via_list_append(&matcher->posted.entries, &receive->node);
 }
 
-void via_match_unfile(struct via_matcher *matcher, struct via_match_list *list,
-		      struct via_match *entry);
-
-VIA_INLINE void via_match_remove(struct via_matcher *matcher, struct via_match_list *list,
-				 struct via_match *entry)
+VIA_INLINE void via_envelope_append(struct via_matcher *matcher, struct via_envelope *envelope)
 {
-	via_list_remove(&entry->node);
-	if (via_unlikely(entry->filed))
-		via_match_unfile(matcher, list, entry);
+	envelope->bucket.next = NULL;
+	envelope->filings = NULL;
+	via_list_append(&matcher->unexpected.entries, &envelope->node);
+}
+
+void via_match_unfile(struct via_matcher *matcher, struct via_match *receive);
+void via_envelope_unfile(struct via_matcher *matcher, struct via_envelope *envelope);
+
+VIA_INLINE void via_match_remove(struct via_matcher *matcher, struct via_match *receive)
+{
+	via_list_remove(&receive->node);
+	if (via_unlikely(receive->filed))
+		via_match_unfile(matcher, receive);
+}
+
+VIA_INLINE bool via_envelope_is_filed(const struct via_envelope *envelope)
+{
+	return envelope->bucket.next || envelope->filings;
+}
+
+VIA_INLINE void via_envelope_remove(struct via_matcher *matcher, struct via_envelope *envelope)
+{
+	via_list_remove(&envelope->node);
+	if (via_unlikely(via_envelope_is_filed(envelope)))
+		via_envelope_unfile(matcher, envelope);
 }
 
 struct via_match *via_match_search_posted(struct via_matcher *matcher, uint64_t tag,
 					  uint64_t source);
-struct via_match *via_match_search_unexpected(struct via_matcher *matcher,
-					      const struct via_match *receive);
 
 /* Both give the oldest entry that matches, and leave it on its list. */
+struct via_envelope *via_match_unexpected(struct via_matcher *matcher,
+					  const struct via_match *receive);
+
 VIA_INLINE struct via_match *via_match_posted(struct via_matcher *matcher, uint64_t tag,
 					      uint64_t source)
 {
@@ -90,13 +122,5 @@ VIA_INLINE struct via_match *via_match_posted(struct via_matcher *matcher, uint6
 		       : via_match_search_posted(matcher, tag, source);
 }
 
-VIA_INLINE struct via_match *via_match_unexpected(struct via_matcher *matcher,
-						  const struct via_match *receive)
-{
-	return via_list_empty(&matcher->unexpected.entries)
-		       ? NULL
-		       : via_match_search_unexpected(matcher, receive);
-}
-
 /* Comes before the sources of unexpected messages are changed. */
-void via_match_forget_indexes(struct via_match_list *list);
+void via_envelopes_unfile(struct via_matcher *matcher);

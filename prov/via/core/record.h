@@ -27,7 +27,7 @@ enum via_record_type {
 	VIA_RECORD_CTS,
 	VIA_RECORD_FIN, /* answers confirmed records of the data channel, in their order */
 	VIA_RECORD_CREDIT,
-	VIA_RECORD_PARTING, /* its sender is closing, and will receive no more messages */
+	VIA_RECORD_PARTING, /* its sender is going; unless MORE is set, it takes no more messages */
 	/* The body of a long send or read. */
 	VIA_RECORD_DATA,
 	/* Between local peers: offers its sender's device pool, or answers that. */
@@ -42,14 +42,19 @@ enum {
 	VIA_RECORD_HAS_DATA = 1 << 2,
 	VIA_RECORD_CHECKED = 1 << 3,
 	VIA_RECORD_CONFIRM = 1 << 4,
-	VIA_RECORD_MORE = 1 << 5, /* of the same operation; for an RTS, more of them */
+	VIA_RECORD_MORE = 1 << 5, /* of the same operation */
 	VIA_RECORD_MULTICAST = 1 << 6,
+	VIA_RECORD_INJECTED = 1 << 7, /* an RTS whose data its sender has copied */
 };
 
 /* Transfers of one kind come in the order in which their receiver asked for them. */
 enum via_transfer_kind { VIA_TRANSFER_SEND, VIA_TRANSFER_READ, VIA_TRANSFER_KINDS };
 
-enum { VIA_CREDIT_REWIND = 1 << 0, VIA_CREDIT_CLAIM = 1 << 1, VIA_CREDIT_WAITING = 1 << 2 };
+enum via_flow {
+	VIA_FLOW_EAGER,	  /* more credit will follow */
+	VIA_FLOW_HELD,	  /* none will for now, since the receiver is full */
+	VIA_FLOW_WAITING, /* the same, and its program has long been waiting for something else */
+};
 
 enum via_pool_step {
 	VIA_POOL_OFFER,
@@ -58,8 +63,6 @@ enum via_pool_step {
 	VIA_POOL_TOO_EARLY,
 	VIA_POOL_OPENED_ON_SAME_CARD,
 };
-
-#define VIA_RTS_NUMBER_MASK (UINT64_MAX >> 16)
 
 struct via_head {
 	uint64_t type : 8, flags : 8, length : 48; /* of the body */
@@ -71,8 +74,7 @@ struct via_record {
 	union {
 		struct {
 			uint64_t tag;
-			uint64_t size; /* only an RTS has these */
-			uint64_t number : 48, pass : 16;
+			uint64_t size, number; /* only an RTS has these */
 		} message;
 		struct {
 			struct via_place place;
@@ -100,10 +102,7 @@ struct via_record {
 			uint64_t number, size;
 		} cts;
 		struct via_credit_record {
-			uint32_t amount;
-			uint16_t pass;
-			uint8_t flow, flags;
-			uint64_t rewind_to, claimed; /* numbers of RTSs */
+			uint32_t amount, flow;
 		} credit;
 		struct {
 			uint32_t kind;
@@ -143,7 +142,7 @@ static const struct via_record_format {
 	[VIA_RECORD_RESULT] = { VIA_ON_REPLY, 8, VIA_WHOLE_MAX },
 	[VIA_RECORD_CTS] = { VIA_ON_REPLY, 24, 0 },
 	[VIA_RECORD_FIN] = { VIA_ON_REPLY, 16, 0 },
-	[VIA_RECORD_CREDIT] = { VIA_ON_REPLY, 32, 0 },
+	[VIA_RECORD_CREDIT] = { VIA_ON_REPLY, 16, 0 },
 	[VIA_RECORD_PARTING] = { VIA_ON_REPLY, 8, 0 },
 	[VIA_RECORD_DATA] = { VIA_ON_DATA, 16, VIA_MESSAGE_MAX },
 	[VIA_RECORD_POOL] = { VIA_ON_REPLY, 24, 0 },

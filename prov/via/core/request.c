@@ -6,23 +6,36 @@
 
 #include "device/fault.h"
 
-VIA_NOINLINE void via_request_destroy(struct via_request *request)
+atomic_size_t via_copies_memory;
+
+VIA_NOINLINE void via_request_destroy(struct via_spares *spares, struct via_request *request)
 {
 	if (request->error)
 		free(request->detail);
-	free(request->copy);
-	free(request);
+	if (request->copy) {
+		via_copies_memory -= sizeof(*request) + request->copy_size;
+		via_spares_give(spares, request->copy, request->copy_size);
+	}
+	via_spares_give(spares, request, sizeof(*request));
 }
 
-int via_request_copy_body(struct via_request *request)
+bool via_request_add_copy(struct via_strand *strand, struct via_request *request, size_t size)
+{
+	request->copy = via_spares_take(&strand->spares, size);
+	request->copy_size = size;
+	if (request->copy)
+		via_copies_memory += sizeof(*request) + size;
+	return request->copy;
+}
+
+int via_request_copy_body(struct via_strand *strand, struct via_request *request)
 {
 	size_t length = request->buffer.length;
 	int error;
 
 	if (!length || request->copy)
 		return 0;
-	request->copy = malloc(length);
-	if (!request->copy)
+	if (!via_request_add_copy(strand, request, length))
 		return -FI_ENOMEM;
 	error = via_buffer_read(&request->buffer, 0, request->copy, length);
 	via_buffer_one(&request->buffer, request->copy, length);

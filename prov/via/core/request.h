@@ -45,6 +45,7 @@ struct via_request {
 	struct via_binding *binding; /* where its end is reported; NULL: nowhere, as for a reply */
 	struct via_request *parent;  /* if it is a part: told of its end, in place of the binding */
 	void *copy;		     /* freed with the request */
+	uint32_t copy_size;
 	int error;
 	struct via_buffer buffer;
 
@@ -55,7 +56,6 @@ struct via_request {
 			bool begun;		  /* whether its head is written, */
 			size_t written;		  /* and how much of its body */
 			uint64_t position;	  /* of its end in the channel, if it is lent */
-			bool claimed;		  /* an RTS that is not to be sent again */
 			size_t expected, arrived; /* of `result` */
 			union {
 				struct via_buffer result; /* where the peer's bytes go */
@@ -123,7 +123,7 @@ VIA_INLINE struct via_request *via_request_new(struct via_strand *strand)
 
 	if (via_likely(strand->spare_requests))
 		return via_request_spare(strand);
-	if ((request = malloc(sizeof(*request)))) {
+	if ((request = via_spares_take(&strand->spares, sizeof(*request)))) {
 		request->parent = NULL;
 		request->copy = NULL;
 		request->error = 0;
@@ -132,18 +132,26 @@ VIA_INLINE struct via_request *via_request_new(struct via_strand *strand)
 	return request;
 }
 
-void via_request_destroy(struct via_request *request);
+/* Frees one that has possessions, or of which there are spares enough. */
+void via_request_destroy(struct via_spares *spares, struct via_request *request);
 
 VIA_INLINE void via_request_free(struct via_strand *strand, struct via_request *request)
 {
 	if (via_unlikely(((uintptr_t)request->parent | (uintptr_t)request->copy | request->error) ||
 			 strand->spare_count >= VIA_SPARE_REQUESTS_MAX)) {
-		via_request_destroy(request);
+		via_request_destroy(&strand->spares, request);
 		return;
 	}
 	request->next = strand->spare_requests;
 	strand->spare_requests = request;
 	strand->spare_count++;
+}
+
+/* It uses the caller's buffer or context. An injected atomic may still have a result to store. */
+static inline bool via_request_is_unfinished(const struct via_request *request)
+{
+	return request->binding && (request->entry.flags & FI_READ ||
+				    (request->flags & (FI_INJECT | FI_COMPLETION)) != FI_INJECT);
 }
 
 /* Whether a record's body lies in its caller's buffer. */
@@ -152,8 +160,20 @@ static inline bool via_request_borrows(const struct via_request *request)
 	return !request->copy && request->record.head.length;
 }
 
+/* What the requests that have a copy take, in the whole process. */
+extern atomic_size_t via_copies_memory;
+
+/* Gives the request a `copy` of this size, to be filled. Returns false without memory. */
+bool via_request_add_copy(struct via_strand *strand, struct via_request *request, size_t size);
 /* Makes the request independent of its caller's buffer. Returns 0, -FI_ENOMEM or a fault. */
-int via_request_copy_body(struct via_request *request);
+int via_request_copy_body(struct via_strand *strand, struct via_request *request);
+
+/* The same for an inject, whose caller may reuse its buffer at once. */
+static inline int via_request_keep_injected(struct via_strand *strand, struct via_request *request)
+{
+	return request->flags & FI_INJECT ? via_request_copy_body(strand, request) : 0;
+}
+
 /* The first error stands, except a receive's truncation or unknown source. `cause` may be NULL. */
 void via_request_set_error(struct via_request *request, int error, const char *cause);
 

@@ -131,6 +131,7 @@ void via_strand_release(struct via_strand *strand)
 			next = spare->next;
 			free(spare);
 		}
+		via_spares_clear(&strand->spares);
 		via_table_clear(&strand->counters);
 		free(strand);
 		strand = heir;

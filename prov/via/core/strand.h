@@ -11,6 +11,7 @@
 #include <stdatomic.h>
 #include <via/list.h>
 #include <via/settings.h>
+#include <via/spares.h>
 #include <via/system.h>
 #include <via/table.h>
 
@@ -92,6 +93,7 @@ struct via_strand {
 	struct via_table counters;
 	uint64_t last_counter_number;
 	struct via_list domain_node, helper_node;
+	struct via_spares spares; /* for requests and their copies */
 };
 
 struct via_strand *via_strand_lock(struct via_strand *strand);

@@ -164,13 +164,14 @@ int via_av_remove(struct via_av *av, uint64_t index)
 	return av->file ? via_av_file_store(av, index) : 0;
 }
 
-struct via_sender *via_sender_create(const union via_address *address, struct via_peer *peer)
+struct via_sender *via_sender_create(struct via_ep *ep, const union via_address *address, struct via_peer *peer)
 {
 	struct via_sender *sender = malloc(sizeof(*sender));
 
 	if (sender)
 		*sender = (struct via_sender){ .source = VIA_NO_SOURCE,
 					       .reported = VIA_NO_SOURCE,
+					       .ep = ep,
 					       .peer = peer,
 					       .users = 1,
 					       .reached = *address,
@@ -217,9 +218,6 @@ void via_sender_look_up(struct via_sender *sender, const struct via_av *av)
 
 void via_sender_release(struct via_sender *sender)
 {
-	if (--sender->users)
-		return;
-	if (sender->departed)
-		--*sender->departed;
-	free(sender);
+	if (!--sender->users)
+		free(sender);
 }

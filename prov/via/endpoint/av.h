@@ -12,6 +12,7 @@
 #include "endpoint/domain.h"
 
 struct via_av_file;
+struct via_ep;
 struct via_peer;
 
 struct via_av_entry {
@@ -75,9 +76,9 @@ static inline uint64_t via_av_find(const struct via_av *av, const union via_addr
 struct via_sender {
 	uint64_t source, generation; /* the vector's, when `source` was looked up */
 	uint64_t reported;	     /* in completions: the source, or its user ID */
+	struct via_ep *ep;	     /* to which it sent */
 	struct via_peer *peer;	     /* NULL once that has ended */
 	size_t users;
-	size_t *departed; /* if set, a count that includes it until it is freed */
 	bool local;
 	bool nameless;		   /* another peer has the same name */
 	union via_address reached; /* the address that leads to it */
@@ -85,7 +86,7 @@ struct via_sender {
 };
 
 /* With one user; NULL without memory. */
-struct via_sender *via_sender_create(const union via_address *address, struct via_peer *peer);
+struct via_sender *via_sender_create(struct via_ep *ep, const union via_address *address, struct via_peer *peer);
 /* `at_home`: it runs in our network namespace. */
 void via_sender_set_name(struct via_sender *sender, const union via_address *name, bool at_home);
 

@@ -79,7 +79,6 @@ struct via_peers {
 	struct via_table by_alias, by_name;
 	size_t count;
 	bool severed;	 /* the program has closed a descriptor of ours, so there can be no peers */
-	size_t departed; /* peers that have ended, and whose messages still wait */
 };
 
 /* poll.c */

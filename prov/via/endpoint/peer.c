@@ -134,11 +134,6 @@ static void destroy(struct via_peer *peer)
 	ep->ops->peer_ended(peer, via_peer_is_lost(peer) ? peer->error : -FI_ECONNRESET, cause,
 			    in_doubt);
 	via_rx_clear(peer);
-	/* Each new peer brings credit, so one keeps its place for as long as its messages stay. */
-	if (!ep->attributes.datagrams) {
-		peer->sender->departed = &ep->peers.departed;
-		ep->peers.departed++;
-	}
 	via_sender_release(peer->sender);
 	if (peer->successor)
 		via_sender_release(peer->successor);
@@ -153,7 +148,7 @@ static void destroy(struct via_peer *peer)
 void via_peer_part(struct via_peer *peer)
 {
 	if (!via_peer_has_ended(peer))
-		via_path_do(&peer->path, farewell);
+		(void)via_path_call(&peer->path, farewell);
 	destroy(peer);
 }
 
@@ -174,7 +169,7 @@ void via_peers_check_descriptors(struct via_ep *ep)
 
 static bool make_room(struct via_ep *ep)
 {
-	if (ep->peers.count + ep->peers.departed < ep->domain->settings.max_peers)
+	if (ep->peers.count < ep->domain->settings.max_peers)
 		return true;
 	if (ep->attributes.datagrams) {
 		via_for_each_peer(peer, ep) {
@@ -184,9 +179,7 @@ static bool make_room(struct via_ep *ep)
 			}
 		}
 	}
-	via_warn("this endpoint has %zu peers, and unreceived messages of %zu that have ended; "
-		 "raise FI_VIA_MAX_PEERS",
-		 ep->peers.count, ep->peers.departed);
+	via_warn("this endpoint has %zu peers; raise FI_VIA_MAX_PEERS", ep->peers.count);
 	return false;
 }
 
@@ -201,7 +194,7 @@ static int create(struct via_ep *ep, const union via_address *address, unsigned 
 	if (!make_room(ep))
 		return -FI_ENOSPC;
 	peer = calloc(1, ep->ops->peer_size);
-	sender = peer ? via_sender_create(address, peer) : NULL;
+	sender = peer ? via_sender_create(ep, address, peer) : NULL;
 	if (!sender) {
 		free(peer);
 		return -FI_ENOMEM;

@@ -238,7 +238,7 @@ void via_rx_datagram(struct via_paths *paths, const void *greeting, size_t greet
 	if (!ep->attributes.datagrams || size <= 0 || record.head.type != VIA_RECORD_SEND ||
 	    size + (size_t)record.head.length != length ||
 	    via_address_import(&name, greeting, greeting_size) ||
-	    !(sender = via_sender_create(origin, NULL)))
+	    !(sender = via_sender_create(ep, origin, NULL)))
 		return;
 	via_sender_set_name(sender, &name, false);
 	ep->ops->datagram(ep, sender, &record, (const uint8_t *)bytes + size);

@@ -121,6 +121,18 @@ VIA_INLINE bool via_tx_is_idle(const struct via_peer *peer)
 		 peer->tx.counts[VIA_CHANNEL_DATA]);
 }
 
+static inline bool via_copies_fit(const struct via_ep *ep)
+{
+	return via_copies_memory < ep->domain->settings.message_memory;
+}
+
+static inline bool via_backlog_has_room(const struct via_peer *peer, uint64_t flags)
+{
+	uint32_t count = peer->tx.counts[VIA_CHANNEL_REQUEST];
+
+	return count < VIA_BACKLOG_MAX && (!count || !(flags & FI_INJECT) || via_copies_fit(peer->ep));
+}
+
 /* Returns 0 if the peer can take another request with these flags, or else a negative errno. */
 VIA_INLINE int via_tx_admit(struct via_peer *peer, uint64_t flags)
 {
@@ -128,9 +140,7 @@ VIA_INLINE int via_tx_admit(struct via_peer *peer, uint64_t flags)
 		return 0;
 	if (peer->path.ops->stateless)
 		return peer->path.ops->establish(&peer->path);
-	return peer->tx.counts[VIA_CHANNEL_REQUEST] < VIA_BACKLOG_MAX || flags & VIA_INSISTENT
-		       ? 0
-		       : -EAGAIN;
+	return via_backlog_has_room(peer, flags) || flags & VIA_INSISTENT ? 0 : -EAGAIN;
 }
 
 /* A peer that has copied a body out of our memory may answer it, or leave, before we have seen so.

@@ -46,16 +46,12 @@ static void date_receives(struct via_list *posted, uint64_t now_ns)
 
 static void date_sends(struct via_ops_peer *ops, uint64_t now_ns)
 {
-	const struct via_table *waiting = &ops->credit.waiting;
-	uint64_t first = ops->ages.next_number, fresh = ops->credit.next_number - first;
+	for (; ops->ages.next_number != ops->credit.next_number; ops->ages.next_number++) {
+		struct via_request *send = via_table_get(&ops->credit.waiting, ops->ages.next_number);
 
-	for (size_t i = 0; fresh && waiting->count && i < waiting->capacity; i++) {
-		struct via_request *send = waiting->entries[i].value;
-
-		if (send && ((send->record.message.number - first) & VIA_RTS_NUMBER_MASK) < fresh)
+		if (send)
 			send->since_ns = now_ns;
 	}
-	ops->ages.next_number = ops->credit.next_number;
 }
 
 /* Requests are used again, so only the path's byte counts show that this one is still the same. */

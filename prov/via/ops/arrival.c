@@ -106,7 +106,7 @@ static VIA_NOINLINE struct via_request *carve(struct via_ep *ep, struct via_requ
 	multi->parts++;
 	multi->part_ended = multi_part_ended;
 	if (multi->buffer.length < via_max(via_ops_ep(ep)->receives->min_multi_receive, 1))
-		via_match_remove(matcher, &matcher->posted, &multi->match);
+		via_match_remove(matcher, &multi->match);
 	return part;
 }
 
@@ -116,7 +116,7 @@ VIA_INLINE struct via_request *take(struct via_ep *ep, struct via_request *recei
 	struct via_matcher *matcher = via_matcher_for(via_ops_ep(ep)->receives, record);
 
 	if (via_likely(!(receive->flags & FI_MULTI_RECV)))
-		via_match_remove(matcher, &matcher->posted, &receive->match);
+		via_match_remove(matcher, &receive->match);
 	else if (!(receive = carve(ep, receive, record)))
 		return NULL;
 	describe(ep, receive, sender, record);
@@ -146,39 +146,73 @@ int via_message_landed(struct via_strand *strand, struct via_request *request,
 	return error;
 }
 
-static void clear_to_send(struct via_peer *peer, struct via_request *receive,
-			  const struct via_record *rts)
+void via_clear_to_send(struct via_peer *peer, struct via_request *receive, uint64_t number,
+		       size_t size)
 {
-	size_t size = via_min(rts->message.size, receive->buffer.length);
-
+	size = via_min(size, receive->buffer.length);
 	via_buffer_assign(&receive->result, &receive->buffer);
 	via_transfer_expect(peer, VIA_TRANSFER_SEND, receive, size);
-	via_reply_cts(peer, rts->message.number, size);
+	via_reply_cts(peer, number, size);
 	via_paths_flush(&peer->ep->paths);
 }
 
-void via_arrival_consume(struct via_unexpected *message, struct via_request *request)
+/* NULL once all of the message has come. */
+static struct via_arriving *arrival_of(const struct via_unexpected *message)
 {
-	struct via_strand *strand = message->ep->poller.strand;
 	struct via_peer *peer = message->sender->peer;
-	bool rendezvous = message->record.head.type == VIA_RECORD_RTS;
 
-	if (message->arriving) {
-		message->taker = request;
+	return peer && via_ops_peer(peer)->arriving.unexpected == message
+		       ? &via_ops_peer(peer)->arriving
+		       : NULL;
+}
+
+void via_arrival_consume(struct via_receive_queue *receives, struct via_unexpected *message,
+			 const struct via_record *record, struct via_request *request)
+{
+	struct via_strand *strand = message->sender->ep->poller.strand;
+	struct via_peer *peer = message->sender->peer;
+
+	if (arrival_of(message)) {
+		arrival_of(message)->receive = request;
 		return;
 	}
-	if (rendezvous ? !peer || via_peer_has_ended(peer) : message->cut_short) {
+	if (message->is_rts && via_rts_of(message)->rescue) {
+		via_rescue_pass_on(via_rts_of(message)->rescue, request);
+	} else if (message->is_rts ? !peer || via_peer_has_ended(peer)
+				   : message->error == -FI_ECONNRESET) {
 		via_fail(strand, request, -FI_ECONNRESET, "the sender ended before its data came");
-	} else if (rendezvous) {
-		clear_to_send(peer, request, &message->record);
+	} else if (message->is_rts) {
+		via_clear_to_send(peer, request, record->message.number, record->message.size);
 	} else if (message->error) {
 		via_fail(strand, request, message->error, NULL);
 	} else {
-		via_request_store(request, &request->buffer, message->body,
-				  message->record.head.length);
-		via_message_landed(strand, request, &message->record);
+		via_request_store(request, &request->buffer, message->body, message->length);
+		via_message_landed(strand, request, record);
 	}
-	via_unexpected_free(message);
+	via_unexpected_free(receives, message);
+}
+
+void via_arrival_drop(struct via_receive_queue *receives, struct via_unexpected *message)
+{
+	if (arrival_of(message))
+		arrival_of(message)->dropped = true;
+	else
+		via_unexpected_free(receives, message);
+}
+
+/* An endpoint that is closing will post no more receives. */
+static struct via_unexpected *keep(struct via_ep *ep, struct via_sender *sender,
+				   const struct via_record *record)
+{
+	return ep->state == VIA_EP_OPEN
+		       ? via_unexpected_keep(via_ops_ep(ep)->receives, sender, record)
+		       : NULL;
+}
+
+/* Otherwise a message that is not kept waits in its channel. */
+static bool may_drop(const struct via_ep *ep)
+{
+	return ep->attributes.datagrams || ep->state != VIA_EP_OPEN;
 }
 
 VIA_INLINE struct via_request *find_receive(struct via_ep *ep, struct via_sender *sender,
@@ -217,10 +251,10 @@ VIA_NOINLINE bool via_message_arrived(struct via_ep *ep, struct via_sender *send
 	struct via_unexpected *message;
 
 	if (via_unlikely(!request)) {
-		message = via_unexpected_keep(ep, sender, record);
+		message = keep(ep, sender, record);
 		if (message)
 			via_copy(message->body, body, length);
-		return message || ep->attributes.datagrams;
+		return message || may_drop(ep);
 	}
 	request = take_arrival(ep, request, sender, record);
 	if (via_unlikely(!request))
@@ -334,29 +368,29 @@ static bool find_place(struct via_peer *peer, struct via_rx *rx)
 	struct via_unexpected *message;
 
 	via_rx_set_sink(rx, VIA_BODY_PLACED, NULL, 0);
-	if (rendezvous && via_grant_skips(peer, record, receive ? &receive->match : NULL))
-		return true;
 	if (receive) {
 		receive = take_arrival(peer->ep, receive, peer->sender, record);
 		if (receive && rendezvous) {
-			clear_to_send(peer, receive, record);
+			via_clear_to_send(peer, receive, record->message.number,
+					  record->message.size);
 		} else if (receive) {
 			arriving->receive = receive;
 			via_rx_set_sink(rx, VIA_BODY_PLACED, &receive->buffer, 0);
 		}
 		return receive;
 	}
-	message = via_unexpected_keep(peer->ep, peer->sender, record);
+	message = keep(peer->ep, peer->sender, record);
 	if (message && !rendezvous) {
-		message->arriving = true;
 		arriving->unexpected = message;
+		arriving->receives = via_ops_ep(peer->ep)->receives;
+		arriving->dropped = false;
 		via_buffer_one(&arriving->body, message->body, record->head.length);
 		via_rx_set_sink(rx, VIA_BODY_PLACED, &arriving->body, 0);
 	} else if (!message && rendezvous && peer->ep->attributes.datagrams) {
 		/* Dropping it would leave its sender waiting for good. */
 		via_violation(peer, "it sent more than datagrams to a full datagram endpoint");
 	}
-	return message || peer->ep->attributes.datagrams;
+	return message || may_drop(peer->ep);
 }
 
 bool via_message_begin(struct via_peer *peer, struct via_rx *rx)
@@ -372,17 +406,10 @@ void via_message_failed(struct via_peer *peer, struct via_rx *rx, int error)
 	struct via_arriving *arriving = &via_ops_peer(peer)->arriving;
 
 	(void)rx;
-	if (arriving->receive)
-		via_request_set_error(arriving->receive, error, NULL);
-	else
+	if (arriving->unexpected)
 		arriving->unexpected->error = error;
-}
-
-/* Returns whether a receive or the closing of its queue has been waiting for that. */
-static bool stop_arriving(struct via_unexpected *message)
-{
-	message->arriving = false;
-	return message->taker || message->orphaned;
+	else
+		via_request_set_error(arriving->receive, error, NULL);
 }
 
 void via_message_end(struct via_peer *peer, struct via_rx *rx, const uint8_t *body)
@@ -395,26 +422,19 @@ void via_message_end(struct via_peer *peer, struct via_rx *rx, const uint8_t *bo
 	(void)body;
 	arriving->receive = NULL;
 	arriving->unexpected = NULL;
-	if (receive) {
+	if (message && receive)
+		via_arrival_consume(arriving->receives, message, &rx->record, receive);
+	else if (receive)
 		error = via_message_landed(via_peer_strand(peer), receive, &rx->record);
-	} else if (message && stop_arriving(message)) {
-		if (message->taker)
-			via_arrival_consume(message, message->taker);
-		else
-			via_unexpected_free(message);
-	}
+	else if (message && arriving->dropped)
+		via_unexpected_free(arriving->receives, message);
 	if (rx->record.head.flags & VIA_RECORD_CONFIRM)
 		via_reply_outcome(peer, VIA_CHANNEL_REQUEST, error);
 }
 
-static struct via_request *receive_of(const struct via_arriving *arriving)
-{
-	return arriving->unexpected ? arriving->unexpected->taker : arriving->receive;
-}
-
 void via_arrival_forsake(struct via_peer *peer)
 {
-	struct via_request *receive = receive_of(&via_ops_peer(peer)->arriving);
+	struct via_request *receive = via_ops_peer(peer)->arriving.receive;
 
 	if (receive) {
 		via_buffer_one(&receive->buffer, NULL, 0);
@@ -425,13 +445,11 @@ void via_arrival_forsake(struct via_peer *peer)
 void via_arrival_abandon(struct via_peer *peer, int error, const char *cause)
 {
 	struct via_arriving *arriving = &via_ops_peer(peer)->arriving;
-	struct via_request *receive = receive_of(arriving);
 
-	if (arriving->unexpected) {
-		arriving->unexpected->cut_short = true;
-		if (stop_arriving(arriving->unexpected))
-			via_unexpected_free(arriving->unexpected);
-	}
-	if (receive)
-		via_fail(via_peer_strand(peer), receive, error, cause);
+	if (arriving->unexpected && (arriving->receive || arriving->dropped))
+		via_unexpected_free(arriving->receives, arriving->unexpected);
+	else if (arriving->unexpected)
+		arriving->unexpected->error = -FI_ECONNRESET;
+	if (arriving->receive)
+		via_fail(via_peer_strand(peer), arriving->receive, error, cause);
 }

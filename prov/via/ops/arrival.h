@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ops/flow.h"
+#include "ops/unexpected.h"
 
 /*
  * The request that the message goes to, with its completion filled in: the receive itself, which
@@ -14,7 +15,13 @@ struct via_request *via_arrival_take(struct via_ep *ep, struct via_request *rece
 void via_arrival_describe(struct via_ep *ep, struct via_request *request, struct via_sender *sender,
 			  const struct via_record *record);
 /* Gives a request the message, which is on no list any more. */
-void via_arrival_consume(struct via_unexpected *message, struct via_request *request);
+void via_arrival_consume(struct via_receive_queue *receives, struct via_unexpected *message,
+			 const struct via_record *record, struct via_request *request);
+/* Frees such a message, as soon as nothing more can arrive in it. */
+void via_arrival_drop(struct via_receive_queue *receives, struct via_unexpected *message);
+/* Asks for the data of an RTS, as much as fits the receive. */
+void via_clear_to_send(struct via_peer *peer, struct via_request *receive, uint64_t number,
+		       size_t size);
 /* Ends a receive whose data came with this record. Returns the error that the sender should hear.
  */
 int via_message_landed(struct via_strand *strand, struct via_request *request,
@@ -32,12 +39,6 @@ via_end_step via_message_end;
 void via_arrival_forsake(struct via_peer *peer);
 /* The peer has ended, perhaps in the middle of a message. */
 void via_arrival_abandon(struct via_peer *peer, int error, const char *cause);
-
-/* unexpected.c: lists a message, with room for its body. NULL if it cannot be kept. */
-struct via_unexpected *via_unexpected_keep(struct via_ep *ep, struct via_sender *sender,
-					   const struct via_record *record);
-/* Takes a message off its list. */
-void via_unexpected_unlink(struct via_unexpected *message);
 
 VIA_INLINE struct via_matcher *via_matcher_for(struct via_receive_queue *receives,
 					       const struct via_record *record)

@@ -93,11 +93,8 @@ static void peer_created(struct via_peer *peer)
 
 static bool serve(struct via_peer *peer)
 {
-	bool idle;
-
 	via_reply_flush(peer);
-	idle = via_tx_is_idle(peer) || via_tx_pump(peer);
-	return via_rts_list(peer) && idle;
+	return via_tx_is_idle(peer) || via_tx_pump(peer);
 }
 
 static bool pending(const struct via_peer *peer)
@@ -105,7 +102,7 @@ static bool pending(const struct via_peer *peer)
 	const struct via_ops_peer *ops = via_ops_peer(peer);
 
 	return !via_tx_is_idle(peer) || !via_rx_is_idle(peer) || via_has_outstanding(peer) ||
-	       ops->transfers.sinks[VIA_TRANSFER_SEND].first || ops->credit.flow != VIA_FLOW_EAGER;
+	       ops->transfers.sinks[VIA_TRANSFER_SEND].first;
 }
 
 static bool watched(const struct via_peer *peer)
@@ -136,8 +133,7 @@ static void peer_ended(struct via_peer *peer, int error, const char *cause, bool
 	size_t failed = via_asked_fail(peer, error, cause);
 
 	failed += via_transfers_fail(peer, error, cause);
-	failed += via_rts_fail(peer, error, cause);
-	failed += via_tx_fail(peer, VIA_CHANNEL_REQUEST, error, cause);
+	failed += via_unsent_fail(peer, error, cause);
 	via_tx_fail(peer, VIA_CHANNEL_REPLY, error, NULL);
 	via_arrival_abandon(peer, error, cause);
 	if (in_doubt && !failed)
@@ -148,9 +144,16 @@ static void peer_ended(struct via_peer *peer, int error, const char *cause, bool
 		via_collectives_peer_ended(ep, via_source_of(ep, peer->sender), error, cause);
 }
 
+static void review(struct via_ep *ep, uint64_t now_ns)
+{
+	via_ages_review(ep, now_ns);
+	via_grants_review(ep);
+	via_spares_review(&via_ep_receives(ep)->spares, now_ns);
+	via_spares_review(&ep->poller.strand->spares, now_ns);
+}
+
 static void alarm_rang(struct via_ep *ep)
 {
-	via_grants_review(ep);
 	if (via_ep_connection(ep))
 		via_connection_review(ep);
 }
@@ -171,7 +174,7 @@ const struct via_ep_ops via_operations = {
 	.watched = watched,
 	.peer_ending = peer_ending,
 	.peer_ended = peer_ended,
-	.review = via_ages_review,
+	.review = review,
 	.alarm = alarm_rang,
 	.addresses_changed = addresses_changed,
 };

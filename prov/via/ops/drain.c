@@ -2,35 +2,38 @@
 /*
  * Leaving in good order: what was injected is delivered first, and peers are then told. The wait
  * has no deadline of its own, since liveness ends the dead. Two that wait for each other to receive
- * would never end, so each says that it is parting, and is then owed no data.
+ * would never end, so each says that it is parting. One that is closing is then owed no data, and
+ * one that stays fetches what the other holds for it.
  */
 #include "ops/drain.h"
 
+#include <via/log.h>
 #include <via/system.h>
 
 #include "core/progress.h"
 #include "endpoint/device/hmem.h"
 #include "ops/reply.h"
 
-/* A peer that misses only our answers is not worth the whole timeout: it may be gone already. */
+/* For operations that were never promised: enough to finish a transfer that is under way. */
 #define COURTESY_NS (2 * VIA_SECOND)
-/* Most waits are one round trip, and end before a nap would, or the word that we are parting. */
-#define SPIN_NS (200 * VIA_MICROSECOND)
+/*
+ * A peer that is owed only answers, and is silent through some hundred frames, is dead or stopped.
+ * A rank that fails waits no longer for its data either: launchers kill a job once a rank has
+ * ended.
+ */
+#define STANDSTILL_MAX_NS (10 * VIA_SECOND)
+/* Most waits are one round trip, and end before we tell peers that we are parting. */
 #define ANNOUNCE_NS (10 * VIA_MILLISECOND)
-#define NAP_MAX_NS VIA_MILLISECOND
-/* A round that took longer was interrupted. */
-#define ROUND_MAX_NS (20 * NAP_MAX_NS)
+/* A peer that is taking our messages asks for the next one sooner than this. */
+#define SPIN_NS (20 * VIA_MICROSECOND)
+/* After this much work, other threads may have the strand. */
+#define VISIT_MAX_NS VIA_MILLISECOND
+/* Another thread may poll, and so take the event that we sleep for. */
+#define SLEEP_MAX_NS (10 * VIA_MILLISECOND)
 
 static bool is_injected(const struct via_request *request)
 {
 	return request->flags & FI_INJECT;
-}
-
-/* It uses the caller's buffer or context. An injected atomic may still have a result to store. */
-static bool is_unfinished(const struct via_request *request)
-{
-	return request->binding && (request->entry.flags & FI_READ ||
-				    (request->flags & (FI_INJECT | FI_COMPLETION)) != FI_INJECT);
 }
 
 static bool holds(const struct via_requests *list,
@@ -47,42 +50,36 @@ static bool is_under_way(const struct via_peer *peer, enum via_channel channel)
 	return via_path_call(&peer->path, undelivered, channel);
 }
 
-bool via_peer_lacks_data(const struct via_peer *peer)
+bool via_peer_is_owed_data(const struct via_peer *peer)
 {
-	return via_ops_peer(peer)->credit.copied || via_hmem_lends(peer) ||
-	       holds(&peer->tx.backlog[VIA_CHANNEL_REQUEST], is_injected) ||
-	       is_under_way(peer, VIA_CHANNEL_REQUEST) || is_under_way(peer, VIA_CHANNEL_DATA);
+	return !via_ops_peer(peer)->parting.takes_none &&
+	       (via_ops_peer(peer)->credit.injects || via_hmem_lends(peer) ||
+		holds(&peer->tx.backlog[VIA_CHANNEL_REQUEST], is_injected) ||
+		is_under_way(peer, VIA_CHANNEL_REQUEST) || is_under_way(peer, VIA_CHANNEL_DATA));
 }
 
 bool via_peer_must_part(const struct via_peer *peer)
 {
 	const struct via_ops_peer *ops = via_ops_peer(peer);
-	const struct via_table *waiting = &ops->credit.waiting;
 
-	for (size_t i = 0; waiting->count && i < waiting->capacity; i++)
-		if (waiting->entries[i].value && is_unfinished(waiting->entries[i].value))
-			return true;
-	return ops->parting.ours || ops->asked.count || ops->transfers.reads ||
-	       ops->transfers.finishing.first ||
-	       holds(&peer->tx.backlog[VIA_CHANNEL_REQUEST], is_unfinished) ||
-	       holds(&peer->tx.backlog[VIA_CHANNEL_DATA], is_unfinished);
+	return ops->parting.ours || ops->credit.unfinished || ops->transfers.reads ||
+	       holds(&ops->asked.requests, via_request_is_unfinished) ||
+	       holds(&ops->transfers.finishing, via_request_is_unfinished) ||
+	       holds(&peer->tx.backlog[VIA_CHANNEL_REQUEST], via_request_is_unfinished) ||
+	       holds(&peer->tx.backlog[VIA_CHANNEL_DATA], via_request_is_unfinished);
 }
 
 void via_parting_end(struct via_peer *peer, struct via_rx *rx, const uint8_t *body)
 {
-	(void)rx;
 	(void)body;
 	via_ops_peer(peer)->parting.theirs = true;
-}
-
-static bool is_owed_data(const struct via_peer *peer)
-{
-	return !via_ops_peer(peer)->parting.theirs && via_peer_lacks_data(peer);
+	via_ops_peer(peer)->parting.takes_none = !(rx->record.head.flags & VIA_RECORD_MORE);
 }
 
 void via_drain_note_end(struct via_peer *peer)
 {
-	if (via_peer_is_lost(peer) && !peer->ep->attributes.datagrams && is_owed_data(peer))
+	if (via_peer_is_lost(peer) && !peer->ep->attributes.datagrams &&
+	    via_peer_is_owed_data(peer))
 		via_ops_ep(peer->ep)->loss_error = peer->error;
 }
 
@@ -100,66 +97,180 @@ void via_report_loss(struct via_strand *strand, struct via_binding *binding, int
 	via_fail(strand, request, error, cause);
 }
 
-enum via_debt via_drain_look(const struct via_drain *drain, struct via_peer *peer)
+/* Only an exit leaves before all is delivered, and then nobody is left to read a completion. */
+static void report_giving_up(const struct via_peer *peer)
+{
+	static const char cause[] = "this process is exiting with a failure or with operations "
+				    "under way, and gives up on messages that it had sent";
+	char text[VIA_REASON_MAX];
+
+	if (peer->ep->state == VIA_EP_EXITING)
+		via_alert(cause, via_peer_explain(peer, cause, text));
+}
+
+/* Also asks for acknowledgements and, in a long wait, tells the peer that we are going. */
+static enum via_debt debt_to(const struct via_drain *drain, struct via_peer *peer)
 {
 	struct via_ops_peer *ops = via_ops_peer(peer);
 	bool draining;
 
-	if (via_peer_has_ended(peer))
-		return VIA_DEBT_NONE;
-	if (drain->data_owed_ns > ANNOUNCE_NS && !ops->parting.ours &&
-	    peer->state == VIA_PEER_OPEN) {
+	if (drain->saying_farewell) {
+		if (!ops->parting.farewell && via_peer_is_owed_data(peer))
+			report_giving_up(peer);
+		ops->parting.ours = ops->parting.farewell = true;
+		/* One that has kept us waiting in vain already is not waited for again. */
+		return via_path_call(&peer->path, farewell) &&
+				       !is_under_way(peer, VIA_CHANNEL_REPLY)
+			       ? VIA_DEBT_ANSWERS
+			       : VIA_DEBT_NONE;
+	}
+	if (drain->owing_ns > ANNOUNCE_NS && !ops->parting.ours && peer->state == VIA_PEER_OPEN) {
+		unsigned flags = peer->ep->state == VIA_EP_OPEN ? VIA_RECORD_MORE : 0;
+
 		ops->parting.ours = true;
-		via_reply(peer, &(struct via_record){ .head.type = VIA_RECORD_PARTING }, NULL);
+		via_reply(peer,
+			  &(struct via_record){ .head = via_head(VIA_RECORD_PARTING, flags, 0) },
+			  NULL);
 	}
 	draining = via_path_call(&peer->path, draining);
-	if (is_owed_data(peer))
+	if (via_peer_is_owed_data(peer))
 		return VIA_DEBT_DATA;
-	return draining || ops->replies.dones_owed || !via_tx_is_idle(peer) ? VIA_DEBT_COURTESY
-									    : VIA_DEBT_NONE;
+	if (ops->replies.dones_owed || peer->tx.counts[VIA_CHANNEL_REPLY] ||
+	    is_under_way(peer, VIA_CHANNEL_REPLY))
+		return VIA_DEBT_ANSWERS;
+	return draining || !via_tx_is_idle(peer) ? VIA_DEBT_COURTESY : VIA_DEBT_NONE;
 }
 
-bool via_drain_continues(struct via_drain *drain, enum via_debt debt)
+/* A measure that falls as a peer takes what it is owed. */
+static size_t work_left(const struct via_peer *peer)
 {
-	uint64_t now_ns = via_now_ns();
+	size_t messages = peer->tx.counts[VIA_CHANNEL_REQUEST] +
+			  peer->tx.counts[VIA_CHANNEL_REPLY] + via_ops_peer(peer)->credit.injects;
 
-	if (drain->looked_ns)
-		drain->waited_ns += via_min(now_ns - drain->looked_ns, ROUND_MAX_NS);
-	drain->looked_ns = now_ns;
-	if (debt == VIA_DEBT_DATA)
-		drain->data_owed_ns = drain->waited_ns;
-	return debt != VIA_DEBT_NONE && drain->waited_ns - drain->data_owed_ns < COURTESY_NS;
+	return messages * 2 * VIA_INJECT_MAX + via_path_call(&peer->path, unsent);
 }
 
-/* The peer may be a thread of this process, or share our core. */
-void via_drain_nap(const struct via_drain *drain)
+/* Polls while events keep coming. Returns whether they have stopped. */
+static bool poll_until_quiet(struct via_strand *strand)
 {
-	if (drain->waited_ns > SPIN_NS)
-		nanosleep(&(struct timespec){ 0, via_min(drain->waited_ns / 8, NAP_MAX_NS) }, NULL);
+	uint64_t start_ns = via_now_ns(), now_ns = start_ns, event_ns = start_ns;
+
+	for (bool first = true; now_ns - event_ns < SPIN_NS; first = false) {
+		unsigned events;
+
+		if (now_ns - start_ns > VISIT_MAX_NS)
+			return false;
+		via_count_poll(strand);
+		events = via_strand_poll(strand, first);
+		now_ns = via_now_ns();
+		if (events)
+			event_ns = now_ns;
+	}
+	return true;
+}
+
+static enum via_debt look(struct via_drain *drain, struct via_strand *strand)
+{
+	enum via_debt debt = VIA_DEBT_NONE;
+
+	via_for_each_ep(ep, strand) {
+		via_for_each_peer(peer, ep) {
+			enum via_debt owed;
+
+			if (via_peer_has_ended(peer) || !drain->concerns(drain, peer))
+				continue;
+			owed = debt_to(drain, peer);
+			debt = via_max(debt, owed);
+			drain->left += owed + work_left(peer);
+		}
+		via_paths_flush(&ep->paths);
+	}
+	return debt;
+}
+
+void via_drain_visit(struct via_drain *drain, struct via_strand *strand)
+{
+	bool quiet = poll_until_quiet(strand);
+
+	drain->debt = via_max(drain->debt, look(drain, strand));
+	drain->idle = drain->idle && quiet && via_strand_arm(strand, &drain->watchlist);
+}
+
+static bool goes_on(struct via_drain *drain)
+{
+	if (drain->left < drain->least_left) {
+		drain->least_left = drain->left;
+		drain->moved_ns = drain->waited_ns;
+	}
+	if (drain->debt > VIA_DEBT_COURTESY)
+		drain->owing_ns = drain->waited_ns;
+	if (drain->impatient && drain->saying_farewell)
+		return false;
+	if (drain->waited_ns - drain->moved_ns > STANDSTILL_MAX_NS)
+		return drain->debt == VIA_DEBT_DATA && !drain->impatient;
+	return drain->debt != VIA_DEBT_NONE && drain->waited_ns - drain->owing_ns < COURTESY_NS;
+}
+
+static void wait_for_debts(struct via_drain *drain)
+{
+	drain->least_left = SIZE_MAX;
+	for (;;) {
+		uint64_t start_ns = via_now_ns();
+
+		drain->debt = VIA_DEBT_NONE;
+		drain->left = 0;
+		drain->idle = true;
+		via_watchlist_reset(&drain->watchlist, start_ns + SLEEP_MAX_NS);
+		drain->round(drain);
+		if (!goes_on(drain))
+			return;
+		if (drain->idle)
+			via_watchlist_sleep(&drain->watchlist);
+		drain->waited_ns += via_min(via_now_ns() - start_ns, 2 * SLEEP_MAX_NS);
+	}
+}
+
+void via_drain_run(struct via_drain *drain)
+{
+	via_watchlist_init(&drain->watchlist);
+	wait_for_debts(drain);
+	drain->saying_farewell = true;
+	wait_for_debts(drain);
+	via_watchlist_clear(&drain->watchlist);
+}
+
+struct closing {
+	struct via_drain drain;
+	struct via_ep *ep;
+};
+
+static bool concerns_closing(const struct via_drain *drain, const struct via_peer *peer)
+{
+	const struct via_ep *ep = via_container_of(drain, struct closing, drain)->ep;
+
+	return peer->ep == ep &&
+	       (ep->state != VIA_EP_OPEN || ep->attributes.connected || via_peer_must_part(peer));
+}
+
+static void visit_closing(struct via_drain *drain)
+{
+	struct via_strand *strand =
+		via_enter_control(via_container_of(drain, struct closing, drain)->ep->home);
+
+	via_drain_visit(drain, strand);
+	via_leave_control(strand);
 }
 
 struct via_strand *via_ep_drain(struct via_ep *ep, struct via_strand *strand, struct via_cq *cq)
 {
-	struct via_drain drain = { 0 };
+	struct closing closing = { { .round = visit_closing, .concerns = concerns_closing }, ep };
 
+	if (!ep->peers.count)
+		return strand;
 	via_ops_ep(ep)->loss_error = 0;
-	for (;;) {
-		enum via_debt debt = VIA_DEBT_NONE;
-		unsigned events;
-
-		via_for_each_peer(peer, ep)
-			if (ep->state != VIA_EP_OPEN || ep->attributes.connected ||
-			    via_peer_must_part(peer))
-				debt = via_max(debt, via_drain_look(&drain, peer));
-		if (!via_drain_continues(&drain, debt))
-			break;
-		strand->polls++;
-		events = via_strand_poll(strand, true);
-		via_leave_control(strand);
-		if (!events)
-			via_drain_nap(&drain);
-		strand = via_enter_control(ep->home);
-	}
+	via_leave_control(strand);
+	via_drain_run(&closing.drain);
+	strand = via_enter_control(ep->home);
 	if (via_ops_ep(ep)->loss_error && cq)
 		via_report_loss(strand, &(struct via_binding){ .cq = cq },
 				via_ops_ep(ep)->loss_error,

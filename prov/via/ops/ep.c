@@ -40,10 +40,8 @@ int via_ep_open(const struct via_ep_config *config, struct via_ep **opened)
 	}
 	whole->receives = &whole->own_receives;
 	via_receive_queue_init(whole->receives, ep->home, ep->domain, &ep->bindings.rx);
-	via_grants_init(ep);
 	via_collectives_init(ep);
-	if (ep->key.size)
-		via_exit_before_ciphers();
+	via_exit_watch(ep->key.size);
 	*opened = ep;
 	return 0;
 }
@@ -119,8 +117,6 @@ void via_ep_close(struct via_ep *ep)
 	strand = via_enter_control(ep->home);
 	/* What still arrives must not take the receives of a shared queue. */
 	via_receive_queue_drop_messages(whole->receives, ep);
-	via_for_each_peer(peer, ep)
-		via_scouts_forget(peer, VIA_ANY_RTS);
 	whole->receives = &whole->own_receives;
 	if (ep->poller.strand)
 		strand = via_ep_drain(ep, strand, cq);

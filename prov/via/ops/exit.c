@@ -20,8 +20,15 @@
 
 /* Calls take microseconds. One that takes this long was interrupted by the handler that exits. */
 #define CALL_MAX_NS (100 * VIA_MILLISECOND)
-/* Launchers kill a job only once a rank has ended, so a rank that aborts must not wait for good. */
-#define STANDSTILL_MAX_NS (10 * VIA_SECOND)
+
+/* The process was given a status other than 0 to exit with. */
+static atomic_bool failed;
+
+struct exiting {
+	struct via_drain drain;
+	struct via_list strands;
+	atomic_uint *steps;
+};
 
 static void forsake_ep(struct via_ep *ep)
 {
@@ -58,70 +65,30 @@ static bool has_stopped(const struct via_peer *peer)
 	return stopped;
 }
 
-/* A measure that falls as a peer takes what it is owed. */
-static size_t work_left(const struct via_peer *peer)
+static bool concerns_exiting(const struct via_drain *drain, const struct via_peer *peer)
 {
-	return peer->tx.counts[VIA_CHANNEL_REQUEST] * (VIA_MESSAGE_COST + 2 * VIA_WHOLE_MAX) +
-	       via_ops_peer(peer)->credit.copied + via_path_call(&peer->path, unsent);
+	return drain->saying_farewell || !has_stopped(peer);
 }
 
-static enum via_debt look(struct via_strand *strand, const struct via_drain *drain, size_t *left)
+/* All strands in one wait, since they may be one another's peers. */
+static void visit_exiting(struct via_drain *drain)
 {
-	enum via_debt debt = VIA_DEBT_NONE;
+	struct exiting *exiting = via_container_of(drain, struct exiting, drain);
 
-	via_for_each_ep(ep, strand) {
-		via_for_each_peer(peer, ep) {
-			if (has_stopped(peer))
-				continue;
-			debt = via_max(debt, via_drain_look(drain, peer));
-			*left += work_left(peer);
-		}
-	}
-	return debt;
-}
-
-/* All together, since they may be one another's peers. */
-static void deliver(struct via_list *strands, atomic_uint *steps)
-{
-	struct via_drain drain = { 0 };
-	size_t least_left = SIZE_MAX;
-
-	for (uint64_t moved_ns = 0; drain.waited_ns - moved_ns < STANDSTILL_MAX_NS; ++*steps) {
-		enum via_debt debt = VIA_DEBT_NONE;
-		size_t events = 0, left = 0;
-
-		via_list_for_each(strand, strands, struct via_strand, helper_node)
-			debt = via_max(debt, look(strand, &drain, &left));
-		if (!via_drain_continues(&drain, debt))
-			return;
-		if (left < least_left) {
-			least_left = left;
-			moved_ns = drain.waited_ns;
-		}
-		via_list_for_each(strand, strands, struct via_strand, helper_node)
-			events += via_strand_poll(strand, true);
-		if (!events)
-			via_drain_nap(&drain);
-	}
-}
-
-static void part(struct via_peer *peer)
-{
-	char text[VIA_ADDRESS_TEXT_MAX];
-
-	if (!via_peer_has_ended(peer) && !via_ops_peer(peer)->parting.theirs &&
-	    via_peer_lacks_data(peer))
-		via_warn("exiting before peer %s has all that was sent; call fi_close first",
-			 via_address_format(&peer->sender->reached, text));
-	via_peer_part(peer);
+	via_list_for_each(strand, &exiting->strands, struct via_strand, helper_node)
+		via_drain_visit(drain, strand);
+	++*exiting->steps;
 }
 
 /* Strands are held throughout, so that threads that are still running add nothing. */
 void via_strands_exit(struct via_list *strands, atomic_uint *steps)
 {
-	struct via_list held;
+	struct exiting exiting = {
+		{ .round = visit_exiting, .concerns = concerns_exiting, .impatient = failed },
+		.steps = steps,
+	};
 
-	via_list_init(&held);
+	via_list_init(&exiting.strands);
 	via_list_for_each(strand, strands, struct via_strand, helper_node) {
 		if (!via_strand_seize(strand, CALL_MAX_NS)) {
 			via_warn("exiting from inside a call; sends that completed may be lost");
@@ -129,15 +96,15 @@ void via_strands_exit(struct via_list *strands, atomic_uint *steps)
 		}
 		++*steps;
 		via_list_remove(&strand->helper_node);
-		via_list_append(&held, &strand->helper_node);
+		via_list_append(&exiting.strands, &strand->helper_node);
 		via_for_each_ep(ep, strand)
 			forsake_ep(ep);
 	}
-	deliver(&held, steps);
-	via_list_for_each(strand, &held, struct via_strand, helper_node) {
+	via_drain_run(&exiting.drain);
+	via_list_for_each(strand, &exiting.strands, struct via_strand, helper_node) {
 		via_for_each_ep(ep, strand) {
 			via_for_each_peer(peer, ep) {
-				part(peer);
+				via_peer_part(peer);
 				++*steps;
 			}
 			via_report_to_launcher(ep);
@@ -147,15 +114,32 @@ void via_strands_exit(struct via_list *strands, atomic_uint *steps)
 	}
 }
 
-static void register_exit_handler(void)
+/* The work itself waits for libfabric's destructor, since other exit handlers may still send. */
+static void note_status(int status, void *unused)
+{
+	(void)unused;
+	failed = status;
+}
+
+static void watch_status(void)
+{
+	on_exit(note_status, NULL);
+}
+
+/* OpenSSL ends before libfabric does, so a process that uses a key must take leave earlier. */
+static void exit_before_ciphers(void)
 {
 	via_paths_start_ciphers();
 	atexit(via_helper_exit);
+	watch_status();
 }
 
-void via_exit_before_ciphers(void)
+void via_exit_watch(bool keyed)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	static pthread_once_t plain_once = PTHREAD_ONCE_INIT, keyed_once = PTHREAD_ONCE_INIT;
 
-	pthread_once(&once, register_exit_handler);
+	if (keyed)
+		pthread_once(&keyed_once, exit_before_ciphers);
+	else
+		pthread_once(&plain_once, watch_status);
 }

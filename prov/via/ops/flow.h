@@ -1,97 +1,57 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Flow control for messages. A sender pays for each SEND and RTS with credit from the receiver, so
- * the receiver can take whatever arrives, and the limits on unexpected messages block no channel;
- * only a full completion queue or multi-receive does. The fuller the receiver is, the more stays
- * with the sender: first the data, and then the RTSs too.
+ * Flow control for messages; docs/protocol.md explains it. A receiver keeps the envelope of every
+ * message, so that a later one can always match. Data needs its credit. While it has room it gives
+ * more; once it is full it says so, and senders keep the data and send only an RTS.
  */
 #pragma once
 
 #include "ops/state.h"
 
-/* What a message costs beside its data: about what the receiver spends to keep one. */
-#define VIA_MESSAGE_COST 256
+/* A message this short needs no credit: its sender would spend more memory on holding it. */
+enum { VIA_CREDIT_FREE_MAX = 256 };
 /* The credit that every peer starts with, and the least that it is topped up to: a ring's worth. */
 #define VIA_WINDOW_MIN (256 * VIA_KIB)
 
 /* credit.c: the sender. */
 void via_credit_init(struct via_peer *peer);
-/* Takes over a send whose record is an RTS, and whose turn has come. */
+/* Returns 0, or -FI_EAGAIN for an inject that would need a copy beyond the ceiling. */
+int via_credit_admit(struct via_peer *peer, const struct via_message *message);
+/* Takes over a send whose RTS has been written. */
 void via_rts_add(struct via_peer *peer, struct via_request *request);
 /* Gives back the send that a CTS names, or NULL unless there is one with that many bytes. */
 struct via_request *via_rts_take(struct via_peer *peer, uint64_t number, size_t size);
-bool via_rts_write_listed(struct via_peer *peer);
-/* A send's data has left. */
-void via_credit_release_copy(struct via_peer *peer, const struct via_request *request);
-/* The peer has ended. Returns how many sends were waiting. */
-size_t via_rts_fail(struct via_peer *peer, int error, const char *cause);
+/* The data of a transfer has left. */
+void via_credit_transfer_ended(struct via_peer *peer, const struct via_request *request);
+/* The peer has ended. Ends the requests that wait for a CTS or their turn, and returns how many. */
+size_t via_unsent_fail(struct via_peer *peer, int error, const char *cause);
 via_end_step via_credit_end;
 
-VIA_INLINE bool via_credit_allows_data(const struct via_peer *peer)
+VIA_INLINE bool via_credit_allows(const struct via_peer *peer, size_t length)
 {
-	return via_ops_peer(peer)->credit.left > via_ops_peer(peer)->credit.eager_above;
+	return length <= VIA_CREDIT_FREE_MAX || via_ops_peer(peer)->credit.left > 0;
 }
 
 VIA_INLINE void via_credit_spend(struct via_peer *peer, size_t length)
 {
-	via_ops_peer(peer)->credit.left -= VIA_MESSAGE_COST + length;
-}
-
-/* Whether the peer has yet to hear of a send. Those that a new pass repeats do not count. */
-VIA_INLINE bool via_rts_unlisted(const struct via_peer *peer)
-{
-	return via_ops_peer(peer)->credit.never_listed != via_ops_peer(peer)->credit.next_number;
-}
-
-/* Writes the RTSs for which there is credit. Returns false if the channel had no room. */
-VIA_INLINE bool via_rts_list(struct via_peer *peer)
-{
-	return !via_ops_peer(peer)->credit.eager_above || via_rts_write_listed(peer);
+	if (length > VIA_CREDIT_FREE_MAX)
+		via_ops_peer(peer)->credit.left -= (int64_t)length;
 }
 
 /* grant.c: the receiver. */
-void via_grants_init(struct via_ep *ep);
 void via_grant_init(struct via_peer *peer);
 void via_grant_clear(struct via_peer *peer);
-/* Tops up the peer's credit, or tells it why not. */
+/* Tops up the peer's credit, or holds it back. */
 void via_grant_review(struct via_peer *peer);
-/* Looks again at the peers that are held back. */
+/* Gives the peers that are held back credit again, if there is room. */
+void via_grants_resume(struct via_receive_queue *receives);
+/* A few times a second: looks after those who wait for a program that takes no messages. */
 void via_grants_review(struct via_ep *ep);
-/* Whether the peer was free to leave us a message with this much data. If not, it ends. */
-bool via_grant_covers(struct via_peer *peer, size_t length);
-/* Whether an RTS stays with its sender for now. `receive` is the one that matches, or NULL. */
-bool via_grant_skips(struct via_peer *peer, const struct via_record *rts,
-		     const struct via_match *receive);
-/* Whether a receive has seen all RTSs that this pass has skipped. */
-bool via_grant_may_match(const struct via_grant *grant, const struct via_match *receive);
-/* Has the peer leave one of the skipped RTSs out of later passes. */
-void via_grant_claim(struct via_peer *peer, uint64_t number);
 
-/* A SEND or an RTS has been dealt with. */
+/* A SEND has been dealt with. */
 VIA_INLINE void via_grant_charge(struct via_peer *peer, size_t length)
 {
-	struct via_grant *grant = &via_ops_peer(peer)->grant;
-
-	grant->until_review -= VIA_MESSAGE_COST + length;
-	if (via_unlikely(grant->until_review < 0))
+	if (length > VIA_CREDIT_FREE_MAX &&
+	    via_unlikely((via_ops_peer(peer)->grant.until_review -= (int64_t)length) < 0))
 		via_grant_review(peer);
 }
-
-/* The application has taken one of the peer's unexpected messages. */
-VIA_INLINE void via_grant_served(struct via_peer *peer)
-{
-	via_ops_peer(peer)->grant.served++;
-}
-
-/* scout.c: a peek that finds nothing leaves a scout, which looks among the skipped RTSs. */
-struct via_unexpected *via_scout_peek(struct via_strand *strand, struct via_receive_queue *receives,
-				      enum via_space space, const struct via_match *peek,
-				      bool claims);
-void via_scouts_show(struct via_peer *peer, const struct via_record *rts);
-/* What they saw of one RTS, or with VIA_ANY_RTS of all the peer's, no longer holds. */
-void via_scouts_forget(struct via_peer *peer, uint64_t number);
-/* Frees them, unless a peer of the receive queue is still held back. */
-void via_scouts_retire(struct via_strand *strand, struct via_receive_queue *receives);
-void via_scouts_clear(struct via_receive_queue *receives);
-
-#define VIA_ANY_RTS UINT64_MAX

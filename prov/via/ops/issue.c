@@ -7,15 +7,6 @@
 #include "device/fault.h"
 #include "ops/transfer.h"
 
-bool via_keep_injected(struct via_peer *peer, struct via_request *request)
-{
-	int error = request->flags & FI_INJECT ? via_request_copy_body(request) : 0;
-
-	if (error)
-		via_fail(via_peer_strand(peer), request, error, "there is no memory for a copy");
-	return !error;
-}
-
 /*
  * The caller of an inject may reuse its buffer at once. A long inject that is next in line mostly
  * fits into the path whole, so it gets a copy of its own only if it turns out not to.
@@ -24,13 +15,17 @@ void via_issue_later(struct via_peer *peer, struct via_request *request)
 {
 	bool may_fit = peer->tx.open && request->buffer.length > VIA_WHOLE_MAX &&
 		       !via_buffer_on_device(&request->buffer);
+	struct via_strand *strand = via_peer_strand(peer);
+	int error = may_fit ? 0 : via_request_keep_injected(strand, request);
 
-	if (!may_fit && !via_keep_injected(peer, request))
+	if (error) {
+		via_fail(strand, request, error, "there is no memory for a copy");
 		return;
+	}
 	via_tx_enqueue(peer, VIA_CHANNEL_REQUEST, request);
 	request = may_fit ? peer->tx.backlog[VIA_CHANNEL_REQUEST].first : NULL;
 	/* Half a record cannot be taken back. */
-	if (request && request->flags & FI_INJECT && via_request_copy_body(request))
+	if (request && via_request_keep_injected(strand, request))
 		via_peer_end(peer, -ENOMEM, "there is no memory for the rest of a message to it");
 }
 
@@ -42,19 +37,12 @@ static bool is_transfer(const struct via_peer *peer, const struct via_record *re
 	       !peer->ep->attributes.orders_writes;
 }
 
-/* RTSs that wait for room go first. Those that wait for credit do only if order was asked for. */
-static bool has_turn(struct via_peer *peer, const struct via_request *request)
-{
-	return via_rts_list(peer) && !via_must_wait(peer, request) &&
-	       !(peer->ep->attributes.orders_after_sends && via_rts_unlisted(peer));
-}
-
 /* A write that is a transfer only waits for its turn here, and then changes channels. */
 bool via_request_write(struct via_peer *peer, enum via_channel channel, struct via_request *request)
 {
 	if (channel == VIA_CHANNEL_DATA)
 		return via_transfer_write(peer, channel, request);
-	if (!request->begun && !has_turn(peer, request))
+	if (!request->begun && via_must_wait(peer, request))
 		return false;
 	return is_transfer(peer, &request->record) || via_tx_write_request(peer, channel, request);
 }

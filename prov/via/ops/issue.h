@@ -29,7 +29,7 @@ static inline bool via_fence_holds(const struct via_peer *peer)
 	const struct via_ops_peer *ops = via_ops_peer(peer);
 
 	return ops->asked.count || ops->transfers.open ||
-	       ops->credit.waiting.count > ops->credit.detached || via_rts_unlisted(peer);
+	       ops->credit.waiting.count > ops->credit.detached;
 }
 
 VIA_INLINE bool via_too_many_unanswered(const struct via_peer *peer)
@@ -56,12 +56,6 @@ VIA_INLINE bool via_must_wait(const struct via_peer *peer, const struct via_requ
 		       : via_unfenced_must_wait(peer, via_is_long_read(&request->record));
 }
 
-/* Whether neither a request nor an RTS can be waiting to be written. */
-VIA_INLINE bool via_nothing_queued(const struct via_peer *peer)
-{
-	return peer->tx.open && !via_ops_peer(peer)->credit.eager_above;
-}
-
 /* For a confirmed request that has been written. */
 VIA_INLINE void via_await_answer(struct via_peer *peer, struct via_request *request)
 {
@@ -71,20 +65,14 @@ VIA_INLINE void via_await_answer(struct via_peer *peer, struct via_request *requ
 	asked->count++;
 }
 
-/* Copies the body of an inject that has to wait. Returns false if the request has failed instead.
- */
-bool via_keep_injected(struct via_peer *peer, struct via_request *request);
 /* Takes over a request whose record and buffer are set, to write in its turn. It may have ended. */
 void via_issue_later(struct via_peer *peer, struct via_request *request);
 
-/*
- * The same for a confirmed one. It may leave at once if both its body and its answer are short, and
- * no RTS can be waiting.
- */
+/* The same for a confirmed one. It may leave at once if its body and its answer are short. */
 VIA_INLINE void via_issue(struct via_peer *peer, struct via_request *request, bool is_short)
 {
 	if (via_likely(is_short && !via_buffer_on_device(&request->buffer) &&
-		       via_nothing_queued(peer) && !via_must_wait(peer, request) &&
+		       peer->tx.open && !via_must_wait(peer, request) &&
 		       via_tx_write(peer, VIA_CHANNEL_REQUEST, &request->record, &request->buffer)))
 		via_await_answer(peer, request);
 	else

@@ -10,9 +10,10 @@
 /* As the other providers have it. */
 enum { MIN_MULTI_RECEIVE_DEFAULT = 64 };
 
-static struct via_unexpected *message_of(struct via_match *match)
+static struct via_unexpected *find_waiting(struct via_matcher *matcher,
+					   const struct via_request *receive)
 {
-	return match ? via_container_of(match, struct via_unexpected, match) : NULL;
+	return via_unexpected_of(via_match_unexpected(matcher, &receive->match));
 }
 
 void via_receive_queue_init(struct via_receive_queue *receives, struct via_strand *home,
@@ -25,9 +26,9 @@ void via_receive_queue_init(struct via_receive_queue *receives, struct via_stran
 					    .settings = &domain->settings,
 					    .domain = domain };
 	via_list_init(&receives->claimed);
-	via_list_init(&receives->scouts);
+	via_list_init(&receives->held_back);
 	for (unsigned space = 0; space < VIA_SPACES; space++)
-		via_matcher_init(&receives->matchers[space]);
+		via_matcher_init(&receives->matchers[space], &receives->spares);
 }
 
 void via_receive_queue_set_minimum(struct via_receive_queue *receives, size_t minimum)
@@ -38,32 +39,39 @@ void via_receive_queue_set_minimum(struct via_receive_queue *receives, size_t mi
 	via_leave_control(strand);
 }
 
-static void drop_from(struct via_list *list, const struct via_ep *ep)
+/* Takes a message off the matcher's list, or off that of the claimed. */
+static void unlist(struct via_receive_queue *receives, struct via_unexpected *message, bool claimed)
 {
-	via_list_for_each(message, list, struct via_unexpected, match.node) {
-		if (ep && message->ep != ep)
+	if (claimed)
+		via_list_remove(&message->envelope.node);
+	else
+		via_unexpected_unlink(receives, message);
+}
+
+static void drop_from(struct via_receive_queue *receives, struct via_list *list,
+		      const struct via_ep *ep)
+{
+	via_list_for_each(message, list, struct via_unexpected, envelope.node) {
+		if (ep && message->sender->ep != ep)
 			continue;
-		via_unexpected_unlink(message);
-		if (message->arriving)
-			message->orphaned = true;
-		else
-			via_unexpected_free(message);
+		unlist(receives, message, list == &receives->claimed);
+		via_arrival_drop(receives, message);
 	}
 }
 
 void via_receive_queue_drop_messages(struct via_receive_queue *receives, const struct via_ep *ep)
 {
-	drop_from(&receives->claimed, ep);
+	drop_from(receives, &receives->claimed, ep);
 	for (unsigned space = 0; space < VIA_SPACES; space++)
-		drop_from(&receives->matchers[space].unexpected.entries, ep);
+		drop_from(receives, &receives->matchers[space].unexpected.entries, ep);
 }
 
 void via_receive_queue_clear(struct via_receive_queue *receives)
 {
 	via_receive_queue_drop_messages(receives, NULL);
-	via_scouts_clear(receives);
 	for (unsigned space = 0; space < VIA_SPACES; space++)
 		via_matcher_clear(&receives->matchers[space]);
+	via_spares_clear(&receives->spares);
 }
 
 static void describe_unmatched(struct via_request *receive)
@@ -78,7 +86,7 @@ static void describe_unmatched(struct via_request *receive)
 static void withdraw(struct via_strand *strand, struct via_matcher *matcher,
 		     struct via_request *receive)
 {
-	via_match_remove(matcher, &matcher->posted, &receive->match);
+	via_match_remove(matcher, &receive->match);
 	describe_unmatched(receive);
 	via_request_set_error(receive, -FI_ECANCELED, NULL);
 	if (!(receive->flags & FI_MULTI_RECV) || !receive->parts)
@@ -149,58 +157,58 @@ void via_cancel(struct via_receive_queue *receives, void *context)
 }
 
 /* Returns false without memory. */
-static bool pair_up(struct via_request *receive, struct via_unexpected *message)
+static bool pair_up(struct via_receive_queue *receives, struct via_request *receive,
+		    struct via_unexpected *message)
 {
+	struct via_record record = via_unexpected_record(message);
 	struct via_request *request =
-		via_arrival_take(message->ep, receive, message->sender, &message->record);
+		via_arrival_take(message->sender->ep, receive, message->sender, &record);
 
 	if (!request)
 		return false;
-	via_unexpected_unlink(message);
-	via_arrival_consume(message, request);
+	via_unexpected_unlink(receives, message);
+	via_arrival_consume(receives, message, &record, request);
 	return true;
 }
 
 /* The receive is on its list, and stays there if it has room left. */
-static VIA_NOINLINE void take_waiting(struct via_matcher *matcher, struct via_request *receive)
+static VIA_NOINLINE void take_waiting(struct via_receive_queue *receives, struct via_matcher *matcher, struct via_request *receive)
 {
 	struct via_unexpected *message;
 
 	if (!(receive->flags & FI_MULTI_RECV)) {
-		message = message_of(via_match_unexpected(matcher, &receive->match));
+		message = find_waiting(matcher, receive);
 		if (message)
-			pair_up(receive, message);
+			pair_up(receives, receive, message);
 		return;
 	}
 	/* A buffer that fills is no longer the last receive, and may by then have been freed. */
 	while (matcher->posted.entries.prev == &receive->match.node &&
-	       (message = message_of(via_match_unexpected(matcher, &receive->match))) &&
-	       pair_up(receive, message))
+	       (message = find_waiting(matcher, receive)) &&
+	       pair_up(receives, receive, message))
 		continue;
 }
 
 static struct via_unexpected *find_claimed(struct via_receive_queue *receives, void *context)
 {
-	via_list_for_each(message, &receives->claimed, struct via_unexpected, match.node)
-		if (message->claimer == context)
+	via_list_for_each(message, &receives->claimed, struct via_unexpected, envelope.node)
+		if (message->envelope.claimer == context)
 			return message;
 	return NULL;
 }
 
-/* The message goes to a receive of no bytes that nobody hears of, which also frees its sender. */
-static bool discard(struct via_strand *strand, struct via_unexpected *message)
+/* A receive of no bytes that nobody hears of. A discarded message goes to it, to free its sender. */
+static struct via_request *new_sink(struct via_strand *strand)
 {
 	struct via_request *sink = via_request_new(strand);
 
 	if (!sink)
-		return false;
+		return NULL;
 	sink->entry = (struct fi_cq_tagged_entry){ .flags = FI_RECV };
 	sink->binding = NULL;
 	sink->flags = 0;
 	via_buffer_one(&sink->buffer, NULL, 0);
-	via_unexpected_unlink(message);
-	via_arrival_consume(message, sink);
-	return true;
+	return sink;
 }
 
 static void fail_unmatched(struct via_strand *strand, struct via_receive_queue *receives,
@@ -217,17 +225,16 @@ static VIA_NOINLINE ssize_t peek_or_claim(struct via_strand *strand,
 {
 	uint64_t flags = request->flags;
 	struct via_unexpected *message;
+	struct via_request *sink = NULL;
+	struct via_record record;
 
 	if (flags & FI_PEEK) {
-		message = message_of(via_match_unexpected(matcher, &request->match));
+		message = find_waiting(matcher, request);
 		/* A trigger fires inside progress, which must not be entered again. */
 		if (!message && !(flags & VIA_INSISTENT)) {
 			via_progress(strand);
-			message = message_of(via_match_unexpected(matcher, &request->match));
+			message = find_waiting(matcher, request);
 		}
-		if (!message)
-			message = via_scout_peek(strand, receives, matcher - receives->matchers,
-						 &request->match, flags & (FI_CLAIM | FI_DISCARD));
 	} else if (!(message = find_claimed(receives, request->entry.op_context))) {
 		via_request_free(strand, request);
 		return -FI_EINVAL;
@@ -243,20 +250,22 @@ static VIA_NOINLINE ssize_t peek_or_claim(struct via_strand *strand,
 		fail_unmatched(strand, receives, request, -FI_ENOMSG);
 		return 0;
 	}
-	via_arrival_describe(message->ep, request, message->sender, &message->record);
-	if (flags & FI_DISCARD) {
-		if (!discard(strand, message)) {
-			via_request_free(strand, request);
-			return -FI_ENOMEM;
-		}
+	if (flags & FI_DISCARD && !(sink = new_sink(strand))) {
+		via_request_free(strand, request);
+		return -FI_ENOMEM;
+	}
+	record = via_unexpected_record(message);
+	via_arrival_describe(message->sender->ep, request, message->sender, &record);
+	if (flags & (FI_DISCARD | FI_CLAIM))
+		unlist(receives, message, !(flags & FI_PEEK));
+	if (sink) {
+		via_arrival_consume(receives, message, &record, sink);
+	} else if (!(flags & FI_PEEK)) {
+		via_arrival_consume(receives, message, &record, request);
+		return 0;
 	} else if (flags & FI_CLAIM) {
-		via_unexpected_unlink(message);
-		if (!(flags & FI_PEEK)) {
-			via_arrival_consume(message, request);
-			return 0;
-		}
-		message->claimer = request->entry.op_context;
-		via_list_append(&receives->claimed, &message->match.node);
+		message->envelope.claimer = request->entry.op_context;
+		via_list_append(&receives->claimed, &message->envelope.node);
 	}
 	via_complete(strand, request);
 	return 0;
@@ -296,9 +305,9 @@ ssize_t via_receive_inside(struct via_strand *strand, struct via_receive_queue *
 		if (message->flags & (FI_PEEK | FI_CLAIM))
 			return peek_or_claim(strand, receives, matcher, request);
 	}
-	via_match_append(&matcher->posted, &request->match);
+	via_match_append(matcher, &request->match);
 	if (!via_list_empty(&matcher->unexpected.entries))
-		take_waiting(matcher, request);
+		take_waiting(receives, matcher, request);
 	return 0;
 }
 
@@ -309,21 +318,21 @@ ssize_t via_receive(struct via_receive_queue *receives, const struct via_message
 	return via_leave_post(strand, via_receive_inside(strand, receives, message));
 }
 
-static bool update_sources(struct via_receive_queue *receives, struct via_match_list *list)
+static bool update_sources(struct via_receive_queue *receives, struct via_matcher *matcher)
 {
 	bool changed = false;
 
-	via_list_for_each(message, &list->entries, struct via_unexpected, match.node) {
-		uint64_t source = via_source_of(message->ep, message->sender);
+	via_list_for_each(envelope, &matcher->unexpected.entries, struct via_envelope, node) {
+		struct via_sender *sender = via_unexpected_of(envelope)->sender;
+		uint64_t source = via_source_of(sender->ep, sender);
 
-		if (source == message->match.source)
+		if (source == envelope->source)
 			continue;
 		if (!changed)
-			via_match_forget_indexes(list);
+			via_envelopes_unfile(matcher);
 		changed = true;
-		receives->strangers +=
-			(source == VIA_NO_SOURCE) - (message->match.source == VIA_NO_SOURCE);
-		message->match.source = source;
+		receives->strangers += (source == VIA_NO_SOURCE) - (envelope->source == VIA_NO_SOURCE);
+		envelope->source = source;
 	}
 	return changed;
 }
@@ -334,16 +343,15 @@ void via_receive_queue_revisit(struct via_receive_queue *receives, bool removed)
 		return;
 	for (struct via_matcher *matcher = receives->matchers;
 	     matcher < receives->matchers + VIA_SPACES; matcher++) {
-		if (!update_sources(receives, &matcher->unexpected))
+		if (!update_sources(receives, matcher))
 			continue;
-		via_list_for_each(message, &matcher->unexpected.entries, struct via_unexpected,
-				  match.node) {
-			struct via_match *match = via_match_posted(matcher, message->match.tag,
-								   message->match.source);
+		via_list_for_each(envelope, &matcher->unexpected.entries, struct via_envelope, node) {
+			struct via_match *match =
+				via_match_posted(matcher, envelope->tag, envelope->source);
 
 			if (match)
-				pair_up(via_container_of(match, struct via_request, match),
-					message);
+				pair_up(receives, via_container_of(match, struct via_request, match),
+					via_unexpected_of(envelope));
 		}
 	}
 }

@@ -38,7 +38,7 @@ VIA_INLINE bool via_receive_plainly(struct via_strand *strand, struct via_receiv
 	request = via_request_spare(strand);
 	via_receive_prepare(request, receives, message);
 	via_buffer_one(&request->buffer, message->start, message->size);
-	via_match_append(&matcher->posted, &request->match);
+	via_match_append(matcher, &request->match);
 	return true;
 }
 

@@ -34,28 +34,16 @@ struct via_receive_queue {
 	struct via_binding *binding; /* for receives that no message has met */
 	size_t data, count;	     /* of unexpected messages */
 	size_t strangers;	     /* those of them with no known source */
-	uint32_t stamp;		     /* the latest that flow control gave to receives */
-	uint32_t vain_peeks;	     /* that found no unexpected message */
+	uint64_t taken;		     /* those that there have been, and are no more */
+	bool overflowing;	     /* one has lately been left with its sender for want of room */
 	size_t min_multi_receive;
 	const struct via_settings *settings;
 	const struct via_domain *domain;
 	struct via_binding own_binding; /* of a shared one */
-	struct via_list claimed, scouts;
+	struct via_list claimed;
+	struct via_list held_back; /* the grants of peers that get no more credit */
 	struct via_matcher matchers[VIA_SPACES];
-};
-
-struct via_unexpected {
-	struct via_match match;
-	struct via_ep *ep;
-	struct via_receive_queue *receives;
-	struct via_sender *sender;
-	struct via_record record; /* its SEND or RTS */
-	bool arriving, cut_short;
-	bool orphaned;		   /* dropped while it was still arriving */
-	struct via_request *taker; /* matched it while it was still arriving */
-	void *claimer;
-	int error; /* of storing its body */
-	uint8_t body[];
+	struct via_spares spares;
 };
 
 /* `binding` is NULL for a shared one, which has its own. */
@@ -78,7 +66,6 @@ struct via_binding *via_receive_queue_binding(struct via_strand *strand,
 void via_receive_queue_withdraw(struct via_strand *strand, struct via_receive_queue *receives,
 				const struct via_ep *ep, uint64_t node, int error,
 				const char *cause);
-void via_unexpected_free(struct via_unexpected *message);
 /* The address vector has changed, and with it perhaps the sources of waiting messages. */
 void via_receive_queue_revisit(struct via_receive_queue *receives, bool removed);
 void via_receive_queue_drop_receives(struct via_strand *strand, struct via_receive_queue *receives);

@@ -27,11 +27,11 @@ void via_reply_later(struct via_peer *peer, const struct via_record *record,
 		via_buffer_one(&reply->buffer, NULL, 0);
 		if (body)
 			reply->buffer = *body;
-		if (!via_request_copy_body(reply)) {
+		if (!via_request_copy_body(via_peer_strand(peer), reply)) {
 			via_tx_enqueue(peer, VIA_CHANNEL_REPLY, reply);
 			return;
 		}
-		via_request_destroy(reply);
+		via_request_free(via_peer_strand(peer), reply);
 	}
 	via_peer_end(peer, -ENOMEM, "there is no memory for an answer to it");
 }

@@ -25,26 +25,22 @@ static void send_datagram(struct via_peer *peer, struct via_request *request)
 
 static int admit(struct via_peer *peer, const struct via_message *message)
 {
-	const struct via_credit *credit = &via_ops_peer(peer)->credit;
-
 	if (via_unlikely(peer->ep->attributes.datagrams) &&
 	    message->buffer.length > VIA_DATAGRAM_MAX)
 		return -FI_EMSGSIZE;
 	if (is_unreliable(peer))
 		return 0;
-	if (via_unlikely(credit->flow != VIA_FLOW_EAGER) &&
-	    (message->flags & (FI_INJECT | VIA_INSISTENT)) == FI_INJECT &&
-	    credit->copied >= credit->allowance)
-		return -FI_EAGAIN;
-	return via_tx_admit(peer, message->flags);
+	return via_credit_admit(peer, message) ? -FI_EAGAIN : via_tx_admit(peer, message->flags);
 }
 
 static void make_rts(struct via_request *request)
 {
 	struct via_record *record = &request->record;
+	unsigned flags = record->head.flags & (VIA_RECORD_SPACE | VIA_RECORD_HAS_DATA);
 
-	record->head = via_head(VIA_RECORD_RTS,
-				record->head.flags & (VIA_RECORD_SPACE | VIA_RECORD_HAS_DATA), 0);
+	if (request->flags & FI_INJECT && !(request->flags & FI_MATCH_COMPLETE))
+		flags |= VIA_RECORD_INJECTED;
+	record->head = via_head(VIA_RECORD_RTS, flags, 0);
 	record->message.size = request->buffer.length;
 }
 
@@ -77,7 +73,7 @@ VIA_INLINE void send_eagerly(struct via_peer *peer, struct via_request *request)
 {
 	add_checks(peer, request);
 	if (via_likely(peer->tx.open && request->buffer.length <= VIA_WHOLE_MAX &&
-		       !via_buffer_on_device(&request->buffer) && via_credit_allows_data(peer) &&
+		       !via_buffer_on_device(&request->buffer) && via_credit_allows(peer, request->buffer.length) &&
 		       !via_must_wait(peer, request)) &&
 	    via_tx_write(peer, VIA_CHANNEL_REQUEST, &request->record, &request->buffer))
 		data_written(peer, request);
@@ -164,16 +160,21 @@ ssize_t via_send_inside(struct via_ep *ep, const struct via_message *message)
 /* A message waits for credit only while that is on its way. Otherwise it becomes an RTS. */
 bool via_message_write(struct via_peer *peer, enum via_channel channel, struct via_request *request)
 {
+	const struct via_credit *credit = &via_ops_peer(peer)->credit;
+
 	if (request->begun)
 		return via_tx_write_request(peer, channel, request);
-	if (!via_rts_list(peer) || via_must_wait(peer, request))
+	if (via_must_wait(peer, request))
 		return false;
-	if (via_ops_peer(peer)->credit.flow != VIA_FLOW_EAGER)
+	if (!via_credit_allows(peer, request->record.head.length)) {
+		if (!credit->held)
+			return false;
 		make_rts(request);
-	else if (!via_credit_allows_data(peer))
-		return false;
-	return request->record.head.type == VIA_RECORD_RTS ||
-	       via_tx_write_request(peer, channel, request);
+	}
+	if (request->record.head.type != VIA_RECORD_RTS)
+		return via_tx_write_request(peer, channel, request);
+	request->record.message.number = credit->next_number;
+	return via_tx_write(peer, channel, &request->record, NULL);
 }
 
 void via_message_written(struct via_peer *peer, enum via_channel channel,
@@ -182,7 +183,7 @@ void via_message_written(struct via_peer *peer, enum via_channel channel,
 	(void)channel;
 	if (request->record.head.type != VIA_RECORD_RTS)
 		data_written(peer, request);
-	else if (via_keep_injected(peer, request))
+	else
 		via_rts_add(peer, request);
 }
 

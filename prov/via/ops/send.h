@@ -102,7 +102,7 @@ VIA_INLINE bool via_send_at_once(struct via_ep *ep, const struct via_short_messa
 		return false;
 	strand = via_enter_quietly(ep->home);
 	peer = via_peer_known(ep, message->address);
-	if (via_unlikely(!peer || !peer->tx.open || !via_credit_allows_data(peer) ||
+	if (via_unlikely(!peer || !peer->tx.open || !via_credit_allows(peer, message->size) ||
 			 via_ops_peer(peer)->transfers.reads ||
 			 (message->flags & (FI_COMPLETION | VIA_CONFIRMED_LEVELS) &&
 			  !strand->spare_requests) ||

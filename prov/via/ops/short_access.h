@@ -63,7 +63,7 @@ VIA_INLINE bool via_access_at_once(struct via_ep *ep, struct via_strand *strand,
 	if (via_unlikely(via_direct_may_reach(peer, access->npa.place.key) ||
 			 access->flags & (FI_FENCE | FI_REMOTE_CQ_DATA) ||
 			 length > VIA_PATH_SHORT_MAX || ep->attributes.inspects ||
-			 !via_nothing_queued(peer) || via_unfenced_must_wait(peer, false) ||
+			 !peer->tx.open || via_unfenced_must_wait(peer, false) ||
 			 !strand->spare_requests))
 		return false;
 	via_access_record(&record, via_head(type, VIA_RECORD_CONFIRM, length), access->npa.place,

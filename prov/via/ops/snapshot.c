@@ -12,7 +12,7 @@
 #include "core/helper.h"
 #include "ops/age.h"
 #include "ops/report.h"
-#include "ops/state.h"
+#include "ops/unexpected.h"
 
 /* 40 ms of naps: a call that lasts longer is blocked. The first entries of a list tell enough. */
 enum { CLAIM_ATTEMPTS = 2000, LISTED_MAX = 16 };
@@ -77,6 +77,7 @@ static void write_peer(FILE *out, const struct via_peer *peer)
 		"\tsilent_ms=%" PRIu64 "\tpending=%zu",
 		peer->path.context, path, reason, peer->path.bytes_sent, peer->rx.bytes,
 		via_peer_silence_ns(peer) / VIA_MILLISECOND, via_stats_pending(peer));
+	fprintf(out, "\theld_back=%d", via_ops_peer(peer)->credit.held);
 	via_path_do(&peer->path, report, out);
 	if (unmatched || first)
 		write_operation(out, "oldest", unmatched ? unmatched : first,
@@ -112,7 +113,8 @@ static void write_posted(FILE *out, struct via_ep *ep, const struct via_request 
 {
 	uint64_t node = space == VIA_SPACE_INTERNAL ? receive->source : receive->match.source;
 
-	fprintf(out, "\tignore=0x%" PRIx64, receive->match.ignore);
+	fprintf(out, "\ttag=0x%" PRIx64 "\tignore=0x%" PRIx64, receive->match.tag,
+		receive->match.ignore);
 	write_source(out, receive->match.source, "any");
 	fprintf(out, "\tbytes=%zu", receive->buffer.length);
 	if (ep->av && node != VIA_NO_SOURCE)
@@ -124,8 +126,11 @@ static void write_posted(FILE *out, struct via_ep *ep, const struct via_request 
 
 static void write_unexpected(FILE *out, const struct via_unexpected *message)
 {
-	write_source(out, message->match.source, "unknown");
-	fprintf(out, "\tbytes=%zu", via_message_size(&message->record));
+	struct via_record record = via_unexpected_record(message);
+
+	fprintf(out, "\ttag=0x%" PRIx64, message->envelope.tag);
+	write_source(out, message->envelope.source, "unknown");
+	fprintf(out, "\tbytes=%zu", via_message_size(&record));
 	write_address(out, "name", &message->sender->name);
 }
 
@@ -136,16 +141,17 @@ static void write_list(FILE *out, struct via_ep *ep, enum via_space space, bool 
 	const char *name = posted ? "posted" : "unexpected";
 	size_t count = 0;
 
-	via_list_for_each(match, &list->entries, struct via_match, node) {
+	for (struct via_list *node = list->entries.next; node != &list->entries;
+	     node = node->next) {
 		if (++count > LISTED_MAX)
 			continue;
-		fprintf(out, "%s\tkind=%s\ttag=0x%" PRIx64, name, spaces[space], match->tag);
+		fprintf(out, "%s\tkind=%s", name, spaces[space]);
 		if (posted)
-			write_posted(out, ep, via_container_of(match, struct via_request, match),
-				     space);
+			write_posted(out, ep,
+				     via_container_of(node, struct via_request, match.node), space);
 		else
-			write_unexpected(out,
-					 via_container_of(match, struct via_unexpected, match));
+			write_unexpected(
+				out, via_container_of(node, struct via_unexpected, envelope.node));
 		fputc('\n', out);
 	}
 	if (count > LISTED_MAX)

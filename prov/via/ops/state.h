@@ -32,55 +32,33 @@ struct via_transfers {
 	bool sent_unconfirmed; /* a send has completed whose data the peer may not have had */
 };
 
-enum via_flow {
-	VIA_FLOW_EAGER,	     /* short messages come with their data */
-	VIA_FLOW_RENDEZVOUS, /* every message begins with an RTS */
-	VIA_FLOW_SCAN,	     /* and an RTS that no receive takes is skipped, to be sent again */
-};
-
 /* credit.c: the sender's side of flow control. A message may overdraw, so any credit will do. */
 struct via_credit {
 	int64_t left;
-	int64_t eager_above; /* 0, or more than any credit while no message may bring its data */
-	uint8_t flow;
-	uint16_t pass;
+	bool held;		  /* no more is coming, so a message that lacks it sends an RTS */
+	bool blocked;		  /* the latest inject found the copies at their ceiling */
 	struct via_table waiting; /* sends by the number of their RTS, until its CTS comes */
 	uint64_t next_number;
-	uint64_t next_listed;  /* RTSs from this number on are yet to be written, */
-	uint64_t never_listed; /* and from this one on, for the first time */
-	size_t detached;       /* those of the waiting sends that are over for their caller */
-	size_t copied;	       /* what copies of injected messages take, */
-	size_t allowance;      /* and may take */
+	size_t detached;   /* those of the waiting sends that are over for their caller, */
+	size_t unfinished; /* and those that still use its buffer or context */
+	size_t injects;	   /* that have sent an RTS, and whose data has yet to leave */
 };
 
-/*
- * grant.c: the receiver's side. In a scan the sender walks through its waiting sends and writes an
- * RTS for each; one such walk is a pass. We skip those that no receive takes, and ask for a new
- * pass from the first of them, a rewind, when a later receive might want one.
- */
+/* grant.c: the receiver's side. */
 struct via_grant {
 	int64_t until_review; /* credit that the peer may spend before half its window is gone */
 	int64_t window;
-	int64_t eager_left; /* data that may still come after we asked for RTSs only */
-	size_t most_kept; /* in a scan: the users of its sender that earlier credit accounts for */
-	uint8_t flow;
-	bool ignoring;	 /* RTSs of the passes before `rewound`, which will come again */
-	bool skipping;	 /* this pass has skipped an RTS, */
-	bool listed_all; /* and has reached the last */
-	bool stuck;	 /* the application took none of the peer's messages lately */
-	uint16_t pass, rewound;
-	uint32_t horizon; /* receives with a later stamp have not seen the skipped RTSs */
-	uint32_t polls_seen, peeks_seen;
-	uint64_t first_skipped, source;
-	uint64_t served, served_seen, served_ns;
-	struct via_list node; /* among its endpoint's peers that are held back */
+	struct via_list node; /* among its receive queue's peers that are held back */
 };
 
-/* arrival.c: where the body of the SEND that is arriving goes; at most one is set. */
+/* arrival.c: where the body of the SEND that is arriving goes. */
 struct via_arriving {
-	struct via_request *receive;
+	struct via_request *receive; /* that has matched it, perhaps after it began as unexpected */
 	struct via_unexpected *unexpected;
-	struct via_buffer body; /* of the latter */
+	/* These are of the latter. */
+	struct via_receive_queue *receives;
+	struct via_buffer body;
+	bool dropped;
 };
 
 /* target.c: the write that is arriving on one channel, and the earlier parts of its operation. */
@@ -109,7 +87,9 @@ struct via_direct {
 
 /* drain.c */
 struct via_parting {
-	bool theirs, ours; /* that side has said that it will take no more messages */
+	bool theirs, ours; /* that side has said that it is going */
+	bool takes_none;   /* the peer will receive no more messages */
+	bool farewell;	   /* we have sent our last */
 };
 
 /* age.c */
@@ -136,8 +116,10 @@ struct via_ops_peer {
 
 /* grant.c */
 struct via_grants {
-	struct via_list held_back; /* peers that may not send freely */
-	size_t promised;	   /* credit that peers may hold beyond the least */
+	size_t promised; /* credit that peers may hold beyond the least */
+	uint64_t taken_seen;
+	uint32_t polls_seen;
+	unsigned vain_reviews; /* in a row, between which the program polled and took no message */
 };
 
 /* collective.c */
@@ -152,7 +134,6 @@ struct via_ops_ep {
 	struct via_receive_queue *receives; /* ep.c: its own, or a shared one */
 	struct via_connection *connection;  /* connection.c */
 	struct via_grants grants;
-	size_t waiting_sends; /* credit.c: for a CTS, from all peers */
 	struct via_collectives collectives;
 	int loss_error; /* drain.c: why a peer that lacked data was last lost */
 	uint64_t figures[VIA_FIGURES];

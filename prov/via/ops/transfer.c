@@ -111,7 +111,7 @@ bool via_transfer_write(struct via_peer *peer, enum via_channel channel,
 static void finish_sending(struct via_peer *peer, struct via_request *request, int64_t error)
 {
 	transfers_of(peer)->open--;
-	via_credit_release_copy(peer, request);
+	via_credit_transfer_ended(peer, request);
 	via_request_answered(peer, request, error);
 }
 

@@ -1,60 +1,173 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Messages that wait for a receive. */
+/* Keeps unexpected messages compactly, and within the limits on their memory. */
+#include "ops/unexpected.h"
 
 #include "ops/arrival.h"
 
-/* What comes with credit has room. Datagrams need none, and are dropped at the limits. */
-static bool has_room(struct via_ep *ep, struct via_peer *peer, size_t length)
+/* With what malloc adds to it. */
+enum { MESSAGE_COST = sizeof(struct via_unexpected) + 16 };
+
+static bool has_room(const struct via_receive_queue *receives, const struct via_ep *ep)
 {
-	const struct via_receive_queue *receives = via_ops_ep(ep)->receives;
+	const struct via_settings *settings = receives->settings;
+	size_t memory = receives->data + receives->count * MESSAGE_COST;
 
 	if (ep->attributes.datagrams)
-		return receives->count < receives->settings->unexpected_count &&
-		       receives->data < receives->settings->unexpected_data;
-	return via_grant_covers(peer, length);
+		return receives->count < settings->unexpected_count &&
+		       receives->data < settings->unexpected_data;
+	return memory - via_min(memory, settings->unexpected_data) < settings->message_memory;
 }
 
-struct via_unexpected *via_unexpected_keep(struct via_ep *ep, struct via_sender *sender,
+static size_t size_for(bool is_rts, unsigned flags, size_t length)
+{
+	return sizeof(struct via_unexpected) +
+	       (is_rts ? sizeof(struct via_rts)
+		       : length + (flags & VIA_RECORD_CHECKED ? sizeof(uint64_t) : 0));
+}
+
+struct via_unexpected *via_unexpected_keep(struct via_receive_queue *receives,
+					   struct via_sender *sender,
 					   const struct via_record *record)
 {
+	bool is_rts = record->head.type == VIA_RECORD_RTS;
 	size_t length = record->head.length;
-	struct via_receive_queue *receives = via_ops_ep(ep)->receives;
 	struct via_unexpected *message;
 
-	if (!has_room(ep, sender->peer, length) || !(message = malloc(sizeof(*message) + length)))
+	if (via_unlikely(!has_room(receives, sender->ep))) {
+		receives->overflowing = !sender->ep->attributes.datagrams;
 		return NULL;
-	message->match.tag = record->message.tag;
-	message->match.source = sender->source;
-	message->ep = ep;
-	message->receives = receives;
-	message->sender = via_sender_hold(sender);
-	message->record = *record;
-	message->arriving = message->cut_short = message->orphaned = false;
-	message->taker = NULL;
-	message->error = 0;
-	via_match_append(&via_matcher_for(receives, record)->unexpected, &message->match);
+	}
+	message = via_spares_take(&receives->spares, size_for(is_rts, record->head.flags, length));
+	if (!message)
+		return NULL;
+	*message = (struct via_unexpected){
+		.envelope = { .tag = record->message.tag, .source = sender->source },
+		.sender = via_sender_hold(sender),
+		.cq_data = record->cq_data,
+		.length = length,
+		.is_rts = is_rts,
+		.flags = record->head.flags,
+	};
+	if (is_rts)
+		*via_rts_of(message) =
+			(struct via_rts){ record->message.size, record->message.number, NULL };
+	else if (record->head.flags & VIA_RECORD_CHECKED)
+		via_store64(message->body + length, record->crc);
+	via_envelope_append(via_matcher_for(receives, record), &message->envelope);
 	receives->count++;
 	receives->data += length;
 	receives->strangers += sender->source == VIA_NO_SOURCE;
 	return message;
 }
 
-void via_unexpected_unlink(struct via_unexpected *message)
+struct via_record via_unexpected_record(const struct via_unexpected *message)
 {
-	struct via_matcher *matcher = via_matcher_for(message->receives, &message->record);
+	struct via_record record = {
+		via_head(message->is_rts ? VIA_RECORD_RTS : VIA_RECORD_SEND, message->flags,
+			 message->length),
+		.message.tag = message->envelope.tag,
+		.cq_data = message->cq_data,
+	};
 
-	via_match_remove(matcher, &matcher->unexpected, &message->match);
+	if (message->is_rts) {
+		record.message.size = via_rts_of(message)->size;
+		record.message.number = via_rts_of(message)->number;
+	} else if (message->flags & VIA_RECORD_CHECKED) {
+		record.crc = via_load64(message->body + message->length);
+	}
+	return record;
 }
 
-void via_unexpected_free(struct via_unexpected *message)
+void via_unexpected_unlink(struct via_receive_queue *receives, struct via_unexpected *message)
 {
-	struct via_receive_queue *receives = message->receives;
+	via_envelope_remove(&receives->matchers[message->flags & VIA_RECORD_SPACE],
+			    &message->envelope);
+}
 
+/* A rescue is its own parent, and has two parts: its transfer, and the message that it is for. */
+static void rescue_part_ended(struct via_strand *strand, struct via_request *rescue,
+			      struct via_request *part)
+{
+	struct via_request *receive = rescue->entry.op_context;
+
+	(void)part;
+	if (--rescue->parts)
+		return;
+	if (receive) {
+		if (rescue->error)
+			via_request_set_error(receive, rescue->error, rescue->detail);
+		else
+			via_request_store(receive, &receive->buffer, rescue->copy,
+					  rescue->copy_size);
+		via_complete(strand, receive);
+	}
+	via_request_free(strand, rescue);
+}
+
+void via_unexpected_free(struct via_receive_queue *receives, struct via_unexpected *message)
+{
+	if (message->is_rts && via_rts_of(message)->rescue)
+		rescue_part_ended(message->sender->ep->poller.strand, via_rts_of(message)->rescue,
+				  NULL);
 	receives->count--;
-	receives->data -= message->record.head.length;
-	receives->strangers -= message->match.source == VIA_NO_SOURCE;
-	if (message->sender->peer)
-		via_grant_served(message->sender->peer);
+	receives->taken++;
+	receives->data -= message->length;
+	receives->strangers -= message->envelope.source == VIA_NO_SOURCE;
 	via_sender_release(message->sender);
-	free(message);
+	via_spares_give(&receives->spares, message,
+			size_for(message->is_rts, message->flags, message->length));
+	if (via_unlikely(!via_list_empty(&receives->held_back)))
+		via_grants_resume(receives);
+}
+
+static bool needs_rescue(const struct via_unexpected *message, const struct via_ep *ep)
+{
+	const struct via_peer *peer = message->sender->peer;
+
+	return message->is_rts && message->flags & VIA_RECORD_INJECTED && peer && peer->ep == ep &&
+	       via_ops_peer(peer)->parting.theirs && !via_peer_has_ended(peer) &&
+	       !via_rts_of(message)->rescue && via_rts_of(message)->size <= VIA_INJECT_MAX;
+}
+
+/* Returns false without room. */
+static bool start_rescue(struct via_ep *ep, struct via_unexpected *message)
+{
+	struct via_strand *strand = ep->poller.strand;
+	struct via_rts *rts = via_rts_of(message);
+	struct via_request *rescue = via_copies_fit(ep) ? via_request_new(strand) : NULL;
+
+	if (!rescue)
+		return false;
+	if (!via_request_add_copy(strand, rescue, rts->size)) {
+		via_request_free(strand, rescue);
+		return false;
+	}
+	rescue->entry = (struct fi_cq_tagged_entry){ .flags = FI_RECV, .len = rts->size };
+	rescue->flags = 0;
+	rescue->binding = NULL;
+	rescue->parent = rescue;
+	rescue->parts = 2;
+	rescue->part_ended = rescue_part_ended;
+	via_buffer_one(&rescue->buffer, rescue->copy, rts->size);
+	rts->rescue = rescue;
+	via_clear_to_send(message->sender->peer, rescue, rts->number, rts->size);
+	return true;
+}
+
+static bool rescue_from(struct via_list *list, struct via_ep *ep)
+{
+	via_list_for_each(message, list, struct via_unexpected, envelope.node)
+		if (needs_rescue(message, ep) && !start_rescue(ep, message))
+			return false;
+	return true;
+}
+
+void via_unexpected_rescue(struct via_ep *ep)
+{
+	struct via_receive_queue *receives = via_ops_ep(ep)->receives;
+	bool has_room = rescue_from(&receives->claimed, ep);
+
+	for (unsigned space = 0; space < VIA_SPACES && has_room; space++)
+		has_room = rescue_from(&receives->matchers[space].unexpected.entries, ep);
+	receives->overflowing |= !has_room;
 }

@@ -304,14 +304,18 @@ static void near_address(const struct via_path *path, union via_address *name)
 	via_route_near_address(path->route, name);
 }
 
-static void farewell(struct via_path *path)
+static bool farewell(struct via_path *path)
 {
-	via_xtp_farewell(path->circuit);
-	/* The circuit is about to close, so this cannot wait for the end of a pause. */
+	bool awaited;
+
+	via_bulk_forget(path);
+	awaited = via_xtp_farewell(path->circuit, via_now_ns());
+	/* The circuit may be about to close, so this cannot wait for the end of a pause. */
 	do {
 		path->paths->paused = false;
 		via_net_emit(path->paths);
 	} while (path->paths->paused);
+	return awaited;
 }
 
 static void close_path(struct via_path *path)

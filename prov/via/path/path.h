@@ -66,7 +66,8 @@ struct via_path_ops {
 	void (*probe)(struct via_path *path);
 	/* A few times a second. Returns how long the path may be idle before it needs a probe. */
 	uint64_t (*review)(struct via_path *path);
-	void (*farewell)(struct via_path *path);
+	/* Says that we are done. Returns whether the peer has yet to show that it heard. */
+	bool (*farewell)(struct via_path *path);
 	void (*close)(struct via_path *path);
 
 	/*

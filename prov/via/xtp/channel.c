@@ -6,45 +6,38 @@
 #include <via/channel.h>
 #include <via/system.h>
 
-static const struct {
-	size_t room;
-	unsigned spares;
-} kinds[] = {
-	[XTP_EXTENT_LENT] = { 0, 128 },	    [XTP_EXTENT_SHOWN] = { 0, 32 },
-	[XTP_EXTENT_SMALL] = { 2048, 128 }, [XTP_EXTENT_LARGE] = { 2 * VIA_RESERVE_MAX, 16 },
-	[XTP_EXTENT_KEPT] = { 0, 0 },
-};
+/* Room for a few short messages, and for a steady stream. */
+enum { SMALL_ROOM = 2048 - sizeof(struct xtp_extent), LARGE_ROOM = 2 * VIA_RESERVE_MAX };
 
-static struct xtp_extent *append(struct xtp_outflow *out, struct xtp_extent_pool *pool,
-				 enum xtp_extent_kind kind)
+static size_t size_of(const struct xtp_extent *extent)
 {
-	struct xtp_extent *extent = pool->spares[kind];
+	return sizeof(*extent) + (xtp_extent_is_callers(extent) ? 0 : extent->length + extent->room);
+}
 
-	if (extent) {
-		pool->spares[kind] = extent->next;
-		pool->counts[kind]--;
-	} else if (!(extent = via_malloc_undisturbed(sizeof(*extent) + kinds[kind].room))) {
+static struct xtp_extent *append(struct xtp_outflow *out, struct via_spares *spares,
+				 enum xtp_extent_kind kind, size_t room)
+{
+	struct xtp_extent *extent = via_spares_take(spares, sizeof(*extent) + room);
+
+	if (!extent)
 		return NULL;
-	}
 	*extent = (struct xtp_extent){
-		.bytes = extent->storage, .offset = out->end, .room = kinds[kind].room, .kind = kind
+		.bytes = extent->storage, .offset = out->end, .room = room, .kind = kind
 	};
 	*(out->last ? &out->last->next : &out->first) = extent;
 	out->last = extent;
 	return extent;
 }
 
-void *xtp_outflow_reserve(struct xtp_outflow *out, struct xtp_extent_pool *pool, size_t length)
+void *xtp_outflow_reserve(struct xtp_outflow *out, struct via_spares *spares, size_t length)
 {
 	struct xtp_extent *last = out->last;
 
 	if (!last || length > last->room) {
 		bool streaming = last && !xtp_extent_is_callers(last);
 
-		last = append(out, pool,
-			      streaming || length > kinds[XTP_EXTENT_SMALL].room
-				      ? XTP_EXTENT_LARGE
-				      : XTP_EXTENT_SMALL);
+		last = append(out, spares, XTP_EXTENT_COPIED,
+			      streaming || length > SMALL_ROOM ? LARGE_ROOM : SMALL_ROOM);
 	}
 	return last ? last->storage + last->length : NULL;
 }
@@ -57,10 +50,10 @@ void xtp_outflow_commit(struct xtp_outflow *out, size_t length)
 	out->end += length;
 }
 
-bool xtp_outflow_lend(struct xtp_outflow *out, struct xtp_extent_pool *pool,
+bool xtp_outflow_lend(struct xtp_outflow *out, struct via_spares *spares,
 		      enum xtp_extent_kind kind, const void *bytes, size_t length)
 {
-	struct xtp_extent *extent = append(out, pool, kind);
+	struct xtp_extent *extent = append(out, spares, kind, 0);
 
 	if (!extent)
 		return false;
@@ -70,7 +63,7 @@ bool xtp_outflow_lend(struct xtp_outflow *out, struct xtp_extent_pool *pool,
 	return true;
 }
 
-bool xtp_outflow_keep_shown(struct xtp_outflow *out)
+bool xtp_outflow_keep_shown(struct xtp_outflow *out, struct via_spares *spares)
 {
 	out->cursor = NULL;
 	for (struct xtp_extent **at = &out->first; *at; at = &(*at)->next) {
@@ -78,15 +71,15 @@ bool xtp_outflow_keep_shown(struct xtp_outflow *out)
 
 		if (shown->kind != XTP_EXTENT_SHOWN)
 			continue;
-		if (!(kept = malloc(sizeof(*kept) + shown->length)))
+		if (!(kept = via_spares_take(spares, sizeof(*kept) + shown->length)))
 			return false;
 		*kept = *shown;
-		kept->kind = XTP_EXTENT_KEPT;
+		kept->kind = XTP_EXTENT_COPIED;
 		kept->bytes = memcpy(kept->storage, shown->bytes, shown->length);
 		if (out->last == shown)
 			out->last = kept;
 		*at = kept;
-		free(shown);
+		via_spares_give(spares, shown, sizeof(*shown));
 	}
 	return true;
 }
@@ -139,7 +132,7 @@ bool xtp_outflow_advance(struct xtp_outflow *out, size_t length)
 	return true;
 }
 
-void xtp_outflow_release(struct xtp_outflow *out, struct xtp_extent_pool *pool, uint64_t taken)
+void xtp_outflow_release(struct xtp_outflow *out, struct via_spares *spares, uint64_t taken)
 {
 	struct xtp_extent *extent;
 
@@ -149,33 +142,17 @@ void xtp_outflow_release(struct xtp_outflow *out, struct xtp_extent_pool *pool, 
 		out->first = extent->next;
 		if (out->cursor == extent)
 			out->cursor = NULL;
-		if (pool->counts[extent->kind] == kinds[extent->kind].spares) {
-			free(extent);
-			continue;
-		}
-		extent->next = pool->spares[extent->kind];
-		pool->spares[extent->kind] = extent;
-		pool->counts[extent->kind]++;
+		via_spares_give(spares, extent, size_of(extent));
 	}
 	if (!out->first)
 		out->last = NULL;
 }
 
-void xtp_outflow_clear(struct xtp_outflow *out, struct xtp_extent_pool *pool)
+void xtp_outflow_clear(struct xtp_outflow *out, struct via_spares *spares)
 {
 	out->sent = out->end;
-	xtp_outflow_release(out, pool, out->end);
+	xtp_outflow_release(out, spares, out->end);
 	via_fifo_clear(&out->lost);
-}
-
-void xtp_extent_pool_clear(struct xtp_extent_pool *pool)
-{
-	for (unsigned kind = 0; kind < XTP_EXTENT_KINDS; kind++) {
-		for (struct xtp_extent *extent = pool->spares[kind], *next; extent; extent = next) {
-			next = extent->next;
-			free(extent);
-		}
-	}
 }
 
 static struct xtp_fragment *fragment_at(struct via_list *node)
@@ -183,7 +160,7 @@ static struct xtp_fragment *fragment_at(struct via_list *node)
 	return via_container_of(node, struct xtp_fragment, node);
 }
 
-bool xtp_inflow_hold(struct xtp_inflow *in, size_t *total, size_t most, uint64_t offset,
+bool xtp_inflow_hold(struct xtp_inflow *in, struct via_spares *spares, size_t *total, size_t most, uint64_t offset,
 		     const uint8_t *bytes, size_t length)
 {
 	struct via_list *before = in->held.prev;
@@ -197,7 +174,7 @@ bool xtp_inflow_hold(struct xtp_inflow *in, size_t *total, size_t most, uint64_t
 	if (offset + length > in->taken + XTP_CHANNEL_WINDOW || in->memory > XTP_CHANNEL_WINDOW ||
 	    *total + sizeof(*fragment) + length > most)
 		return true;
-	fragment = malloc(sizeof(*fragment) + length);
+	fragment = via_spares_take(spares, sizeof(*fragment) + length);
 	if (!fragment)
 		return true;
 	fragment->offset = offset;
@@ -209,17 +186,17 @@ bool xtp_inflow_hold(struct xtp_inflow *in, size_t *total, size_t most, uint64_t
 	return true;
 }
 
-void xtp_inflow_drop(struct xtp_inflow *in, size_t *total, struct xtp_fragment *fragment)
+void xtp_inflow_drop(struct xtp_inflow *in, struct via_spares *spares, size_t *total, struct xtp_fragment *fragment)
 {
 	assert(in->memory >= sizeof(*fragment) + fragment->length && *total >= in->memory);
 	in->memory -= sizeof(*fragment) + fragment->length;
 	*total -= sizeof(*fragment) + fragment->length;
 	via_list_remove(&fragment->node);
-	free(fragment);
+	via_spares_give(spares, fragment, sizeof(*fragment) + fragment->length);
 }
 
-void xtp_inflow_clear(struct xtp_inflow *in, size_t *total)
+void xtp_inflow_clear(struct xtp_inflow *in, struct via_spares *spares, size_t *total)
 {
 	via_list_for_each(fragment, &in->held, struct xtp_fragment, node)
-		xtp_inflow_drop(in, total, fragment);
+		xtp_inflow_drop(in, spares, total, fragment);
 }

@@ -4,6 +4,7 @@
 
 #include <via/fifo.h>
 #include <via/list.h>
+#include <via/spares.h>
 
 /*
  * How far a sender may run ahead of what the receiver has taken. It bounds the early data that a
@@ -22,10 +23,7 @@
 enum xtp_extent_kind {
 	XTP_EXTENT_LENT,
 	XTP_EXTENT_SHOWN, /* lent, but it may change, or be taken back */
-	XTP_EXTENT_SMALL,
-	XTP_EXTENT_LARGE,
-	XTP_EXTENT_KEPT, /* the copy of one that was shown */
-	XTP_EXTENT_KINDS
+	XTP_EXTENT_COPIED,
 };
 
 /* Consecutive bytes of a channel: lent by the caller, or copied into `storage`. */
@@ -43,12 +41,6 @@ static inline bool xtp_extent_is_callers(const struct xtp_extent *extent)
 	return extent->kind <= XTP_EXTENT_SHOWN;
 }
 
-/* Spares, so that a steady stream never calls malloc and an idle circuit holds nothing. */
-struct xtp_extent_pool {
-	struct xtp_extent *spares[XTP_EXTENT_KINDS];
-	unsigned counts[XTP_EXTENT_KINDS];
-};
-
 struct xtp_span {
 	uint64_t offset;
 	size_t length;
@@ -64,20 +56,19 @@ struct xtp_outflow {
 	struct via_fifo lost;					 /* spans, by offset */
 };
 
-void *xtp_outflow_reserve(struct xtp_outflow *out, struct xtp_extent_pool *pool, size_t length);
+void *xtp_outflow_reserve(struct xtp_outflow *out, struct via_spares *spares, size_t length);
 void xtp_outflow_commit(struct xtp_outflow *out, size_t length);
-bool xtp_outflow_lend(struct xtp_outflow *out, struct xtp_extent_pool *pool,
+bool xtp_outflow_lend(struct xtp_outflow *out, struct via_spares *spares,
 		      enum xtp_extent_kind kind, const void *bytes, size_t length);
 /* Replaces shown memory by copies. False without memory. */
-bool xtp_outflow_keep_shown(struct xtp_outflow *out);
+bool xtp_outflow_keep_shown(struct xtp_outflow *out, struct via_spares *spares);
 /* Notes that a span must be sent again. False without memory. */
 bool xtp_outflow_lose(struct xtp_outflow *out, struct xtp_span span);
 struct xtp_span xtp_outflow_next_rare(struct xtp_outflow *out);
 /* The first `length` bytes of that have been sent. Returns whether they had been sent before. */
 bool xtp_outflow_advance(struct xtp_outflow *out, size_t length);
-void xtp_outflow_release(struct xtp_outflow *out, struct xtp_extent_pool *pool, uint64_t taken);
-void xtp_outflow_clear(struct xtp_outflow *out, struct xtp_extent_pool *pool);
-void xtp_extent_pool_clear(struct xtp_extent_pool *pool);
+void xtp_outflow_release(struct xtp_outflow *out, struct via_spares *spares, uint64_t taken);
+void xtp_outflow_clear(struct xtp_outflow *out, struct via_spares *spares);
 
 /* What frames should carry next, lost data first. Its length is 0 if there is nothing. */
 VIA_INLINE struct xtp_span xtp_outflow_next(struct xtp_outflow *out)
@@ -121,7 +112,7 @@ struct xtp_inflow {
  * `total` is the memory of all inflows, and stays within `most`. Returns false for a duplicate.
  * Data for which there is no room is left to be sent again.
  */
-bool xtp_inflow_hold(struct xtp_inflow *in, size_t *total, size_t most, uint64_t offset,
+bool xtp_inflow_hold(struct xtp_inflow *in, struct via_spares *spares, size_t *total, size_t most, uint64_t offset,
 		     const uint8_t *bytes, size_t length);
-void xtp_inflow_drop(struct xtp_inflow *in, size_t *total, struct xtp_fragment *fragment);
-void xtp_inflow_clear(struct xtp_inflow *in, size_t *total);
+void xtp_inflow_drop(struct xtp_inflow *in, struct via_spares *spares, size_t *total, struct xtp_fragment *fragment);
+void xtp_inflow_clear(struct xtp_inflow *in, struct via_spares *spares, size_t *total);

@@ -34,7 +34,9 @@ void via_xtp_destroy(struct via_xtp *xtp)
 	for (uint32_t id = 0; id < xtp->id_count; id++)
 		if (xtp->circuits[id])
 			xtp_circuit_destroy(xtp->circuits[id]);
-	xtp_extent_pool_clear(&xtp->pool);
+	via_spares_clear(&xtp->spares);
+	via_table_clear(&xtp->buried);
+	via_fifo_clear(&xtp->burials);
 	via_fifo_clear(&xtp->free_ids);
 	via_table_clear(&xtp->accepted);
 	free(xtp->circuits);
@@ -107,8 +109,8 @@ static void empty(struct via_xtp_circuit *circuit)
 {
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++) {
 		circuit->abandoned |= via_xtp_unacknowledged(circuit, channel) << channel;
-		xtp_outflow_clear(&circuit->out[channel], &circuit->xtp->pool);
-		xtp_inflow_clear(&circuit->in[channel], &circuit->xtp->held);
+		xtp_outflow_clear(&circuit->out[channel], &circuit->xtp->spares);
+		xtp_inflow_clear(&circuit->in[channel], &circuit->xtp->spares, &circuit->xtp->held);
 	}
 	via_fifo_clear(&circuit->flights);
 	circuit->congestion.in_flight = 0;
@@ -135,13 +137,29 @@ void xtp_circuit_destroy(struct via_xtp_circuit *circuit)
 	free(circuit);
 }
 
+/* An opener that was cut off for longer than its ghost lived may still repeat its first data. */
+void xtp_circuit_bury(struct via_xtp_circuit *circuit)
+{
+	struct via_xtp *xtp = circuit->xtp;
+
+	if (xtp->burials.count == XTP_GHOSTS_MAX) {
+		via_table_remove(&xtp->buried, *via_fifo_at(&xtp->burials, uint64_t, 0));
+		via_fifo_pop(&xtp->burials);
+	}
+	if (via_fifo_prepare(&xtp->burials, uint64_t, 1) &&
+	    via_table_put(&xtp->buried, circuit->peer_nonce, xtp))
+		*via_fifo_push(&xtp->burials, uint64_t) = circuit->peer_nonce;
+	xtp_circuit_destroy(circuit);
+}
+
 void xtp_circuit_end(struct via_xtp_circuit *circuit, int error, const char *cause)
 {
 	if (circuit->state >= XTP_ENDED)
 		return;
 	circuit->state = XTP_ENDED;
 	empty(circuit);
-	circuit->xtp->config.callbacks->ended(circuit->peer, error, cause);
+	circuit->xtp->config.callbacks->ended(circuit->peer, circuit->parting ? 0 : error,
+					      circuit->parting ? "this endpoint has closed" : cause);
 }
 
 struct via_xtp_circuit *via_xtp_open(struct via_xtp *xtp, void *peer, uint32_t context,
@@ -236,12 +254,6 @@ void via_xtp_rerouted(struct via_xtp_circuit *circuit)
 	via_xtp_introduce(circuit);
 }
 
-void via_xtp_farewell(struct via_xtp_circuit *circuit)
-{
-	circuit->farewell_due = true;
-	xtp_make_ready(circuit);
-}
-
 static bool has_room(const struct via_xtp_circuit *circuit, const struct xtp_outflow *out)
 {
 	return circuit->state < XTP_ENDED &&
@@ -254,7 +266,7 @@ void *via_xtp_reserve(struct via_xtp_circuit *circuit, enum via_channel channel,
 {
 	struct xtp_outflow *out = &circuit->out[channel];
 
-	return has_room(circuit, out) ? xtp_outflow_reserve(out, &circuit->xtp->pool, length)
+	return has_room(circuit, out) ? xtp_outflow_reserve(out, &circuit->xtp->spares, length)
 				      : NULL;
 }
 
@@ -270,7 +282,7 @@ bool via_xtp_lend(struct via_xtp_circuit *circuit, enum via_channel channel, con
 	struct xtp_outflow *out = &circuit->out[channel];
 
 	if (circuit->state >= XTP_ENDED || out->end - out->taken >= 2 * XTP_CHANNEL_WINDOW ||
-	    !xtp_outflow_lend(out, &circuit->xtp->pool, XTP_EXTENT_LENT, bytes, length))
+	    !xtp_outflow_lend(out, &circuit->xtp->spares, XTP_EXTENT_LENT, bytes, length))
 		return false;
 	xtp_make_ready(circuit);
 	return true;
@@ -308,7 +320,7 @@ bool via_xtp_confirm(struct via_xtp_circuit *circuit, enum via_channel channel, 
 {
 	if (position > circuit->out[channel].sent)
 		return false;
-	xtp_outflow_release(&circuit->out[channel], &circuit->xtp->pool, position);
+	xtp_outflow_release(&circuit->out[channel], &circuit->xtp->spares, position);
 	return true;
 }
 

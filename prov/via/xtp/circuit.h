@@ -13,6 +13,8 @@
 enum { XTP_TOMBSTONES = 256, XTP_SCRATCH_SIZE = VIA_BATCH_BYTES + 1024 };
 /* Ghosts take about 64 MiB at this count. A first contact then waits until one has expired. */
 enum { XTP_GHOSTS_MAX = 65536 };
+/* Senders are counted in epochs of about 8 ms, many round trips of a LAN. */
+enum { XTP_EPOCH_SHIFT = 23 };
 enum { XTP_QUIET_PROBES = 3 }; /* later probes have long headers, so a restarted peer can refuse */
 
 /* One piece of data in one frame, from when it is sent until it is known to be taken or lost. */
@@ -38,7 +40,8 @@ struct via_xtp_circuit {
 	enum xtp_state state;
 	bool accepted, opener_heard_us;
 	bool half_open; /* the opener has not shown that it receives at its address */
-	bool ask_due, status_due, echo_due, status_stale, farewell_due;
+	bool ask_due, status_due, echo_due, status_stale;
+	bool parting;	/* every frame is a farewell */
 	bool twice_due; /* the next frame is sent twice */
 	bool troubled, draining, stalled, redirected;
 	bool peer_listens, translated;
@@ -93,8 +96,11 @@ struct via_xtp {
 	uint32_t id_count, id_capacity;
 	struct via_fifo free_ids;
 	struct via_table accepted; /* by the opener's nonce */
-	size_t half_open, ghosts;  /* a half-open ghost counts only as half open */
-	size_t held;		   /* the memory of all fragments */
+	/* The nonces of the latest ghosts that have expired, as a set and in order. */
+	struct via_table buried;
+	struct via_fifo burials;
+	size_t half_open, ghosts; /* a half-open ghost counts only as half open */
+	size_t held;		  /* the memory of all fragments */
 	uint64_t nonce_count, strays;
 	uint64_t datagram_nonce;
 	bool listens; /* for streams */
@@ -102,7 +108,7 @@ struct via_xtp {
 	uint64_t tombstones_ns[XTP_TOMBSTONES];
 	/* The receive budget is shared among the circuits that sent data in the latest epochs. */
 	uint32_t epoch, senders, previous_senders;
-	struct xtp_extent_pool pool;
+	struct via_spares spares; /* for extents and fragments */
 	char clash[VIA_CLASH_MAX];
 	struct via_batch batch;
 	uint8_t scratch[XTP_SCRATCH_SIZE];
@@ -134,6 +140,8 @@ static inline void xtp_make_ready(struct via_xtp_circuit *circuit)
 struct via_xtp_circuit *xtp_circuit_create(struct via_xtp *xtp);
 uint64_t xtp_fresh_nonce(struct via_xtp *xtp);
 void xtp_circuit_destroy(struct via_xtp_circuit *circuit);
+/* Destroys a ghost, and keeps only its nonce. */
+void xtp_circuit_bury(struct via_xtp_circuit *circuit);
 void xtp_circuit_end(struct via_xtp_circuit *circuit, int error, const char *cause);
 void xtp_circuit_proven(struct via_xtp_circuit *circuit);
 bool xtp_all_acknowledged(const struct via_xtp_circuit *circuit);

@@ -254,6 +254,8 @@ static void receive_first(struct via_xtp *xtp, struct contact *contact)
 			reply(xtp, contact, XTP_REDIRECT, port, 0);
 		else
 			refuse(xtp, contact, XTP_REFUSE_CONTEXT);
+	} else if (via_table_get(&xtp->buried, header->from_nonce)) {
+		refuse(xtp, contact, XTP_REFUSE_UNKNOWN);
 	} else if (xtp->ghosts >= XTP_GHOSTS_MAX) {
 		/* Dropping a ghost for room could deliver its data twice. The opener retries. */
 		return;
@@ -343,7 +345,7 @@ static void receive_refusal(struct via_xtp_circuit *circuit, const struct xtp_lo
 		 * A NAT may have given the peer's port to another endpoint. And a job key does not
 		 * cover a refusal, since a stranger could then ask for one to guess the key by.
 		 */
-		if (circuit->translated || xtp_keyed(circuit->xtp))
+		if ((circuit->translated || xtp_keyed(circuit->xtp)) && !circuit->parting)
 			via_xtp_port_closed(circuit, circuit->xtp->now_ns);
 		else
 			xtp_circuit_end(circuit, -ECONNRESET, "it has restarted, or closed");

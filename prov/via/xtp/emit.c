@@ -19,7 +19,7 @@ enum {
 	TURN_FRAMES = 8, /* one frame in so many serves the channels in reverse */
 	/* All the data that a forged address can make us send to its victim. */
 	HALF_OPEN_FRAMES = 2,
-	/* Nobody acknowledges a farewell, so it is repeated against loss. */
+	/* The first copy that arrives ends the circuit, and the refusal of the next one says so. */
 	FAREWELL_COPIES = 3,
 };
 
@@ -239,9 +239,9 @@ static bool add_frame(struct builder *builder, bool with_data)
 	*first = (struct iovec){ builder->at, 0 };
 	builder->length = builder->resent = 0;
 	header_size = add_header(builder);
-	if (circuit->status_due || circuit->status_stale || circuit->farewell_due)
+	if (circuit->status_due || circuit->status_stale)
 		wrote(builder, xtp_write_status(circuit, builder->at, circuit->frame_size / 2));
-	if (circuit->farewell_due) {
+	if (circuit->parting) {
 		*builder->at = XTP_FAREWELL;
 		wrote(builder, 1);
 	} else if (with_data ? should_ask(circuit)
@@ -318,6 +318,20 @@ static VIA_NOINLINE void note_full_frames(struct via_xtp_circuit *circuit,
 	}
 }
 
+/* With long headers, which a peer that has forgotten the circuit can refuse. */
+static VIA_NOINLINE void add_farewells(struct builder *builder)
+{
+	struct via_xtp_circuit *circuit = builder->circuit;
+
+	if (!circuit->ask_due && !circuit->status_due)
+		return;
+	for (unsigned i = 0; i < FAREWELL_COPIES; i++) {
+		circuit->long_due = circuit->status_due = true;
+		add_frame(builder, false);
+	}
+	circuit->ask_due = false;
+}
+
 static void fill_batch(struct via_xtp_circuit *circuit, struct via_batch *batch)
 {
 	struct builder builder = { circuit, batch, circuit->xtp->scratch, batch->iov, 0, 0 };
@@ -325,10 +339,8 @@ static void fill_batch(struct via_xtp_circuit *circuit, struct via_batch *batch)
 
 	batch->lane = circuit->lanes[VIA_CHANNEL_REPLY];
 	batch->frame_count = 0;
-	if (via_unlikely(circuit->farewell_due)) {
-		for (unsigned i = 0; i < FAREWELL_COPIES; i++)
-			add_frame(&builder, false);
-		circuit->farewell_due = false;
+	if (via_unlikely(circuit->parting)) {
+		add_farewells(&builder);
 		return;
 	}
 	data = has_data(circuit) &&

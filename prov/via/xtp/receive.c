@@ -4,8 +4,6 @@
 
 #include "xtp/circuit.h"
 
-enum { EPOCH_SHIFT = 23 }; /* senders are counted over about 8 ms, many round trips of a LAN */
-
 /* The caller does not say when it can take data again, so held data is offered on a timer. */
 #define REDELIVER_NS (200 * VIA_MICROSECOND)
 
@@ -40,7 +38,7 @@ void xtp_offer_held(struct via_xtp_circuit *circuit, enum via_channel channel)
 		    !offer(circuit, channel, fragment->offset, fragment->bytes, fragment->length) ||
 		    circuit->state >= XTP_ENDED)
 			break;
-		xtp_inflow_drop(in, &circuit->xtp->held, fragment);
+		xtp_inflow_drop(in, &circuit->xtp->spares, &circuit->xtp->held, fragment);
 	}
 }
 
@@ -59,7 +57,7 @@ void xtp_redeliver(struct via_xtp_circuit *circuit)
 static void count_sender(struct via_xtp_circuit *circuit)
 {
 	struct via_xtp *xtp = circuit->xtp;
-	uint32_t epoch = xtp->now_ns >> EPOCH_SHIFT;
+	uint32_t epoch = xtp->now_ns >> XTP_EPOCH_SHIFT;
 
 	if (via_likely(circuit->epoch == epoch))
 		return;
@@ -91,6 +89,8 @@ static size_t read_data(struct via_xtp_circuit *circuit, const uint8_t *chunk, s
 	offset = xtp_widen(data.offset, in->taken);
 	if (data.length > left - sizeof(data) || (int64_t)offset < 0)
 		return 0;
+	if (via_unlikely(circuit->parting))
+		return sizeof(data) + data.length;
 	circuit->status_stale = true;
 	count_sender(circuit);
 	if (via_unlikely(offset + data.length <= in->taken)) {
@@ -99,7 +99,7 @@ static size_t read_data(struct via_xtp_circuit *circuit, const uint8_t *chunk, s
 		   offer(circuit, data.channel, offset, bytes, data.length)) {
 		if (via_unlikely(in->memory))
 			xtp_offer_held(circuit, data.channel);
-	} else if (!xtp_inflow_hold(in, &circuit->xtp->held, held_max(circuit), offset, bytes,
+	} else if (!xtp_inflow_hold(in, &circuit->xtp->spares, &circuit->xtp->held, held_max(circuit), offset, bytes,
 				    data.length)) {
 		circuit->duplicates++;
 	}
@@ -119,7 +119,7 @@ bool xtp_receive_streamed(struct via_xtp_circuit *circuit, enum via_channel chan
 		xtp_offer_held(circuit, channel);
 		return true;
 	}
-	return !xtp_inflow_hold(in, &circuit->xtp->held, held_max(circuit), offset, bytes,
+	return !xtp_inflow_hold(in, &circuit->xtp->spares, &circuit->xtp->held, held_max(circuit), offset, bytes,
 				length) ||
 	       in->memory > memory;
 }

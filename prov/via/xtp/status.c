@@ -287,7 +287,7 @@ static bool decode(struct via_xtp_circuit *circuit, const struct xtp_status *sta
 		if (taken > out->sent)
 			return false;
 		if (taken > out->taken) {
-			xtp_outflow_release(out, &circuit->xtp->pool, taken);
+			xtp_outflow_release(out, &circuit->xtp->spares, taken);
 			circuit->fruitless = 0;
 		}
 	}

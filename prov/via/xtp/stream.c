@@ -85,14 +85,14 @@ bool xtp_stream_key(const struct via_xtp_stream *stream, struct xtp_stream_end *
 				     end->blocks / XTP_BLOCKS_PER_KEY);
 }
 
-static bool take_back(struct xtp_outflow *out)
+static bool take_back(struct xtp_outflow *out, struct via_spares *spares)
 {
 	uint64_t end = out->streamed;
 
 	out->streamed = 0;
 	if (out->way == XTP_BY_STREAM)
 		out->way = XTP_BY_FRAMES;
-	return (out->withheld || xtp_outflow_keep_shown(out)) &&
+	return (out->withheld || xtp_outflow_keep_shown(out, spares)) &&
 	       (end <= out->taken ||
 		xtp_outflow_lose(out, (struct xtp_span){ out->taken, end - out->taken }));
 }
@@ -107,7 +107,7 @@ void via_xtp_stream_stop(struct via_xtp_stream *stream)
 	stream->circuit = NULL;
 	circuit->stream = NULL;
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
-		kept &= take_back(&circuit->out[channel]);
+		kept &= take_back(&circuit->out[channel], &circuit->xtp->spares);
 	if (!kept)
 		xtp_circuit_end(circuit, -ENOMEM, "there is no memory to send its data again");
 	xtp_make_ready(circuit);

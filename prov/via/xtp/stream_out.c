@@ -32,7 +32,7 @@ bool via_xtp_show(struct via_xtp_stream *stream, enum via_channel channel, const
 
 	if (circuit->state >= XTP_ENDED || out->withheld ||
 	    out->end - out->taken >= XTP_CHANNEL_WINDOW ||
-	    !xtp_outflow_lend(out, &circuit->xtp->pool, XTP_EXTENT_SHOWN, bytes, length))
+	    !xtp_outflow_lend(out, &circuit->xtp->spares, XTP_EXTENT_SHOWN, bytes, length))
 		return false;
 	out->way = XTP_BY_STREAM;
 	return true;

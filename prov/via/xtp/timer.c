@@ -79,7 +79,8 @@ static uint64_t wait_ns(const struct via_xtp_circuit *circuit)
 	uint64_t patience_ns =
 		via_min(xtp_congestion_patience(&circuit->congestion), BACKOFF_MAX_NS);
 
-	if (circuit->flights.count || circuit->probes || circuit->state != XTP_OPEN_BOTH) {
+	if (circuit->flights.count || circuit->probes || circuit->state != XTP_OPEN_BOTH ||
+	    circuit->parting) {
 		/*
 		 * The first few probes come at an even pace, as a lost one is the likelier cause.
 		 */
@@ -164,6 +165,24 @@ void via_xtp_poke(struct via_xtp_circuit *circuit, uint64_t now_ns)
 	xtp_reschedule(circuit);
 }
 
+bool via_xtp_farewell(struct via_xtp_circuit *circuit, uint64_t now_ns)
+{
+	uint64_t taken = 0;
+
+	if (circuit->state >= XTP_ENDED)
+		return false;
+	if (!circuit->parting) {
+		circuit->xtp->now_ns = now_ns;
+		circuit->parting = circuit->ask_due = true;
+		circuit->stalled = false;
+		xtp_make_ready(circuit);
+		xtp_reschedule(circuit);
+	}
+	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
+		taken += circuit->in[channel].taken;
+	return taken;
+}
+
 uint64_t via_xtp_silence_ns(const struct via_xtp_circuit *circuit)
 {
 	return circuit->half_open || circuit->state >= XTP_ENDED ? 0 : circuit->silent_ns;
@@ -193,7 +212,7 @@ static void expire(struct via_xtp_circuit *circuit)
 		if (++circuit->probes < GHOST_STEPS)
 			xtp_schedule_ghost(circuit);
 		else
-			xtp_circuit_destroy(circuit);
+			xtp_circuit_bury(circuit);
 		return;
 	}
 	if (circuit->state == XTP_OPENING && circuit->closed_ns != VIA_NEVER) {

@@ -114,8 +114,12 @@ bool via_xtp_is_translated(const struct via_xtp_circuit *circuit);
 void via_xtp_introduce(struct via_xtp_circuit *circuit);
 /* The same, and what is in flight goes again, since it took a way that failed. */
 void via_xtp_rerouted(struct via_xtp_circuit *circuit);
-/* Has the next emit tell the peer that we are done, and acknowledge all that has come. */
-void via_xtp_farewell(struct via_xtp_circuit *circuit);
+/*
+ * From now on the circuit takes and sends no data, and only repeats that we are done and what has
+ * come. It ends, with the error 0, once the peer has heard that or is gone. Returns whether that is
+ * worth waiting for, as the peer may not know that its data has arrived.
+ */
+bool via_xtp_farewell(struct via_xtp_circuit *circuit, uint64_t now_ns);
 /* Forgets the circuit at once, with whatever it had not sent. */
 void via_xtp_close(struct via_xtp_circuit *circuit);
 

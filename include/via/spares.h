@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A cache in front of malloc, for what data calls allocate. It calls malloc and free only in
+ * batches, and with signals held off (see via_signals_hold). Its owner serialises all calls. A block
+ * is ordinary memory from malloc, so it may be given to another cache, or to free.
+ */
+#pragma once
+
+#include <via/base.h>
+
+enum { VIA_SPARE_CLASSES = 97 };
+
+/* All zeroes is an empty one. */
+struct via_spares {
+	struct via_spare_class {
+		struct via_spare *first;
+		size_t count;
+	} classes[VIA_SPARE_CLASSES];
+	size_t freed; /* bytes that went back to malloc, and have not been asked for again */
+	size_t freed_at_review;
+	uint64_t changed_ns;
+};
+
+/* NULL without memory. */
+void *via_spares_take(struct via_spares *spares, size_t size);
+/* `size` is that with which the block was taken. */
+void via_spares_give(struct via_spares *spares, void *block, size_t size);
+/* Now and then. Once a flood has passed, its memory goes back to the kernel. */
+void via_spares_review(struct via_spares *spares, uint64_t now_ns);
+void via_spares_clear(struct via_spares *spares);

@@ -1,0 +1,145 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The size classes and batches of a via_spares. */
+#include <malloc.h>
+#include <stdlib.h>
+#include <via/spares.h>
+#include <via/system.h>
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size) ((void)(start), (void)(size))
+#define ASAN_UNPOISON_MEMORY_REGION(start, size) ((void)(start), (void)(size))
+#endif
+
+enum {
+	/* Small classes have malloc's own sizes, which are 8 more than a multiple of 16. */
+	SMALL_CLASSES = 33,
+	SMALL_MAX = 16 * (SMALL_CLASSES - 1) + 8,
+	/* For a larger block, holding signals off costs nothing beside filling it. */
+	CACHED_MAX = 128 * 1024,
+	/* A batch spreads the two system calls for the signals thinly, and wastes little. */
+	BATCH_BLOCKS = 32,
+	BATCH_BYTES = 64 * 1024,
+	KEPT_MIN = 16, /* enough for a steady stream of the largest blocks */
+};
+
+/* malloc keeps freed pages that lie below a block in use. Less than this is not worth a search. */
+#define FLOOD_MIN (32 * VIA_MIB)
+/* A program that floods again sooner than this would only pay to get the pages back. */
+#define FLOOD_PASSED_NS VIA_SECOND
+
+struct via_spare {
+	struct via_spare *next;
+};
+
+/* Rounds the size up to that of its class. Above the small ones, each power of two has eight. */
+static struct via_spare_class *class_for(struct via_spares *spares, size_t *size)
+{
+	size_t steps, shift;
+
+	if (*size <= SMALL_MAX) {
+		steps = (*size + 7) / 16;
+		*size = 16 * steps + 8;
+		return &spares->classes[steps];
+	}
+	shift = 63 - __builtin_clzl(*size - 1) - 3;
+	steps = (*size - 1) >> shift;
+	*size = (steps + 1) << shift;
+	return &spares->classes[SMALL_CLASSES + 8 * (shift - 6) + steps % 8];
+}
+
+static size_t batch_of(size_t size)
+{
+	return via_min(BATCH_BYTES / size + 1, BATCH_BLOCKS);
+}
+
+static void push(struct via_spare_class *class, struct via_spare *spare)
+{
+	spare->next = class->first;
+	class->first = spare;
+	class->count++;
+}
+
+static void *pop(struct via_spare_class *class)
+{
+	struct via_spare *spare = class->first;
+
+	if (spare) {
+		class->first = spare->next;
+		class->count--;
+	}
+	return spare;
+}
+
+static VIA_NOINLINE void fill(struct via_spares *spares, struct via_spare_class *class, size_t size)
+{
+	sigset_t saved;
+
+	via_signals_hold(&saved);
+	for (void *block; class->count < batch_of(size) && (block = malloc(size));)
+		push(class, block);
+	via_signals_release(&saved);
+	spares->freed -= via_min(spares->freed, class->count * size);
+}
+
+static VIA_NOINLINE void shrink(struct via_spare_class *class, size_t count)
+{
+	sigset_t saved;
+
+	via_signals_hold(&saved);
+	while (class->count > count)
+		free(pop(class));
+	via_signals_release(&saved);
+}
+
+void *via_spares_take(struct via_spares *spares, size_t size)
+{
+	struct via_spare_class uncached = { 0 };
+	struct via_spare_class *class = size > CACHED_MAX ? &uncached : class_for(spares, &size);
+
+	if (!class->first)
+		fill(spares, class, size);
+	if (class->first)
+		ASAN_UNPOISON_MEMORY_REGION(class->first, size);
+	return pop(class);
+}
+
+void via_spares_give(struct via_spares *spares, void *block, size_t size)
+{
+	struct via_spare_class uncached = { 0 };
+	struct via_spare_class *class = size > CACHED_MAX ? &uncached : class_for(spares, &size);
+	size_t kept;
+
+	push(class, block);
+	ASAN_POISON_MEMORY_REGION(class->first + 1, size - sizeof(*class->first));
+	if (class->count <= KEPT_MIN && class != &uncached)
+		return;
+	kept = class == &uncached ? 0 : via_max(batch_of(size), KEPT_MIN / 2);
+	if (class->count > 2 * kept) {
+		spares->freed += (class->count - kept) * size;
+		shrink(class, kept);
+	}
+}
+
+void via_spares_review(struct via_spares *spares, uint64_t now_ns)
+{
+	sigset_t saved;
+
+	if (spares->freed != spares->freed_at_review)
+		spares->changed_ns = now_ns;
+	spares->freed_at_review = spares->freed;
+	if (spares->freed < FLOOD_MIN || now_ns < spares->changed_ns + FLOOD_PASSED_NS)
+		return;
+	spares->freed = 0;
+	via_signals_hold(&saved);
+	malloc_trim(0);
+	via_signals_release(&saved);
+}
+
+void via_spares_clear(struct via_spares *spares)
+{
+	for (size_t i = 0; i < VIA_SPARE_CLASSES; i++)
+		if (spares->classes[i].first)
+			shrink(&spares->classes[i], 0);
+}

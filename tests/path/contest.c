@@ -2,7 +2,7 @@
 /* The choice between the stream and frames, on links with given rates. */
 #include <criterion/criterion.h>
 
-#include "path/contest.h"
+#include "path/net/contest.h"
 
 /*
  * Returns the percentage of so many seconds in which frames were chosen. Rates are in MB/s. The

@@ -4,7 +4,7 @@
 #include <via/system.h>
 
 #include "path/kinds.h"
-#include "path/stream.h"
+#include "path/net/stream.h"
 
 /* Polls that find work between two looks at the clock, which costs as much as an idle poll. */
 enum { SKIPS_WHILE_LOCAL = 256, SKIPS_WHILE_REMOTE = 16 };

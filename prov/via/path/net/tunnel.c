@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "path/kinds.h"
-#include "path/stream.h"
-#include "path/way.h"
+#include "path/net/stream.h"
+#include "path/net/way.h"
 
 /* As long as a stream's, since a listener reads that much before it knows which it has. */
 struct hello {

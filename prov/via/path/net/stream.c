@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A stream's life: dialled or accepted, greeted, and then read and written as its socket allows. */
-#include "path/stream.h"
+#include "path/net/stream.h"
 
 #include <stdlib.h>
 #include <via/log.h>

@@ -7,8 +7,8 @@
 #pragma once
 
 #include "link/tcp.h"
-#include "path/contest.h"
-#include "path/tunnel.h"
+#include "path/net/contest.h"
+#include "path/net/tunnel.h"
 #include "xtp/stream.h"
 
 struct via_stream {

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* When a path's frames change their way: to another address, into a tunnel, and out of it. */
-#include "path/way.h"
+#include "path/net/way.h"
 
 #include <stdlib.h>
 #include <via/log.h>
 #include <via/system.h>
 
-#include "path/stream.h"
+#include "path/net/stream.h"
 
 /* Many lost probes. A peer that is only slow costs one call, since its answer comes first. */
 #define SILENCE_NS (200 * VIA_MILLISECOND)

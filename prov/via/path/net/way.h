@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "path/tunnel.h"
+#include "path/net/tunnel.h"
 
 /* A path has this from its first trouble. */
 struct via_way {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <via/log.h>
 
-#include "path/stream.h"
+#include "path/net/stream.h"
 
 /* After this long without bulk, a stream's descriptor is better spent on another peer. */
 #define IDLE_MAX_NS (5 * VIA_SECOND)

@@ -7,8 +7,8 @@
 #include "core/helper.h"
 #include "core/request.h"
 #include "path/kinds.h"
-#include "path/stream.h"
-#include "path/way.h"
+#include "path/net/stream.h"
+#include "path/net/way.h"
 
 enum {
 	/* Below this, copying a piece costs less than a block of its own in the stream. */

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The rounds of a contest. */
-#include "path/contest.h"
+#include "path/net/contest.h"
 
 /* A round outlasts a few of the scheduler's slices, and the slow start of a fresh stream. */
 #define ROUND_MIN_NS (20 * VIA_MILLISECOND)

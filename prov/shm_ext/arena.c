@@ -11,6 +11,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <via/fork.h>
 #include <via/list.h>
 #include <via/system.h>
 
@@ -47,7 +48,6 @@ struct via_process {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_once_t fork_handler_once = PTHREAD_ONCE_INIT;
 static struct via_list processes = { &processes, &processes };
 static struct via_process *own;
 static size_t window_count;
@@ -73,13 +73,9 @@ static void enter_child(void)
 	}
 	own = NULL;
 	window_count = 0;
-	release();
 }
 
-static void watch_forks(void)
-{
-	pthread_atfork(acquire, release, enter_child);
-}
+VIA_AT_FORK(enter_child, &lock)
 
 void via_arena_hold_forks(void (*hook)(void))
 {
@@ -138,7 +134,6 @@ int via_process_self(struct via_process **process)
 {
 	int error;
 
-	pthread_once(&fork_handler_once, watch_forks);
 	acquire();
 	error = own ? 0 : create_own();
 	if (own)

@@ -17,6 +17,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 #include <via/address.h>
+#include <via/fork.h>
 #include <via/system.h>
 
 #define PREFIX "via-"
@@ -35,7 +36,6 @@ enum {
 /* Only tried at exit, which may have interrupted its holder. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct via_list folders = { &folders, &folders };
-static pthread_once_t fork_handler_once = PTHREAD_ONCE_INIT;
 
 static void acquire(void)
 {
@@ -51,13 +51,9 @@ static void release(void)
 static void enter_child(void)
 {
 	via_list_init(&folders);
-	release();
 }
 
-static void watch_forks(void)
-{
-	pthread_atfork(acquire, release, enter_child);
-}
+VIA_AT_FORK(enter_child, &lock)
 
 static void name_entry(char name[VIA_SHM_NAME_MAX], struct via_folder_key key, uint64_t random)
 {
@@ -174,7 +170,6 @@ int via_folder_open(struct via_folder *folder, const char *path, struct via_fold
 	folder->fd = fd;
 	name_entry(folder->entry, key, random);
 	clear_stale(folder);
-	pthread_once(&fork_handler_once, watch_forks);
 	acquire();
 	via_list_append(&folders, &folder->node);
 	release();

@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 #include <via/descriptor.h>
+#include <via/fork.h>
 
 /* The kernel's default ceiling for RLIMIT_NOFILE. Untouched entries cost no memory. */
 enum { DESCRIPTORS_MAX = 1 << 20 };
@@ -85,14 +86,10 @@ static void enter_child(void)
 			via_fd_close(fd);
 }
 
-static void watch_forks(void)
-{
-	pthread_atfork(NULL, NULL, enter_child);
-}
+VIA_AT_FORK(enter_child, NULL)
 
 static int enter(int fd, unsigned flags)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	int used = entries_used;
 
 	fd = via_fd_lift(fd);
@@ -100,7 +97,6 @@ static int enter(int fd, unsigned flags)
 		return -errno;
 	if (fd >= DESCRIPTORS_MAX)
 		return fd;
-	pthread_once(&once, watch_forks);
 	while (used <= fd && !atomic_compare_exchange_weak(&entries_used, &used, fd + 1))
 		continue;
 	entries[fd] = (uint64_t)identify(fd) << 32 | atomic_fetch_add(&serial, SERIAL_STEP) | flags;

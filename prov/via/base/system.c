@@ -9,20 +9,17 @@
 #include <sys/random.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+#include <via/fork.h>
 #include <via/system.h>
 
 static unsigned fork_generation;
-static pthread_once_t fork_handler_once = PTHREAD_ONCE_INIT;
 
 static void enter_child(void)
 {
 	fork_generation++;
 }
 
-static void watch_forks(void)
-{
-	pthread_atfork(NULL, NULL, enter_child);
-}
+VIA_AT_FORK(enter_child, NULL)
 
 int via_random(void *buffer, size_t length)
 {
@@ -38,7 +35,6 @@ int via_random(void *buffer, size_t length)
 
 unsigned via_fork_generation(void)
 {
-	pthread_once(&fork_handler_once, watch_forks);
 	return fork_generation;
 }
 

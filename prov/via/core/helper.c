@@ -10,6 +10,7 @@
 #include <sys/syscall.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
+#include <via/fork.h>
 #include <via/log.h>
 #include <via/system.h>
 
@@ -333,10 +334,7 @@ static void enter_child(void)
 	alarm_ns = VIA_NEVER;
 }
 
-static void watch_forks(void)
-{
-	pthread_atfork(NULL, NULL, enter_child);
-}
+VIA_AT_FORK(enter_child, NULL)
 
 static void close_timer(void)
 {
@@ -415,10 +413,8 @@ static void stop(void)
 
 int via_helper_hold(int cpu)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	int error;
 
-	pthread_once(&once, watch_forks);
 	pthread_mutex_lock(&helper.life);
 	error = helper.users ? 0 : start(cpu);
 	helper.users += !error;

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
+#include <via/fork.h>
 
 #include "device/driver.h"
 
@@ -63,16 +64,10 @@ static void forget_in_child(void)
 	holds = 0;
 }
 
-static void watch_forks(void)
-{
-	pthread_atfork(NULL, NULL, forget_in_child);
-}
+VIA_AT_FORK(forget_in_child, NULL)
 
 void via_devices_hold(void)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-	pthread_once(&once, watch_forks);
 	pthread_mutex_lock(&mutex);
 	holds++;
 	pthread_mutex_unlock(&mutex);

@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <via/fork.h>
 #include <via/log.h>
 
 #include "device/pool.h"
@@ -53,16 +54,10 @@ static void forget_in_child(void)
 	forget_pools();
 }
 
-static void watch_forks(void)
-{
-	pthread_atfork(NULL, NULL, forget_in_child);
-}
+VIA_AT_FORK(forget_in_child, NULL)
 
 void via_chunks_hold(void)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-	pthread_once(&once, watch_forks);
 	via_devices_hold();
 	pthread_mutex_lock(&mutex);
 	holds++;

@@ -6,6 +6,7 @@
 #include "endpoint/device/device_memory.h"
 
 #include <stdlib.h>
+#include <via/fork.h>
 #include <via/system.h>
 
 struct ledger {
@@ -23,17 +24,12 @@ static void forget_in_child(void)
 	via_list_init(&memories);
 }
 
-static void watch_forks(void)
-{
-	pthread_atfork(NULL, NULL, forget_in_child);
-}
+VIA_AT_FORK(forget_in_child, NULL)
 
 static struct via_device_memory *create(struct via_device *device)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct via_device_memory *memory = malloc(sizeof(*memory));
 
-	pthread_once(&once, watch_forks);
 	if (memory) {
 		*memory = (struct via_device_memory){ .device = device, .users = 1, .claim = -1 };
 		via_list_init(&memory->node);

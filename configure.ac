@@ -75,6 +75,7 @@ AC_DEFUN([VIA_OPTIONAL],
    AM_CONDITIONAL([HAVE_$2], [test "$have_$1" = yes])])
 VIA_OPTIONAL([verbs], [VERBS], [infiniband/verbs.h], [the verbs link])
 VIA_OPTIONAL([hwloc], [HWLOC], [hwloc.h], [the choice of the nearest interface])
+VIA_OPTIONAL([ipsec_mb], [IPSEC_MB], [intel-ipsec-mb.h], [the faster cipher of intel-ipsec-mb])
 
 AC_ARG_WITH([criterion], [AS_HELP_STRING([--without-criterion], [leave out the unit tests])],
   [], [with_criterion=auto])
@@ -125,4 +126,5 @@ AC_SUBST([NO_UNDEFINED_LDFLAGS])
 AC_CONFIG_FILES([Makefile libfabric-via.pc])
 AC_OUTPUT
 
-AC_MSG_NOTICE([verbs: $have_verbs, hwloc: $have_hwloc, unit tests: $have_criterion])
+AC_MSG_NOTICE([verbs: $have_verbs, hwloc: $have_hwloc, intel-ipsec-mb: $have_ipsec_mb])
+AC_MSG_NOTICE([unit tests: $have_criterion])

@@ -11,6 +11,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 #include <via/compat.h>
+#include <via/gcm.h>
 #include <via/system.h>
 #include <via/topology.h>
 
@@ -141,11 +142,27 @@ static void check_cores(void)
 		"is missing, or /sys tells it nothing; among equal interfaces via takes the first");
 }
 
+static void check_cipher(const struct via_settings *settings)
+{
+	enum via_gcm_reason reason;
+	const char *library = via_gcm_chosen(&reason)->version();
+
+	if (reason == VIA_GCM_NO_IPSEC_MB)
+		finding(settings->job_key.size ? WARNING : NOTE, "cipher",
+			"on x86-64, use OpenSSL 3.1 or later, or install intel-ipsec-mb (Debian: "
+			"libipsec-mb-dev) and build via with it",
+			"a job key uses AES-128-GCM from %s, which lacks VAES", library);
+	else
+		finding(FINE, "cipher", NULL, "a job key uses AES-128-GCM from %s%s", library,
+			reason == VIA_GCM_FIPS ? ", in FIPS mode" : "");
+}
+
 void check_host(const struct via_settings *settings)
 {
 	check_shared_memory(settings);
 	check_limits();
 	check_cores();
+	check_cipher(settings);
 }
 
 static void list_interfaces(void)

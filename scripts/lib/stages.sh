@@ -460,7 +460,7 @@ stage_rhel8() {
 	read -ra flags <<<"$(variable_of gcc AM_CPPFLAGS) $(variable_of gcc VIA_CFLAGS)"
 	# Of this machine's headers, only the other libraries' may be found.
 	mkdir -p rhel8
-	ln -sft rhel8 /usr/include/{hwloc,hwloc.h,infiniband,isa-l,openssl,rdma}
+	ln -sft rhel8 /usr/include/{hwloc,hwloc.h,infiniband,intel-ipsec-mb.h,isa-l,openssl,rdma}
 	ln -sfn "/usr/include/$(gcc -print-multiarch)" rhel8/multiarch
 	{ variable_of gcc provider_sources && variable_of gcc tools_via_SOURCES &&
 		variable_of gcc tools_via_measure_SOURCES; } | tr ' ' '\n' | sort -u |

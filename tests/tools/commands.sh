@@ -35,6 +35,7 @@ done
 exits 0 env FI_VIA_PEER_TIMOUT=5 FI_VIA_JOB_KEY=hush via doctor
 grep -q 'did you mean FI_VIA_PEER_TIMEOUT?' out
 grep -q 'wire is chosen' out
+grep -Eq 'cipher .* from (OpenSSL|intel-ipsec-mb) [0-9]' out
 [ "$(grep -c $'hush\\|\e' out)" = 0 ]
 exits 1 env FI_VIA_LINK=smoke via doctor --json
 holds '.problems > 0 and any(.findings[]; .finding | test("FI_VIA_LINK"))'

@@ -82,6 +82,7 @@ printf '%s\n' 'openssl_conf = init' '[init]' 'alg_section = algorithms' '[algori
 	'default_properties = fips=yes' >fips.cnf
 OPENSSL_CONF=fips.cnf ends_with 1 --key "$via" perf --operations send --sizes 8 --time 1ms
 grep -q '^via: .*libcrypto refuses' errors
+{ OPENSSL_CONF=fips.cnf "$via" doctor || true; } | grep 'cipher .* from OpenSSL .* in FIPS mode'
 
 # Hydra's lists of variables get our names, and a program's arguments stay as they are.
 pretend mpiexec.hydra 'HYDRA build details:'

@@ -64,3 +64,21 @@ Test(seal, each_epoch_has_its_own_key)
 	EVP_CIPHER_CTX_free(context);
 	xtp_seal_clear(&sealer);
 }
+
+Test(seal, a_changed_frame_leaves_no_plaintext_behind)
+{
+	static const uint8_t zeros[BODY];
+	struct xtp_seal seal;
+
+	cr_assert(xtp_seal_init(&seal, &key, 1, 2));
+	for (unsigned i = 0; i < 2 * FRAME; i++) {
+		uint8_t frame[FRAME] = { 0 }, apart[BODY];
+		uint8_t *body = i < FRAME ? apart : frame + FRAME - BODY;
+
+		cr_assert(xtp_seal_encrypt(&seal, i, frame, HEADER, (uint8_t *)"a secret", BODY));
+		frame[i % FRAME] ^= 1;
+		cr_assert(!xtp_seal_decrypt(&seal, i, frame, HEADER, frame + HEADER, BODY, body));
+		cr_assert_arr_eq(body, zeros, BODY);
+	}
+	xtp_seal_clear(&seal);
+}

@@ -2,13 +2,13 @@
 /* Key derivation and encryption. */
 #include "xtp/seal.h"
 
-#include <openssl/crypto.h>
-#include <openssl/evp.h>
 #include <stdlib.h>
+#include <via/gcm.h>
 #include <via/hmac.h>
-#include <via/vectors.h>
 
 #include "xtp/xtp.h"
+
+_Static_assert((int)XTP_TAG_SIZE == VIA_GCM_TAG_SIZE, "a frame carries the whole tag");
 
 enum purpose { FOR_CIPHER = 1, FOR_HELLO };
 
@@ -22,7 +22,7 @@ static bool derive(const struct via_key *key, enum purpose purpose, uint64_t non
 
 void via_xtp_start_ciphers(void)
 {
-	OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CONFIG, NULL);
+	via_gcm_chosen(NULL);
 }
 
 /*
@@ -30,8 +30,9 @@ void via_xtp_start_ciphers(void)
  * current one only with a true frame, so a forged number costs one derivation and changes nothing.
  */
 struct xtp_cipher {
+	const struct via_gcm *gcm;
 	struct epoch_key {
-		EVP_CIPHER_CTX *context;
+		void *expanded;
 		uint64_t epoch; /* UINT64_MAX: none */
 	} current, spare;
 	uint8_t secret[32];
@@ -40,17 +41,14 @@ struct xtp_cipher {
 static bool set_epoch(const struct xtp_cipher *cipher, struct epoch_key *key, uint64_t epoch)
 {
 	uint8_t derived[32];
-	bool ready;
 
-	if (!key->context)
-		key->context = EVP_CIPHER_CTX_new();
-	ready = key->context &&
-		via_hmac(cipher->secret, sizeof(cipher->secret), &epoch, sizeof(epoch), derived) &&
-		EVP_EncryptInit_ex(key->context, EVP_aes_128_gcm(), NULL, derived, NULL);
-	via_vectors_clear();
+	cipher->gcm->free_key(key->expanded);
+	key->expanded = NULL;
+	if (via_hmac(cipher->secret, sizeof(cipher->secret), &epoch, sizeof(epoch), derived))
+		key->expanded = cipher->gcm->new_key(derived);
 	explicit_bzero(derived, sizeof(derived));
-	key->epoch = ready ? epoch : UINT64_MAX;
-	return ready;
+	key->epoch = key->expanded ? epoch : UINT64_MAX;
+	return key->expanded;
 }
 
 bool xtp_seal_init(struct xtp_seal *seal, const struct via_key *key, uint64_t sender_nonce,
@@ -65,7 +63,7 @@ bool xtp_seal_init(struct xtp_seal *seal, const struct via_key *key, uint64_t se
 	cipher = seal->cipher = malloc(sizeof(*cipher));
 	if (!cipher)
 		return false;
-	*cipher = (struct xtp_cipher){ .spare.epoch = UINT64_MAX };
+	*cipher = (struct xtp_cipher){ .gcm = via_gcm_chosen(NULL), .spare.epoch = UINT64_MAX };
 	if (derive(key, FOR_CIPHER, sender_nonce, salt, cipher->secret) &&
 	    set_epoch(cipher, &cipher->current, 0))
 		return true;
@@ -78,72 +76,68 @@ void xtp_seal_clear(struct xtp_seal *seal)
 {
 	if (!seal->cipher)
 		return;
-	EVP_CIPHER_CTX_free(seal->cipher->current.context);
-	EVP_CIPHER_CTX_free(seal->cipher->spare.context);
+	seal->cipher->gcm->free_key(seal->cipher->current.expanded);
+	seal->cipher->gcm->free_key(seal->cipher->spare.expanded);
 	explicit_bzero(seal->cipher, sizeof(*seal->cipher));
 	free(seal->cipher);
 	seal->cipher = NULL;
 }
 
 /* NULL if the cipher fails. */
-static EVP_CIPHER_CTX *begin(struct xtp_cipher *cipher, bool encrypt, uint64_t number,
-			     const uint8_t *header, size_t header_size)
+static struct epoch_key *key_for(struct xtp_cipher *cipher, uint64_t number)
 {
 	uint64_t epoch = number / XTP_FRAMES_PER_KEY;
 	struct epoch_key *key = epoch == cipher->current.epoch ? &cipher->current : &cipher->spare;
-	uint8_t buffer[12] = { 0 };
-	int length;
 
-	via_store64(buffer, number);
-	if ((key->epoch != epoch && !set_epoch(cipher, key, epoch)) ||
-	    !EVP_CipherInit_ex(key->context, NULL, NULL, NULL, buffer, encrypt) ||
-	    !EVP_CipherUpdate(key->context, NULL, &length, header, (int)header_size))
-		return NULL;
-	return key->context;
+	return key->epoch == epoch || set_epoch(cipher, key, epoch) ? key : NULL;
 }
 
-static bool finish(struct xtp_cipher *cipher, EVP_CIPHER_CTX *context, uint8_t *end)
+/* Called once `key` has served a true frame. */
+static void advance_epoch(struct xtp_cipher *cipher, const struct epoch_key *key)
 {
 	struct epoch_key old = cipher->current;
-	int length;
 
-	if (EVP_CipherFinal_ex(context, end, &length) <= 0)
-		return false;
-	if (context != old.context && cipher->spare.epoch > old.epoch) {
+	if (key->epoch > old.epoch) {
 		cipher->current = cipher->spare;
 		cipher->spare = old;
 	}
-	return true;
 }
 
 bool xtp_seal_encrypt(struct xtp_seal *seal, uint64_t number, uint8_t *frame, size_t header_size,
 		      const uint8_t *plain, size_t body_size)
 {
-	EVP_CIPHER_CTX *context = begin(seal->cipher, true, number, frame, header_size);
 	uint8_t *tag = frame + header_size, *body = tag + XTP_TAG_SIZE;
-	int length;
-	bool done =
-		context &&
-		EVP_CipherUpdate(context, body, &length, plain ? plain : body, (int)body_size) &&
-		finish(seal->cipher, context, tag) &&
-		EVP_CIPHER_CTX_ctrl(context, EVP_CTRL_GCM_GET_TAG, XTP_TAG_SIZE, tag);
+	struct via_gcm_message message = { .header = frame,
+					   .header_size = header_size,
+					   .from = plain ? plain : body,
+					   .to = body,
+					   .size = body_size };
+	struct epoch_key *key = key_for(seal->cipher, number);
 
-	via_vectors_clear();
-	return done;
+	via_store64(message.nonce, number);
+	if (!key || !seal->cipher->gcm->encrypt(key->expanded, &message, tag))
+		return false;
+	advance_epoch(seal->cipher, key);
+	return true;
 }
 
 bool xtp_seal_decrypt(struct xtp_seal *seal, uint64_t number, const uint8_t *header,
 		      size_t header_size, const uint8_t *tag, size_t body_size, uint8_t *body)
 {
-	EVP_CIPHER_CTX *context = begin(seal->cipher, false, number, header, header_size);
-	int length;
-	bool done = context &&
-		    EVP_CipherUpdate(context, body, &length, tag + XTP_TAG_SIZE, (int)body_size) &&
-		    EVP_CIPHER_CTX_ctrl(context, EVP_CTRL_GCM_SET_TAG, XTP_TAG_SIZE, (void *)tag) &&
-		    finish(seal->cipher, context, body);
+	struct via_gcm_message message = { .header = header,
+					   .header_size = header_size,
+					   .from = tag + XTP_TAG_SIZE,
+					   .to = body,
+					   .size = body_size };
+	struct epoch_key *key = key_for(seal->cipher, number);
 
-	via_vectors_clear();
-	return done;
+	via_store64(message.nonce, number);
+	if (!key || !seal->cipher->gcm->decrypt(key->expanded, &message, tag)) {
+		explicit_bzero(body, body_size);
+		return false;
+	}
+	advance_epoch(seal->cipher, key);
+	return true;
 }
 
 uint64_t xtp_seal_hello_proof(const struct via_key *key, uint64_t nonce, uint64_t salt)

@@ -31,6 +31,7 @@ void xtp_seal_clear(struct xtp_seal *seal);
 /* A frame is its header, the tag, and the body. Without `plain`, the first works in place. */
 bool xtp_seal_encrypt(struct xtp_seal *seal, uint64_t number, uint8_t *frame, size_t header_size,
 		      const uint8_t *plain, size_t body_size);
+/* `body` may be the frame's own. After a failure it holds zeros, never unchecked bytes. */
 bool xtp_seal_decrypt(struct xtp_seal *seal, uint64_t number, const uint8_t *header,
 		      size_t header_size, const uint8_t *tag, size_t body_size, uint8_t *body);
 

@@ -76,7 +76,7 @@ struct via_peers {
 	uint64_t node_mask;   /* 0 if connected: all nodes mean the partner */
 	struct via_list busy; /* those that the next poll has to serve */
 	struct via_list all;
-	struct via_table by_alias, by_name;
+	struct via_table by_alias, by_name; /* identity.c */
 	size_t count;
 	bool severed;	 /* the program has closed a descriptor of ours, so there can be no peers */
 };

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A peer's life. It is found by address in the table of aliases, and by node in the port table. */
+/* A peer's life, from its creation or dial to its end. Which peer is which is identity.c's. */
 #include <rdma/fi_errno.h>
 #include <stdio.h>
 #include <via/log.h>
@@ -19,15 +19,6 @@ void via_peers_clear(struct via_ep *ep)
 	via_port_table_clear(&ep->peers.ports);
 	via_table_clear(&ep->peers.by_alias);
 	via_table_clear(&ep->peers.by_name);
-}
-
-static bool add_alias(struct via_peer *peer, uint64_t alias)
-{
-	if (!via_fifo_prepare(&peer->aliases, uint64_t, 1) ||
-	    !via_table_put(&peer->ep->peers.by_alias, alias, peer))
-		return false;
-	*via_fifo_push(&peer->aliases, uint64_t) = alias;
-	return true;
 }
 
 static void add_node(struct via_peer *peer, uint64_t node)
@@ -55,20 +46,6 @@ void via_peer_forget_nodes(struct via_peer *peer)
 	via_fifo_clear(&peer->nodes);
 }
 
-/* No later post finds it. */
-static void unlist(struct via_peer *peer)
-{
-	for (uint32_t i = 0; i < peer->aliases.count; i++) {
-		uint64_t alias = *via_fifo_at(&peer->aliases, uint64_t, i);
-
-		via_table_remove(&peer->ep->peers.by_alias, alias);
-		via_namesakes_review(peer->ep, alias);
-	}
-	via_fifo_clear(&peer->aliases);
-	via_peer_forget_nodes(peer);
-	via_namesakes_leave(peer);
-}
-
 static const char CLOSED_UNDER_US[] = "this program closed a file descriptor that via was using";
 
 void via_peer_end(struct via_peer *peer, int error, const char *cause)
@@ -88,7 +65,7 @@ void via_peer_end(struct via_peer *peer, int error, const char *cause)
 	peer->cause = cause;
 	via_path_give_up(&peer->path);
 	via_tx_update(peer);
-	unlist(peer);
+	via_identity_forget(peer);
 	via_peer_make_busy(peer);
 }
 
@@ -183,8 +160,8 @@ static bool make_room(struct via_ep *ep)
 	return false;
 }
 
-static int create(struct via_ep *ep, const union via_address *address, unsigned context,
-		  struct via_peer **created)
+int via_peer_create(struct via_ep *ep, const union via_address *address, unsigned context,
+		    struct via_peer **created)
 {
 	struct via_sender *sender;
 	struct via_peer *peer;
@@ -204,7 +181,7 @@ static int create(struct via_ep *ep, const union via_address *address, unsigned 
 	peer->sender = sender;
 	peer->lane = VIA_LANE_NORMAL;
 	via_list_init(&peer->busy_node);
-	via_list_init(&peer->namesakes);
+	via_list_init(&peer->same_name);
 	via_list_append(&ep->peers.all, &peer->node);
 	ep->peers.count++;
 	via_rx_init(peer);
@@ -212,18 +189,6 @@ static int create(struct via_ep *ep, const union via_address *address, unsigned 
 	ep->ops->peer_created(peer);
 	*created = peer;
 	return 0;
-}
-
-static bool read_greeting(struct via_greeting *greeting, const void *bytes, size_t size)
-{
-	union via_address name;
-
-	if (size < sizeof(*greeting))
-		return false;
-	memcpy(greeting, bytes, sizeof(*greeting));
-	name = greeting->name;
-	return !via_address_import(&greeting->name, &name, sizeof(name)) &&
-	       greeting->lane < VIA_LANE_COUNT;
 }
 
 void via_peer_set_lanes(struct via_peer *peer, bool data_is_theirs)
@@ -237,54 +202,6 @@ void via_peer_set_lanes(struct via_peer *peer, bool data_is_theirs)
 	via_path_do(&peer->path, set_lanes, lanes);
 }
 
-void via_peer_follow(struct via_peer *peer, struct via_peer *guide)
-{
-	if (peer->state != VIA_PEER_DIALLING || guide->state != VIA_PEER_OPEN)
-		return;
-	if (!peer->guide)
-		peer->guide = via_sender_hold(guide->sender);
-	via_path_do(&peer->path, follow, &guide->path);
-}
-
-static void guide_our_dial(struct via_peer *caller, const union via_address *address)
-{
-	struct via_peer *dialled = via_table_get(&caller->ep->peers.by_alias,
-						 via_alias_of(address, caller->path.context));
-	uint64_t identity = dialled ? via_address_identity(&dialled->sender->reached) : 0;
-
-	if (dialled && (!identity || identity == via_address_identity(&caller->sender->name)))
-		via_peer_follow(dialled, caller);
-}
-
-void via_peer_answered(struct via_path *path, const void *bytes, size_t size)
-{
-	struct via_peer *peer = via_peer_of(path);
-	struct via_greeting greeting;
-
-	if (!read_greeting(&greeting, bytes, size)) {
-		via_violation(peer, "its greeting is malformed");
-		return;
-	}
-	if (via_peer_has_ended(peer))
-		return;
-	via_sender_set_name(peer->sender, &greeting.name,
-			    greeting.home && peer->ep->greeting.home
-				    ? greeting.home == peer->ep->greeting.home
-				    : via_address_is_local(&greeting.name));
-	peer->state = VIA_PEER_OPEN;
-	peer->incarnation = greeting.incarnation;
-	peer->lane = greeting.lane;
-	peer->directory = path->ops->map ? greeting.directory : 0;
-	via_namesakes_review(peer->ep, via_alias_of(&greeting.name, path->context));
-	guide_our_dial(peer, &peer->sender->reached);
-	if (peer->claim && !peer->sender->nameless)
-		guide_our_dial(peer, &greeting.name);
-	via_peer_set_lanes(peer, false);
-	via_tx_update(peer);
-	via_peer_make_busy(peer);
-	via_peer_log_path(peer);
-}
-
 void via_peer_path_ended(struct via_path *path, int error, const char *cause)
 {
 	via_tx_collect(via_peer_of(path));
@@ -294,122 +211,6 @@ void via_peer_path_ended(struct via_path *path, int error, const char *cause)
 void via_peer_stirred(struct via_path *path)
 {
 	via_peer_make_busy(via_peer_of(path));
-}
-
-static bool is_another(const struct via_peer *known, const struct via_greeting *greeting)
-{
-	return known && known->state == VIA_PEER_OPEN &&
-	       known->incarnation != greeting->incarnation;
-}
-
-static void replace(struct via_peer *known)
-{
-	unlist(known);
-	if (known->path.ops->needs_probes)
-		via_peer_end(known, -ECONNRESET, "it has restarted");
-}
-
-/*
- * The address by which the caller will be known. A NAT may give a living client's former port to a
- * new client, which then goes by the next port that no peer does.
- */
-static union via_address identify(struct via_ep *ep, const struct via_greeting *greeting,
-				  const union via_address *origin)
-{
-	union via_address address = *origin;
-
-	/* A later context sends from a port of its own, and is known by the first one's. */
-	if (greeting->context)
-		via_address_set_port(&address, via_address_port(&greeting->name));
-	for (unsigned step = 0; step < UINT16_MAX; step++) {
-		const struct via_peer *known = via_table_get(
-			&ep->peers.by_alias, via_alias_of(&address, greeting->context));
-
-		if (!is_another(known, greeting) ||
-		    (!step && (!known->claim || known->sender->local ||
-			       known->claim == via_alias_of(&greeting->name, greeting->context))))
-			break;
-		via_address_set_port(&address, via_address_port(&address) % UINT16_MAX + 1);
-	}
-	return address;
-}
-
-/* Only one endpoint at a time has a name with one ticket, or in one network namespace. */
-static void claim_name(struct via_peer *peer, const struct via_greeting *greeting)
-{
-	uint64_t alias = via_alias_of(&greeting->name, greeting->context);
-	uint64_t identity = via_address_identity(&greeting->name);
-	struct via_peers *peers = &peer->ep->peers;
-	struct via_peer *bearers[] = { via_table_get(&peers->by_alias, alias),
-				       via_table_get(&peers->by_name, alias) };
-
-	for (size_t i = 0; i < via_count_of(bearers); i++)
-		if (is_another(bearers[i], greeting) && identity &&
-		    identity == via_address_identity(&bearers[i]->sender->name))
-			replace(bearers[i]);
-	via_namesakes_join(peer, alias);
-}
-
-/*
- * Every first contact makes a peer, which our own posts use unless we have one at that address
- * already. Then either it has restarted, and the new peer replaces the old, or both sides dialled
- * at once. In that case the side with the lower incarnation later moves its sending to the other's
- * path, its successor, so that acknowledgements can ride on data. Only network contacts, which have
- * an `origin`, cross in this way.
- *
- * An origin may be forged, so a caller replaces no peer until it has `proven` that it receives
- * there.
- */
-struct via_path *via_peer_accept(struct via_paths *paths, const void *bytes, size_t size,
-				 const union via_address *origin, bool proven)
-{
-	struct via_ep *ep = via_container_of(paths, struct via_ep, paths);
-	struct via_greeting greeting;
-	struct via_peer *peer, *known;
-	union via_address reached;
-	uint64_t alias;
-
-	if (ep->state != VIA_EP_OPEN || !read_greeting(&greeting, bytes, size))
-		return NULL;
-	reached = origin ? identify(ep, &greeting, origin) : greeting.name;
-	alias = via_alias_of(&reached, greeting.context);
-	if ((!proven && is_another(via_table_get(&ep->peers.by_alias, alias), &greeting)) ||
-	    create(ep, &reached, greeting.context, &peer))
-		return NULL;
-	peer->incarnation = greeting.incarnation;
-	known = via_table_get(&ep->peers.by_alias, alias);
-	if (is_another(known, &greeting)) {
-		replace(known);
-	} else if (known && known->path.ops->dials_cross && origin && !known->successor &&
-		   !ep->attributes.connected && ep->greeting.incarnation < greeting.incarnation) {
-		known->successor = via_sender_hold(peer->sender);
-		via_peer_make_busy(known);
-	}
-	if (!via_table_get(&ep->peers.by_alias, alias))
-		add_alias(peer, alias);
-	if (via_address_key(&reached) != via_address_key(&greeting.name))
-		claim_name(peer, &greeting);
-	return &peer->path;
-}
-
-/* Moves our sending to the successor, once that can reorder nothing. Returns whether it is done. */
-static bool yield(struct via_peer *peer)
-{
-	struct via_peer *successor = peer->successor->peer;
-	bool same = successor && successor->state == VIA_PEER_OPEN &&
-		    successor->incarnation == peer->incarnation;
-
-	if (peer->state != VIA_PEER_OPEN ||
-	    (same && (peer->ep->ops->pending(peer) || via_path_call(&peer->path, draining))))
-		return false;
-	if (same && via_fifo_prepare(&successor->aliases, uint64_t, peer->aliases.count)) {
-		for (; peer->aliases.count; via_fifo_pop(&peer->aliases))
-			add_alias(successor, *via_fifo_at(&peer->aliases, uint64_t, 0));
-		unlist(peer);
-	}
-	via_sender_release(peer->successor);
-	peer->successor = NULL;
-	return true;
 }
 
 VIA_NOINLINE unsigned via_peers_serve(struct via_ep *ep)
@@ -427,7 +228,7 @@ VIA_NOINLINE unsigned via_peers_serve(struct via_ep *ep)
 		}
 		if (ep->ops->serve(peer) && !via_peer_has_ended(peer) &&
 		    (!peer->hmem || via_hmem_collect(peer->hmem)) &&
-		    (!peer->successor || yield(peer)))
+		    (!peer->successor || via_identity_move_to_successor(peer)))
 			via_list_remove(&peer->busy_node);
 		events += peer->path.bytes_sent != sent;
 	}
@@ -442,22 +243,16 @@ int via_peer_at(struct via_ep *ep, const union via_address *address, unsigned co
 	struct via_path *path;
 	int error;
 
-	*found = via_table_get(&ep->peers.by_alias, alias);
-	/* Another endpoint had that port before, or has it now. */
-	if (*found && !via_sender_may_be((*found)->sender, address)) {
-		unlist(*found);
-		*found = NULL;
-	}
-	error = *found ? 0 : via_namesake_at(ep, address, context, found);
+	error = via_identity_find(ep, address, context, found);
 	if (error || *found)
 		return error;
-	error = create(ep, address, context, &dialled);
+	error = via_peer_create(ep, address, context, &dialled);
 	if (error)
 		return error;
 	path = &dialled->path;
 	error = via_path_dial(path, &path);
 	if (!error || error == -EISCONN)
-		error = add_alias(via_peer_of(path), alias) ? 0 : -FI_ENOMEM;
+		error = via_identity_add_alias(via_peer_of(path), alias) ? 0 : -FI_ENOMEM;
 	if (!error)
 		*found = via_peer_of(path);
 	dialled->never_used = *found != dialled;

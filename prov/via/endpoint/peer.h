@@ -71,8 +71,9 @@ struct via_peer {
 		*successor;	  /* after a simultaneous open, the peer that we are to move to */
 	struct via_sender *guide; /* its own contact with us, whose way our dial follows */
 	struct via_fifo aliases, nodes; /* the keys under which the endpoint's two tables hold it */
-	uint64_t claim;			/* namesake.c: the alias of its name, or 0 */
-	struct via_list node, namesakes;
+	uint64_t name_alias;	   /* identity.c: its key in `by_name` if it is behind NAT, or 0 */
+	struct via_list same_name; /* identity.c: the ring of the peers with that key */
+	struct via_list node;
 	bool never_used; /* its dial failed at once, or found the peer under another address */
 	int error;	 /* why it ended, or 0 if we left it */
 	const char *cause;
@@ -93,12 +94,12 @@ void via_peers_forget_index(struct via_ep *ep, uint64_t index);
 int via_peers_set_partner(struct via_ep *ep, struct via_peer *peer);
 
 /* The paths' callbacks. */
-struct via_path *via_peer_accept(struct via_paths *paths, const void *greeting, size_t size,
-				 const union via_address *origin, bool proven);
-void via_peer_answered(struct via_path *path, const void *greeting, size_t size);
 void via_peer_path_ended(struct via_path *path, int error, const char *cause);
 void via_peer_stirred(struct via_path *path);
 
+/* Makes a peer whose path is not open yet. Returns 0 or a negative errno. */
+int via_peer_create(struct via_ep *ep, const union via_address *address, unsigned context,
+		    struct via_peer **peer);
 /* Both find or dial, and return 0 or a negative errno. */
 int via_peer_at(struct via_ep *ep, const union via_address *address, unsigned context,
 		struct via_peer **peer);
@@ -113,9 +114,6 @@ void via_peer_part(struct via_peer *peer);
 const char *via_peer_explain(const struct via_peer *peer, const char *what,
 			     char text[VIA_REASON_MAX]);
 
-/* The peer that we dial has called as `guide`. Behind NAT or a firewall, only that way leads to it.
- */
-void via_peer_follow(struct via_peer *peer, struct via_peer *guide);
 /* The port table no longer leads to it, so the next post looks it up again. */
 void via_peer_forget_nodes(struct via_peer *peer);
 
@@ -124,14 +122,21 @@ static inline uint64_t via_alias_of(const union via_address *address, unsigned c
 	return via_hash(via_address_key(address)) + context;
 }
 
-/* namesake.c */
-void via_namesakes_join(struct via_peer *peer, uint64_t alias);
-void via_namesakes_leave(struct via_peer *peer);
-/* A peer with this alias has come or gone. */
-void via_namesakes_review(struct via_ep *ep, uint64_t alias);
-/* Gives NULL if no peer has that name, and fails if several do. */
-int via_namesake_at(struct via_ep *ep, const union via_address *name, unsigned context,
-		    struct via_peer **found);
+/* identity.c. The first two are the paths' callbacks. */
+struct via_path *via_peer_accept(struct via_paths *paths, const void *greeting, size_t size,
+				 const union via_address *origin, bool proven);
+void via_peer_answered(struct via_path *path, const void *greeting, size_t size);
+/* Gives the peer that this address means, or NULL. Fails if it could mean several. */
+int via_identity_find(struct via_ep *ep, const union via_address *address, unsigned context,
+		      struct via_peer **found);
+/* False without memory. */
+bool via_identity_add_alias(struct via_peer *peer, uint64_t alias);
+/* No later post finds the peer. */
+void via_identity_forget(struct via_peer *peer);
+/* Returns false while it is too early. */
+bool via_identity_move_to_successor(struct via_peer *peer);
+/* The peer that we dial has called as `guide`. Behind NAT, only that call's route leads to it. */
+void via_peer_follow(struct via_peer *peer, struct via_peer *guide);
 
 /* liveness.c */
 void via_liveness_init(struct via_peer *peer);

@@ -361,7 +361,7 @@ static bool add_connreq(struct via_connection *listener, const struct via_peer *
 					 .listener = listener,
 					 .name = *via_sender_address(peer->sender),
 					 .remote = peer->path.ops->await_knock,
-					 .translated = peer->claim,
+					 .translated = peer->name_alias,
 					 .address = peer->sender->reached,
 					 .token = token };
 	via_list_append(&listener->connreqs, &connreq->node);

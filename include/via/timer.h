@@ -2,7 +2,7 @@
 /* Timers, back-off, and a clock that skips suspensions. Nothing here reads the time: callers give it. */
 #pragma once
 
-#include <via/base.h>
+#include <via/times.h>
 
 /* All zeroes is one that is not set. It is embedded in whatever it is for. */
 struct via_timer {
@@ -52,12 +52,6 @@ struct via_stopwatch {
 	uint64_t elapsed_ns, read_ns;
 };
 
-/*
- * While the program computes, the helper thread runs timers every 10 ms. So a reading that is later
- * than planned by more than this means that we did not run.
- */
-#define VIA_LATENESS_MAX_NS (25 * VIA_MILLISECOND)
-
 static inline struct via_stopwatch via_stopwatch_start(uint64_t now_ns)
 {
 	return (struct via_stopwatch){ 0, now_ns };
@@ -69,6 +63,6 @@ static inline uint64_t via_stopwatch_read(struct via_stopwatch *watch, uint64_t 
 {
 	watch->elapsed_ns +=
 		via_min(now_ns - via_min(now_ns, watch->read_ns), planned_ns + VIA_LATENESS_MAX_NS);
-	watch->read_ns = now_ns;
+	watch->read_ns = via_max(watch->read_ns, now_ns);
 	return watch->elapsed_ns;
 }

@@ -9,6 +9,7 @@
 #include <sys/uio.h>
 #include <via/log.h>
 #include <via/system.h>
+#include <via/times.h>
 
 #include "shm_ext/endpoint.h"
 
@@ -203,7 +204,7 @@ static void recall(struct via_shm_pair *pair, const struct via_buffer *memory)
 	if (!pair->cma_reading || !lies_in(memory, pair->cma_to, pair->cma_to_length))
 		return;
 	while (pair->in->transfer.state == VIA_CMA_HELPING && via_process_alive(pair->process))
-		nanosleep(&(struct timespec){ 0, 20 * VIA_MICROSECOND }, NULL);
+		nanosleep(&(struct timespec){ 0, VIA_WAKE_UP_NS }, NULL);
 	pair->declining = true;
 }
 

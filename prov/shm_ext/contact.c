@@ -10,6 +10,7 @@
 #include <unistd.h>
 #include <via/log.h>
 #include <via/system.h>
+#include <via/times.h>
 #include <via/user.h>
 
 #include "shm_ext/endpoint.h"
@@ -19,13 +20,6 @@ enum { ACCEPT_BUDGET = 32 };
 
 /* A caller sends its hello right after connecting. One that is cut off calls again. */
 #define CALLER_PATIENCE_NS VIA_SECOND
-/* How long the listener stays shut: four PROBE_NS, so that waiting callers notice. */
-#define DEAFNESS_NS VIA_SECOND
-/*
- * The kernel limits descriptors in flight. The burst at a job's start is over by this time, but
- * hellos to a stopped peer may hold the limit for good.
- */
-#define CROWD_PATIENCE_NS (2 * VIA_SECOND)
 
 /* 0 if the other end has our user, or if only its hello can tell; then *pid stays as it is. */
 static int check_user(const struct via_shm *shm, int fd, pid_t *pid)
@@ -86,7 +80,9 @@ static bool may_pass_later(struct via_shm_pair *pair, int error)
 		return error == -EAGAIN || error == -EPIPE || error == -ECONNRESET;
 	if (!pair->crowded_ns)
 		pair->crowded_ns = via_now_ns();
-	return (pair->asked && !pair->in) || via_now_ns() - pair->crowded_ns < CROWD_PATIENCE_NS;
+	/* The kernel limits descriptors in flight. Hellos to a stopped peer may hold that for good.
+	 */
+	return (pair->asked && !pair->in) || via_now_ns() - pair->crowded_ns < VIA_SETTLE_NS;
 }
 
 static int say_hello(struct via_shm_pair *pair)
@@ -342,7 +338,7 @@ static void go_deaf(struct via_shm *shm, uint64_t now_ns, int error)
 		 strerror(-error));
 	for (unsigned place = 0; place < VIA_SHM_PLACES; place++)
 		shutdown(shm->listeners[place], SHUT_RDWR);
-	shm->deaf_until_ns = now_ns + DEAFNESS_NS;
+	shm->deaf_until_ns = now_ns + VIA_CHORE_NS;
 	via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node)
 		if (!pair->in)
 			give_up(pair, "its answer cannot be taken");
@@ -394,7 +390,7 @@ unsigned via_contact_serve(struct via_shm *shm, uint64_t now_ns)
 	if (!shm->deaf_until_ns)
 		count += accept_callers(shm, now_ns);
 	else if (now_ns >= shm->deaf_until_ns)
-		shm->deaf_until_ns = via_sockets_listen_again(shm) ? now_ns + DEAFNESS_NS : 0;
+		shm->deaf_until_ns = via_sockets_listen_again(shm) ? now_ns + VIA_CHORE_NS : 0;
 	if (shm->hellos_owed) {
 		via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node)
 			if (pair->hello_owed)

@@ -6,17 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
-
-/*
- * A ring that was idle this long is no longer polled. A doorbell after such a pause costs little.
- */
-#define SWEEP_NS (10 * VIA_MILLISECOND)
-/* How soon a peer's death is noticed. Each check is a system call for each pair. */
-#define PROBE_NS (250 * VIA_MILLISECOND)
-/*
- * No descriptor signals that an owed hello can pass, or that a late one came, so a sleeper looks.
- */
-#define RETRY_NS VIA_MILLISECOND
+#include <via/times.h>
 
 /* Bounded, since any local process can send to the wake socket. */
 enum { WAKE_DRAIN_MAX = 64 };
@@ -139,12 +129,13 @@ unsigned via_shm_serve(struct via_shm *shm, uint64_t now_ns)
 		shm->doorbells_owed |= shm->doorbells_in_grace;
 		shm->doorbells_in_grace = 0;
 	}
+	/* An idle ring is no longer polled. A doorbell after such a pause costs little. */
 	if (now_ns >= shm->sweep_ns) {
-		shm->sweep_ns = now_ns + SWEEP_NS;
+		shm->sweep_ns = now_ns + VIA_HELPER_TICK_NS;
 		via_reader_park(shm, false, now_ns);
 	}
 	if (now_ns >= shm->probe_ns) {
-		shm->probe_ns = via_next_multiple(now_ns, PROBE_NS);
+		shm->probe_ns = via_next_multiple(now_ns, VIA_REVIEW_NS);
 		via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node)
 			probe(shm, pair);
 	}
@@ -176,8 +167,9 @@ int via_shm_arm(struct via_shm *shm, struct pollfd fds[VIA_SHM_FDS_MAX], uint64_
 
 	if (shm->doorbells_in_grace)
 		*deadline_ns = via_min(*deadline_ns, shm->grace_ns);
+	/* No descriptor signals that an owed hello can pass, or that a late one came. */
 	if (shm->hellos_owed || shm->caller_count)
-		*deadline_ns = via_min(*deadline_ns, now_ns + RETRY_NS);
+		*deadline_ns = via_min(*deadline_ns, now_ns + VIA_PROMPT_NS);
 	if (!via_list_empty(&shm->pairs) || shm->deaf_until_ns)
 		*deadline_ns = via_min(*deadline_ns, shm->probe_ns);
 	return shm->doorbells_owed || atomic_load(&shm->header->doorbells) ? -EAGAIN : count;

@@ -5,17 +5,12 @@
  */
 #include <errno.h>
 #include <via/system.h>
+#include <via/times.h>
 
 #include "shm_ext/endpoint.h"
 
 /* Slots from one ring in one poll, so that a busy peer cannot starve the others. */
 enum { READ_BUDGET = 64 };
-
-/*
- * A writer uses no fence, so it may miss that we stopped polling its ring. We look again after this
- * time, which is far longer than a store can stay unseen by another core.
- */
-#define GRACE_NS (500 * VIA_MICROSECOND)
 
 VIA_INLINE const struct via_shm_slot *next_slot(const struct via_shm_pair *pair)
 {
@@ -218,7 +213,9 @@ void via_reader_park(struct via_shm *shm, bool all, uint64_t now_ns)
 			if (next_mark(pair, &mark))
 				shm->doorbells_owed |= UINT64_C(1) << pair->own_doorbell;
 			shm->doorbells_in_grace |= UINT64_C(1) << pair->own_doorbell;
-			shm->grace_ns = now_ns + GRACE_NS;
+			/* A writer uses no fence and may miss that we stopped polling, so look
+			 * again. */
+			shm->grace_ns = now_ns + VIA_STORE_SEEN_NS;
 		}
 		pair->read_at_sweep = pair->read;
 	}

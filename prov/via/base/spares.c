@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <via/spares.h>
 #include <via/system.h>
+#include <via/times.h>
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
@@ -26,8 +27,6 @@ enum {
 
 /* malloc keeps freed pages that lie below a block in use. Less than this is not worth a search. */
 #define FLOOD_MIN (32 * VIA_MIB)
-/* A program that floods again sooner than this would only pay to get the pages back. */
-#define FLOOD_PASSED_NS VIA_SECOND
 
 struct via_spare {
 	struct via_spare *next;
@@ -129,7 +128,8 @@ void via_spares_review(struct via_spares *spares, uint64_t now_ns)
 	if (spares->freed != spares->freed_at_review)
 		spares->changed_ns = now_ns;
 	spares->freed_at_review = spares->freed;
-	if (spares->freed < FLOOD_MIN || now_ns < spares->changed_ns + FLOOD_PASSED_NS)
+	/* A program that floods again soon would only pay to get the pages back. */
+	if (spares->freed < FLOOD_MIN || now_ns < spares->changed_ns + VIA_CHORE_NS)
 		return;
 	spares->freed = 0;
 	via_signals_hold(&saved);

@@ -13,33 +13,19 @@
 #include <via/fork.h>
 #include <via/log.h>
 #include <via/system.h>
+#include <via/timer.h>
 
 #include "core/progress.h"
 
-/* A strand that nobody has polled for a tick is taken over: rare enough not to slow a poller. */
-#define TICK_NS (10 * VIA_MILLISECOND)
-/* Under FI_PROGRESS_AUTO the application relies on that, so it comes sooner. */
-#define AUTOMATIC_TICK_NS VIA_MILLISECOND
-/* With the timer's slack, the end of a burst then leaves within about 200 us. */
-#define FOLLOW_UP_NS (180 * VIA_MICROSECOND)
-/* An idle strand is still visited as often as endpoints review their peers. */
-#define REST_MAX_NS (250 * VIA_MILLISECOND)
-/* An audit takes a system call for each descriptor: under 0.1% of the time, with a thousand. */
-#define AUDIT_NS VIA_SECOND
-/* The shortest that the scheduler grants. */
+/* The shortest that the scheduler grants. The thread's timers may be a tenth of that late. */
 #define SLICE_NS (100 * VIA_MICROSECOND)
 /* What glibc gives a thread where the stack has no limit. */
 #define STACK_SIZE (2 * VIA_MIB)
 
 /* After so many polls with work, other strands get their turn. */
 enum { POLLS_PER_VISIT = 16 };
-/* A wake-up takes some 20 us of the program's core. One in 3 ms keeps that under 1%. */
-enum { DOUBLINGS_MAX = 4 };
 /* About a second: a helper that can run at all has had a turn by then. */
 enum { STUCK_NAPS = 100 };
-/* Most exits have nothing to deliver. Later naps are a tick long, since a busy CPU prolongs each.
- */
-enum { BRIEF_NAPS = 5 };
 
 static struct helper {
 	pthread_mutex_t life; /* guards `users`, and the thread's start and end */
@@ -156,7 +142,7 @@ void via_helper_hand_over(struct via_strand *strand)
  */
 static uint64_t follow_up_ns(const struct via_strand *strand)
 {
-	return FOLLOW_UP_NS << strand->needless_reminders;
+	return via_backoff_ns(VIA_RECHECK_NS, strand->needless_reminders, VIA_SCHEDULER_TICK_NS);
 }
 
 void via_helper_remind(struct via_strand *strand)
@@ -189,7 +175,7 @@ static bool put_to_rest(struct via_strand *strand, struct via_watchlist *watchli
 	uint64_t others_ns = watchlist->deadline_ns;
 	size_t first_fd = watchlist->count;
 
-	watchlist->deadline_ns = via_next_multiple(now_ns, REST_MAX_NS);
+	watchlist->deadline_ns = via_next_multiple(now_ns, VIA_REVIEW_NS);
 	strand->undisturbed = via_strand_arm(strand, watchlist);
 	strand->rest = (struct via_rest){ helper.round, watchlist->deadline_ns, first_fd,
 					  watchlist->count - first_fd };
@@ -204,7 +190,7 @@ static void take_over(struct via_strand *strand, struct via_watchlist *watchlist
 	if (rests(strand, watchlist, now_ns))
 		return;
 	if (!via_strand_claim(strand)) {
-		via_watchlist_limit(watchlist, now_ns + FOLLOW_UP_NS);
+		via_watchlist_limit(watchlist, now_ns + VIA_RECHECK_NS);
 		return;
 	}
 	while (polls < POLLS_PER_VISIT && via_strand_poll(strand, true))
@@ -212,7 +198,7 @@ static void take_over(struct via_strand *strand, struct via_watchlist *watchlist
 	if (polls == POLLS_PER_VISIT)
 		via_watchlist_limit(watchlist, 0);
 	else if (!put_to_rest(strand, watchlist, now_ns))
-		via_watchlist_limit(watchlist, polls ? 0 : now_ns + FOLLOW_UP_NS / 4);
+		via_watchlist_limit(watchlist, polls ? 0 : now_ns + VIA_WAKE_UP_NS);
 	via_strand_unclaim(strand);
 }
 
@@ -222,19 +208,20 @@ static void visit(struct via_strand *strand, struct via_watchlist *watchlist, ui
 	bool polled = polls != strand->polls_seen && polls != strand->polls_at_handover;
 	bool reminded = atomic_exchange(&strand->reminded, false);
 	uint64_t unflushed_ns = strand->unflushed_ns;
-	bool overdue = unflushed_ns && now_ns >= unflushed_ns + FOLLOW_UP_NS;
+	bool overdue = unflushed_ns && now_ns >= unflushed_ns + VIA_RECHECK_NS;
 
 	strand->polls_seen = polls;
 	strand->needless_reminders =
-		reminded && !overdue ? via_min(strand->needless_reminders + 1, DOUBLINGS_MAX) : 0;
+		reminded && !overdue ? via_min(strand->needless_reminders + 1, UINT8_MAX) : 0;
 	if (overdue || (!polled && !unflushed_ns && !strand->sleepers)) {
 		take_over(strand, watchlist, now_ns);
 		return;
 	}
 	if (polled)
 		strand->due = true;
+	/* Under FI_PROGRESS_AUTO the application relies on the helper, which so comes sooner. */
 	if (polled && strand->automatic)
-		via_watchlist_limit(watchlist, now_ns + AUTOMATIC_TICK_NS);
+		via_watchlist_limit(watchlist, now_ns + VIA_PROMPT_NS);
 	if (unflushed_ns) {
 		strand->reminded = true;
 		via_watchlist_limit(watchlist, unflushed_ns + follow_up_ns(strand));
@@ -253,7 +240,7 @@ static void ask_for_promptness(void)
 	} attributes = { 0 };
 
 	prctl(PR_SET_NAME, "via-helper");
-	prctl(PR_SET_TIMERSLACK, 10 * VIA_MICROSECOND);
+	prctl(PR_SET_TIMERSLACK, SLICE_NS / 10);
 	if (syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) ||
 	    attributes.policy != SCHED_OTHER)
 		return;
@@ -280,7 +267,7 @@ static void audit(uint64_t now_ns)
 	if (now_ns < helper.audit_ns && via_fd_losses() <= helper.losses_seen)
 		return;
 	via_fd_audit();
-	helper.audit_ns = now_ns + AUDIT_NS;
+	helper.audit_ns = now_ns + VIA_CHORE_NS;
 	helper.losses_seen = via_fd_losses();
 }
 
@@ -305,7 +292,7 @@ static void *run(void *unused)
 			continue;
 		}
 		audit(now_ns);
-		via_watchlist_reset(watchlist, now_ns + TICK_NS);
+		via_watchlist_reset(watchlist, now_ns + VIA_HELPER_TICK_NS);
 		via_watchlist_add(watchlist, helper.timer_fd);
 		via_list_for_each(service, &helper.services, struct via_service, node)
 			via_watchlist_add(watchlist,
@@ -443,8 +430,9 @@ void via_helper_exit(void)
 	}
 	for (unsigned naps = 0, seen = 0;
 	     helper.exiting && helper.timer_fd >= 0 && naps < STUCK_NAPS; naps++) {
-		nanosleep(&(struct timespec){ 0, naps < BRIEF_NAPS ? VIA_MILLISECOND : TICK_NS },
-			  NULL);
+		uint64_t nap_ns = via_backoff_ns(VIA_RECHECK_NS, naps, VIA_HELPER_TICK_NS);
+
+		nanosleep(&(struct timespec){ 0, nap_ns }, NULL);
 		if (helper.exit_steps != seen)
 			naps = 0;
 		seen = helper.exit_steps;

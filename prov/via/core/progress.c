@@ -2,9 +2,6 @@
 /* What a strand does between polls: deferred tasks, lulls, and preparing for sleep. */
 #include "core/progress.h"
 
-/* A nap for which no descriptor can be had grows from a wake-up's cost to a scheduler's tick. */
-#define BACKOFF_MIN_NS (20 * VIA_MICROSECOND)
-
 VIA_NOINLINE void via_run_tasks(struct via_strand *strand)
 {
 	via_lull_end(&strand->lull);
@@ -36,9 +33,8 @@ bool via_strand_arm(struct via_strand *strand, struct via_watchlist *watchlist)
 {
 	bool idle;
 
-	strand->backoff_ns =
-		via_min(strand->backoff_ns * 3 / 2 + BACKOFF_MIN_NS, VIA_BACKOFF_MAX_NS);
 	idle = strand->ops.arm(strand, watchlist);
+	strand->naps++;
 	via_tallies_arm(strand);
 	return !via_fold_tallies(strand) && idle && via_list_empty(&strand->tasks);
 }

@@ -37,7 +37,7 @@ VIA_INLINE unsigned via_poll_end(struct via_strand *strand, unsigned events)
 		events++;
 	}
 	if (events) {
-		strand->backoff_ns = 0;
+		strand->naps = 0;
 		if (via_unlikely(!atomic_load_explicit(&via_process_stirred, memory_order_relaxed)))
 			via_process_stirred = true;
 	}

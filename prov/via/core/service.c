@@ -6,12 +6,14 @@
 #include <sys/un.h>
 #include <unistd.h>
 #include <via/system.h>
+#include <via/times.h>
 #include <via/user.h>
 
 #include "core/helper.h"
 
 /* A caller that does not read holds the helper up for no longer than this. */
-static const struct timeval SERVER_PATIENCE = { 0, 100000 }, CALLER_PATIENCE = { 5, 0 };
+static const struct timeval SERVER_PATIENCE = { 0, VIA_RESPONSE_NS / VIA_MICROSECOND },
+			    CALLER_PATIENCE = { 5, 0 };
 
 static int open_socket(const char *name, int flags, struct sockaddr_un *address, socklen_t *length)
 {
@@ -70,7 +72,7 @@ void via_service_accept(struct via_service *service)
 	int fd = via_fd_keep(accept4(via_fd_verify(service->fd), NULL, NULL, SOCK_CLOEXEC));
 
 	if (fd < 0 && fd != -EAGAIN)
-		service->deaf_until_ns = via_now_ns() + 100 * VIA_MILLISECOND;
+		service->deaf_until_ns = via_now_ns() + VIA_RESPONSE_NS;
 	if (fd >= 0 &&
 	    !setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &SERVER_PATIENCE, sizeof(SERVER_PATIENCE)) &&
 	    !setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &SERVER_PATIENCE, sizeof(SERVER_PATIENCE)) &&

@@ -4,12 +4,10 @@
 
 #include <stdlib.h>
 #include <via/system.h>
+#include <via/times.h>
 
 #include "core/helper.h"
 #include "core/request.h"
-
-/* The kernel's usual timer slack: a shorter nap would last as long. */
-#define NAP_NS (50 * VIA_MICROSECOND)
 
 VIA_NOINLINE struct via_strand *via_strand_lock(struct via_strand *strand)
 {
@@ -46,14 +44,14 @@ static bool displace(struct via_strand *strand, uint64_t patience_ns)
 	atomic_store(&strand->claimed, true);
 	/* Without the barrier, time does the same: no store stays unseen for so long. */
 	if (!via_barrier())
-		for (struct timespec left = { 0, VIA_MILLISECOND }; nanosleep(&left, &left);)
+		for (struct timespec left = { 0, VIA_STORE_SEEN_NS }; nanosleep(&left, &left);)
 			continue;
-	for (uint64_t napped_ns = 0; atomic_load(&strand->inside); napped_ns += NAP_NS) {
+	for (uint64_t napped_ns = 0; atomic_load(&strand->inside); napped_ns += VIA_WAKE_UP_NS) {
 		if (napped_ns >= patience_ns) {
 			atomic_store(&strand->claimed, false);
 			return false;
 		}
-		nanosleep(&(struct timespec){ 0, NAP_NS }, NULL);
+		nanosleep(&(struct timespec){ 0, VIA_WAKE_UP_NS }, NULL);
 	}
 	return true;
 }

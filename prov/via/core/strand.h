@@ -21,8 +21,6 @@ struct via_request;
 struct via_strand;
 struct via_watchlist;
 
-#define VIA_BACKOFF_MAX_NS (4 * VIA_MILLISECOND)
-
 /* Work that cannot be done from inside a path's callback. */
 struct via_task {
 	struct via_list node;
@@ -88,7 +86,7 @@ struct via_strand {
 		uint64_t round, until_ns;
 		size_t first_fd, fd_count; /* in that round's watchlist */
 	} rest;
-	uint64_t backoff_ns; /* how long to nap where no descriptor would wake us */
+	unsigned naps; /* preparations for sleep since the last event */
 	/* Deferred work names its counter by number, since that may close before the work ends. */
 	struct via_table counters;
 	uint64_t last_counter_number;

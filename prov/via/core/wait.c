@@ -6,14 +6,10 @@
 #include <rdma/fi_errno.h>
 #include <sys/eventfd.h>
 #include <via/system.h>
+#include <via/times.h>
 
 #include "core/helper.h"
 #include "core/progress.h"
-
-/* A few round trips: an answer that is on its way comes before a sleep would have paid. */
-#define SPIN_NS (60 * VIA_MICROSECOND)
-/* Other threads may start timers that a sleeper does not know of. */
-#define SLEEP_MAX_NS (25 * VIA_MILLISECOND)
 
 struct sleeper {
 	struct via_list node;
@@ -112,7 +108,7 @@ int via_wait_control(struct via_wait *wait, int command, void *argument)
 /* The mutex's holder may be waiting for our strand; it will then see the change for itself. */
 static void broadcast(struct via_wait *wait)
 {
-	uint64_t until_ns = via_clock_ns(CLOCK_REALTIME) + 20 * VIA_MILLISECOND;
+	uint64_t until_ns = via_clock_ns(CLOCK_REALTIME) + VIA_LATENESS_MAX_NS;
 	struct timespec until = { until_ns / VIA_SECOND, until_ns % VIA_SECOND };
 	bool locked = !pthread_mutex_timedlock(&wait->user_mutex, &until);
 
@@ -222,7 +218,7 @@ static bool sleep_once(struct via_wait *wait, struct sleeper *sleeper,
 	bool finished, idle = true;
 
 	if (sleeper->fd < 0 && (sleeper->fd = open_event()) < 0)
-		via_watchlist_limit(watchlist, via_now_ns() + VIA_MILLISECOND);
+		via_watchlist_limit(watchlist, via_now_ns() + VIA_PROMPT_NS);
 	via_watchlist_add(watchlist, sleeper->fd);
 	enlist(wait, sleeper, true);
 	if (strand) {
@@ -271,10 +267,11 @@ bool via_wait_until(struct via_wait *wait, int timeout_ms, bool (*done)(void *ar
 		if (now_ns >= deadline_ns)
 			break;
 		if (strand && (!round || stirred))
-			spin_until_ns = now_ns + SPIN_NS;
+			spin_until_ns = now_ns + VIA_WAKE_UP_NS;
 		if (now_ns < spin_until_ns)
 			continue;
-		via_watchlist_reset(&watchlist, via_min(deadline_ns, now_ns + SLEEP_MAX_NS));
+		/* Other threads may start timers that a sleeper does not know of. */
+		via_watchlist_reset(&watchlist, via_min(deadline_ns, now_ns + VIA_LATENESS_MAX_NS));
 		finished = sleep_once(wait, &sleeper, &watchlist, done, argument);
 		if (finished || (sleeper.interrupted && wait->interruptible))
 			break;

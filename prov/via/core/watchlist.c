@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <via/system.h>
+#include <via/times.h>
 
 void via_watchlist_init(struct via_watchlist *watchlist)
 {
@@ -30,7 +31,7 @@ void via_watchlist_add_events(struct via_watchlist *watchlist, int fd, short eve
 		struct pollfd *fds = malloc(2 * watchlist->capacity * sizeof(*fds));
 
 		if (!fds) {
-			via_watchlist_limit(watchlist, via_now_ns() + VIA_MILLISECOND);
+			via_watchlist_limit(watchlist, via_now_ns() + VIA_PROMPT_NS);
 			return;
 		}
 		memcpy(fds, watchlist->fds, watchlist->count * sizeof(*fds));
@@ -70,7 +71,7 @@ bool via_watchlist_sleep(struct via_watchlist *watchlist)
 	if (errno == EINTR)
 		return false;
 	/* The limit on descriptors was lowered, or memory is short: look at everything, slowly. */
-	nanosleep(&(struct timespec){ 0, via_min(left_ns, VIA_MILLISECOND) }, NULL);
+	nanosleep(&(struct timespec){ 0, via_min(left_ns, VIA_PROMPT_NS) }, NULL);
 	for (size_t i = 0; i < watchlist->count; i++)
 		watchlist->fds[i].revents = POLLIN;
 	return true;

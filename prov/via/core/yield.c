@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 #include <via/system.h>
+#include <via/times.h>
 
 #include "core/progress.h"
 
@@ -24,15 +25,8 @@ enum {
 	POLLS_PER_NAP = 256, /* enough for the poll that looks at the clock and the sockets */
 };
 
-/* A yield that finds no other thread takes under a microsecond; two switches take longer. */
-#define SOMEONE_RAN_NS (2 * VIA_MICROSECOND)
 /* Pollers pass a core round sooner. Whoever keeps it this long computes, and may do so again. */
 #define SOMEONE_COMPUTED_NS (500 * VIA_MICROSECOND)
-/* Linux sleeps for 50 us at least. */
-#define NAP_AFTER_NS (NAP_SHARE * 50 * VIA_MICROSECOND)
-#define NAP_MAX_NS VIA_MILLISECOND
-/* A caller that takes longer between polls is working, and not waiting. */
-#define TIGHT_POLL_NS (2 * VIA_MICROSECOND)
 
 atomic_bool via_process_stirred;
 
@@ -70,12 +64,13 @@ static uint64_t nap_ns(const struct via_company *company, struct habit *ours, ui
 	if (company->mode == VIA_YIELD_OFF || !quota || quota >= (double)company->local_count + 1)
 		return 0;
 	now_ns = via_now_ns();
+	/* A caller that takes longer between polls is working, and not waiting. */
 	if (atomic_exchange(&via_process_stirred, false) ||
-	    now_ns - ours->looked_ns > polls * TIGHT_POLL_NS)
+	    now_ns - ours->looked_ns > polls * VIA_INSTANT_NS)
 		idle_since_ns = now_ns;
 	ours->looked_ns = now_ns;
 	now_ns -= via_min(now_ns, idle_since_ns);
-	return now_ns < NAP_AFTER_NS ? 0 : via_min(now_ns / NAP_SHARE, NAP_MAX_NS);
+	return now_ns / NAP_SHARE < VIA_WAKE_UP_NS ? 0 : via_min(now_ns / NAP_SHARE, VIA_PROMPT_NS);
 }
 
 static uint32_t polls_before_yield(const struct habit *ours)
@@ -93,7 +88,8 @@ static void yield(struct habit *ours)
 
 	sched_yield();
 	ours->yield_ns = via_now_ns() - start_ns;
-	if (ours->yield_ns > SOMEONE_RAN_NS)
+	/* A yield that takes longer has found another thread to run. */
+	if (ours->yield_ns > VIA_INSTANT_NS)
 		ours->crowding = via_min(ours->crowding + CROWDING_MAX / 4, CROWDING_MAX);
 	else if (ours->crowding)
 		ours->crowding--;

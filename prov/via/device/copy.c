@@ -2,12 +2,12 @@
 /* Copies. Even one that the driver calls synchronous may return early, so only an event is trusted.
  */
 #include <via/system.h>
+#include <via/times.h>
 
 #include "device/driver.h"
 
 /* A chunk is copied well within this. A copy that takes longer is held up, and may be for long. */
 #define SPIN_NS VIA_MILLISECOND
-#define NAP_NS (50 * VIA_MICROSECOND)
 
 struct enqueuer {
 	struct via_copier copier;
@@ -71,7 +71,7 @@ static int query_until_over(void *event)
 
 	while ((error = via_driver->event_query(event)) == -EAGAIN)
 		if (via_now_ns() - start_ns > SPIN_NS)
-			nanosleep(&(struct timespec){ 0, NAP_NS }, NULL);
+			nanosleep(&(struct timespec){ 0, VIA_WAKE_UP_NS }, NULL);
 	return error;
 }
 

@@ -6,6 +6,8 @@
  */
 #pragma once
 
+#include <via/timer.h>
+
 #include "core/completion.h"
 #include "core/tally.h"
 #include "endpoint/av.h"
@@ -78,14 +80,13 @@ struct via_peers {
 	struct via_list all;
 	struct via_table by_alias, by_name; /* identity.c */
 	size_t count;
-	bool severed;	 /* the program has closed a descriptor of ours, so there can be no peers */
+	bool severed; /* the program has closed a descriptor of ours, so there can be no peers */
 };
 
 /* poll.c */
 struct via_timers {
-	uint64_t due_ns; /* the earlier of the next two */
-	uint64_t review_ns, alarm_ns;
-	uint64_t awake_ns; /* a clock for timeouts, which stands still while we do not run */
+	struct via_timer_heap heap;
+	struct via_timer review, alarm;
 };
 
 struct via_ep {
@@ -145,7 +146,7 @@ void via_ep_unbind_rx(struct via_ep *ep);
 /* poll.c */
 extern const struct via_strand_ops via_eps_ops;
 void via_timers_init(struct via_timers *timers);
-/* The earliest alarm stands. A sleeper may be late for it by VIA_BACKOFF_MAX_NS. */
+/* The earliest alarm stands. A sleeper may be late for it by VIA_SCHEDULER_TICK_NS. */
 void via_ep_set_alarm(struct via_ep *ep, uint64_t when_ns);
 
 VIA_INLINE bool via_source_is_stale(const struct via_ep *ep, const struct via_sender *sender)

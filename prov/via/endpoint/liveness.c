@@ -2,11 +2,9 @@
 /* Probes the peers whose paths cannot see a death by themselves, and logs changes of path. */
 #include <via/log.h>
 #include <via/system.h>
+#include <via/times.h>
 
 #include "endpoint/peer.h"
-
-/* A peer that we wait for is probed often enough for its death to be seen in seconds. */
-#define HEARTBEAT_NS VIA_SECOND
 
 void via_liveness_init(struct via_peer *peer)
 {
@@ -30,13 +28,14 @@ uint64_t via_peer_silence_ns(const struct via_peer *peer)
 							   : 0;
 }
 
+/* A peer that we wait for is probed often enough for its death to be seen in seconds. */
 static void probe(struct via_peer *peer, uint64_t now_ns)
 {
 	uint64_t timeout_ns = peer->ep->domain->settings.peer_timeout_ns;
 	uint64_t idle_max_ns = peer->path.ops->review(&peer->path);
 	const struct via_ep_ops *ops = peer->ep->ops;
 	uint64_t interval_ns = ops->watched(peer) || ops->pending(peer)
-				       ? via_min(HEARTBEAT_NS, timeout_ns / 4)
+				       ? via_min(VIA_CHORE_NS, timeout_ns / 4)
 				       : via_min(idle_max_ns, timeout_ns);
 
 	if (now_ns < via_max(peer->liveness.heard_ns, peer->liveness.probed_ns) + interval_ns)

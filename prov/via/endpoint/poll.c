@@ -5,44 +5,40 @@
 #include "core/progress.h"
 #include "endpoint/peer.h"
 
-/* Fine enough for timeouts of a second, and too rare to cost an idle process anything. */
-#define REVIEW_NS (250 * VIA_MILLISECOND)
+static void review(struct via_timer *timer, uint64_t now_ns)
+{
+	struct via_ep *ep = via_container_of(timer, struct via_ep, timers.review);
+
+	via_timer_set(&ep->timers.heap, timer, via_next_multiple(now_ns, VIA_REVIEW_NS));
+	via_peers_review(ep);
+	ep->ops->review(ep, now_ns);
+}
+
+static void ring_alarm(struct via_timer *timer, uint64_t now_ns)
+{
+	struct via_ep *ep = via_container_of(timer, struct via_ep, timers.alarm);
+
+	(void)now_ns;
+	ep->ops->alarm(ep);
+}
 
 void via_timers_init(struct via_timers *timers)
 {
-	*timers = (struct via_timers){ .alarm_ns = VIA_NEVER };
+	*timers = (struct via_timers){ .review.expired = review, .alarm.expired = ring_alarm };
+	via_timer_set(&timers->heap, &timers->review, 0);
 }
 
 void via_ep_set_alarm(struct via_ep *ep, uint64_t when_ns)
 {
-	ep->timers.alarm_ns = via_min(ep->timers.alarm_ns, when_ns);
-	ep->timers.due_ns = via_min(ep->timers.due_ns, when_ns);
-}
-
-static VIA_NOINLINE void run_timers(struct via_ep *ep)
-{
-	struct via_timers *timers = &ep->timers;
-	uint64_t now_ns = ep->paths.now_ns;
-
-	if (now_ns >= timers->review_ns) {
-		timers->review_ns = via_next_multiple(now_ns, REVIEW_NS);
-		timers->awake_ns += REVIEW_NS;
-		via_peers_review(ep);
-		ep->ops->review(ep, now_ns);
-	}
-	if (now_ns >= timers->alarm_ns) {
-		timers->alarm_ns = VIA_NEVER;
-		ep->ops->alarm(ep);
-	}
-	timers->due_ns = via_min(timers->review_ns, timers->alarm_ns);
+	via_timer_hasten(&ep->timers.heap, &ep->timers.alarm, when_ns);
 }
 
 static VIA_NOINLINE unsigned poll_by_the_clock(struct via_ep *ep, bool thorough)
 {
 	unsigned events = via_paths_poll_by_the_clock(&ep->paths, thorough);
 
-	if (via_unlikely(ep->paths.now_ns >= ep->timers.due_ns))
-		run_timers(ep);
+	if (via_unlikely(ep->paths.now_ns >= via_timers_deadline(&ep->timers.heap)))
+		via_timers_run(&ep->timers.heap, ep->paths.now_ns);
 	return events;
 }
 
@@ -71,19 +67,27 @@ static unsigned poll_all(struct via_strand *strand, bool thorough)
 	return via_poll_end(strand, events);
 }
 
+/* How long to sleep where no descriptor would wake us. The first nap is as short as any can be. */
+static uint64_t nap_ns(const struct via_strand *strand)
+{
+	return via_backoff_ns(VIA_WAKE_UP_NS / 2, strand->naps, VIA_SCHEDULER_TICK_NS);
+}
+
 static bool arm_ep(struct via_ep *ep, struct via_watchlist *watchlist, uint64_t now_ns)
 {
 	if (!via_paths_arm(&ep->paths, watchlist, now_ns))
 		return false;
 	if (ep->peers.count || (via_fd_losses() && !ep->peers.severed))
-		via_watchlist_limit(watchlist, ep->timers.review_ns);
+		via_watchlist_limit(watchlist, ep->timers.review.due_ns);
 	else
 		ep->ops->review(ep, now_ns);
-	via_watchlist_limit(watchlist, via_max(ep->timers.alarm_ns, now_ns + VIA_BACKOFF_MAX_NS));
+	if (via_timer_is_set(&ep->timers.alarm))
+		via_watchlist_limit(watchlist, via_max(ep->timers.alarm.due_ns,
+						       now_ns + VIA_SCHEDULER_TICK_NS));
 	via_list_for_each(peer, &ep->peers.busy, struct via_peer, busy_node)
 		if (via_peer_has_ended(peer) ||
 		    (peer->state == VIA_PEER_OPEN && via_peer_hides_room(peer)))
-			via_watchlist_limit(watchlist, now_ns + ep->poller.strand->backoff_ns);
+			via_watchlist_limit(watchlist, now_ns + nap_ns(ep->poller.strand));
 	return true;
 }
 

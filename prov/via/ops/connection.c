@@ -5,6 +5,7 @@
 #include <rdma/fi_errno.h>
 #include <via/library.h>
 #include <via/system.h>
+#include <via/times.h>
 
 #include "core/helper.h"
 #include "core/progress.h"
@@ -24,9 +25,6 @@ struct referral {
 	uint32_t port;
 	uint32_t translated; /* the knock is certainly needed */
 };
-
-/* Most acceptances come within this time, which spares their clients the knock. */
-#define KNOCK_WAIT_NS (100 * VIA_MILLISECOND)
 
 static void announce(struct via_connection *connection, enum via_connection_state state,
 		     const void *data, size_t size)
@@ -273,7 +271,8 @@ static void await_acceptance(struct via_connection *connection)
 {
 	struct via_ep *ep = connection->ep;
 
-	connection->deadline_ns = ep->timers.awake_ns + ep->domain->settings.peer_timeout_ns;
+	connection->waited = via_stopwatch_start(via_now_ns());
+	connection->deadline_ns = ep->domain->settings.peer_timeout_ns;
 	via_ep_set_alarm(ep, 0);
 }
 
@@ -325,10 +324,11 @@ void via_connection_review(struct via_ep *ep)
 	via_ep_set_alarm(ep, connection->knock_ns);
 	if (connection->deadline_ns == VIA_NEVER)
 		return;
-	if (ep->timers.awake_ns > connection->deadline_ns)
+	if (via_stopwatch_read(&connection->waited, ep->paths.now_ns, VIA_REVIEW_NS) >
+	    connection->deadline_ns)
 		fail(connection, -FI_ETIMEDOUT, true, cause, sizeof(cause));
 	else
-		via_ep_set_alarm(ep, ep->timers.review_ns);
+		via_ep_set_alarm(ep, via_next_multiple(ep->paths.now_ns, VIA_REVIEW_NS));
 }
 
 static struct fi_info *describe(const struct via_connection *listener, const struct via_peer *peer,
@@ -382,7 +382,8 @@ static void take_referral(struct via_connection *connection, const uint8_t *body
 	connection->referred = connection->far_name;
 	via_address_set_port(&connection->referred, referral.port);
 	via_address_set_ticket(&connection->referred, referral.ticket);
-	connection->knock_ns = via_now_ns() + (referral.translated ? 0 : KNOCK_WAIT_NS);
+	/* Most acceptances come soon, which spares their clients the knock. */
+	connection->knock_ns = via_now_ns() + (referral.translated ? 0 : VIA_RESPONSE_NS);
 	via_ep_set_alarm(connection->ep, connection->knock_ns);
 }
 

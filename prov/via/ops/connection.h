@@ -28,7 +28,8 @@ struct via_connection {
 	union via_address far_name, far_address;
 	union via_address referred; /* the endpoint that is going to accept */
 	uint64_t knock_ns;
-	uint64_t token, deadline_ns;	  /* by the endpoint's awake_ns */
+	uint64_t token, deadline_ns;	  /* by `waited` */
+	struct via_stopwatch waited;	  /* for an acceptance, since the other side closed */
 	struct via_request *confirmation; /* the parent of our CONNECT records */
 	const struct fi_info *info;	  /* a listener's */
 	struct via_list connreqs;

@@ -9,27 +9,11 @@
 
 #include <via/log.h>
 #include <via/system.h>
+#include <via/times.h>
 
 #include "core/progress.h"
 #include "endpoint/device/hmem.h"
 #include "ops/reply.h"
-
-/* For operations that were never promised: enough to finish a transfer that is under way. */
-#define COURTESY_NS (2 * VIA_SECOND)
-/*
- * A peer that is owed only answers, and is silent through some hundred frames, is dead or stopped.
- * A rank that fails waits no longer for its data either: launchers kill a job once a rank has
- * ended.
- */
-#define STANDSTILL_MAX_NS (10 * VIA_SECOND)
-/* Most waits are one round trip, and end before we tell peers that we are parting. */
-#define ANNOUNCE_NS (10 * VIA_MILLISECOND)
-/* A peer that is taking our messages asks for the next one sooner than this. */
-#define SPIN_NS (20 * VIA_MICROSECOND)
-/* After this much work, other threads may have the strand. */
-#define VISIT_MAX_NS VIA_MILLISECOND
-/* Another thread may poll, and so take the event that we sleep for. */
-#define SLEEP_MAX_NS (10 * VIA_MILLISECOND)
 
 static bool is_injected(const struct via_request *request)
 {
@@ -124,7 +108,9 @@ static enum via_debt debt_to(const struct via_drain *drain, struct via_peer *pee
 			       ? VIA_DEBT_ANSWERS
 			       : VIA_DEBT_NONE;
 	}
-	if (drain->owing_ns > ANNOUNCE_NS && !ops->parting.ours && peer->state == VIA_PEER_OPEN) {
+	/* Most waits are one round trip, and end before we tell peers that we are parting. */
+	if (drain->owing_ns > VIA_HELPER_TICK_NS && !ops->parting.ours &&
+	    peer->state == VIA_PEER_OPEN) {
 		unsigned flags = peer->ep->state == VIA_EP_OPEN ? VIA_RECORD_MORE : 0;
 
 		ops->parting.ours = true;
@@ -155,10 +141,11 @@ static bool poll_until_quiet(struct via_strand *strand)
 {
 	uint64_t start_ns = via_now_ns(), now_ns = start_ns, event_ns = start_ns;
 
-	for (bool first = true; now_ns - event_ns < SPIN_NS; first = false) {
+	for (bool first = true; now_ns - event_ns < VIA_WAKE_UP_NS; first = false) {
 		unsigned events;
 
-		if (now_ns - start_ns > VISIT_MAX_NS)
+		/* Other threads may want the strand. */
+		if (now_ns - start_ns > VIA_PROMPT_NS)
 			return false;
 		via_count_poll(strand);
 		events = via_strand_poll(strand, first);
@@ -198,35 +185,41 @@ void via_drain_visit(struct via_drain *drain, struct via_strand *strand)
 
 static bool goes_on(struct via_drain *drain)
 {
+	uint64_t waited_ns = drain->waited.elapsed_ns;
+
 	if (drain->left < drain->least_left) {
 		drain->least_left = drain->left;
-		drain->moved_ns = drain->waited_ns;
+		drain->moved_ns = waited_ns;
 	}
 	if (drain->debt > VIA_DEBT_COURTESY)
-		drain->owing_ns = drain->waited_ns;
+		drain->owing_ns = waited_ns;
 	if (drain->impatient && drain->saying_farewell)
 		return false;
-	if (drain->waited_ns - drain->moved_ns > STANDSTILL_MAX_NS)
+	/*
+	 * A peer that is silent for so long is dead or stopped. A rank that fails waits no longer
+	 * for its data either: launchers kill a job once a rank has ended.
+	 */
+	if (waited_ns - drain->moved_ns > VIA_OUTAGE_NS)
 		return drain->debt == VIA_DEBT_DATA && !drain->impatient;
-	return drain->debt != VIA_DEBT_NONE && drain->waited_ns - drain->owing_ns < COURTESY_NS;
+	return drain->debt != VIA_DEBT_NONE && waited_ns - drain->owing_ns < VIA_SETTLE_NS;
 }
 
 static void wait_for_debts(struct via_drain *drain)
 {
 	drain->least_left = SIZE_MAX;
+	drain->waited.read_ns = via_now_ns();
 	for (;;) {
-		uint64_t start_ns = via_now_ns();
-
 		drain->debt = VIA_DEBT_NONE;
 		drain->left = 0;
 		drain->idle = true;
-		via_watchlist_reset(&drain->watchlist, start_ns + SLEEP_MAX_NS);
+		/* Another thread may poll, and so take the event that we sleep for. */
+		via_watchlist_reset(&drain->watchlist, drain->waited.read_ns + VIA_HELPER_TICK_NS);
 		drain->round(drain);
 		if (!goes_on(drain))
 			return;
 		if (drain->idle)
 			via_watchlist_sleep(&drain->watchlist);
-		drain->waited_ns += via_min(via_now_ns() - start_ns, 2 * SLEEP_MAX_NS);
+		via_stopwatch_read(&drain->waited, via_now_ns(), VIA_HELPER_TICK_NS);
 	}
 }
 

@@ -2,6 +2,8 @@
 /* The wait in which an endpoint pays what it owes its peers, at fi_close and at exit. */
 #pragma once
 
+#include <via/timer.h>
+
 #include "core/watchlist.h"
 #include "ops/state.h"
 
@@ -22,7 +24,8 @@ struct via_drain {
 
 	/* The rest is drain.c's. Times leave out what passed while we did not run. */
 	bool saying_farewell;
-	uint64_t waited_ns, owing_ns, moved_ns;
+	struct via_stopwatch waited;
+	uint64_t owing_ns, moved_ns;
 	size_t least_left;
 	/* Of one round. */
 	enum via_debt debt;

@@ -5,6 +5,7 @@
  * at the first body that lies there, since what follows may not overtake it.
  */
 #include <via/log.h>
+#include <via/times.h>
 
 #include "core/helper.h"
 #include "core/progress.h"
@@ -17,9 +18,6 @@
 #include "ops/report.h"
 #include "ops/transfer.h"
 #include "ops/trigger.h"
-
-/* Calls take microseconds. One that takes this long was interrupted by the handler that exits. */
-#define CALL_MAX_NS (100 * VIA_MILLISECOND)
 
 /* The process was given a status other than 0 to exit with. */
 static atomic_bool failed;
@@ -90,7 +88,8 @@ void via_strands_exit(struct via_list *strands, atomic_uint *steps)
 
 	via_list_init(&exiting.strands);
 	via_list_for_each(strand, strands, struct via_strand, helper_node) {
-		if (!via_strand_seize(strand, CALL_MAX_NS)) {
+		/* A call that takes this long was interrupted by the handler that exits. */
+		if (!via_strand_seize(strand, VIA_RESPONSE_NS)) {
 			via_warn("exiting from inside a call; sends that completed may be lost");
 			continue;
 		}

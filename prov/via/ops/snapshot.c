@@ -8,6 +8,7 @@
 #include <unistd.h>
 #include <via/job.h>
 #include <via/system.h>
+#include <via/times.h>
 
 #include "core/helper.h"
 #include "ops/age.h"
@@ -180,7 +181,7 @@ static void write_strand(FILE *out, struct via_strand *strand)
 			fputs("busy\twhy=a thread stayed inside the provider\n", out);
 			return;
 		}
-		nanosleep(&(struct timespec){ 0, 20 * VIA_MICROSECOND }, NULL);
+		nanosleep(&(struct timespec){ 0, VIA_WAKE_UP_NS }, NULL);
 	}
 	via_for_each_ep(ep, strand)
 		write_endpoint(out, ep);

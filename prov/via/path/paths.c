@@ -2,6 +2,7 @@
 /* An endpoint's two kinds of path together: opening them, their slow poll, and their sleep. */
 #include <via/log.h>
 #include <via/system.h>
+#include <via/times.h>
 
 #include "path/kinds.h"
 #include "path/net/stream.h"
@@ -9,11 +10,6 @@
 /* Polls that find work between two looks at the clock, which costs as much as an idle poll. */
 enum { SKIPS_WHILE_LOCAL = 256, SKIPS_WHILE_REMOTE = 16 };
 enum { PORT_TRIES = 8 };
-
-/* A look for local callers is a system call: rare enough to cost well under 1% of the time, */
-#define SERVE_NS (200 * VIA_MICROSECOND)
-/* unless we wait for one's answer. */
-#define SERVE_EAGERLY_NS (4 * VIA_MICROSECOND)
 
 /* A port that is free for UDP is seldom taken for TCP, and then another one will do. */
 static int take_port(struct via_paths *paths)
@@ -92,11 +88,12 @@ unsigned via_paths_poll_by_the_clock(struct via_paths *paths, bool thorough)
 	paths->skips =
 		paths->remote_count || paths->asking_count ? SKIPS_WHILE_REMOTE : SKIPS_WHILE_LOCAL;
 	/* What has arrived is answered first, though not for ever. */
-	if (thorough || paths->now_ns >= paths->serve_ns + (events ? SERVE_NS : 0)) {
+	if (thorough || paths->now_ns >= paths->serve_ns + (events ? VIA_RECHECK_NS : 0)) {
 		if (paths->shm)
 			events += via_shm_serve(paths->shm, paths->now_ns);
+		/* A look for local callers is a system call, so it is rare unless we await one. */
 		paths->serve_ns =
-			paths->now_ns + (paths->asking_count ? SERVE_EAGERLY_NS : SERVE_NS);
+			paths->now_ns + (paths->asking_count ? 2 * VIA_INSTANT_NS : VIA_RECHECK_NS);
 	}
 	return events;
 }

@@ -20,9 +20,7 @@ struct via_xtp *via_xtp_create(const struct via_xtp_config *config)
 	memset(xtp, 0, offsetof(struct via_xtp, batch));
 	xtp->config = *config;
 	xtp->now_ns = config->now_ns;
-	xtp->deadline_ns = VIA_NEVER;
 	via_list_init(&xtp->ready);
-	via_list_init(&xtp->timed);
 	for (unsigned i = 0; i < XTP_TOMBSTONES; i++)
 		xtp->tombstones_ns[i] = config->wall_ns;
 	xtp->datagram_nonce = xtp_fresh_nonce(xtp);
@@ -86,7 +84,7 @@ struct via_xtp_circuit *xtp_circuit_create(struct via_xtp *xtp)
 	circuit->frame_size = circuit->frame_ceiling = VIA_FRAME_MAX;
 	circuit->deadline_ns = circuit->closed_ns = VIA_NEVER;
 	via_list_init(&circuit->ready_node);
-	via_list_init(&circuit->timed_node);
+	circuit->timer.expired = xtp_timer_expired;
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
 		via_list_init(&circuit->in[channel].held);
 	xtp_congestion_init(&circuit->congestion);
@@ -115,7 +113,7 @@ static void empty(struct via_xtp_circuit *circuit)
 	via_fifo_clear(&circuit->flights);
 	circuit->congestion.in_flight = 0;
 	via_list_remove(&circuit->ready_node);
-	via_list_remove(&circuit->timed_node);
+	xtp_unschedule(circuit);
 }
 
 void xtp_circuit_destroy(struct via_xtp_circuit *circuit)
@@ -159,7 +157,8 @@ void xtp_circuit_end(struct via_xtp_circuit *circuit, int error, const char *cau
 	circuit->state = XTP_ENDED;
 	empty(circuit);
 	circuit->xtp->config.callbacks->ended(circuit->peer, circuit->parting ? 0 : error,
-					      circuit->parting ? "this endpoint has closed" : cause);
+					      circuit->parting ? "this endpoint has closed"
+							       : cause);
 }
 
 struct via_xtp_circuit *via_xtp_open(struct via_xtp *xtp, void *peer, uint32_t context,
@@ -201,9 +200,9 @@ void via_xtp_close(struct via_xtp_circuit *circuit)
 	}
 	empty(circuit);
 	circuit->state = XTP_GHOST;
-	circuit->probes = 0;
+	circuit->silence = via_stopwatch_start(xtp->now_ns);
 	xtp->ghosts += !circuit->half_open;
-	xtp_schedule_ghost(circuit);
+	xtp_age_ghost(circuit);
 }
 
 void via_xtp_set_frame_size(struct via_xtp_circuit *circuit, size_t frame_size)

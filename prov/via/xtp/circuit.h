@@ -4,6 +4,7 @@
 
 #include <via/list.h>
 #include <via/table.h>
+#include <via/timer.h>
 
 #include "xtp/channel.h"
 #include "xtp/congestion.h"
@@ -55,7 +56,7 @@ struct via_xtp_circuit {
 	uint64_t ip_ns;	    /* when a frame last came by IP */
 	uint64_t opened_ns; /* by the opener's clock */
 	struct xtp_seal sealer, opener;
-	struct via_list ready_node, timed_node;
+	struct via_list ready_node;
 
 	struct xtp_outflow out[VIA_CHANNEL_COUNT];
 	struct via_xtp_stream *stream; /* NULL: none is open */
@@ -80,18 +81,21 @@ struct via_xtp_circuit {
 	uint16_t marks;
 	uint8_t duplicates;
 
-	uint64_t deadline_ns, probed_ns, raise_ns, detour_ns;
-	uint64_t release_ns; /* when the pacer lets data go again; 0 if it holds none */
-	uint64_t silent_ns;  /* how long we have run since the first unanswered probe */
-	uint64_t closed_ns;  /* silent_ns when the port was first reported closed; else VIA_NEVER */
-	unsigned probes;     /* of a ghost: the steps of its life that have passed */
+	struct via_timer timer; /* due no later than `deadline_ns` and `release_ns` */
+	uint64_t deadline_ns, raise_ns, detour_ns;
+	uint64_t release_ns;	      /* when the pacer lets data go again; 0 if it holds none */
+	struct via_stopwatch silence; /* since the first unanswered probe; of a ghost: its age */
+	uint64_t closed_ns; /* `silence` when the port was first reported closed, or VIA_NEVER */
+	unsigned probes;
 	uint64_t frames_sent, frames_received, frames_resent;
 };
 
 struct via_xtp {
 	struct via_xtp_config config;
-	uint64_t now_ns, deadline_ns;
-	struct via_list ready, timed;
+	uint64_t now_ns;
+	struct via_list ready;
+	struct via_timer_heap timers;
+	int waiting;			   /* circuits that have a deadline */
 	struct via_xtp_circuit **circuits; /* by id */
 	uint32_t id_count, id_capacity;
 	struct via_fifo free_ids;
@@ -173,6 +177,9 @@ void xtp_resend_all(struct via_xtp_circuit *circuit);
 void xtp_schedule(struct via_xtp_circuit *circuit, uint64_t deadline_ns);
 /* Makes a circuit that has data in flight ready at that time. */
 void xtp_schedule_release(struct via_xtp_circuit *circuit, uint64_t release_ns);
-void xtp_schedule_ghost(struct via_xtp_circuit *circuit);
+void xtp_unschedule(struct via_xtp_circuit *circuit);
+/* Buries a ghost whose time is up, or sets its timer. */
+void xtp_age_ghost(struct via_xtp_circuit *circuit);
+void xtp_timer_expired(struct via_timer *timer, uint64_t now_ns);
 /* Sets the timer from what the circuit is waiting for. */
 void xtp_reschedule(struct via_xtp_circuit *circuit);

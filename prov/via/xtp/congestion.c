@@ -6,6 +6,8 @@
  */
 #include "xtp/congestion.h"
 
+#include <via/times.h>
+
 enum {
 	/* The unit of fixed-point fractions. */
 	ONE = 65536,
@@ -40,10 +42,8 @@ enum {
 #define WINDOW_MAX (16 * VIA_MIB)
 /* What a host sends or receives in one go. */
 #define BATCH_BYTES (64 * VIA_KIB)
-/* Long for a LAN. A guess that is too short costs only a probe. */
-#define ROUND_TRIP_INITIAL_NS VIA_MILLISECOND
 /* Leaves a sleeping peer time to wake before it is probed. */
-#define PATIENCE_MIN_NS (150 * VIA_MICROSECOND)
+#define PATIENCE_MIN_NS (3 * VIA_WAKE_UP_NS)
 /*
  * Bounds on the wait for a missing frame: short for quick repair, long where raw and UDP frames
  * overtake each other.
@@ -52,8 +52,6 @@ enum {
 #define REORDER_MAX_NS (8 * VIA_MILLISECOND)
 /* The most that the bulk lanes may delay the others: a promise, and no sign of congestion. */
 #define YIELDING_QUEUE_NS (60 * VIA_MICROSECOND)
-/* Linux wakes a sleeper up to this late, so what is due sooner leaves at once. */
-#define TIMER_SLACK_NS (50 * VIA_MICROSECOND)
 /* Status comes only four times a window, so the measured rate understates what the path holds. */
 #define PIPE_GAIN 1.5
 
@@ -65,7 +63,7 @@ void xtp_congestion_init(struct xtp_congestion *congestion)
 		.grant = WINDOW_INITIAL,
 		.starting = true,
 		.senders = 1,
-		.smoothed_ns = ROUND_TRIP_INITIAL_NS,
+		.smoothed_ns = VIA_LAN_ANSWER_NS,
 		.least_ns = VIA_NEVER,
 		.round_least_ns = VIA_NEVER,
 		.reorder_ns = REORDER_MIN_NS,
@@ -113,13 +111,13 @@ uint64_t xtp_congestion_release_ns(struct xtp_congestion *congestion, uint64_t n
 		congestion->paced_ns = via_max(congestion->paced_ns, now_ns);
 	/* A peer that was stopped can leave a round trip that is later found far too long. */
 	congestion->paced_ns =
-		via_min(congestion->paced_ns, now_ns + TIMER_SLACK_NS + congestion->least_ns);
-	if (congestion->paced_ns <= now_ns + TIMER_SLACK_NS) {
+		via_min(congestion->paced_ns, now_ns + VIA_WAKE_UP_NS + congestion->least_ns);
+	if (congestion->paced_ns <= now_ns + VIA_WAKE_UP_NS) {
 		congestion->held &= congestion->paced_ns < now_ns;
 		return 0;
 	}
 	congestion->held = true;
-	return congestion->paced_ns - TIMER_SLACK_NS;
+	return congestion->paced_ns - VIA_WAKE_UP_NS;
 }
 
 /* A window takes less than the least round trip, so the pace is never what limits the rate. */

@@ -285,7 +285,7 @@ static void receive_open(struct via_xtp *xtp, struct contact *contact)
 		receive_first(xtp, contact);
 	} else if (circuit->state >= XTP_ENDED) {
 		/* Each repeat renews the ghost, since the opener may have no timeout. */
-		circuit->probes = 0;
+		circuit->silence.elapsed_ns = 0;
 		refuse(xtp, contact, XTP_REFUSE_UNKNOWN);
 	} else if (unseal(xtp, &circuit->opener, contact)) {
 		receive_body(circuit, contact);

@@ -1,16 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Arriving frames. The receiver only reacts: it delivers, holds what is early, and answers asks. */
 #include <errno.h>
+#include <via/times.h>
 
 #include "xtp/circuit.h"
-
-/* The caller does not say when it can take data again, so held data is offered on a timer. */
-#define REDELIVER_NS (200 * VIA_MICROSECOND)
 
 static void stall(struct via_xtp_circuit *circuit)
 {
 	circuit->stalled = true;
-	xtp_schedule(circuit, via_min(circuit->deadline_ns, circuit->xtp->now_ns + REDELIVER_NS));
+	/* The caller does not say when it can take data again, so a timer offers it. */
+	xtp_schedule(circuit, via_min(circuit->deadline_ns, circuit->xtp->now_ns + VIA_RECHECK_NS));
 }
 
 /* The bytes begin at or before what has been taken. Returns false if some were left. */
@@ -99,8 +98,8 @@ static size_t read_data(struct via_xtp_circuit *circuit, const uint8_t *chunk, s
 		   offer(circuit, data.channel, offset, bytes, data.length)) {
 		if (via_unlikely(in->memory))
 			xtp_offer_held(circuit, data.channel);
-	} else if (!xtp_inflow_hold(in, &circuit->xtp->spares, &circuit->xtp->held, held_max(circuit), offset, bytes,
-				    data.length)) {
+	} else if (!xtp_inflow_hold(in, &circuit->xtp->spares, &circuit->xtp->held,
+				    held_max(circuit), offset, bytes, data.length)) {
 		circuit->duplicates++;
 	}
 	return sizeof(data) + data.length;
@@ -119,8 +118,8 @@ bool xtp_receive_streamed(struct via_xtp_circuit *circuit, enum via_channel chan
 		xtp_offer_held(circuit, channel);
 		return true;
 	}
-	return !xtp_inflow_hold(in, &circuit->xtp->spares, &circuit->xtp->held, held_max(circuit), offset, bytes,
-				length) ||
+	return !xtp_inflow_hold(in, &circuit->xtp->spares, &circuit->xtp->held, held_max(circuit),
+				offset, bytes, length) ||
 	       in->memory > memory;
 }
 

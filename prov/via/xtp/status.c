@@ -338,7 +338,7 @@ void xtp_read_status(struct via_xtp_circuit *circuit, const struct xtp_status *s
 		circuit->frame_size = circuit->frame_ceiling;
 
 	circuit->probes = 0;
-	circuit->silent_ns = 0;
+	circuit->silence.elapsed_ns = 0;
 	circuit->closed_ns = VIA_NEVER;
 	circuit->troubled = false;
 	xtp_reschedule(circuit);

@@ -6,12 +6,10 @@
 #include <sys/mman.h>
 #include <via/fork.h>
 #include <via/log.h>
+#include <via/times.h>
 
 #include "device/pool.h"
 #include "endpoint/device/device_memory.h"
-
-/* A peer's helper thread sees within this time that we have gone, and closes our pool. */
-#define CLOSING_NS (200 * VIA_MILLISECOND)
 
 /*
  * The driver's calls for a chunk take some 10 us whatever its length, and nothing overlaps the
@@ -71,7 +69,8 @@ static void free_pools(void)
 		munmap(pools[VIA_CHUNK_PINNED].start, VIA_POOL_SIZE);
 	}
 	if (device_pool)
-		via_device_memory_retire(device_pool, CLOSING_NS);
+		/* Peers have to see that we have gone, and then to close our pool. */
+		via_device_memory_retire(device_pool, 2 * VIA_RESPONSE_NS);
 	forget_pools();
 }
 

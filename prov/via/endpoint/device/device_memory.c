@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <via/fork.h>
 #include <via/system.h>
+#include <via/times.h>
 
 struct ledger {
 	_Atomic uint64_t live; /* a ledger that has been freed reads as zeroes */
@@ -198,7 +199,7 @@ void via_device_memory_retire(struct via_device_memory *memory, uint64_t patienc
 
 	((struct ledger *)via_mappable_start(memory->ledger))->live = false;
 	while (via_now_ns() < until_ns && via_mappable_is_claimed(memory->ledger))
-		nanosleep(&(struct timespec){ 0, VIA_MILLISECOND }, NULL);
+		nanosleep(&(struct timespec){ 0, VIA_PROMPT_NS }, NULL);
 	via_device_memory_close(memory);
 	via_device_memory_sweep();
 }

@@ -4,9 +4,7 @@
 
 #include <via/log.h>
 #include <via/system.h>
-
-/* A peer opens no pool before it uses a device, and is asked again this often. */
-#define OFFER_AGAIN_NS VIA_SECOND
+#include <via/times.h>
 
 int via_hmem_classify(const struct via_domain *domain, struct via_buffer *buffer)
 {
@@ -147,7 +145,6 @@ bool via_hmem_pool_record(struct via_peer *peer, const struct via_record *record
 	hmem->shares_card = step == VIA_POOL_OPENED_ON_SAME_CARD;
 	hmem->our_pool =
 		step == VIA_POOL_OPENED || hmem->shares_card ? VIA_POOL_IN_USE : VIA_POOL_UNOFFERED;
-	hmem->next_offer_ns =
-		step == VIA_POOL_TOO_EARLY ? via_now_ns() + OFFER_AGAIN_NS : VIA_NEVER;
+	hmem->next_offer_ns = step == VIA_POOL_TOO_EARLY ? via_now_ns() + VIA_CHORE_NS : VIA_NEVER;
 	return false;
 }

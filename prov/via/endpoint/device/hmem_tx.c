@@ -1,11 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A body leaves a device. Its chunks are copied ahead, and go to the path as each copy ends. */
 #include <via/system.h>
+#include <via/times.h>
 
 #include "endpoint/device/hmem.h"
-
-/* Peers that run give chunks back far sooner. One that is stopped must not hold up the others. */
-#define STARVING_MAX_NS (100 * VIA_MILLISECOND)
 
 /*
  * Processes take turns on a card that they share, and a copy within the card waits for its turn:
@@ -104,7 +102,7 @@ static int take_chunk(struct via_hmem_tx *out, enum via_chunk_kind kind, size_t 
 		return 0;
 	if (kind == VIA_CHUNK_ON_DEVICE) {
 		out->starved_ns = out->starved_ns ? out->starved_ns : via_now_ns();
-		if (via_now_ns() - out->starved_ns < STARVING_MAX_NS)
+		if (via_now_ns() - out->starved_ns < VIA_RESPONSE_NS)
 			return 0;
 		*chunk = via_chunk_take(VIA_CHUNK_PINNED, wanted);
 	}

@@ -155,22 +155,17 @@ TEST(hundreds_of_senders_need_no_tuning, .ranks = 4, .paths = PATH_AUTO, .second
 		eps[i] = another_endpoint(e);
 		own(e, &eps[i]->fid);
 	}
-	/*
-	 * Streams may take a quarter of the limit, beside their listener and its epoll set. A
-	 * receiver that is slow to answer also gets tunnels, which go again, while streams stay in
-	 * use.
-	 */
-	do {
-		for (unsigned i = 0; job.rank && i < EACH; i++)
-			ops[i] = SEND(e, .ep = eps[i], .peer = &e->peers[0], .buffer = data,
-				      .size = MIB);
-		BARRIER();
-		for (unsigned i = 0; job.rank == 0 && i < 3 * EACH; i++)
-			ops[i] = RECEIVE(e, .buffer = data, .size = MIB);
-		for (unsigned i = 0; i < (job.rank ? EACH : 3 * EACH); i++)
-			AWAIT(e, ops[i]);
-		CHECK_PATTERN(data, MIB, 1);
-	} while (broadcast(0, job.rank == 0 && open_descriptors() > descriptors + 2 + FILES / 4));
+	for (unsigned i = 0; job.rank && i < EACH; i++)
+		ops[i] = SEND(e, .ep = eps[i], .peer = &e->peers[0], .buffer = data, .size = MIB);
+	BARRIER();
+	for (unsigned i = 0; job.rank == 0 && i < 3 * EACH; i++)
+		ops[i] = RECEIVE(e, .buffer = data, .size = MIB);
+	for (unsigned i = 0; i < (job.rank ? EACH : 3 * EACH); i++)
+		AWAIT(e, ops[i]);
+	CHECK_PATTERN(data, MIB, 1);
+	/* Streams may take a quarter of the limit, beside their listener and its epoll set. */
+	if (job.rank == 0)
+		CHECK_LE(open_descriptors(), descriptors + 2 + FILES / 4);
 }
 
 TEST(the_limit_on_peers_is_a_clear_refusal, .ranks = 3, .paths = PATH_RELIABLE)

@@ -277,8 +277,6 @@ TEST(streams_are_no_more_than_the_settings_allow, ROWS(quotas), .paths = PATH_AU
 }
 
 enum { CROWD = 1000, CROWD_RANKS = 4, CROWD_SIZE = 20 << 10 };
-/* open_descriptors also counts ".", ".." and the folder that it reads. */
-enum { LISTING_EXTRAS = 3 };
 
 static void limit_descriptors(rlim_t count)
 {
@@ -330,10 +328,9 @@ TEST(a_thousand_peers_exchange_bulk_within_1024_descriptors, .paths = PATH_AUTO,
 			ops[i][1] = SEND(ends[i], .buffer = out + i * CROWD_SIZE,
 					 .size = CROWD_SIZE, .tag = tag, .peer = &peers[i]);
 		}
-		/* Each silent peer is called for a tunnel, but the last eighth stays free. */
 		if (stalling) {
 			attend_ms(1000);
-			CHECK_LE(open_descriptors(), 1024 / 8 * 7 + LISTING_EXTRAS);
+			CHECK_LE(open_descriptors(), 1024 / 2);
 			for (unsigned rank = 1; rank <= CROWD_RANKS; rank++)
 				rank_continue(rank);
 		}
@@ -346,7 +343,7 @@ TEST(a_thousand_peers_exchange_bulk_within_1024_descriptors, .paths = PATH_AUTO,
 	}
 	if (job.rank == 0) {
 		CHECK_LE(1, connections());
-		WAIT_UNTIL(open_descriptors() <= 1024 / 2);
+		CHECK_LE(open_descriptors(), 1024 / 2);
 		CHECK_EQ(stats_of(e).peers_lost, 0);
 	}
 	BARRIER();

@@ -109,7 +109,7 @@ TEST(the_death_of_a_peer_is_seen_through_a_tunnel, .paths = PATH_AUTO, .own_netw
 
 TEST(a_stranger_with_a_tunnel_and_no_circuit_is_hung_up_on, .ranks = 1, .paths = PATH_AUTO)
 {
-	const char hello[40] = "vit";
+	const char hello[16] = "via\4";
 	struct endpoint *e = LONE_ENDPOINT();
 	int fd = socket(AF_INET, SOCK_STREAM, 0);
 	char answer[100];

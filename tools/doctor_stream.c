@@ -63,7 +63,7 @@ static void serve(struct trial *trial)
 
 	usleep(1000);
 	via_tcp_poll(&trial->tcp, stirred);
-	if (trial->caller.fd < 0 && trial->tcp.listener.readable)
+	if (trial->caller.fd < 0 && via_tcp_has_callers(&trial->tcp))
 		via_tcp_accept(&trial->tcp, &trial->caller);
 	if (hear(&trial->caller) > 0)
 		say(&trial->caller);
@@ -72,7 +72,7 @@ static void serve(struct trial *trial)
 /* Returns 0 once a byte has gone there and back. */
 static int call(struct trial *trial, const union via_address *to)
 {
-	ssize_t result = via_tcp_dial(&trial->tcp, &trial->call, to, false);
+	ssize_t result = via_tcp_dial(&trial->tcp, &trial->call, NULL, to, false);
 
 	for (uint64_t end_ns = via_now_ns() + PATIENCE_NS; !result && via_now_ns() < end_ns;) {
 		serve(trial);
@@ -114,7 +114,7 @@ static void try_both_ways(struct via_link *link, struct offer *ours, int control
 	via_address_set_port(&ours->address, via_link_port(link));
 	ours->error = via_tcp_open(&trial.tcp, &ours->address, SIZE_MAX);
 	if (!ours->error)
-		ours->error = via_tcp_listen(&trial.tcp);
+		ours->error = via_tcp_listen(&trial.tcp, NULL);
 	control_exchange(control, ours, &theirs, sizeof(theirs));
 	there = theirs.error ? theirs.error : call(&trial, &theirs.address);
 	control_send(control, &there, sizeof(there));

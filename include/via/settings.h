@@ -22,6 +22,8 @@ enum { VIA_SETTING_TEXT_MAX = 256, VIA_REASON_MAX = 320 };
 /* 73 years: never reached, and yet safe to add to a time or to double. */
 #define VIA_TIMEOUT_OFF (VIA_NEVER / 8)
 
+enum { VIA_FLOWS_MAX = 8 };
+
 struct via_settings {
 	enum via_link_kind link;
 	char iface[VIA_SETTING_TEXT_MAX];  /* names, subnets and ^exclusions; empty: choose */
@@ -40,6 +42,7 @@ struct via_settings {
 	uint64_t peer_timeout_ns; /* may be VIA_TIMEOUT_OFF */
 	int helper_cpu;		  /* -1: wherever the process may run */
 	size_t unexpected_data, unexpected_count, message_memory;
+	unsigned flows;
 	size_t max_peers, max_half_open, max_streams;
 	char job_nonce[VIA_SETTING_TEXT_MAX]; /* empty: none */
 	struct via_key job_key;

@@ -197,6 +197,16 @@ static const char *parse_amount(const char *text, struct via_settings *settings,
 	return NULL;
 }
 
+static const char *parse_flows(const char *text, struct via_settings *settings, void *field)
+{
+	size_t count;
+
+	if (parse_amount(text, settings, &count) || count > VIA_FLOWS_MAX)
+		return "use a number from 1 to 8";
+	*(unsigned *)field = count;
+	return NULL;
+}
+
 static const char *parse_memory(const char *text, struct via_settings *settings, void *field)
 {
 	if (strcasecmp(text, "auto") != 0)
@@ -299,6 +309,8 @@ static const struct row rows[] = {
 	    "TCP connections for bulk data that a process may have open, or off"),
 	ROW("JOB_NONCE", NULL, parse_text, job_nonce,
 	    "Public text that makes this job's key differ from others with the same secret"),
+	ROW("FLOWS", "1", parse_flows, flows,
+	    "TCP connections to each peer on one card, for bonds and for clouds that limit a flow"),
 	{ { VIA_SETTING_PREFIX "JOB_KEY", NULL,
 	    "A secret that encrypts and authenticates every frame", true },
 	  parse_key,

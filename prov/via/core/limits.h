@@ -17,6 +17,9 @@ enum {
 
 /* A longer body takes the data channel. Its copy then outweighs the round trip of an RTS. */
 #define VIA_EAGER_MAX (64 * VIA_KIB)
+/* On a stream a round trip is dearer, and a send that needs none goes on while the program computes.
+ * Linux lets a TCP sender buffer this much. */
+#define VIA_STREAMED_EAGER_MAX (4 * VIA_MIB)
 /* MPICH waits for the delivery of any send that it cannot inject, so injects are as long as can be.
  */
 #define VIA_INJECT_MAX VIA_COPIED_MAX

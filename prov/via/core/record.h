@@ -131,7 +131,7 @@ static const struct via_record_format {
 	uint32_t channels, size; /* of the head and the arguments */
 	uint64_t body_max;
 } via_record_formats[VIA_RECORD_TYPES] = {
-	[VIA_RECORD_SEND] = { VIA_ON_REQUEST, 16, VIA_EAGER_MAX },
+	[VIA_RECORD_SEND] = { VIA_ON_REQUEST, 16, VIA_STREAMED_EAGER_MAX },
 	[VIA_RECORD_RTS] = { VIA_ON_REQUEST, 32, 0 },
 	[VIA_RECORD_WRITE] = { VIA_ON_REQUEST | VIA_ON_DATA, 32, VIA_MESSAGE_MAX },
 	[VIA_RECORD_READ] = { VIA_ON_REQUEST, 32, 0 },

@@ -266,7 +266,7 @@ void via_peer_follow(struct via_peer *peer, struct via_peer *guide)
 		return;
 	if (!peer->guide)
 		peer->guide = via_sender_hold(guide->sender);
-	via_path_do(&peer->path, follow, &guide->path);
+	via_net_follow(&peer->path, &guide->path);
 }
 
 /*

@@ -209,6 +209,14 @@ void via_rx_placed(void *path, enum via_channel channel, size_t length)
 	advance(peer, rx, handler_of(peer, rx), NULL, length);
 }
 
+/* A program may watch a region for a write, but looks at a buffer only after its completion. */
+bool via_rx_is_unseen(void *path, enum via_channel channel)
+{
+	struct via_peer *peer = via_peer_of(path);
+
+	return peer->rx.channels[channel].record.head.type != VIA_RECORD_WRITE && !peer->hmem;
+}
+
 void via_rx_fetch(void *path, enum via_channel channel, uint64_t offset, size_t length)
 {
 	struct via_peer *peer = via_peer_of(path);

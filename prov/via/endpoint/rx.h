@@ -16,6 +16,7 @@ size_t via_rx_deliver(struct via_peer *peer, enum via_channel channel, const uin
 /* The paths' other callbacks. */
 struct iovec via_rx_place(void *path, enum via_channel channel);
 void via_rx_placed(void *path, enum via_channel channel, size_t length);
+bool via_rx_is_unseen(void *path, enum via_channel channel);
 void via_rx_fetch(void *path, enum via_channel channel, uint64_t offset, size_t length);
 void via_rx_datagram(struct via_paths *paths, const void *greeting, size_t greeting_size,
 		     const void *bytes, size_t length, const union via_address *origin);

@@ -62,6 +62,15 @@ static bool lend_body(struct via_peer *peer, enum via_channel channel, struct vi
 	return true;
 }
 
+/* The caller of an inject may reuse its buffer at once, so the path must let go of it. */
+static bool show_body(struct via_peer *peer, struct via_request *request)
+{
+	bool shown = via_tx_write_body(peer, VIA_CHANNEL_REQUEST, &request->buffer, &request->written,
+				       request->record.head.length, via_tx_shows(peer, request));
+
+	return via_net_take_shown(&peer->path, request->flags & FI_INJECT) && shown;
+}
+
 bool via_tx_write_request(struct via_peer *peer, enum via_channel channel,
 			  struct via_request *request)
 {
@@ -82,6 +91,8 @@ bool via_tx_write_request(struct via_peer *peer, enum via_channel channel,
 	/* Only a confirmation tells when the path is done with the caller's memory. */
 	if (head.flags & VIA_RECORD_CONFIRM && via_path_lends(&peer->path, head.length))
 		return lend_body(peer, channel, request);
+	if (head.type == VIA_RECORD_SEND && peer->path.circuit)
+		return show_body(peer, request);
 	return via_tx_write_body(peer, channel, &request->buffer, &request->written, head.length,
 				 false);
 }

@@ -95,6 +95,13 @@ VIA_INLINE bool via_tx_write(struct via_peer *peer, enum via_channel channel,
  */
 bool via_tx_write_body(struct via_peer *peer, enum via_channel channel,
 		       const struct via_buffer *body, size_t *done, size_t end, bool lasting);
+/* Whether the path can send a message from its buffer, and be done with that without an answer. */
+static inline bool via_tx_shows(const struct via_peer *peer, const struct via_request *request)
+{
+	return request->record.head.type == VIA_RECORD_SEND && peer->path.circuit &&
+	       via_net_streaming(&peer->path) == VIA_STREAMS_AND_FORGETS;
+}
+
 /* Goes on with a request's record and buffer. Returns whether all is written. */
 via_write_step via_tx_write_request;
 void via_tx_send_datagram(struct via_peer *peer, const struct via_request *request);

@@ -27,6 +27,7 @@ struct via_offer {
 	bool running;
 	/* As good as the first offer, and in its subnet: a job's ranks may spread over these. */
 	bool first_choice;
+	bool outward; /* it is a NIC, or a virtual cable to another namespace */
 };
 
 /*

@@ -4,11 +4,14 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
+#include <via/fork.h>
 #include <via/system.h>
+
+#include <linux/sockios.h>
 
 #include "udp.h"
 
@@ -17,6 +20,9 @@ enum {
 	SILENT_CALLER_SECONDS = 5,
 	/* Two blocks keep the link busy between polls. More would only delay the other channels. */
 	UNSENT_MAX = 2 << 20,
+	SHARING_UNSENT_MAX = 256 << 10,
+	URGENT_EXTRAS = 4,
+	REPEATS_MAX = 3,
 };
 
 static atomic_size_t socket_count;
@@ -27,10 +33,7 @@ static void enter_child(void)
 	socket_count = 0;
 }
 
-static void watch_forks(void)
-{
-	pthread_atfork(NULL, NULL, enter_child);
-}
+VIA_AT_FORK(enter_child, NULL)
 
 static size_t descriptor_limit(void)
 {
@@ -55,12 +58,15 @@ static int keep_optional(int fd)
 	return keep_below(fd, descriptor_limit() / 2);
 }
 
+static size_t share_of(const struct via_tcp *tcp)
+{
+	return via_min(tcp->sockets_max, descriptor_limit() / 4);
+}
+
 bool via_tcp_exceeds_share(const struct via_tcp *tcp, const struct via_tcp_socket *socket)
 {
-	size_t limit = descriptor_limit();
-
-	return (size_t)socket->fd >= limit / 2 ||
-	       socket_count > via_min(tcp->sockets_max, limit / 4);
+	return !socket->vital &&
+	       ((size_t)socket->fd >= descriptor_limit() / 2 || socket_count > share_of(tcp));
 }
 
 static int watch(const struct via_tcp *tcp, struct via_tcp_socket *socket)
@@ -86,35 +92,35 @@ static int bind_to(int fd, const union via_address *address)
 
 int via_tcp_open(struct via_tcp *tcp, const union via_address *bound, size_t sockets_max)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-	pthread_once(&once, watch_forks);
 	*tcp = (struct via_tcp){ .epoll_fd = keep_optional(epoll_create1(EPOLL_CLOEXEC)),
-				 .listener.fd = -1,
 				 .bound = *bound,
 				 .sockets_max = sockets_max };
 	return tcp->epoll_fd < 0 ? tcp->epoll_fd : 0;
 }
 
-int via_tcp_listen(struct via_tcp *tcp)
+int via_tcp_listen(struct via_tcp *tcp, const union via_address *host)
 {
-	int fd = tcp->listener.fd = keep_optional(new_socket(tcp));
-	int error = fd < 0 ? fd : bind_to(fd, &tcp->bound);
+	struct via_tcp_socket *listener = &tcp->listeners[tcp->listener_count];
+	union via_address address = host ? *host : tcp->bound;
+	int fd = keep_optional(new_socket(tcp)), error;
 
-	if (!error) {
+	assert(tcp->listener_count < VIA_TCP_LISTENERS_MAX);
+	*listener = (struct via_tcp_socket){ .fd = fd, .listens = true };
+	via_address_set_port(&address, via_address_port(&tcp->bound));
+	if (!(error = fd < 0 ? fd : bind_to(fd, &address))) {
 		via_set_option(fd, SOL_TCP, TCP_DEFER_ACCEPT, SILENT_CALLER_SECONDS);
-		error = listen(fd, SOMAXCONN) ? -errno : watch(tcp, &tcp->listener);
+		error = listen(fd, SOMAXCONN) ? -errno : watch(tcp, listener);
 	}
-	if (error) {
+	if (error)
 		via_fd_close(fd);
-		tcp->listener.fd = -1;
-	}
+	tcp->listener_count += !error;
 	return error;
 }
 
 void via_tcp_close(struct via_tcp *tcp)
 {
-	via_fd_close(tcp->listener.fd);
+	while (tcp->listener_count)
+		via_fd_close(tcp->listeners[--tcp->listener_count].fd);
 	via_fd_close(tcp->epoll_fd);
 }
 
@@ -130,46 +136,57 @@ unsigned via_tcp_poll(struct via_tcp *tcp, struct via_tcp_socket *stirred[VIA_TC
 		socket->hung_up |= !!(events[i].events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR));
 		socket->readable |= events[i].events & EPOLLIN || socket->hung_up;
 		socket->writable |= !!(events[i].events & EPOLLOUT);
-		if (socket != &tcp->listener)
+		if (!socket->listens)
 			stirred[count++] = socket;
 	}
 	return count;
 }
 
-/* A closed stream is reset, since frames repeat its data. A tunnel's last frames still count. */
-static void set_purpose(struct via_tcp_socket *socket, bool tunnel)
+static void set_linger(const struct via_tcp_socket *socket, bool resets)
 {
-	socket->tunnel = tunnel;
-	socket_count += !tunnel;
-	setsockopt(socket->fd, SOL_SOCKET, SO_LINGER, &(struct linger){ !tunnel, 0 },
+	setsockopt(socket->fd, SOL_SOCKET, SO_LINGER, &(struct linger){ resets, 0 },
 		   sizeof(struct linger));
 }
 
-/* Nothing can stand in for a tunnel, so it may have all but the last eighth of the descriptors. */
-static int adopt(struct via_tcp_socket *socket, int fd, bool tunnel)
+/* Its last frames must get out, so it closes in good order. */
+void via_tcp_make_vital(struct via_tcp_socket *socket)
+{
+	if (socket->vital || socket->fd < 0)
+		return;
+	socket->vital = true;
+	socket_count--;
+	set_linger(socket, false);
+}
+
+/* It may become vital, so it may have any but the last eighth of the descriptors. */
+static int adopt(struct via_tcp_socket *socket, int fd)
 {
 	*socket = (struct via_tcp_socket){ .fd = keep_below(fd, descriptor_limit() / 8 * 7) };
 	if (socket->fd < 0)
 		return socket->fd;
+	socket_count++;
 	via_set_option(socket->fd, SOL_TCP, TCP_NODELAY, 1);
-	via_set_option(socket->fd, SOL_TCP, TCP_NOTSENT_LOWAT, UNSENT_MAX);
-	set_purpose(socket, tunnel);
+	via_tcp_set_sharing(socket, false);
+	set_linger(socket, true);
 	return 0;
 }
 
-int via_tcp_dial(struct via_tcp *tcp, struct via_tcp_socket *socket, const union via_address *to,
-		 bool tunnel)
+int via_tcp_dial(struct via_tcp *tcp, struct via_tcp_socket *socket, const union via_address *from,
+		 const union via_address *to, bool urgent)
 {
-	union via_address from = tcp->bound;
-	int error = adopt(socket, new_socket(tcp), tunnel);
+	/* Usually the address that our frames have, so that both take the same route. */
+	union via_address source = from ? *from : tcp->bound;
+	int error = -EMFILE;
 
-	if (!error && !tunnel && via_tcp_exceeds_share(tcp, socket))
+	*socket = (struct via_tcp_socket){ .fd = -1 };
+	if (socket_count < share_of(tcp) + (urgent ? URGENT_EXTRAS : 0))
+		error = adopt(socket, new_socket(tcp));
+	if (!error && !urgent && via_tcp_exceeds_share(tcp, socket))
 		error = -EMFILE;
-	/* From the address that our frames have, so that both take the same route. */
-	via_address_set_port(&from, 0);
+	via_address_set_port(&source, 0);
 	if (!error) {
 		via_set_option(socket->fd, SOL_IP, IP_BIND_ADDRESS_NO_PORT, 1);
-		error = bind_to(socket->fd, &from);
+		error = bind_to(socket->fd, &source);
 	}
 	if (!error && via_call(connect, socket->fd, &to->any, via_address_size(to)) &&
 	    errno != EINPROGRESS)
@@ -179,39 +196,56 @@ int via_tcp_dial(struct via_tcp *tcp, struct via_tcp_socket *socket, const union
 	return error;
 }
 
+/* `listener_count` if none has a caller. */
+static size_t called_listener(const struct via_tcp *tcp)
+{
+	size_t i = 0;
+
+	while (i < tcp->listener_count && !tcp->listeners[i].readable)
+		i++;
+	return i;
+}
+
+bool via_tcp_has_callers(const struct via_tcp *tcp)
+{
+	return called_listener(tcp) < tcp->listener_count;
+}
+
 int via_tcp_accept(struct via_tcp *tcp, struct via_tcp_socket *socket)
 {
-	int fd = (int)via_call(accept4, tcp->listener.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	struct via_tcp_socket *listener = &tcp->listeners[called_listener(tcp)];
+	int fd = (int)via_call(accept4, listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 	int error;
 
-	tcp->listener.readable = fd >= 0 || errno == ECONNABORTED;
-	error = adopt(socket, fd, false);
+	listener->readable = fd >= 0 || errno == ECONNABORTED;
+	error = adopt(socket, fd);
 	if (error || (error = watch(tcp, socket)))
 		via_tcp_reset(tcp, socket);
 	socket->readable = socket->writable = !error;
 	return error;
 }
 
-int via_tcp_make_tunnel(struct via_tcp *tcp, struct via_tcp_socket *socket, struct via_tcp *heir,
-			struct via_tcp_socket *tunnel)
+int via_tcp_hand_over(struct via_tcp *tcp, struct via_tcp_socket *socket, struct via_tcp *heir)
 {
-	int error;
-
 	epoll_ctl(tcp->epoll_fd, EPOLL_CTL_DEL, socket->fd, NULL);
-	*tunnel = *socket;
-	*socket = (struct via_tcp_socket){ .fd = -1 };
-	socket_count--;
-	set_purpose(tunnel, true);
-	if ((error = watch(heir, tunnel)))
-		via_fd_close(tunnel->fd);
-	return error;
+	return watch(heir, socket);
 }
 
-int via_tcp_far_address(const struct via_tcp_socket *socket, union via_address *address)
+union via_address via_tcp_address(const struct via_tcp_socket *socket, bool far)
 {
-	*address = (union via_address){ 0 };
-	return getpeername(socket->fd, &address->any, &(socklen_t){ sizeof(*address) }) ? -errno
-											: 0;
+	union via_address address = { 0 };
+	socklen_t size = sizeof(address);
+
+	if (far ? getpeername(socket->fd, &address.any, &size)
+		: getsockname(socket->fd, &address.any, &size))
+		address = (union via_address){ 0 };
+	return address;
+}
+
+void via_tcp_shut_down(struct via_tcp_socket *socket)
+{
+	shutdown(socket->fd, SHUT_RDWR);
+	socket->readable = socket->hung_up = true;
 }
 
 void via_tcp_reset(struct via_tcp *tcp, struct via_tcp_socket *socket)
@@ -220,7 +254,7 @@ void via_tcp_reset(struct via_tcp *tcp, struct via_tcp_socket *socket)
 		/* A child that is being forked may hold the socket, and so keep it in the set. */
 		epoll_ctl(tcp->epoll_fd, EPOLL_CTL_DEL, socket->fd, NULL);
 		via_fd_close(socket->fd);
-		socket_count -= !socket->tunnel;
+		socket_count -= !socket->vital;
 	}
 	*socket = (struct via_tcp_socket){ .fd = -1 };
 }
@@ -235,14 +269,50 @@ void via_tcp_mark(struct via_tcp *tcp, struct via_tcp_socket *socket, int traffi
 	socket->traffic_class = traffic_class;
 }
 
+void via_tcp_set_sharing(struct via_tcp_socket *socket, bool shares)
+{
+	int unsent_max = shares ? SHARING_UNSENT_MAX : UNSENT_MAX;
+
+	if (socket->unsent_max != unsent_max)
+		via_set_option(socket->fd, SOL_TCP, TCP_NOTSENT_LOWAT, unsent_max);
+	socket->unsent_max = unsent_max;
+}
+
+void via_tcp_keep_alive(const struct via_tcp_socket *socket)
+{
+	via_set_option(socket->fd, SOL_TCP, TCP_KEEPIDLE, 1);
+	via_set_option(socket->fd, SOL_TCP, TCP_KEEPINTVL, 1);
+	via_set_option(socket->fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+}
+
 struct via_tcp_health via_tcp_health(const struct via_tcp_socket *socket)
 {
 	struct tcp_info info = { 0 };
 	socklen_t size = sizeof(info);
 
 	getsockopt(socket->fd, SOL_TCP, TCP_INFO, &info, &size);
-	return (struct via_tcp_health){ info.tcpi_total_retrans, info.tcpi_lost, info.tcpi_snd_mss,
-					info.tcpi_rtt * VIA_MICROSECOND };
+	return (struct via_tcp_health){
+		.resent = info.tcpi_total_retrans,
+		.missing = info.tcpi_lost,
+		.segment_size = info.tcpi_snd_mss,
+		.round_trip_ns = info.tcpi_rtt * VIA_MICROSECOND,
+		.answered = info.tcpi_state == TCP_ESTABLISHED && !info.tcpi_unacked &&
+			    info.tcpi_probes <= 1,
+		.stuck = info.tcpi_retransmits >= REPEATS_MAX || info.tcpi_probes >= REPEATS_MAX,
+	};
+}
+
+bool via_tcp_is_native(const struct via_tcp_socket *socket)
+{
+	return !via_call(ioctl, socket->fd, SIOCOUTQNSD, &(int){ 0 });
+}
+
+size_t via_tcp_in_flight(const struct via_tcp_socket *socket)
+{
+	int count = INT32_MAX;
+
+	via_call(ioctl, socket->fd, SIOCOUTQ, &count);
+	return count;
 }
 
 static size_t length_of(const struct iovec *iov, size_t count)

@@ -166,6 +166,23 @@ static struct via_arriving *arrival_of(const struct via_unexpected *message)
 		       : NULL;
 }
 
+/*
+ * Has the rest of a message go straight to its receive, and returns whether that could be done. A
+ * local peer may be writing to the old place, and a device takes a body only from its start.
+ */
+static bool redirect(struct via_peer *peer, const struct via_unexpected *message,
+		     struct via_request *receive)
+{
+	struct via_rx *rx = &peer->rx.channels[VIA_CHANNEL_REQUEST];
+
+	if (!peer->path.circuit || via_buffer_on_device(&receive->buffer) || message->error)
+		return false;
+	via_request_store(receive, &receive->buffer, message->body, rx->done);
+	via_rx_set_sink(rx, VIA_BODY_PLACED, &receive->buffer, 0);
+	via_ops_peer(peer)->arriving.unexpected = NULL;
+	return true;
+}
+
 void via_arrival_consume(struct via_receive_queue *receives, struct via_unexpected *message,
 			 const struct via_record *record, struct via_request *request)
 {
@@ -174,9 +191,9 @@ void via_arrival_consume(struct via_receive_queue *receives, struct via_unexpect
 
 	if (arrival_of(message)) {
 		arrival_of(message)->receive = request;
-		return;
-	}
-	if (message->is_rts && via_rts_of(message)->rescue) {
+		if (!redirect(peer, message, request))
+			return;
+	} else if (message->is_rts && via_rts_of(message)->rescue) {
 		via_rescue_pass_on(via_rts_of(message)->rescue, request);
 	} else if (message->is_rts ? !peer || via_peer_has_ended(peer)
 				   : message->error == -FI_ECONNRESET) {
@@ -397,6 +414,8 @@ bool via_message_begin(struct via_peer *peer, struct via_rx *rx)
 {
 	if (!find_place(peer, rx))
 		return false;
+	if (rx->record.head.type == VIA_RECORD_RTS)
+		via_grant_widen(peer, rx->record.message.size);
 	via_grant_charge(peer, rx->record.head.length);
 	return true;
 }

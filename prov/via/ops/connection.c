@@ -188,7 +188,7 @@ int via_connection_accept(struct via_connection *connection, const void *data, s
 		error = take_partner(connection, peer);
 	/* First, so that the event precedes all that the other side does on hearing of it. */
 	if (!error) {
-		via_path_do(&peer->path, await_knock);
+		via_net_await_knock(&peer->path);
 		connection->accepted = true;
 		announce(connection, VIA_CONNECTED, NULL, 0);
 		if (send_step(connection, &connection->far_address, STEP_ACCEPT, connection->token,
@@ -305,7 +305,7 @@ static void knock(struct via_connection *connection)
 	if (via_peer_at(connection->ep, &connection->referred, 0, &connection->knocked))
 		return;
 	if (connection->knocked->state == VIA_PEER_DIALLING)
-		via_path_do(&connection->knocked->path, set_door,
+		via_net_set_door(&connection->knocked->path,
 			    via_address_port(&connection->far_name));
 	send_step(connection, &connection->referred, STEP_KNOCK, connection->token, NULL, 0,
 		  &connection->knocked);
@@ -360,7 +360,7 @@ static bool add_connreq(struct via_connection *listener, const struct via_peer *
 	*connreq = (struct via_connreq){ .fid.fclass = FI_CLASS_CONNREQ,
 					 .listener = listener,
 					 .name = *via_sender_address(peer->sender),
-					 .remote = peer->path.ops->await_knock,
+					 .remote = peer->path.circuit,
 					 .translated = peer->name_alias,
 					 .address = peer->sender->reached,
 					 .token = token };

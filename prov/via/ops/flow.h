@@ -43,6 +43,8 @@ void via_grant_init(struct via_peer *peer);
 void via_grant_clear(struct via_peer *peer);
 /* Tops up the peer's credit, or holds it back. */
 void via_grant_review(struct via_peer *peer);
+/* An RTS of this length has come. With more credit, the next such message may need none. */
+void via_grant_widen(struct via_peer *peer, size_t length);
 /* Gives the peers that are held back credit again, if there is room. */
 void via_grants_resume(struct via_receive_queue *receives);
 /* A few times a second: looks after those who wait for a program that takes no messages. */

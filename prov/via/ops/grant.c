@@ -49,7 +49,8 @@ static int64_t credit_of(const struct via_grant *grant)
 	return grant->until_review + grant->window / 2;
 }
 
-static void top_up(struct via_peer *peer)
+/* Returns whether there was anything to give. */
+static bool top_up(struct via_peer *peer)
 {
 	struct via_ops_ep *ep = via_ops_ep(peer->ep);
 	struct via_grant *grant = grant_of(peer);
@@ -62,7 +63,9 @@ static void top_up(struct via_peer *peer)
 	grant->window = (int64_t)via_max(VIA_WINDOW_MIN + share, credit > 0 ? credit : 0);
 	ep->grants.promised += grant->window - VIA_WINDOW_MIN;
 	grant->until_review = grant->window - grant->window / 2;
-	tell(peer, VIA_FLOW_EAGER, grant->window - credit);
+	if (grant->window > credit)
+		tell(peer, VIA_FLOW_EAGER, grant->window - credit);
+	return grant->window > credit;
 }
 
 VIA_NOINLINE void via_grant_review(struct via_peer *peer)
@@ -82,6 +85,13 @@ VIA_NOINLINE void via_grant_review(struct via_peer *peer)
 	}
 }
 
+void via_grant_widen(struct via_peer *peer, size_t length)
+{
+	if (length <= VIA_STREAMED_EAGER_MAX && peer->path.circuit &&
+	    credit_of(grant_of(peer)) < (int64_t)length)
+		via_grant_review(peer);
+}
+
 /* A quarter of the room must be free, so that the flow does not flap. */
 void via_grants_resume(struct via_receive_queue *receives)
 {
@@ -91,7 +101,8 @@ void via_grants_resume(struct via_receive_queue *receives)
 		via_list_remove(&held->grant.node);
 		if (via_peer_has_ended(&held->peer))
 			continue;
-		top_up(&held->peer);
+		if (!top_up(&held->peer))
+			tell(&held->peer, VIA_FLOW_EAGER, 0);
 		via_paths_flush(&held->peer.ep->paths);
 	}
 }

@@ -5,6 +5,7 @@
  */
 #include "ops/send.h"
 
+#include "core/helper.h"
 #include "endpoint/device/hmem.h"
 #include "ops/transfer.h"
 
@@ -56,7 +57,7 @@ VIA_INLINE void add_checks(struct via_peer *peer, struct via_request *request)
 	/* A peer that has never answered may not exist, and the caller should learn that. */
 	if (request->flags & VIA_CONFIRMED_LEVELS ||
 	    (peer->state == VIA_PEER_DIALLING && !peer->ep->attributes.datagrams) ||
-	    via_path_lends(&peer->path, record->head.length))
+	    (via_path_lends(&peer->path, record->head.length) && !via_tx_shows(peer, request)))
 		record->head.flags |= VIA_RECORD_CONFIRM;
 }
 
@@ -79,6 +80,13 @@ VIA_INLINE void send_eagerly(struct via_peer *peer, struct via_request *request)
 		data_written(peer, request);
 	else
 		via_issue_later(peer, request);
+}
+
+/* Device memory has a way of its own. */
+static bool may_stream_eagerly(const struct via_peer *peer, const struct via_buffer *buffer)
+{
+	return buffer->length <= VIA_STREAMED_EAGER_MAX && peer->path.circuit &&
+	       !via_buffer_on_device(buffer) && via_net_streaming(&peer->path);
 }
 
 VIA_INLINE struct via_request *new_send(struct via_ep *ep, const struct via_message *message)
@@ -120,7 +128,8 @@ ssize_t via_send_classified(struct via_ep *ep, const struct via_message *message
 		return 0;
 	}
 	/* A datagram may be dropped, so it cannot wait for its match. */
-	if (via_likely(length <= VIA_EAGER_MAX && !(flags & FI_MATCH_COMPLETE)) ||
+	if ((via_likely(length <= VIA_EAGER_MAX || may_stream_eagerly(peer, &request->buffer)) &&
+	     via_likely(!(flags & FI_MATCH_COMPLETE))) ||
 	    ep->attributes.datagrams) {
 		send_eagerly(peer, request);
 	} else {
@@ -128,6 +137,10 @@ ssize_t via_send_classified(struct via_ep *ep, const struct via_message *message
 		via_issue_later(peer, request);
 	}
 	via_path_posted(&peer->path, flags);
+	/* The program may now compute, and the helper then goes on with the transfer. */
+	if (via_unlikely(length > VIA_EAGER_MAX) && peer->path.circuit &&
+	    (length > VIA_STREAMED_EAGER_MAX || !peer->tx.open))
+		via_helper_follow_up(via_peer_strand(peer));
 	return 0;
 }
 
@@ -157,17 +170,22 @@ ssize_t via_send_inside(struct via_ep *ep, const struct via_message *message)
 						    : via_send_classified(ep, message);
 }
 
-/* A message waits for credit only while that is on its way. Otherwise it becomes an RTS. */
+/*
+ * A message waits for credit only while that is on its way, and otherwise becomes an RTS. One that is
+ * too long to overdraw cannot count on getting enough.
+ */
 bool via_message_write(struct via_peer *peer, enum via_channel channel, struct via_request *request)
 {
 	const struct via_credit *credit = &via_ops_peer(peer)->credit;
+	size_t length = request->record.head.length;
 
 	if (request->begun)
 		return via_tx_write_request(peer, channel, request);
 	if (via_must_wait(peer, request))
 		return false;
-	if (!via_credit_allows(peer, request->record.head.length)) {
-		if (!credit->held)
+	if (length > VIA_EAGER_MAX ? credit->left < (int64_t)length
+				   : !via_credit_allows(peer, length)) {
+		if (!credit->held && length <= VIA_EAGER_MAX)
 			return false;
 		make_rts(request);
 	}

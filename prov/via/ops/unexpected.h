@@ -14,7 +14,7 @@ struct via_unexpected {
 	_Alignas(8) uint8_t body[];
 };
 
-_Static_assert(VIA_EAGER_MAX < 1 << 23, "a SEND's length fits");
+_Static_assert(VIA_STREAMED_EAGER_MAX < 1 << 23, "a SEND's length fits");
 
 /* What an RTS says of data that is still with its sender. */
 struct via_rts {

@@ -9,10 +9,10 @@ int via_local_open(struct via_paths *paths);
 /* As via_path_dial. After any other error the network may still do. */
 int via_local_dial(struct via_path *path, struct via_path **known);
 
-/* net.c */
-void via_net_arrived(void *paths, const struct via_arrival *arrival);
+/* net/ */
 int via_net_open(struct via_paths *paths);
 void via_net_close(struct via_paths *paths);
 /* Unless `reliable`, an endpoint for datagrams gets a stateless path. */
 int via_net_dial(struct via_path *path, bool reliable);
+void via_net_recall(struct via_paths *paths, const struct via_buffer *memory);
 unsigned via_net_poll(struct via_paths *paths, bool thorough);

@@ -70,14 +70,6 @@ struct via_path_ops {
 	bool (*farewell)(struct via_path *path);
 	void (*close)(struct via_path *path);
 
-	/*
-	 * For a connection through NAT or a firewall. The accepting side's dial may be refused, so
-	 * it awaits the client's knock, and follows the path by which that came. The client may get
-	 * through only by the listener's port, the door.
-	 */
-	void (*await_knock)(struct via_path *path);
-	void (*follow)(struct via_path *path, const struct via_path *leader);
-	void (*set_door)(struct via_path *path, uint16_t door);
 	/* Corrects our name, if the peer reaches us at another of our addresses. */
 	void (*near_address)(const struct via_path *path, union via_address *name);
 
@@ -107,10 +99,10 @@ struct via_path {
 	uint64_t bytes_sent;
 	uint32_t burst_poll, burst_length; /* posts in a row, since the poll of that number */
 	struct via_route *route;
-	struct via_tunnel *tunnel; /* NULL: frames take the route */
-	struct via_way *way;
+	struct via_stream *tunnel; /* NULL: frames take the route */
+	struct via_way *way;	   /* NULL until it has had bulk or trouble */
 	uint64_t bytes_streamed;
-	struct via_bulk_path *bulk; /* NULL while it carries none */
+	uint64_t patient_ns; /* until then, a report that its port is closed does not count */
 	struct via_list node;	    /* among the network's */
 	union via_address address;
 	uint16_t context;
@@ -132,6 +124,29 @@ void via_path_close(struct via_path *path);
 /* After `stirred`: shared memory failed before any use, and the network takes its place. */
 void via_path_reroute(struct via_path *path);
 void via_net_posted(struct via_path *path, uint64_t flags);
+
+/*
+ * For a connection through NAT or a firewall; on other paths they do nothing. The accepting side's
+ * dial may be refused, so it awaits the client's knock, and follows the path by which that came. The
+ * client may get through only by the listener's port, the door.
+ */
+void via_net_await_knock(struct via_path *path);
+void via_net_follow(struct via_path *path, const struct via_path *leader);
+void via_net_set_door(struct via_path *path, uint16_t door);
+
+/* How long requests leave on a path that has a circuit. */
+enum via_streaming {
+	VIA_STREAMS_NOT,
+	VIA_STREAMS,
+	VIA_STREAMS_AND_FORGETS, /* it needs no lasting copy of what it is shown */
+};
+
+enum via_streaming via_net_streaming(const struct via_path *path);
+/*
+ * Sends the request that was shown, and returns true once its memory is the caller's again. That is
+ * when the kernel has taken it all or, by a copy of the rest, `at_once`.
+ */
+bool via_net_take_shown(struct via_path *path, bool at_once);
 
 /* Calls one of the optional operations. */
 #define via_path_call(path, name, ...)                                                             \

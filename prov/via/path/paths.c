@@ -139,7 +139,7 @@ void via_paths_recall(struct via_paths *paths, const struct via_buffer *memory)
 	if (paths->shm)
 		via_shm_recall(paths->shm, memory);
 	if (paths->streams && memory)
-		via_bulk_recall(paths->streams, memory);
+		via_net_recall(paths, memory);
 }
 
 struct via_shared_tally *via_paths_tallies(struct via_paths *paths)
@@ -150,7 +150,7 @@ struct via_shared_tally *via_paths_tallies(struct via_paths *paths)
 void via_paths_open_door(struct via_paths *paths, uint16_t door)
 {
 	if (paths->streams)
-		via_tunnels_open_door(paths->streams, door);
+		via_callers_open_door(paths->streams, door);
 }
 
 uint64_t via_paths_strays(const struct via_paths *paths)

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <via/tally.h>
+#include <via/timer.h>
 
 #include "core/record.h"
 #include "core/strand.h"
@@ -45,6 +46,7 @@ struct via_path_callbacks {
 	size_t (*deliver)(void *path, enum via_channel channel, const void *bytes, size_t length);
 	struct iovec (*place)(void *path, enum via_channel channel);
 	void (*placed)(void *path, enum via_channel channel, size_t length);
+	bool (*is_unseen)(void *path, enum via_channel channel); /* as in via_xtp_callbacks */
 	void (*fetch)(void *path, enum via_channel channel, uint64_t offset, size_t length);
 	void (*datagram)(struct via_paths *paths, const void *greeting, size_t greeting_size,
 			 const void *bytes, size_t length, const union via_address *origin);
@@ -54,6 +56,7 @@ struct via_path_callbacks {
 struct via_paths_config {
 	struct via_path_callbacks callbacks;
 	const struct via_poller *poller;
+	struct via_timer_heap *timers; /* the owner runs them, after each poll that read the clock */
 	const struct via_settings *settings;
 	const struct via_key *key;
 	struct via_greeting

@@ -11,7 +11,7 @@ enum { SMALL_ROOM = 2048 - sizeof(struct xtp_extent), LARGE_ROOM = 2 * VIA_RESER
 
 static size_t size_of(const struct xtp_extent *extent)
 {
-	return sizeof(*extent) + (xtp_extent_is_callers(extent) ? 0 : extent->length + extent->room);
+	return sizeof(*extent) + (extent->kind == XTP_EXTENT_COPIED ? extent->length + extent->room : 0);
 }
 
 static struct xtp_extent *append(struct xtp_outflow *out, struct via_spares *spares,
@@ -34,7 +34,7 @@ void *xtp_outflow_reserve(struct xtp_outflow *out, struct via_spares *spares, si
 	struct xtp_extent *last = out->last;
 
 	if (!last || length > last->room) {
-		bool streaming = last && !xtp_extent_is_callers(last);
+		bool streaming = last && last->kind == XTP_EXTENT_COPIED;
 
 		last = append(out, spares, XTP_EXTENT_COPIED,
 			      streaming || length > SMALL_ROOM ? LARGE_ROOM : SMALL_ROOM);
@@ -60,26 +60,43 @@ bool xtp_outflow_lend(struct xtp_outflow *out, struct via_spares *spares,
 	extent->bytes = bytes;
 	extent->length = length;
 	out->end += length;
+	if (kind == XTP_EXTENT_SHOWN && !out->shown)
+		out->shown = extent;
 	return true;
 }
 
-bool xtp_outflow_keep_shown(struct xtp_outflow *out, struct via_spares *spares)
+/* Moves the end of a shown extent, from `offset` on, to a copy behind it. */
+static bool copy_tail(struct xtp_outflow *out, struct via_spares *spares, struct xtp_extent *shown,
+		      uint64_t offset)
 {
-	out->cursor = NULL;
-	for (struct xtp_extent **at = &out->first; *at; at = &(*at)->next) {
-		struct xtp_extent *shown = *at, *kept;
+	size_t length = shown->offset + shown->length - offset;
+	struct xtp_extent *copy = via_spares_take(spares, sizeof(*copy) + length);
+
+	if (!copy)
+		return false;
+	*copy = (struct xtp_extent){ shown->next, copy->storage, offset, length, 0, XTP_EXTENT_COPIED };
+	shown->length -= length;
+	memcpy(copy->storage, shown->bytes + shown->length, length);
+	shown->next = copy;
+	if (out->last == shown)
+		out->last = copy;
+	return true;
+}
+
+bool xtp_outflow_keep_shown(struct xtp_outflow *out, struct via_spares *spares, uint64_t from)
+{
+	for (; out->shown; out->shown = out->shown->next) {
+		struct xtp_extent *shown = out->shown;
+		uint64_t start = via_max(via_max(from, out->taken), shown->offset), end;
 
 		if (shown->kind != XTP_EXTENT_SHOWN)
 			continue;
-		if (!(kept = via_spares_take(spares, sizeof(*kept) + shown->length)))
-			return false;
-		*kept = *shown;
-		kept->kind = XTP_EXTENT_COPIED;
-		kept->bytes = memcpy(kept->storage, shown->bytes, shown->length);
-		if (out->last == shown)
-			out->last = kept;
-		*at = kept;
-		via_spares_give(spares, shown, sizeof(*shown));
+		/* In pieces that the spares keep. */
+		while ((end = shown->offset + shown->length) > start)
+			if (!copy_tail(out, spares, shown, end - via_min(end - start, LARGE_ROOM)))
+				return false;
+		shown->kind = XTP_EXTENT_ENTRUSTED;
+		out->entrusted += shown->length;
 	}
 	return true;
 }
@@ -142,6 +159,10 @@ void xtp_outflow_release(struct xtp_outflow *out, struct via_spares *spares, uin
 		out->first = extent->next;
 		if (out->cursor == extent)
 			out->cursor = NULL;
+		if (out->shown == extent)
+			out->shown = extent->next;
+		if (extent->kind == XTP_EXTENT_ENTRUSTED)
+			out->entrusted -= extent->length;
 		via_spares_give(spares, extent, size_of(extent));
 	}
 	if (!out->first)

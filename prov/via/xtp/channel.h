@@ -23,6 +23,7 @@
 enum xtp_extent_kind {
 	XTP_EXTENT_LENT,
 	XTP_EXTENT_SHOWN, /* lent, but it may change, or be taken back */
+	XTP_EXTENT_ENTRUSTED, /* no longer here: the peer's kernel has it, for a stream */
 	XTP_EXTENT_COPIED,
 };
 
@@ -49,7 +50,9 @@ struct xtp_span {
 struct xtp_outflow {
 	struct xtp_extent *first, *last;
 	struct xtp_extent *cursor; /* where the latest lookup ended; may be NULL */
+	struct xtp_extent *shown;  /* none before it is shown; NULL: none is */
 	uint64_t taken, sent, end;
+	size_t entrusted; /* bytes in extents of that kind */
 	uint64_t withheld; /* if not 0, nothing from this offset on is sent */
 	uint64_t streamed; /* the end of what was given to the stream */
 	enum { XTP_BY_FRAMES, XTP_BY_STREAM, XTP_WITHHELD } way; /* how new data leaves */
@@ -60,8 +63,8 @@ void *xtp_outflow_reserve(struct xtp_outflow *out, struct via_spares *spares, si
 void xtp_outflow_commit(struct xtp_outflow *out, size_t length);
 bool xtp_outflow_lend(struct xtp_outflow *out, struct via_spares *spares,
 		      enum xtp_extent_kind kind, const void *bytes, size_t length);
-/* Replaces shown memory by copies. False without memory. */
-bool xtp_outflow_keep_shown(struct xtp_outflow *out, struct via_spares *spares);
+/* Lets go of shown memory: before `from` it is entrusted, and the rest is copied. May fail. */
+bool xtp_outflow_keep_shown(struct xtp_outflow *out, struct via_spares *spares, uint64_t from);
 /* Notes that a span must be sent again. False without memory. */
 bool xtp_outflow_lose(struct xtp_outflow *out, struct xtp_span span);
 struct xtp_span xtp_outflow_next_rare(struct xtp_outflow *out);

@@ -4,6 +4,8 @@
 
 #include <stdlib.h>
 
+#include "xtp/stream.h"
+
 /*
  * What a channel buffers beyond twice the window, so that a burst fits while the window is small.
  */
@@ -85,6 +87,7 @@ struct via_xtp_circuit *xtp_circuit_create(struct via_xtp *xtp)
 	circuit->deadline_ns = circuit->closed_ns = VIA_NEVER;
 	via_list_init(&circuit->ready_node);
 	circuit->timer.expired = xtp_timer_expired;
+	via_list_init(&circuit->streams);
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
 		via_list_init(&circuit->in[channel].held);
 	xtp_congestion_init(&circuit->congestion);
@@ -105,6 +108,13 @@ bool via_xtp_unacknowledged(const struct via_xtp_circuit *circuit, enum via_chan
 
 static void empty(struct via_xtp_circuit *circuit)
 {
+	via_list_for_each(stream, &circuit->streams, struct via_xtp_stream, node) {
+		via_list_remove(&stream->node);
+		stream->broken = stream->begun_left;
+		stream->writing = false;
+		stream->circuit = NULL;
+	}
+	circuit->writers = 0;
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++) {
 		circuit->abandoned |= via_xtp_unacknowledged(circuit, channel) << channel;
 		xtp_outflow_clear(&circuit->out[channel], &circuit->xtp->spares);
@@ -258,7 +268,7 @@ static bool has_room(const struct via_xtp_circuit *circuit, const struct xtp_out
 	return circuit->state < XTP_ENDED &&
 	       (out->end - out->taken <
 			BUFFER_MIN + 2 * xtp_congestion_limit(&circuit->congestion) ||
-		(circuit->stream && out->end - out->taken < STREAM_BUFFER));
+		(circuit->writers && out->end - out->taken < STREAM_BUFFER + out->entrusted));
 }
 
 void *via_xtp_reserve(struct via_xtp_circuit *circuit, enum via_channel channel, size_t length)
@@ -288,15 +298,19 @@ bool via_xtp_lend(struct via_xtp_circuit *circuit, enum via_channel channel, con
 }
 
 /* A record's head comes before its body, so lent memory is never at offset 0. */
-void via_xtp_withhold_lent(struct via_xtp_circuit *circuit)
+bool via_xtp_withhold_lent(struct via_xtp_circuit *circuit)
 {
+	bool any = false;
+
 	for (struct xtp_outflow *out = circuit->out; out < circuit->out + VIA_CHANNEL_COUNT; out++)
 		for (struct xtp_extent *next = out->first; next && !out->withheld;
 		     next = next->next)
 			if (xtp_extent_is_callers(next)) {
 				out->withheld = next->offset;
 				out->way = XTP_WITHHELD;
+				any = true;
 			}
+	return any;
 }
 
 bool via_xtp_withheld(const struct via_xtp_circuit *circuit, enum via_channel channel)
@@ -356,15 +370,20 @@ size_t via_xtp_unsent(const struct via_xtp_circuit *circuit)
 	return unsent;
 }
 
+void via_xtp_count_frames(const struct via_xtp_circuit *circuit,
+			  struct via_xtp_statistics *statistics)
+{
+	statistics->frames_sent = circuit->frames_sent;
+	statistics->frames_received = circuit->frames_received;
+	statistics->frames_resent = circuit->frames_resent;
+}
+
 void via_xtp_statistics(const struct via_xtp_circuit *circuit,
 			struct via_xtp_statistics *statistics)
 {
 	const struct xtp_congestion *congestion = &circuit->congestion;
 
 	*statistics = (struct via_xtp_statistics){
-		.frames_sent = circuit->frames_sent,
-		.frames_received = circuit->frames_received,
-		.frames_resent = circuit->frames_resent,
 		.round_trip_ns = congestion->least_ns == VIA_NEVER ? 0 : congestion->smoothed_ns,
 		.window = congestion->window,
 		.credit = congestion->grant,
@@ -372,12 +391,13 @@ void via_xtp_statistics(const struct via_xtp_circuit *circuit,
 		.frame_size = circuit->frame_size,
 		.memory = sizeof(*circuit) + circuit->flights.capacity * sizeof(struct xtp_flight),
 	};
+	via_xtp_count_frames(circuit, statistics);
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++) {
 		statistics->memory += circuit->in[channel].memory;
 		for (const struct xtp_extent *extent = circuit->out[channel].first; extent;
 		     extent = extent->next)
 			statistics->memory += sizeof(*extent) + extent->room +
-					      (xtp_extent_is_callers(extent) ? 0 : extent->length);
+					      (extent->kind == XTP_EXTENT_COPIED ? extent->length : 0);
 	}
 }
 

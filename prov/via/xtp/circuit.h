@@ -59,7 +59,14 @@ struct via_xtp_circuit {
 	struct via_list ready_node;
 
 	struct xtp_outflow out[VIA_CHANNEL_COUNT];
-	struct via_xtp_stream *stream; /* NULL: none is open */
+	struct via_list streams; /* that are read; so many of them are written too: */
+	unsigned writers;
+	uint8_t status_flags; /* for every status */
+	/*
+	 * Requests up to this offset (0: none) are entrusted to a stream that has stopped, which it
+	 * did before the frame of that number.
+	 */
+	uint64_t stranded_end, stranded_number;
 	struct via_fifo flights;
 	uint64_t next_number;
 	uint32_t unasked_bytes, unasked_frames, frames_since_turn;
@@ -85,6 +92,7 @@ struct via_xtp_circuit {
 	uint64_t deadline_ns, raise_ns, detour_ns;
 	uint64_t release_ns;	      /* when the pacer lets data go again; 0 if it holds none */
 	struct via_stopwatch silence; /* since the first unanswered probe; of a ghost: its age */
+	uint64_t excused_ns; /* of `silence`, in which the peer was known to live */
 	uint64_t closed_ns; /* `silence` when the port was first reported closed, or VIA_NEVER */
 	unsigned probes;
 	uint64_t frames_sent, frames_received, frames_resent;

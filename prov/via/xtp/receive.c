@@ -105,6 +105,7 @@ static size_t read_data(struct via_xtp_circuit *circuit, const uint8_t *chunk, s
 	return sizeof(data) + data.length;
 }
 
+/* A stream may hold the only copy of its data, so it gets room beyond the limit for frames. */
 bool xtp_receive_streamed(struct via_xtp_circuit *circuit, enum via_channel channel,
 			  uint64_t offset, const uint8_t *bytes, size_t length)
 {
@@ -118,8 +119,7 @@ bool xtp_receive_streamed(struct via_xtp_circuit *circuit, enum via_channel chan
 		xtp_offer_held(circuit, channel);
 		return true;
 	}
-	return !xtp_inflow_hold(in, &circuit->xtp->spares, &circuit->xtp->held, held_max(circuit),
-				offset, bytes, length) ||
+	return !xtp_inflow_hold(in, &circuit->xtp->spares, &circuit->xtp->held, 4 * held_max(circuit), offset, bytes, length) ||
 	       in->memory > memory;
 }
 

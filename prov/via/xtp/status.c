@@ -76,7 +76,8 @@ static void write_ranges(const struct via_xtp_circuit *circuit, struct xtp_statu
 size_t xtp_write_status(struct via_xtp_circuit *circuit, uint8_t *to, size_t room)
 {
 	struct xtp_status status = { .kind = XTP_STATUS,
-				     .flags = circuit->echo_due ? XTP_STATUS_ECHOES : 0,
+				     .flags = circuit->status_flags |
+					      (circuit->echo_due ? XTP_STATUS_ECHOES : 0),
 				     .duplicates = circuit->duplicates,
 				     .marks = circuit->marks,
 				     .largest = circuit->largest,
@@ -304,6 +305,25 @@ static bool decode(struct via_xtp_circuit *circuit, const struct xtp_status *sta
 	return report->largest < circuit->next_number;
 }
 
+/*
+ * Whether the peer has read a stopped stream to its end, and yet lacks what we entrusted to it. That
+ * takes something between the hosts that acknowledges TCP in the peer's name.
+ */
+static VIA_NOINLINE bool is_stranded_for_good(struct via_xtp_circuit *circuit,
+					      const struct xtp_status *status,
+					      const struct report *report)
+{
+	const struct xtp_outflow *out = &circuit->out[VIA_CHANNEL_REQUEST];
+	struct xtp_flight next = { .offset = out->taken, .length = 1, .channel = VIA_CHANNEL_REQUEST };
+
+	if (out->taken >= circuit->stranded_end)
+		circuit->stranded_end = 0;
+	return circuit->stranded_end && out->first->kind == XTP_EXTENT_ENTRUSTED &&
+	       !(status->flags & (XTP_STATUS_READING | XTP_STATUS_TRUNCATED)) &&
+	       report->largest >= circuit->stranded_number &&
+	       look_up(report, &next, out->taken) != ARRIVED;
+}
+
 void xtp_read_status(struct via_xtp_circuit *circuit, const struct xtp_status *status,
 		     const uint8_t *ranges)
 {
@@ -317,6 +337,10 @@ void xtp_read_status(struct via_xtp_circuit *circuit, const struct xtp_status *s
 
 	if (!decode(circuit, status, ranges, &report)) {
 		xtp_circuit_end(circuit, -EPROTO, "it acknowledged what was never sent");
+		return;
+	}
+	if (via_unlikely(circuit->stranded_end) && is_stranded_for_good(circuit, status, &report)) {
+		xtp_circuit_end(circuit, -EIO, "data that TCP had acknowledged did not reach it");
 		return;
 	}
 	if (via_unlikely(status->duplicates != circuit->peer_duplicates)) {
@@ -350,4 +374,7 @@ void xtp_read_status(struct via_xtp_circuit *circuit, const struct xtp_status *s
 	    circuit->out[VIA_CHANNEL_REQUEST].lost.count ||
 	    circuit->out[VIA_CHANNEL_DATA].lost.count)
 		xtp_make_ready(circuit);
+	if (via_unlikely(status->flags & XTP_STATUS_BECKONS) &&
+	    circuit->xtp->config.callbacks->beckoned)
+		circuit->xtp->config.callbacks->beckoned(circuit->peer);
 }

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <via/system.h>
 
 #include "xtp/circuit.h"
 
@@ -12,11 +13,26 @@ void via_xtp_listen(struct via_xtp *xtp)
 	xtp->listens = true;
 }
 
-int via_xtp_may_dial(const struct via_xtp_circuit *circuit)
+/* A new stream would hide from us that the peer has come to the end of the old one. */
+bool via_xtp_may_bind(const struct via_xtp_circuit *circuit)
 {
-	if (circuit->state == XTP_OPENING || circuit->state >= XTP_ENDED || circuit->half_open)
-		return -EAGAIN;
-	return circuit->peer_listens ? 0 : -EOPNOTSUPP;
+	return circuit->state != XTP_OPENING && circuit->state < XTP_ENDED && !circuit->half_open &&
+	       !circuit->parting && !circuit->stranded_end;
+}
+
+bool via_xtp_peer_listens(const struct via_xtp_circuit *circuit)
+{
+	return circuit->peer_listens;
+}
+
+void via_xtp_beckon(struct via_xtp_circuit *circuit, bool on)
+{
+	if (on && !(circuit->status_flags & XTP_STATUS_BECKONS)) {
+		circuit->status_due = true;
+		xtp_make_ready(circuit);
+	}
+	circuit->status_flags =
+		(circuit->status_flags & ~XTP_STATUS_BECKONS) | (on ? XTP_STATUS_BECKONS : 0);
 }
 
 bool via_xtp_is_opener(const struct via_xtp_circuit *circuit)
@@ -29,47 +45,55 @@ enum via_lane via_xtp_lane(const struct via_xtp_circuit *circuit, enum via_chann
 	return circuit->lanes[channel];
 }
 
-void via_xtp_write_hello(struct via_xtp_stream *stream, struct via_xtp_circuit *circuit,
-			 uint8_t bytes[VIA_XTP_HELLO_SIZE])
+struct via_xtp_progress via_xtp_progress(const struct via_xtp_circuit *circuit)
 {
-	struct xtp_hello hello = { .magic = XTP_HELLO_MAGIC,
-				   .version = XTP_VERSION,
-				   .to_id = circuit->peer_id,
-				   .from_nonce = circuit->nonce,
-				   .to_nonce = circuit->peer_nonce,
-				   .salt = xtp_fresh_nonce(circuit->xtp) };
+	struct via_xtp_progress progress = { 0 };
 
-	stream->salt = hello.salt;
-	hello.proof = xtp_seal_hello_proof(circuit->xtp->config.key, hello.from_nonce, hello.salt);
-	memcpy(bytes, &hello, sizeof(hello));
+	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++) {
+		progress.acknowledged += circuit->out[channel].taken;
+		progress.unacknowledged += circuit->out[channel].end - circuit->out[channel].taken;
+	}
+	return progress;
 }
 
-void *via_xtp_read_hello(struct via_xtp_stream *stream, struct via_xtp *xtp,
-			 const uint8_t bytes[VIA_XTP_HELLO_SIZE])
+void via_xtp_write_bind(struct via_xtp_stream *stream, struct via_xtp_circuit *circuit,
+			uint8_t bytes[VIA_XTP_BIND_SIZE])
+{
+	struct xtp_bind bind = { .to_id = circuit->peer_id,
+				 .from_nonce = circuit->nonce,
+				 .to_nonce = circuit->peer_nonce,
+				 .salt = xtp_fresh_nonce(circuit->xtp) };
+
+	stream->salt = bind.salt;
+	bind.proof = xtp_seal_hello_proof(circuit->xtp->config.key, bind.from_nonce, bind.salt);
+	memcpy(bytes, &bind, sizeof(bind));
+}
+
+void *via_xtp_read_bind(struct via_xtp_stream *stream, struct via_xtp *xtp,
+			const uint8_t bytes[VIA_XTP_BIND_SIZE])
 {
 	const struct via_xtp_circuit *circuit;
-	struct xtp_hello hello;
+	struct xtp_bind bind;
 
-	memcpy(&hello, bytes, sizeof(hello));
-	circuit = hello.to_id < xtp->id_count ? xtp->circuits[hello.to_id] : NULL;
-	if (hello.magic != XTP_HELLO_MAGIC || hello.version != XTP_VERSION || !circuit ||
-	    circuit->state == XTP_OPENING || circuit->state >= XTP_ENDED ||
-	    hello.to_nonce != circuit->nonce || hello.from_nonce != circuit->peer_nonce ||
-	    hello.proof != xtp_seal_hello_proof(xtp->config.key, hello.from_nonce, hello.salt))
+	memcpy(&bind, bytes, sizeof(bind));
+	circuit = bind.to_id < xtp->id_count ? xtp->circuits[bind.to_id] : NULL;
+	if (stream->peer_salt || !bind.salt || !circuit || circuit->state == XTP_OPENING ||
+	    circuit->state >= XTP_ENDED || circuit->stranded_end ||
+	    bind.to_nonce != circuit->nonce || bind.from_nonce != circuit->peer_nonce ||
+	    bind.proof != xtp_seal_hello_proof(xtp->config.key, bind.from_nonce, bind.salt))
 		return NULL;
-	stream->peer_salt = hello.salt;
+	stream->peer_salt = bind.salt;
 	return circuit->peer;
 }
 
-bool via_xtp_stream_start(struct via_xtp_stream *stream, struct via_xtp_circuit *circuit)
+void via_xtp_stream_start(struct via_xtp_stream *stream, struct via_xtp_circuit *circuit)
 {
-	assert(!circuit->stream);
-	if (xtp_keyed(circuit->xtp) && (!(stream->out.sealed = malloc(XTP_SEALED_ROOM)) ||
-					!(stream->in.sealed = malloc(XTP_SEALED_ROOM))))
-		return false;
+	assert(!stream->circuit);
 	stream->circuit = circuit;
-	circuit->stream = stream;
-	return true;
+	stream->writing = true;
+	via_list_append(&circuit->streams, &stream->node);
+	circuit->writers++;
+	circuit->status_flags = XTP_STATUS_READING;
 }
 
 bool xtp_stream_key(const struct via_xtp_stream *stream, struct xtp_stream_end *end)
@@ -85,16 +109,47 @@ bool xtp_stream_key(const struct via_xtp_stream *stream, struct xtp_stream_end *
 				     end->blocks / XTP_BLOCKS_PER_KEY);
 }
 
-static bool take_back(struct xtp_outflow *out, struct via_spares *spares)
+uint8_t *xtp_bytes_room(struct xtp_bytes *bytes, size_t length)
 {
-	uint64_t end = out->streamed;
+	if (bytes->used + length > bytes->size) {
+		size_t size = via_max(2 * bytes->size, bytes->used + length);
+		uint8_t *start;
+		sigset_t saved;
 
-	out->streamed = 0;
-	if (out->way == XTP_BY_STREAM)
+		via_signals_hold(&saved);
+		start = realloc(bytes->start, size);
+		via_signals_release(&saved);
+		if (!start)
+			return NULL;
+		bytes->start = start;
+		bytes->size = size;
+	}
+	return bytes->start + bytes->used;
+}
+
+/* All that any stream was given counts as lost, but for what is entrusted to the peer's kernel. */
+static bool take_back(struct via_xtp_circuit *circuit, struct xtp_outflow *out)
+{
+	if (out->way == XTP_BY_STREAM && !circuit->writers)
 		out->way = XTP_BY_FRAMES;
-	return (out->withheld || xtp_outflow_keep_shown(out, spares)) &&
-	       (end <= out->taken ||
-		xtp_outflow_lose(out, (struct xtp_span){ out->taken, end - out->taken }));
+	if (!out->withheld && !xtp_outflow_keep_shown(out, &circuit->xtp->spares, 0))
+		return false;
+	for (struct xtp_extent *extent = out->first; extent && extent->offset < out->streamed;
+	     extent = extent->next) {
+		uint64_t end = via_min(extent->offset + extent->length, out->streamed);
+
+		if (extent->kind != XTP_EXTENT_ENTRUSTED) {
+			if (!xtp_outflow_lose(out, (struct xtp_span){ extent->offset,
+								      end - extent->offset }))
+				return false;
+		} else if (extent->length && end > out->taken) {
+			circuit->stranded_end = end;
+			circuit->stranded_number = circuit->next_number;
+		}
+	}
+	if (!circuit->writers)
+		out->streamed = 0;
+	return true;
 }
 
 void via_xtp_stream_stop(struct via_xtp_stream *stream)
@@ -102,36 +157,33 @@ void via_xtp_stream_stop(struct via_xtp_stream *stream)
 	struct via_xtp_circuit *circuit = stream->circuit;
 	bool kept = true;
 
-	if (!circuit)
+	if (!stream->writing)
 		return;
-	stream->circuit = NULL;
-	circuit->stream = NULL;
+	stream->writing = false;
+	stream->broken = stream->begun_left;
+	circuit->writers--;
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
-		kept &= take_back(&circuit->out[channel], &circuit->xtp->spares);
+		kept &= take_back(circuit, &circuit->out[channel]);
 	if (!kept)
 		xtp_circuit_end(circuit, -ENOMEM, "there is no memory to send its data again");
 	xtp_make_ready(circuit);
+}
+
+void via_xtp_stream_leave(struct via_xtp_stream *stream)
+{
+	via_xtp_stream_stop(stream);
+	if (!stream->circuit)
+		return;
+	via_list_remove(&stream->node);
+	if (via_list_empty(&stream->circuit->streams))
+		stream->circuit->status_flags &= ~XTP_STATUS_READING;
+	stream->circuit = NULL;
 }
 
 void via_xtp_stream_clear(struct via_xtp_stream *stream)
 {
 	xtp_seal_clear(&stream->out.seal);
 	xtp_seal_clear(&stream->in.seal);
-	free(stream->out.sealed);
-	free(stream->in.sealed);
-}
-
-struct via_xtp_stream_progress via_xtp_stream_progress(const struct via_xtp_circuit *circuit)
-{
-	struct via_xtp_stream_progress progress = { 0 };
-
-	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++) {
-		const struct xtp_outflow *out = &circuit->out[channel];
-
-		progress.acknowledged += out->taken;
-		progress.streamed += via_min(out->taken, out->streamed);
-		progress.unacknowledged += out->end - out->taken;
-		progress.stream_pending |= out->taken < out->streamed || out->way == XTP_BY_STREAM;
-	}
-	return progress;
+	free(stream->queue.start);
+	free(stream->gathered.start);
 }

@@ -1,103 +1,142 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * A circuit's second way: a reliable stream of bytes, in which long runs of its channels travel as
- * blocks. They keep their offsets, so whatever a stream fails to deliver goes again by frames, and
- * nothing arrives twice. As all of xtp, this makes no system call: the caller moves the bytes.
+ * What a TCP connection carries: blocks, each of which holds a run of a channel's data or a note.
+ * Data keeps its offset in the channel, so several streams and frames can share the work. Whatever
+ * a stream fails to deliver goes again by frames, and nothing arrives twice. As all of xtp, this
+ * makes no system call: the caller moves the bytes.
  */
 #pragma once
+
+#include <via/list.h>
 
 #include "xtp/seal.h"
 #include "xtp/xtp.h"
 
-enum { VIA_XTP_HELLO_SIZE = sizeof(struct xtp_hello), VIA_XTP_LOAD_BLOCKS = 16 };
+enum { VIA_XTP_BIND_SIZE = sizeof(struct xtp_bind), VIA_XTP_LOAD_BLOCKS = 16 };
 
-/* The bytes that the stream should carry next. */
+/* Blocks that belong to no channel. A stream carries these with or without a circuit. */
+enum via_note { VIA_NOTE_FRAME = 0x10, VIA_NOTE_BIND, VIA_NOTE_PING, VIA_NOTE_PONG };
+
+/* The bytes that a stream should carry next. They are valid until the next call into xtp. */
 struct via_xtp_load {
-	const struct iovec *iov;
+	struct iovec iov[3 + 2 * VIA_XTP_LOAD_BLOCKS];
 	size_t count;
 	enum via_lane lane;
+	struct xtp_block blocks[VIA_XTP_LOAD_BLOCKS]; /* those that it would begin */
+	size_t block_count;
+};
+
+struct xtp_bytes {
+	uint8_t *start;
+	size_t used, size;
 };
 
 /* The caller provides the memory, and leaves the fields alone. */
 struct via_xtp_stream {
-	struct via_xtp_circuit *circuit; /* NULL until it starts, and after it stops */
+	/* Takes a note of at most VIA_FRAME_MAX bytes. Returns 0, or a negative errno to stop. */
+	int (*noted)(struct via_xtp_stream *stream, enum via_note kind, const uint8_t *bytes,
+		     size_t length);
+	struct via_xtp_circuit *circuit; /* NULL until it is bound, and once it has left */
+	struct via_list node;		 /* among the circuit's */
+	bool writing;			 /* it may be given data */
+	bool broken;			 /* a block that it has begun cannot be finished */
 	uint64_t salt, peer_salt;
 	struct xtp_stream_end {
 		struct xtp_seal seal;
 		uint64_t blocks;
-		uint8_t *sealed; /* under a job key: blocks that are being written or read */
 	} out, in;
 
-	struct xtp_block headers[VIA_XTP_LOAD_BLOCKS];
-	struct iovec iov[2 * VIA_XTP_LOAD_BLOCKS];
-	size_t next_iov, iov_count, unasked;
+	/* Going out: the rest of the block that is begun, then the queue, then new blocks. */
+	struct xtp_block begun;
+	size_t begun_left;	/* of its header and data */
+	struct xtp_bytes queue; /* notes, and sealed blocks */
+	size_t queue_sent, unasked;
+	uint8_t last_channel;
 	enum via_lane lane;
 
-	struct xtp_block block; /* being read; `offset` and `length` are of what has yet to come */
-	size_t staged;		/* bytes of its header, or under a job key of all of it */
-	bool waited;		/* for frames that should come before it */
+	/* Coming in. `offset` and `length` of plain data are of what has yet to come. */
+	struct xtp_block block;
+	size_t header_read;
+	struct xtp_bytes gathered; /* the start of a note or of a sealed block */
 };
 
-struct via_xtp_stream_progress {
-	uint64_t acknowledged; /* of all channels, by either way */
-	uint64_t streamed;     /* rises whenever data that the stream carried is acknowledged */
-	uint64_t unacknowledged;
-	bool stream_pending; /* some of that is the stream's */
+struct via_xtp_progress {
+	uint64_t acknowledged, unacknowledged; /* bytes of all channels, by any way */
 };
 
 /* From now on, first contacts tell peers that we take streams. */
 void via_xtp_listen(struct via_xtp *xtp);
-/* 0 if a stream may be dialled, -EAGAIN while the peer is unproven, or -EOPNOTSUPP. */
-int via_xtp_may_dial(const struct via_xtp_circuit *circuit);
+/* Whether the circuit is ready for a stream, and whether the peer can be dialled for one. */
+bool via_xtp_may_bind(const struct via_xtp_circuit *circuit);
+bool via_xtp_peer_listens(const struct via_xtp_circuit *circuit);
+/* Asks the peer to dial us, in each status until a stream is bound or this is called off. */
+void via_xtp_beckon(struct via_xtp_circuit *circuit, bool on);
 /* If both sides dial at once, the stream of the one that opened the circuit stays. */
 bool via_xtp_is_opener(const struct via_xtp_circuit *circuit);
 enum via_lane via_xtp_lane(const struct via_xtp_circuit *circuit, enum via_channel channel);
+struct via_xtp_progress via_xtp_progress(const struct via_xtp_circuit *circuit);
 
-void via_xtp_write_hello(struct via_xtp_stream *stream, struct via_xtp_circuit *circuit,
-			 uint8_t hello[VIA_XTP_HELLO_SIZE]);
-/* Returns the peer whose circuit the hello belongs to, or NULL for a stranger's. */
-void *via_xtp_read_hello(struct via_xtp_stream *stream, struct via_xtp *xtp,
-			 const uint8_t hello[VIA_XTP_HELLO_SIZE]);
-/* After both hellos. False without memory. */
-bool via_xtp_stream_start(struct via_xtp_stream *stream, struct via_xtp_circuit *circuit);
-/* Frames take over what is not acknowledged. Precedes via_xtp_close; safe inside any callback. */
+void via_xtp_write_bind(struct via_xtp_stream *stream, struct via_xtp_circuit *circuit,
+			uint8_t bind[VIA_XTP_BIND_SIZE]);
+/* Returns the peer whose circuit it names, or NULL for a stranger's. */
+void *via_xtp_read_bind(struct via_xtp_stream *stream, struct via_xtp *xtp,
+			const uint8_t bind[VIA_XTP_BIND_SIZE]);
+/* After both binds. These three are safe inside any callback. */
+void via_xtp_stream_start(struct via_xtp_stream *stream, struct via_xtp_circuit *circuit);
+/* It writes no more, and frames take over what is not acknowledged. It may still be read. */
 void via_xtp_stream_stop(struct via_xtp_stream *stream);
+/* It is not read any more either. */
+void via_xtp_stream_leave(struct via_xtp_stream *stream);
 void via_xtp_stream_clear(struct via_xtp_stream *stream);
-struct via_xtp_stream_progress via_xtp_stream_progress(const struct via_xtp_circuit *circuit);
 
-/* The channel's unsent data leaves by the stream, if it is `least` or more, until none is left. */
-void via_xtp_divert(struct via_xtp_stream *stream, enum via_channel channel, size_t least);
-bool via_xtp_diverts(const struct via_xtp_stream *stream);
-/*
- * As via_xtp_lend, for memory that may change meanwhile, which would spoil a frame's CRC. It is
- * diverted, and is copied if the stream stops before it is acknowledged.
- */
-bool via_xtp_show(struct via_xtp_stream *stream, enum via_channel channel, const void *bytes,
-		  size_t length);
-bool via_xtp_shows(const struct via_xtp_stream *stream, const void *start, size_t length);
+/* Returns where the note's bytes go, or NULL if too much is queued or there is no memory. */
+uint8_t *via_xtp_stream_note(struct via_xtp_stream *stream, enum via_note kind, size_t length,
+			     enum via_lane lane);
+/* The channel's unsent data leaves by streams, if it is `least` or more, until none is left. */
+void via_xtp_divert(struct via_xtp_circuit *circuit, enum via_channel channel, size_t least);
+/* Whether there is something to write, now or once the peer has room. */
+bool via_xtp_stream_has_work(const struct via_xtp_stream *stream);
+bool via_xtp_stream_can_write(const struct via_xtp_stream *stream);
+/* Whether the circuit's data has other streams to take too. */
+bool via_xtp_stream_is_shared(const struct via_xtp_stream *stream);
 /* Returns 1 and a load, 0 if there is nothing to write for now, or a negative errno. */
 int via_xtp_stream_load(struct via_xtp_stream *stream, struct via_xtp_load *load);
-void via_xtp_stream_wrote(struct via_xtp_stream *stream, size_t length, uint64_t now_ns);
+void via_xtp_stream_wrote(struct via_xtp_stream *stream, const struct via_xtp_load *load,
+			  size_t length, uint64_t now_ns);
 
+/*
+ * As via_xtp_lend, for memory that may change or go away. It is diverted, and is copied if a stream
+ * stops before it is acknowledged.
+ */
+bool via_xtp_show(struct via_xtp_circuit *circuit, enum via_channel channel, const void *bytes,
+		  size_t length);
+bool via_xtp_shows(const struct via_xtp_circuit *circuit, enum via_channel channel,
+		   const void *start, size_t length);
+/* Replaces the channel's shown memory by copies. Without memory for that, the circuit ends. */
+void via_xtp_keep_shown(struct via_xtp_circuit *circuit, enum via_channel channel);
+/* Whether the stream has taken all of the channel's data. */
+bool via_xtp_stream_has_written(const struct via_xtp_stream *stream, enum via_channel channel);
+/*
+ * As via_xtp_keep_shown, for the only stream of its circuit, of whose bytes the peer's kernel has
+ * all but the last `in_flight`. The peer reads a stream to its end even if it breaks, so what has
+ * got that far is safe, and needs no copy.
+ */
+void via_xtp_stream_entrust(struct via_xtp_stream *stream, enum via_channel channel,
+			    size_t in_flight);
+
+/* Whether the next bytes lie behind a gap in their channel, and so would have to be copied. */
+bool via_xtp_stream_is_early(const struct via_xtp_stream *stream);
 /*
  * Where the next bytes should be read to: iov[0], which may be empty, and then as much of the
  * caller's `scratch` as is worth reading ahead.
  */
 void via_xtp_stream_room(struct via_xtp_stream *stream, struct iovec scratch, struct iovec iov[2]);
-/* So many bytes were read into iov[0]. Returns 0 or a negative errno, which must stop the stream.
- */
-int via_xtp_stream_filled(struct via_xtp_stream *stream, size_t length, uint64_t now_ns);
-/*
- * Takes what was read into iov[1], and returns how much, or a negative errno. If it takes less,
- * frames that were sent earlier are missing: the caller looks for them, and gives it the rest.
- */
-ssize_t via_xtp_stream_take(struct via_xtp_stream *stream, const uint8_t *bytes, size_t length);
-/* Whether the next bytes lie behind a gap in their channel. */
-bool via_xtp_stream_is_early(const struct via_xtp_stream *stream);
+/* So many bytes were read into that room. Returns 0, or a negative errno to stop the stream. */
+int via_xtp_stream_read(struct via_xtp_stream *stream, const struct iovec iov[2], size_t length,
+			uint64_t now_ns);
 
 /* For stream_out.c and stream_in.c. */
-enum { XTP_SEALED_HEAD = sizeof(struct xtp_block) + XTP_TAG_SIZE };
-/* A full block, and the short ones that may come before it. */
-enum { XTP_SEALED_ROOM = 2 * XTP_SEALED_MAX + VIA_XTP_LOAD_BLOCKS * XTP_SEALED_HEAD };
 /* Gives the end the key for its next block. */
 bool xtp_stream_key(const struct via_xtp_stream *stream, struct xtp_stream_end *end);
+/* Returns where `length` more bytes go, or NULL without memory. */
+uint8_t *xtp_bytes_room(struct xtp_bytes *bytes, size_t length);

@@ -5,167 +5,307 @@
 #include "xtp/circuit.h"
 #include "xtp/stream.h"
 
-/* A status costs the receiver a frame, and frees our copies: this much is worth one. */
-#define ASK_BYTES (256 * VIA_KIB)
+enum {
+	/* A status costs the receiver a frame. It is worth one to free this much of our copies, */
+	ASK_BYTES = 256 * 1024,
+	/* or this many times as much of memory that is not ours, so that the window stays open. */
+	BORROWED_PER_COPIED = XTP_CHANNEL_WINDOW / 4 / ASK_BYTES,
+	/* Streams that share the work take it in turns this short, so that all finish together. */
+	SHARED_LOAD_MAX = 128 * 1024,
+	/* Enough to spread a system call thinly, and still in the cache when the kernel copies it. */
+	SEALED_LOAD_MAX = 4 * XTP_SEALED_MAX,
+	QUEUE_MAX = 4 << 20, /* more than a window, so that frames are seldom lost here */
+};
 
-void via_xtp_divert(struct via_xtp_stream *stream, enum via_channel channel, size_t least)
+uint8_t *via_xtp_stream_note(struct via_xtp_stream *stream, enum via_note kind, size_t length,
+			     enum via_lane lane)
 {
-	struct xtp_outflow *out = &stream->circuit->out[channel];
+	struct xtp_block block = { .kind = kind, .length = length };
+	uint8_t *room = stream->queue.used - stream->queue_sent < QUEUE_MAX
+				? xtp_bytes_room(&stream->queue, sizeof(block) + length)
+				: NULL;
 
-	if (out->way == XTP_BY_FRAMES && out->end - out->sent >= least)
+	if (!room)
+		return NULL;
+	memcpy(room, &block, sizeof(block));
+	stream->queue.used += sizeof(block) + length;
+	if (kind == VIA_NOTE_FRAME)
+		stream->lane = lane;
+	return room + sizeof(block);
+}
+
+void via_xtp_divert(struct via_xtp_circuit *circuit, enum via_channel channel, size_t least)
+{
+	struct xtp_outflow *out = &circuit->out[channel];
+
+	if (circuit->writers && out->way == XTP_BY_FRAMES && out->end - out->sent >= least)
 		out->way = XTP_BY_STREAM;
 }
 
-bool via_xtp_diverts(const struct via_xtp_stream *stream)
+/* How far a stream may take the channel now. */
+static uint64_t limit_of(const struct xtp_outflow *out)
 {
-	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
-		if (stream->circuit->out[channel].way == XTP_BY_STREAM)
-			return true;
-	return stream->next_iov < stream->iov_count;
+	return out->way == XTP_BY_STREAM ? via_min(out->end, out->taken + XTP_CHANNEL_WINDOW) : 0;
 }
 
-bool via_xtp_show(struct via_xtp_stream *stream, enum via_channel channel, const void *bytes,
+static bool takes_data(const struct via_xtp_stream *stream)
+{
+	return stream->writing && !stream->circuit->parting;
+}
+
+bool via_xtp_stream_can_write(const struct via_xtp_stream *stream)
+{
+	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT && takes_data(stream); channel++)
+		if (stream->circuit->out[channel].sent < limit_of(&stream->circuit->out[channel]))
+			return true;
+	return stream->begun_left || stream->queue.used;
+}
+
+bool via_xtp_stream_has_work(const struct via_xtp_stream *stream)
+{
+	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT && takes_data(stream); channel++)
+		if (stream->circuit->out[channel].way == XTP_BY_STREAM)
+			return true;
+	return stream->begun_left || stream->queue.used;
+}
+
+bool via_xtp_stream_is_shared(const struct via_xtp_stream *stream)
+{
+	return stream->writing && stream->circuit->writers > 1;
+}
+
+bool via_xtp_show(struct via_xtp_circuit *circuit, enum via_channel channel, const void *bytes,
 		  size_t length)
 {
-	struct via_xtp_circuit *circuit = stream->circuit;
 	struct xtp_outflow *out = &circuit->out[channel];
 
-	if (circuit->state >= XTP_ENDED || out->withheld ||
-	    out->end - out->taken >= XTP_CHANNEL_WINDOW ||
+	assert(circuit->writers);
+	if (out->withheld || out->end - out->taken >= XTP_CHANNEL_WINDOW ||
 	    !xtp_outflow_lend(out, &circuit->xtp->spares, XTP_EXTENT_SHOWN, bytes, length))
 		return false;
 	out->way = XTP_BY_STREAM;
 	return true;
 }
 
-bool via_xtp_shows(const struct via_xtp_stream *stream, const void *start, size_t length)
+bool via_xtp_shows(const struct via_xtp_circuit *circuit, enum via_channel channel,
+		   const void *start, size_t length)
 {
-	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
-		for (const struct xtp_extent *extent = stream->circuit->out[channel].first; extent;
-		     extent = extent->next)
-			if (extent->kind == XTP_EXTENT_SHOWN &&
-			    (uintptr_t)extent->bytes < (uintptr_t)start + length &&
-			    (uintptr_t)start < (uintptr_t)extent->bytes + extent->length)
-				return true;
+	for (const struct xtp_extent *extent = circuit->out[channel].shown; extent;
+	     extent = extent->next)
+		if (extent->kind == XTP_EXTENT_SHOWN &&
+		    (uintptr_t)extent->bytes < (uintptr_t)start + length &&
+		    (uintptr_t)start < (uintptr_t)extent->bytes + extent->length)
+			return true;
 	return false;
 }
 
-static void advance(struct xtp_outflow *out, size_t length)
+static void keep_shown(struct via_xtp_circuit *circuit, enum via_channel channel, uint64_t from)
 {
-	out->streamed = out->sent += length;
-	if (out->sent == out->end)
-		out->way = XTP_BY_FRAMES;
+	if (!circuit->out[channel].withheld &&
+	    !xtp_outflow_keep_shown(&circuit->out[channel], &circuit->xtp->spares, from))
+		xtp_circuit_end(circuit, -ENOMEM, "there is no memory to keep data for it");
 }
 
-/* A sealed load is one piece, and a copy: its data counts as sent at once. */
-static bool add_sealed(struct via_xtp_stream *stream, const struct xtp_block *block,
-		       const uint8_t *bytes)
+void via_xtp_keep_shown(struct via_xtp_circuit *circuit, enum via_channel channel)
 {
-	uint8_t *at = stream->out.sealed + stream->iov[0].iov_len;
-
-	memcpy(at, block, sizeof(*block));
-	if (!xtp_stream_key(stream, &stream->out) ||
-	    !xtp_seal_encrypt(&stream->out.seal, stream->out.blocks++, at, sizeof(*block), bytes,
-			      block->length))
-		return false;
-	stream->iov[0].iov_base = stream->out.sealed;
-	stream->iov[0].iov_len += XTP_SEALED_HEAD + block->length;
-	stream->iov_count = 1;
-	advance(&stream->circuit->out[block->channel], block->length);
-	return true;
+	keep_shown(circuit, channel, 0);
 }
 
-/* Returns the block's bytes, or NULL if the channel has none that the peer has room for. */
-static const uint8_t *cut_block(struct via_xtp_stream *stream, enum via_channel channel,
-				uint64_t offset, struct xtp_block *block)
+static size_t data_left(const struct via_xtp_stream *stream)
+{
+	return via_min(stream->begun_left, stream->begun.length);
+}
+
+bool via_xtp_stream_has_written(const struct via_xtp_stream *stream, enum via_channel channel)
+{
+	const struct xtp_outflow *out = &stream->circuit->out[channel];
+
+	return out->sent == out->end && !(stream->begun_left && stream->begun.kind == channel);
+}
+
+void via_xtp_stream_entrust(struct via_xtp_stream *stream, enum via_channel channel,
+			    size_t in_flight)
 {
 	struct xtp_outflow *out = &stream->circuit->out[channel];
-	uint64_t limit = via_min(out->end, out->taken + XTP_CHANNEL_WINDOW);
-	size_t length = stream->out.sealed ? XTP_SEALED_MAX : XTP_BLOCK_MAX;
-	const uint8_t *bytes;
+	size_t unsafe = via_min(out->sent, in_flight + data_left(stream));
 
-	if (out->way != XTP_BY_STREAM || offset >= limit)
-		return NULL;
-	length = via_min(length, limit - offset);
-	bytes = xtp_outflow_bytes(out, offset, &length);
-	*block = (struct xtp_block){ .channel = channel, .length = length, .offset = offset };
-	block->flags = xtp_extent_is_callers(out->cursor) ? XTP_BLOCK_LENT : 0;
-	stream->lane = stream->circuit->lanes[channel];
-	stream->unasked += length;
-	/* A fresh frame now and then lets the receiver tell which ones are old. */
-	if (offset / XTP_AGEING_BYTES != (offset + length) / XTP_AGEING_BYTES) {
-		stream->circuit->ask_due = true;
-		xtp_make_ready(stream->circuit);
-	}
-	/* Lent memory is confirmed by its record's answer, which brings a status along. */
-	if (stream->circuit->draining ||
-	    stream->unasked >=
-		    (out->cursor->kind == XTP_EXTENT_LENT ? XTP_CHANNEL_WINDOW / 4 : ASK_BYTES)) {
-		block->flags |= XTP_BLOCK_ASKS;
-		stream->unasked = 0;
-	}
-	return bytes;
+	assert(stream->circuit->writers == 1 && !xtp_keyed(stream->circuit->xtp));
+	stream->unasked += out->shown ? via_min(unsafe, out->end - out->shown->offset) : 0;
+	keep_shown(stream->circuit, channel, out->sent - unsafe);
+}
+
+/* Frames may have delivered the rest of the block already. The peer then ignores what it holds. */
+static const uint8_t *rest_of_begun(struct via_xtp_stream *stream, size_t *length)
+{
+	static const uint8_t filler[4096];
+	struct xtp_outflow *out = &stream->circuit->out[stream->begun.kind];
+	uint64_t offset = stream->begun.offset + stream->begun.length - data_left(stream);
+
+	*length = data_left(stream);
+	if (offset >= out->taken)
+		return xtp_outflow_bytes(out, offset, length);
+	*length = via_min(via_min(*length, out->taken - offset), sizeof(filler));
+	return filler;
+}
+
+static void add(struct via_xtp_load *load, const void *bytes, size_t length)
+{
+	if (length)
+		load->iov[load->count++] = (struct iovec){ (void *)bytes, length };
+}
+
+/* Returns whether the load reaches the block's end. */
+static bool add_begun(struct via_xtp_stream *stream, struct via_xtp_load *load)
+{
+	size_t header_left = stream->begun_left - data_left(stream), length;
+	const uint8_t *bytes = rest_of_begun(stream, &length);
+
+	add(load, (const uint8_t *)(&stream->begun + 1) - header_left, header_left);
+	add(load, bytes, length);
+	return length == data_left(stream);
+}
+
+static size_t asking_cost(const struct xtp_block *block)
+{
+	return block->flags & XTP_BLOCK_LENT ? block->length / BORROWED_PER_COPIED : block->length;
 }
 
 /* The channels take turns to come first, so that none waits for more than a load of another's. */
-static int fill_load(struct via_xtp_stream *stream)
+static void add_blocks(struct via_xtp_stream *stream, struct via_xtp_load *load)
 {
-	size_t most = stream->out.sealed ? XTP_SEALED_MAX : XTP_BLOCK_MAX, total = 0, count = 0;
-	unsigned first = stream->headers[0].channel + 1;
+	struct via_xtp_circuit *circuit = stream->circuit;
+	bool sealed = xtp_keyed(circuit->xtp);
+	size_t room = circuit->writers > 1 ? SHARED_LOAD_MAX
+		      : sealed		   ? SEALED_LOAD_MAX
+					   : XTP_BLOCK_MAX;
+	size_t unasked = stream->unasked;
 
-	stream->next_iov = stream->iov_count = stream->iov[0].iov_len = 0;
-	for (unsigned i = 0; i < VIA_CHANNEL_COUNT; i++) {
-		enum via_channel channel = (first + i) % VIA_CHANNEL_COUNT;
-		uint64_t offset = stream->circuit->out[channel].sent;
-		const uint8_t *bytes;
+	/* Beyond that, a record's head may come along, and so needs no write of its own. */
+	room += XTP_SEALED_MAX / 64;
+	for (unsigned i = 1; i <= VIA_CHANNEL_COUNT; i++) {
+		enum via_channel channel = (stream->last_channel + i) % VIA_CHANNEL_COUNT;
+		struct xtp_outflow *out = &circuit->out[channel];
 
-		while (count < VIA_XTP_LOAD_BLOCKS && total < most &&
-		       (bytes = cut_block(stream, channel, offset, &stream->headers[count]))) {
-			struct xtp_block *block = &stream->headers[count++];
+		for (uint64_t offset = out->sent, limit = limit_of(out);
+		     offset < limit && room && load->block_count < VIA_XTP_LOAD_BLOCKS;) {
+			size_t length = via_min(via_min(room, limit - offset),
+						sealed ? XTP_SEALED_MAX : XTP_BLOCK_MAX);
+			const uint8_t *bytes = xtp_outflow_bytes(out, offset, &length);
+			struct xtp_block *block = &load->blocks[load->block_count++];
 
-			offset += block->length;
-			total += block->length;
-			if (stream->out.sealed) {
-				if (!add_sealed(stream, block, bytes))
-					return -ENOKEY;
-				continue;
+			*block = (struct xtp_block){
+				.kind = channel,
+				.flags = xtp_extent_is_callers(out->cursor) ? XTP_BLOCK_LENT : 0,
+				.length = length,
+				.offset = offset,
+			};
+			if ((unasked += asking_cost(block)) >= ASK_BYTES || circuit->draining) {
+				block->flags |= XTP_BLOCK_ASKS;
+				unasked = 0;
 			}
-			stream->iov[stream->iov_count++] = (struct iovec){ block, sizeof(*block) };
-			stream->iov[stream->iov_count++] =
-				(struct iovec){ (void *)bytes, block->length };
+			add(load, block, sizeof(*block));
+			add(load, bytes, length);
+			offset += length;
+			room -= length;
 		}
 	}
+}
+
+/* From now on this stream alone carries the block. */
+static void claim(struct via_xtp_stream *stream, const struct xtp_block *block)
+{
+	struct via_xtp_circuit *circuit = stream->circuit;
+	struct xtp_outflow *out = &circuit->out[block->kind];
+
+	out->streamed = out->sent += block->length;
+	if (out->sent == out->end)
+		out->way = XTP_BY_FRAMES;
+	stream->last_channel = block->kind;
+	stream->unasked = block->flags & XTP_BLOCK_ASKS ? 0 : stream->unasked + asking_cost(block);
+	/* A fresh frame now and then lets the receiver tell which ones are old. */
+	if (block->offset / XTP_AGEING_BYTES != out->sent / XTP_AGEING_BYTES) {
+		circuit->ask_due = true;
+		xtp_make_ready(circuit);
+	}
+}
+
+/* Turns a load of plain blocks into sealed ones in the queue. */
+static int seal_blocks(struct via_xtp_stream *stream, struct via_xtp_load *load)
+{
+	for (size_t i = 0; i < load->block_count; i++) {
+		const struct xtp_block *block = &load->blocks[i];
+		size_t size = sizeof(*block) + XTP_TAG_SIZE + block->length;
+		uint8_t *room = xtp_bytes_room(&stream->queue, size);
+
+		if (!room)
+			return -ENOMEM;
+		memcpy(room, block, sizeof(*block));
+		if (!xtp_stream_key(stream, &stream->out) ||
+		    !xtp_seal_encrypt(&stream->out.seal, stream->out.blocks++, room, sizeof(*block),
+				      load->iov[2 * i + 1].iov_base, block->length))
+			return -ENOKEY;
+		stream->queue.used += size;
+		claim(stream, block);
+	}
+	load->count = load->block_count = 0;
+	add(load, stream->queue.start, stream->queue.used);
 	return 0;
 }
 
 int via_xtp_stream_load(struct via_xtp_stream *stream, struct via_xtp_load *load)
 {
-	int error = stream->circuit->state >= XTP_ENDED	    ? -ESHUTDOWN
-		    : stream->next_iov == stream->iov_count ? fill_load(stream)
-							    : 0;
+	int error = 0;
 
-	*load = (struct via_xtp_load){ stream->iov + stream->next_iov,
-				       stream->iov_count - stream->next_iov, stream->lane };
+	load->count = load->block_count = 0;
+	load->lane = stream->lane;
+	if (stream->broken)
+		return -ESHUTDOWN;
+	if (stream->begun_left && !add_begun(stream, load))
+		return 1;
+	if (stream->queue.used)
+		add(load, stream->queue.start + stream->queue_sent,
+		    stream->queue.used - stream->queue_sent);
+	if (!takes_data(stream) || (load->count && xtp_keyed(stream->circuit->xtp)))
+		return load->count > 0;
+	add_blocks(stream, load);
+	if (load->block_count)
+		load->lane = stream->lane = stream->circuit->lanes[load->blocks->kind];
+	if (xtp_keyed(stream->circuit->xtp))
+		error = seal_blocks(stream, load);
 	return error ? error : load->count > 0;
 }
 
-/* Data counts as sent only now, so no status can free an extent that the load still points at. */
-void via_xtp_stream_wrote(struct via_xtp_stream *stream, size_t length, uint64_t now_ns)
+/* Returns how much of `length` is beyond the queue. */
+static size_t leave_queue(struct via_xtp_stream *stream, size_t length)
+{
+	struct xtp_bytes *queue = &stream->queue;
+	size_t part = via_min(length, queue->used - stream->queue_sent);
+
+	stream->queue_sent += part;
+	if (part && stream->queue_sent >= queue->used / 2) {
+		queue->used -= stream->queue_sent;
+		memmove(queue->start, queue->start + stream->queue_sent, queue->used);
+		stream->queue_sent = 0;
+	}
+	return length - part;
+}
+
+void via_xtp_stream_wrote(struct via_xtp_stream *stream, const struct via_xtp_load *load,
+			  size_t length, uint64_t now_ns)
 {
 	struct via_xtp_circuit *circuit = stream->circuit;
+	size_t part = via_min(length, stream->begun_left);
 
-	while (length) {
-		struct iovec *piece = &stream->iov[stream->next_iov];
-		size_t part = via_min(length, piece->iov_len);
-
-		if (stream->next_iov % 2)
-			advance(&circuit->out[stream->headers[stream->next_iov / 2].channel], part);
-		piece->iov_base = (uint8_t *)piece->iov_base + part;
-		piece->iov_len -= part;
-		stream->next_iov += !piece->iov_len;
-		length -= part;
+	stream->begun_left -= part;
+	length = leave_queue(stream, length - part);
+	for (const struct xtp_block *block = load->blocks; length; block++, length -= part) {
+		part = via_min(length, sizeof(*block) + block->length);
+		stream->begun = *block;
+		stream->begun_left = sizeof(*block) + block->length - part;
+		claim(stream, block);
 	}
-	circuit->xtp->now_ns = now_ns;
-	if (circuit->deadline_ns == VIA_NEVER)
+	if (circuit && circuit->deadline_ns == VIA_NEVER) {
+		circuit->xtp->now_ns = now_ns;
 		xtp_reschedule(circuit);
+	}
 }

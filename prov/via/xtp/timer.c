@@ -128,12 +128,14 @@ static void probe(struct via_xtp_circuit *circuit)
 {
 	struct via_xtp *xtp = circuit->xtp;
 
-	if (circuit->probes)
+	if (circuit->probes) {
 		via_stopwatch_read(&circuit->silence, xtp->now_ns, wait_ns(circuit));
-	else
+	} else {
 		circuit->silence = via_stopwatch_start(xtp->now_ns);
+		circuit->excused_ns = 0;
+	}
 	if (++circuit->probes > PROBES_MIN &&
-	    circuit->silence.elapsed_ns >= silence_max_ns(circuit)) {
+	    circuit->silence.elapsed_ns >= circuit->excused_ns + silence_max_ns(circuit)) {
 		xtp_circuit_end(circuit, -ETIMEDOUT,
 				circuit->state == XTP_OPENING
 					? "it never answered; check the address, and any firewall"
@@ -178,6 +180,11 @@ bool via_xtp_farewell(struct via_xtp_circuit *circuit, uint64_t now_ns)
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
 		taken += circuit->in[channel].taken;
 	return taken;
+}
+
+void via_xtp_excuse(struct via_xtp_circuit *circuit)
+{
+	circuit->excused_ns = circuit->silence.elapsed_ns;
 }
 
 uint64_t via_xtp_silence_ns(const struct via_xtp_circuit *circuit)

@@ -78,7 +78,12 @@ struct __attribute__((packed)) xtp_ask {
 };
 
 enum { XTP_STAMP_SHIFT = 7, XTP_RANGES_MAX = 48, XTP_GRANT_UNIT = 1024 };
-enum { XTP_STATUS_ECHOES = 1 << 0, XTP_STATUS_TRUNCATED = 1 << 1 };
+enum {
+	XTP_STATUS_ECHOES = 1 << 0,
+	XTP_STATUS_TRUNCATED = 1 << 1,
+	XTP_STATUS_READING = 1 << 2, /* more data may yet come out of a stream */
+	XTP_STATUS_BECKONS = 1 << 3, /* its sender has bulk, and asks to be dialled */
+};
 
 /* Followed by its ranges, in order of channel and offset. */
 struct __attribute__((packed)) xtp_status {
@@ -97,25 +102,24 @@ struct __attribute__((packed)) xtp_range {
 	uint32_t offset, length;
 };
 
-/* The first bytes of a stream, in each direction. */
-struct xtp_hello {
-	uint32_t magic : 24, version : 8;
-	uint32_t to_id;
+/* Ties a stream to a circuit. Each side sends one before any data. */
+struct xtp_bind {
+	uint32_t to_id, reserved;
 	uint64_t from_nonce, to_nonce;
 	uint64_t salt;	/* makes this stream's keys its own */
 	uint64_t proof; /* of the job key */
 };
 
-enum { XTP_HELLO_MAGIC = 0x616976 /* "via" */ };
 enum { XTP_BLOCK_ASKS = 1 << 0, XTP_BLOCK_LENT = 1 << 1 };
 /* A sealed block waits in the cache until its tag is checked. */
 enum { XTP_BLOCK_MAX = 1 << 20, XTP_SEALED_MAX = 1 << 16 };
 /* At most 1 GiB passes under one key, far below the 360 GiB that RFC 8446 allows AES-GCM. */
 enum { XTP_BLOCKS_PER_KEY = 1 << 14 };
 
-/* The rest of a stream is blocks. Each is followed by a tag under a job key, and then its data. */
+/* A stream is blocks. Data follows its header, under a job key behind a tag. So does a note. */
 struct xtp_block {
-	uint8_t channel, flags;
+	uint8_t kind; /* a channel's number for data, or else a via_note */
+	uint8_t flags;
 	uint16_t reserved;
 	uint32_t length;
 	uint64_t offset;

@@ -54,6 +54,10 @@ struct via_xtp_callbacks {
 	 * came. */
 	struct iovec (*place)(void *peer, enum via_channel channel);
 	void (*placed)(void *peer, enum via_channel channel, size_t length);
+	/* Whether nobody looks at that place until all of the body has come. */
+	bool (*is_unseen)(void *peer, enum via_channel channel);
+	/* Optional: the peer has bulk for us, and asks us to dial a stream. */
+	void (*beckoned)(void *peer);
 	/* An unreliable message. */
 	void (*datagram)(void *owner, const void *greeting, size_t greeting_size, const void *bytes,
 			 size_t length, const struct via_origin *origin);
@@ -132,8 +136,8 @@ void via_xtp_commit(struct via_xtp_circuit *circuit, enum via_channel channel, s
  */
 bool via_xtp_lend(struct via_xtp_circuit *circuit, enum via_channel channel, const void *bytes,
 		  size_t length);
-/* Lent memory may have been freed: each channel stops for good before its first lent byte. */
-void via_xtp_withhold_lent(struct via_xtp_circuit *circuit);
+/* Lent memory may have been freed: each channel stops for good before its first lent byte. Returns whether there was any. */
+bool via_xtp_withhold_lent(struct via_xtp_circuit *circuit);
 /* Whether the peer has acknowledged all up to such a stop. */
 bool via_xtp_withheld(const struct via_xtp_circuit *circuit, enum via_channel channel);
 /* How many bytes were ever appended to the channel. */
@@ -153,6 +157,8 @@ size_t via_xtp_unsent(const struct via_xtp_circuit *circuit);
 void via_xtp_poke(struct via_xtp_circuit *circuit, uint64_t now_ns);
 /* For how long probes have gone unanswered; 0 if the peer's address may be forged. */
 uint64_t via_xtp_silence_ns(const struct via_xtp_circuit *circuit);
+/* The peer is known to live, so its silence until now does not count towards the timeout. */
+void via_xtp_excuse(struct via_xtp_circuit *circuit);
 /* Whether the peer has shown that it receives at its address. */
 bool via_xtp_is_proven(const struct via_xtp_circuit *circuit);
 bool via_xtp_is_answered(const struct via_xtp_circuit *circuit);
@@ -185,5 +191,8 @@ uint64_t via_xtp_deadline(const struct via_xtp *xtp);
 
 void via_xtp_statistics(const struct via_xtp_circuit *circuit,
 			struct via_xtp_statistics *statistics);
+/* Only the counts of frames, which takes less time. */
+void via_xtp_count_frames(const struct via_xtp_circuit *circuit,
+			  struct via_xtp_statistics *statistics);
 /* Frames that were damaged, foreign or of another version, and belong to no circuit. */
 uint64_t via_xtp_strays(const struct via_xtp *xtp);

@@ -2,8 +2,6 @@
 /* The rounds of a contest. */
 #include "path/net/contest.h"
 
-/* A round outlasts a few of the scheduler's slices, and the slow start of a fresh stream. */
-#define ROUND_MIN_NS (20 * VIA_MILLISECOND)
 enum { ROUND_TRIPS = 64 };
 /* Trials take a ninth of the time at first, and half as much after each that changes nothing. */
 enum { ROUNDS_MIN = 8, DOUBLINGS_MAX = 6 };
@@ -36,7 +34,7 @@ void via_contest_note(struct via_contest *contest, uint64_t bytes, uint64_t busy
 	contest->bytes += bytes;
 	contest->busy_ns += busy_ns;
 	contest->lost += lost;
-	if (contest->busy_ns < via_max(ROUND_MIN_NS, ROUND_TRIPS * round_trip_ns))
+	if (contest->busy_ns < via_max(VIA_ROUND_MIN_NS, ROUND_TRIPS * round_trip_ns))
 		return;
 	end_round(contest, (double)contest->bytes / (double)contest->busy_ns /
 				   (contest->frames ? FRAMES_HANDICAP : 1));

@@ -8,6 +8,9 @@
 
 #include <via/base.h>
 
+/* A round outlasts a few of the scheduler's slices, and the slow start of a fresh stream. */
+#define VIA_ROUND_MIN_NS (20 * VIA_MILLISECOND)
+
 /* All zeroes is the start. */
 struct via_contest {
 	bool frames;		       /* the way to take now */

@@ -6,21 +6,15 @@
 #include <via/log.h>
 #include <via/system.h>
 
+#include "path/net/net.h"
+#include "path/net/way.h"
+
 enum {
-	/* A peer's hello comes with its connection, so only strangers wait here for long. */
-	CALLERS_MAX = 8,
-	ACCEPTS_PER_POLL = 16,
+	HELLO_MAGIC = 0x616976, /* "via" */
 	/* In one go, so that frames and other peers get their turn. */
 	READ_MAX = 1 << 20,
-	WRITE_MAX = 1 << 20,
-	LOOKS_FOR_FRAMES = 64, /* as many as empty a full UDP socket */
+	WRITE_TURNS_MAX = 8,
 };
-
-/* As for the UDP socket: every poll looks after traffic, and fewer make that system call later. */
-#define ATTENTIVE_NS (250 * VIA_MICROSECOND)
-#define GAP_NS (8 * VIA_MICROSECOND)
-/* With no stream only a caller can come, and no message waits for him. */
-#define GAP_WITHOUT_STREAMS_NS (250 * VIA_MICROSECOND)
 
 int via_streams_open(struct via_paths *paths)
 {
@@ -37,9 +31,7 @@ int via_streams_open(struct via_paths *paths)
 		return -ENOMEM;
 	memset(streams, 0, offsetof(struct via_streams, scratch));
 	streams->paths = paths;
-	streams->review_ns = VIA_NEVER;
-	via_list_init(&streams->bulk_paths);
-	via_list_init(&streams->callers);
+	via_list_init(&streams->used);
 	via_list_init(&streams->closed);
 	via_list_init(&streams->busy);
 	via_address_set_port(&bound, via_link_port(paths->link));
@@ -50,8 +42,8 @@ int via_streams_open(struct via_paths *paths)
 		return error;
 	}
 	paths->streams = streams;
-	via_tunnels_init(streams);
-	error = via_tcp_listen(&streams->tcp);
+	via_callers_init(streams);
+	error = via_tcp_listen(&streams->tcp, NULL);
 	if (error)
 		via_info("cannot listen on TCP port %u (%s); peers cannot open streams to us",
 			 via_address_port(&bound), strerror(-error));
@@ -60,13 +52,34 @@ int via_streams_open(struct via_paths *paths)
 	return error;
 }
 
+static void file(struct via_list *list, struct via_stream *stream)
+{
+	via_list_remove(&stream->node);
+	via_list_append(list, &stream->node);
+	stream->streams->full = false;
+}
+
+static void finish(struct via_stream *stream)
+{
+	struct via_streams *streams = stream->streams;
+
+	stream->state = VIA_STREAM_CLOSED;
+	streams->count--;
+	via_tcp_reset(&streams->tcp, &stream->socket);
+	via_list_remove(&stream->busy_node);
+	file(&streams->closed, stream);
+	via_xtp_stream_leave(&stream->xtp);
+}
+
 static void free_closed(struct via_streams *streams)
 {
 	via_list_for_each(stream, &streams->closed, struct via_stream, node) {
+		if (stream->users)
+			continue;
+		via_list_remove(&stream->node);
 		via_xtp_stream_clear(&stream->xtp);
 		free(stream);
 	}
-	via_list_init(&streams->closed);
 }
 
 void via_streams_close(struct via_paths *paths)
@@ -75,356 +88,387 @@ void via_streams_close(struct via_paths *paths)
 
 	if (!streams)
 		return;
-	via_list_for_each(stream, &streams->callers, struct via_stream, node)
-		via_stream_close(streams, stream, NULL);
-	assert(!streams->count && via_list_empty(&streams->bulk_paths));
+	via_callers_clear(streams);
+	via_list_for_each(stream, &streams->used, struct via_stream, node)
+		finish(stream);
 	free_closed(streams);
-	via_tunnels_clear(streams);
+	assert(!streams->count && via_list_empty(&streams->closed));
 	via_tcp_close(&streams->tcp);
 	free(streams);
 	paths->streams = NULL;
 	paths->streams_tried = false;
 }
 
-static struct via_stream *create(struct via_streams *streams, enum via_stream_state state)
+void via_stream_wake(struct via_stream *stream)
+{
+	if (via_list_empty(&stream->busy_node) && stream->state != VIA_STREAM_CLOSED)
+		via_list_append(&stream->streams->busy, &stream->busy_node);
+	stream->streams->paths->emit_due = true;
+}
+
+/* The peer may keep no copy of data that our kernel has acknowledged, so that is read first. */
+void via_stream_close(struct via_stream *stream, int error)
+{
+	struct via_path *path = stream->path;
+	bool had_answered = stream->state == VIA_STREAM_OPEN;
+
+	if (stream->state >= VIA_STREAM_CLOSING)
+		return;
+	stream->state = VIA_STREAM_CLOSING;
+	stream->path = NULL;
+	via_xtp_stream_stop(&stream->xtp);
+	if (stream->xtp.circuit) {
+		via_tcp_shut_down(&stream->socket);
+		file(&stream->streams->used, stream);
+		via_stream_wake(stream);
+	} else {
+		finish(stream);
+	}
+	if (path)
+		via_way_stream_closed(path, stream, had_answered, error);
+}
+
+void via_stream_hold(struct via_stream *stream)
+{
+	if (!stream->users++ && stream->state != VIA_STREAM_CLOSED)
+		file(&stream->streams->used, stream);
+}
+
+void via_stream_release(struct via_stream *stream)
+{
+	if (!--stream->users)
+		via_stream_close(stream, 0);
+}
+
+void via_stream_note(struct via_stream *stream, enum via_note kind, const void *bytes, size_t length)
+{
+	uint8_t *room = via_xtp_stream_note(&stream->xtp, kind, length, VIA_LANE_NORMAL);
+
+	if (!room) {
+		via_stream_close(stream, -ENOMEM);
+		return;
+	}
+	via_copy(room, bytes, length);
+	stream->pings += kind == VIA_NOTE_PING;
+	via_stream_wake(stream);
+}
+
+void via_stream_send_frames(struct via_stream *stream, const struct via_batch *batch)
+{
+	for (const struct via_batch_frame *frame = batch->frames;
+	     frame < batch->frames + batch->frame_count && stream->state == VIA_STREAM_OPEN; frame++) {
+		uint8_t *room =
+			via_xtp_stream_note(&stream->xtp, VIA_NOTE_FRAME, frame->length, batch->lane);
+
+		if (room)
+			via_gather(room, &batch->iov[frame->first_iov], frame->iov_count);
+	}
+	via_stream_wake(stream);
+}
+
+static int noted(struct via_xtp_stream *xtp, enum via_note kind, const uint8_t *bytes, size_t length)
+{
+	struct via_stream *stream = via_container_of(xtp, struct via_stream, xtp);
+	struct via_origin origin = { .address = stream->far, .link = VIA_LINK_TCP };
+
+	if (stream->state != VIA_STREAM_OPEN)
+		return 0;
+	if (kind == VIA_NOTE_BIND)
+		return via_way_take_bind(stream, bytes, length);
+	if (kind == VIA_NOTE_FRAME && length) {
+		stream->streams->reading = stream;
+		via_net_arrived(stream->streams->paths,
+				&(struct via_arrival){ bytes, length, length, &origin, false });
+	} else if (kind == VIA_NOTE_PING) {
+		via_stream_note(stream, VIA_NOTE_PONG, NULL, 0);
+	} else if (kind == VIA_NOTE_PONG && stream->pings) {
+		stream->pings--;
+		if (stream->path)
+			via_way_stir(stream->path);
+	} else {
+		return -EPROTO;
+	}
+	return 0;
+}
+
+struct via_stream *via_stream_create(struct via_streams *streams, enum via_stream_state state)
 {
 	struct via_stream *stream = calloc(1, sizeof(*stream));
 
 	if (!stream)
 		return NULL;
 	stream->state = state;
-	stream->born_ns = streams->paths->now_ns;
+	stream->streams = streams;
+	stream->xtp.noted = noted;
+	stream->xtp.lane = VIA_LANE_NORMAL;
 	via_list_init(&stream->node);
 	via_list_init(&stream->busy_node);
 	return stream;
 }
 
-void via_stream_close(struct via_streams *streams, struct via_stream *stream, const char *reason)
+int via_stream_dial(struct via_streams *streams, const union via_address *from,
+		    const union via_address *far, uint16_t door, bool urgent,
+		    struct via_stream **dialled)
 {
-	struct via_path *path = stream->path;
+	struct via_stream *stream = via_stream_create(streams, VIA_STREAM_DIALLING);
+	union via_address to = *far;
+	int error;
 
-	if (stream->state == VIA_STREAM_CLOSED)
-		return;
-	stream->state = VIA_STREAM_CLOSED;
-	stream->path = NULL;
-	streams->count--;
-	streams->caller_count -= !path;
-	via_tcp_reset(&streams->tcp, &stream->socket);
-	via_list_remove(&stream->busy_node);
-	via_list_remove(&stream->node);
-	via_list_append(&streams->closed, &stream->node);
-	if (path)
-		via_bulk_closed(path, reason);
-	via_xtp_stream_stop(&stream->xtp);
-	streams->paths->emit_due = true;
-}
-
-static void fail(struct via_streams *streams, struct via_stream *stream, ssize_t error)
-{
-	bool opening = stream->state != VIA_STREAM_OPEN;
-
-	/* A peer closes a stream that works when it has no more use for it. */
-	if (!opening && stream->path && (error == -ECONNRESET || error == -EPIPE))
-		stream->path->bulk->failures = 0;
-	via_stream_close(streams, stream,
-			 error == -EBADMSG || error == -EPROTO ? "its data was damaged"
-			 : error == -ECONNREFUSED	       ? "TCP is refused"
-			 : opening			       ? "the peer did not take it"
-							       : "it was closed or broken");
-}
-
-static void make_busy(struct via_streams *streams, struct via_stream *stream)
-{
-	if (via_list_empty(&stream->busy_node))
-		via_list_append(&streams->busy, &stream->busy_node);
-}
-
-void via_stream_wake(struct via_stream *stream)
-{
-	make_busy(stream->path->paths->streams, stream);
-	stream->path->paths->emit_due = true;
-}
-
-int via_stream_dial(struct via_path *path)
-{
-	struct via_streams *streams = path->paths->streams;
-	struct via_stream *stream = create(streams, VIA_STREAM_DIALLING);
-	int error = stream ? via_tcp_dial(&streams->tcp, &stream->socket,
-					  via_route_address(path->route), false)
-			   : -ENOMEM;
-
+	if (!stream)
+		return -ENOMEM;
+	if (door)
+		via_address_set_port(&to, door);
+	error = via_tcp_dial(&streams->tcp, &stream->socket, from, &to, urgent);
 	if (error) {
 		free(stream);
 		return error;
 	}
-	stream->path = path;
-	path->bulk->stream = stream;
+	stream->dialled = true;
+	stream->far = *far;
+	stream->hello.to_port = door ? via_address_port(far) : 0;
 	streams->count++;
+	via_stream_hold(stream);
+	*dialled = stream;
 	return 0;
 }
 
-static void accept_callers(struct via_streams *streams)
+static uint64_t caller_key(const struct via_stream *stream)
 {
-	for (unsigned i = 0; i < ACCEPTS_PER_POLL && streams->tcp.listener.readable; i++) {
-		struct via_stream *stream = create(streams, VIA_STREAM_GREETING);
+	union via_address caller = via_tcp_address(&stream->socket, !stream->dialled);
 
-		if (!stream)
-			return;
-		if (via_tcp_accept(&streams->tcp, &stream->socket)) {
-			free(stream);
-			continue;
-		}
-		streams->count++;
-		streams->caller_count++;
-		streams->review_ns =
-			via_min(streams->review_ns, stream->born_ns + VIA_STREAM_OPENING_MAX_NS);
-		via_list_append(&streams->callers, &stream->node);
-		make_busy(streams, stream);
-	}
+	return via_tcp_is_native(&stream->socket) ? via_address_key(&caller) : 0;
 }
 
 /* A fresh socket has room for a hello. */
-static ssize_t say_hello(struct via_stream *stream)
+static void say_hello(struct via_stream *stream, uint16_t to_port)
 {
-	uint8_t hello[VIA_XTP_HELLO_SIZE];
+	struct via_hello hello = { HELLO_MAGIC, XTP_VERSION, stream->streams->port, to_port,
+				   caller_key(stream) };
+	ssize_t length = via_tcp_write(&stream->socket, &(struct iovec){ &hello, sizeof(hello) }, 1);
+
+	if (length != sizeof(hello))
+		via_stream_close(stream, length < 0 ? (int)length : -EIO);
+}
+
+static void open_stream(struct via_stream *stream)
+{
+	stream->direct = stream->hello.caller && stream->hello.caller == caller_key(stream);
+	stream->state = VIA_STREAM_OPEN;
+}
+
+void via_stream_welcome(struct via_stream *stream)
+{
+	stream->far = via_tcp_address(&stream->socket, true);
+	via_address_set_port(&stream->far, stream->hello.from_port);
+	open_stream(stream);
+	say_hello(stream, 0);
+}
+
+/* Returns false if the stream is no longer ours to touch. */
+static bool greet(struct via_stream *stream)
+{
+	struct iovec rest = { (uint8_t *)&stream->hello + stream->hello_size,
+			      sizeof(stream->hello) - stream->hello_size };
 	ssize_t length;
 
-	via_xtp_write_hello(&stream->xtp, stream->path->circuit, hello);
-	length = via_tcp_write(&stream->socket, &(struct iovec){ hello, sizeof(hello) }, 1);
-	stream->state = VIA_STREAM_GREETING;
-	return length < 0 || length == sizeof(hello) ? length : -EIO;
-}
-
-/* Gives the caller's stream to its path, unless that has one which the caller is going to take. */
-static bool welcome(struct via_streams *streams, struct via_stream *stream, struct via_path *path)
-{
-	struct via_bulk_path *bulk = via_bulk_path_of(path);
-	struct via_stream *ours = bulk ? bulk->stream : NULL;
-
-	if (!bulk || (!ours && via_tcp_exceeds_share(&streams->tcp, &stream->socket)) ||
-	    (ours && (ours->state == VIA_STREAM_OPEN ||
-		      (ours->state == VIA_STREAM_GREETING && via_xtp_is_opener(path->circuit)))))
-		return false;
-	if (ours)
-		via_stream_close(streams, ours, NULL);
-	via_list_remove(&stream->node);
-	streams->caller_count--;
-	stream->path = path;
-	bulk->stream = stream;
-	return say_hello(stream) > 0;
-}
-
-static ssize_t hear_hello(struct via_streams *streams, struct via_stream *stream)
-{
-	struct iovec rest = { stream->hello + stream->hello_size,
-			      sizeof(stream->hello) - stream->hello_size };
-	ssize_t length = via_tcp_read(&stream->socket, &rest, 1);
-	struct via_path *path;
-
+	if (stream->state == VIA_STREAM_DIALLING && stream->socket.writable) {
+		stream->state = VIA_STREAM_GREETING;
+		say_hello(stream, stream->hello.to_port);
+	}
+	if (stream->state > VIA_STREAM_GREETING || !stream->socket.readable)
+		return true;
+	length = via_tcp_read(&stream->socket, &rest, 1);
 	stream->hello_size += length > 0 ? length : 0;
-	if (stream->hello_size < sizeof(stream->hello))
-		return length;
-	if (!stream->path && via_tunnels_welcome(streams, &stream->socket, stream->hello)) {
-		streams->looked_ns = 0;
-		return -EISCONN;
-	}
-	path = via_xtp_read_hello(&stream->xtp, streams->paths->xtp, stream->hello);
-	if (!path || (stream->path ? path != stream->path : !welcome(streams, stream, path)) ||
-	    !via_xtp_stream_start(&stream->xtp, path->circuit))
-		return -EPERM;
-	stream->state = VIA_STREAM_OPEN;
-	via_bulk_opened(path);
-	return length;
+	if (length >= 0 && stream->hello_size < sizeof(stream->hello))
+		return true;
+	if (length < 0 || stream->hello.magic != HELLO_MAGIC || stream->hello.version != XTP_VERSION)
+		via_stream_close(stream, length < 0 ? (int)length : -EPROTO);
+	else if (stream->dialled)
+		open_stream(stream);
+	else
+		return via_caller_greeted(stream);
+	return true;
 }
 
-/* Frames that were sent before a block have usually come, and only wait to be read. */
-static ssize_t take(struct via_paths *paths, struct via_stream *stream, const uint8_t *bytes,
-		    size_t length)
+bool via_stream_write(struct via_stream *stream)
 {
-	for (ssize_t taken; length; bytes += taken, length -= taken) {
-		if ((taken = via_xtp_stream_take(&stream->xtp, bytes, length)) < 0)
-			return taken;
-		for (unsigned i = 0; (size_t)taken < length && i < LOOKS_FOR_FRAMES &&
-				     via_xtp_stream_is_early(&stream->xtp) &&
-				     via_link_poll(paths->link, paths->now_ns, true);
-		     i++)
-			continue;
-	}
-	return 0;
-}
-
-static ssize_t read_some(struct via_streams *streams, struct via_stream *stream)
-{
-	struct via_paths *paths = streams->paths;
-	struct iovec iov[2];
-	ssize_t length, error;
-	size_t placed;
-
-	via_xtp_stream_room(&stream->xtp,
-			    (struct iovec){ streams->scratch, sizeof(streams->scratch) }, iov);
-	length = via_tcp_read(&stream->socket, iov, 2);
-	if (length <= 0)
-		return length;
-	stream->path->bulk->moved += length;
-	paths->emit_due = true;
-	placed = via_min((size_t)length, iov[0].iov_len);
-	error = via_xtp_stream_filled(&stream->xtp, placed, paths->now_ns);
-	if (!error)
-		error = take(paths, stream, streams->scratch, length - placed);
-	return error ? error : length;
-}
-
-static ssize_t write_some(struct via_streams *streams, struct via_stream *stream)
-{
-	struct via_paths *paths = streams->paths;
+	struct via_paths *paths = stream->streams->paths;
 	struct via_xtp_load load;
 	ssize_t length;
 
-	if (!stream->socket.writable)
-		return 0;
-	if ((length = via_xtp_stream_load(&stream->xtp, &load)) <= 0)
-		return length;
-	via_tcp_mark(&streams->tcp, &stream->socket,
-		     via_lane_dscp(paths->config.dscp, load.lane) << 2);
-	length = via_tcp_write(&stream->socket, load.iov, load.count);
-	if (length > 0) {
-		via_xtp_stream_wrote(&stream->xtp, length, paths->now_ns);
-		stream->path->bytes_streamed += length;
-		stream->path->bulk->moved += length;
-	}
-	return length;
-}
-
-/* Returns whether it wrote anything. */
-static bool write_stream(struct via_streams *streams, struct via_stream *stream)
-{
-	ssize_t length = 1;
-	size_t total = 0;
-
-	if (stream->state != VIA_STREAM_OPEN)
+	if (!stream->socket.writable ||
+	    (stream->state != VIA_STREAM_OPEN &&
+	     !(stream->state == VIA_STREAM_GREETING && stream->dialled)))
 		return false;
-	while (total < WRITE_MAX && (length = write_some(streams, stream)) > 0)
-		total += length;
-	if (length < 0)
-		fail(streams, stream, length);
-	stream->cut_short = total >= WRITE_MAX;
-	if (total)
-		streams->active_ns = streams->paths->now_ns;
-	return total;
-}
-
-static bool read_stream(struct via_streams *streams, struct via_stream *stream)
-{
-	ssize_t length = 0;
-	size_t total = 0;
-
-	if (stream->state == VIA_STREAM_DIALLING && stream->socket.writable)
-		length = say_hello(stream);
-	while (length >= 0 && total < READ_MAX && stream->socket.readable) {
-		length = stream->state == VIA_STREAM_OPEN ? read_some(streams, stream)
-							  : hear_hello(streams, stream);
-		total += length > 0 ? length : 0;
+	if ((length = via_xtp_stream_load(&stream->xtp, &load)) > 0) {
+		via_tcp_mark(&stream->streams->tcp, &stream->socket,
+			     via_lane_dscp(paths->config.dscp, load.lane) << 2);
+		via_tcp_set_sharing(&stream->socket, via_xtp_stream_is_shared(&stream->xtp));
+		length = via_tcp_write(&stream->socket, load.iov, load.count);
 	}
 	if (length < 0)
-		fail(streams, stream, length);
-	return total;
+		via_stream_close(stream, (int)length);
+	if (length <= 0)
+		return false;
+	via_xtp_stream_wrote(&stream->xtp, &load, length, paths->now_ns);
+	stream->streams->active_ns = paths->now_ns;
+	if (via_stream_is_bound(stream)) {
+		stream->path->bytes_streamed += length;
+		stream->path->way->moved += length;
+	}
+	return true;
 }
 
-/* One whose socket is full comes back by an event. One that waits for a status stays. */
-static bool stays_busy(const struct via_stream *stream)
+/*
+ * Visits each busy stream once. One visit may close or wake any other stream, so those that wait
+ * have a list of their own. Returns the number of events.
+ */
+static unsigned visit_busy(struct via_streams *streams, bool (*visit)(struct via_stream *stream))
 {
-	return stream->socket.readable ||
-	       (stream->state == VIA_STREAM_OPEN && stream->socket.writable &&
-		via_xtp_diverts(&stream->xtp));
-}
-
-/* Serving one stream may close or wake any other, so those that wait have a list of their own. */
-static unsigned serve(struct via_streams *streams)
-{
-	struct via_list waiting;
 	unsigned events = 0;
+	struct via_list waiting;
 
 	via_list_init(&waiting);
-	via_list_for_each(stream, &streams->busy, struct via_stream, busy_node) {
-		via_list_remove(&stream->busy_node);
-		via_list_append(&waiting, &stream->busy_node);
-	}
+	via_list_splice(&waiting, &streams->busy);
 	while (!via_list_empty(&waiting)) {
-		struct via_stream *stream =
-			via_container_of(waiting.next, struct via_stream, busy_node);
+		struct via_stream *stream = via_container_of(waiting.next, struct via_stream, busy_node);
 
 		via_list_remove(&stream->busy_node);
-		events += read_stream(streams, stream);
-		events += write_stream(streams, stream);
-		if (stays_busy(stream))
-			make_busy(streams, stream);
+		via_list_append(&streams->busy, &stream->busy_node);
+		events += visit(stream);
 	}
 	return events;
 }
 
-void via_streams_write(struct via_streams *streams)
+/* One whose socket is full comes back by an event. One that waits for a status stays. */
+static bool write_or_rest(struct via_stream *stream)
 {
-	via_list_for_each(stream, &streams->busy, struct via_stream, busy_node)
-		write_stream(streams, stream);
+	bool wrote = via_stream_write(stream);
+
+	if (!stream->socket.readable &&
+	    !(stream->socket.writable &&
+	      (stream->state == VIA_STREAM_DIALLING || via_xtp_stream_has_work(&stream->xtp))))
+		via_list_remove(&stream->busy_node);
+	return wrote;
 }
 
-static void review(struct via_streams *streams, uint64_t now_ns)
+/* In turns, so that streams of one circuit share its data. */
+unsigned via_streams_write(struct via_streams *streams)
 {
-	uint64_t bulk_ns = via_bulk_review(streams, now_ns);
+	unsigned turns = 0;
 
-	streams->review_ns = via_min(via_tunnels_review(streams, now_ns), bulk_ns);
-	via_list_for_each(stream, &streams->callers, struct via_stream, node) {
-		uint64_t end_ns = stream->born_ns + VIA_STREAM_OPENING_MAX_NS;
+	while (turns < WRITE_TURNS_MAX && !via_list_empty(&streams->busy) &&
+	       visit_busy(streams, write_or_rest))
+		turns++;
+	return turns;
+}
 
-		if (now_ns >= end_ns || streams->caller_count > CALLERS_MAX)
-			via_stream_close(streams, stream, NULL);
-		else
-			streams->review_ns = via_min(streams->review_ns, end_ns);
+/*
+ * Data that is ahead of its turn is best left with the kernel, since the gap mostly closes at once.
+ * But that may take a note that lies behind it.
+ */
+static bool waits_its_turn(struct via_stream *stream)
+{
+	uint64_t now_ns = stream->streams->paths->now_ns;
+
+	if (!via_xtp_stream_is_early(&stream->xtp))
+		stream->early_ns = 0;
+	else if (!stream->early_ns)
+		stream->early_ns = now_ns;
+	return stream->early_ns && now_ns < stream->early_ns + VIA_LATENESS_MAX_NS &&
+	       !stream->socket.vital;
+}
+
+/* It stops at the end of a long body, so that the program can post a receive for the next. */
+static bool read_some(struct via_stream *stream)
+{
+	struct via_streams *streams = stream->streams;
+	size_t total = 0;
+	ssize_t length = 0;
+
+	if (stream->state <= VIA_STREAM_GREETING && !greet(stream))
+		return true;
+	while (stream->state >= VIA_STREAM_OPEN && stream->state != VIA_STREAM_CLOSED &&
+	       stream->socket.readable && total < READ_MAX && !waits_its_turn(stream)) {
+		struct iovec iov[2];
+		int error;
+
+		via_xtp_stream_room(&stream->xtp,
+				    (struct iovec){ streams->scratch, sizeof(streams->scratch) }, iov);
+		if ((length = via_tcp_read(&stream->socket, iov, 2)) <= 0)
+			break;
+		total += length;
+		stream->heard_ns = streams->paths->now_ns;
+		if (via_stream_is_bound(stream))
+			stream->path->way->moved += length;
+		error = via_xtp_stream_read(&stream->xtp, iov, length, streams->paths->now_ns);
+		if (error || (iov[0].iov_len && (size_t)length > iov[0].iov_len)) {
+			length = error;
+			break;
+		}
 	}
+	if (length < 0)
+		via_stream_close(stream, (int)length);
+	if (stream->state == VIA_STREAM_CLOSING &&
+	    (length < 0 || !stream->socket.readable || !stream->xtp.circuit))
+		finish(stream);
+	streams->paths->emit_due |= total > 0;
+	return total;
 }
 
+/*
+ * After traffic every poll looks, to catch the answer. Later, most are spared that system call. With
+ * no stream only a caller can come, and no message waits for one.
+ */
 static bool look_is_due(const struct via_streams *streams, uint64_t now_ns)
 {
-	return now_ns - streams->active_ns < ATTENTIVE_NS ||
-	       now_ns - streams->looked_ns >=
-		       (streams->count + streams->tunnels.count ? GAP_NS : GAP_WITHOUT_STREAMS_NS);
+	return now_ns - streams->active_ns < VIA_RECHECK_NS ||
+	       now_ns - streams->looked_ns >= (streams->count ? 4 * VIA_INSTANT_NS : VIA_RECHECK_NS);
+}
+
+static void look(struct via_streams *streams)
+{
+	struct via_tcp_socket *stirred[VIA_TCP_EVENTS_MAX];
+
+	streams->looked_ns = streams->paths->now_ns;
+	free_closed(streams);
+	for (unsigned i = via_tcp_poll(&streams->tcp, stirred); i--;) {
+		struct via_stream *stream = via_container_of(stirred[i], struct via_stream, socket);
+
+		if (stream->state == VIA_STREAM_HANDED)
+			via_caller_take_over(stream);
+		via_stream_wake(stream);
+	}
+	via_callers_accept(streams);
 }
 
 unsigned via_streams_poll(struct via_streams *streams, bool thorough)
 {
-	struct via_tcp_socket *stirred[VIA_TCP_EVENTS_MAX];
-	uint64_t now_ns = streams->paths->now_ns;
-	unsigned events = 0;
+	unsigned events;
 
-	if (thorough || look_is_due(streams, now_ns)) {
-		streams->looked_ns = now_ns;
-		free_closed(streams);
-		for (unsigned i = via_tcp_poll(&streams->tcp, stirred); i--;)
-			if (stirred[i]->tunnel)
-				via_tunnel_stirred(streams, stirred[i]);
-			else
-				make_busy(streams,
-					  via_container_of(stirred[i], struct via_stream, socket));
-		accept_callers(streams);
-	}
-	if (!via_list_empty(&streams->tunnels.busy))
-		events = via_tunnels_serve(streams);
-	if (!via_list_empty(&streams->busy))
-		events += serve(streams);
+	if (thorough || look_is_due(streams, streams->paths->now_ns))
+		look(streams);
+	if (via_list_empty(&streams->busy))
+		return 0;
+	events = visit_busy(streams, read_some);
+	events += via_streams_write(streams);
 	if (events)
 		streams->active_ns = streams->paths->now_ns = via_now_ns();
-	if (now_ns >= streams->review_ns || streams->caller_count > CALLERS_MAX)
-		review(streams, streams->paths->now_ns);
 	return events;
 }
 
 bool via_streams_arm(struct via_streams *streams, struct via_watchlist *watchlist)
 {
-	via_list_for_each(stream, &streams->busy, struct via_stream, busy_node)
-		if (stream->socket.readable || (stream->cut_short && stream->socket.writable))
+	via_list_for_each(stream, &streams->busy, struct via_stream, busy_node) {
+		if (stream->socket.readable && waits_its_turn(stream))
+			via_watchlist_limit(watchlist, stream->early_ns + VIA_LATENESS_MAX_NS);
+		else if (stream->socket.readable ||
+			 (stream->socket.writable && via_xtp_stream_can_write(&stream->xtp)))
 			return false;
+	}
+	if (streams->count || streams->paths->remote_count)
+		via_watchlist_limit(watchlist, via_timers_deadline(streams->paths->config.timers));
 	streams->looked_ns = 0;
 	via_watchlist_add(watchlist, streams->tcp.epoll_fd);
-	via_watchlist_limit(watchlist, streams->review_ns);
-	return !streams->tcp.listener.readable && via_list_empty(&streams->tunnels.busy);
+	return streams->full || !via_tcp_has_callers(&streams->tcp);
 }

@@ -1,95 +1,118 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The stream link: TCP connections that carry the bulk of network paths, beside their frames.
- * stream.c runs the connections. bulk.c decides which path has one, and what goes by it. No failure
- * here is the path's, since frames can always take over.
+ * A stream is a TCP connection to another endpoint. It carries bulk once it is bound to a circuit.
+ * Where UDP does not pass it carries frames too, and is then called a tunnel. stream.c moves the
+ * bytes, caller.c takes calls, and way.c decides which path has a stream and what goes by it. No
+ * failure here is a path's, since frames can always take over.
  */
 #pragma once
 
-#include "link/tcp.h"
-#include "path/net/contest.h"
-#include "path/net/tunnel.h"
+#include <via/timer.h>
+
+#include "path/net/cards.h"
+#include "path/path.h"
 #include "xtp/stream.h"
+
+/* A stream's first bytes, in each direction. */
+struct via_hello {
+	uint32_t magic : 24, version : 8;
+	uint16_t from_port, to_port; /* of UDP; the second is 0 for the endpoint that listens */
+	/* The via_address_key of the caller's socket, as this side sees it; 0 from a sandbox's TCP. */
+	uint64_t caller;
+};
 
 struct via_stream {
 	struct via_tcp_socket socket;
 	enum via_stream_state {
 		VIA_STREAM_DIALLING,
 		VIA_STREAM_GREETING, /* it waits for the other side's hello */
+		VIA_STREAM_HANDED,   /* another endpoint's listener took it for us */
 		VIA_STREAM_OPEN,
-		VIA_STREAM_CLOSED, /* and freed by the next poll */
+		VIA_STREAM_CLOSING, /* only what the kernel already has is still read */
+		VIA_STREAM_CLOSED,  /* and freed once it has no users */
 	} state;
-	struct via_path *path; /* NULL: a caller who has not said who he is */
-	struct via_list node;  /* among the callers, or the closed */
-	struct via_list busy_node;
-	bool cut_short; /* its turn ended while it had more to write */
-	uint64_t born_ns;
+	bool dialled;
+	bool direct;  /* no proxy lies between the two kernels, so an acknowledgement is the peer's */
+	bool offered; /* we have sent a bind */
+	bool kept_alive;
+	unsigned pings; /* that are yet to be answered */
+	unsigned users;
+	struct via_streams *streams;
+	struct via_path *path; /* that hears of its changes; may be NULL */
+	union via_address far; /* the other endpoint, as if it had sent by UDP */
+	uint64_t born_ns, heard_ns;
+	uint64_t early_ns; /* since when its next bytes have waited for earlier ones; or 0 */
+	struct via_list node, busy_node;
+	struct via_hello hello; /* ours until it is sent, and then as much of theirs as has come */
 	size_t hello_size;
-	uint8_t hello[VIA_XTP_HELLO_SIZE];
 	struct via_xtp_stream xtp;
-};
-
-/* What a path knows of its bulk. It has this from its first long body, until it has been idle. */
-struct via_bulk_path {
-	struct via_path *path;
-	struct via_list node;
-	struct via_stream *stream; /* or NULL */
-	const char *reason;	   /* why there is none */
-	unsigned failures;
-	bool wanted; /* a long body was written since the last review */
-	bool active; /* there was bulk under way at the last review */
-	uint64_t round_trip_ns, dial_ns, used_ns, reviewed_ns, stalled_ns;
-	uint64_t moved, moved_at_review; /* bytes that streams have read or written */
-	uint64_t resent;
-	struct via_xtp_stream_progress progress;
-	struct via_contest contest;
 };
 
 struct via_streams {
 	struct via_paths *paths;
 	struct via_tcp tcp;
-	struct via_list bulk_paths, callers, closed;
-	struct via_list busy; /* streams that have something to read or write */
-	size_t caller_count, count;
-	uint64_t looked_ns, active_ns, review_ns;
-	struct via_tunnels tunnels;
-	uint8_t scratch[64 * 1024];
+	struct via_list used, closed;
+	struct via_list callers; /* accepted, and so far of use to no path; oldest first */
+	struct via_list busy;	 /* those that have something to read or write */
+	size_t count;		 /* of all that are not closed */
+	bool full;		 /* of callers, so further ones are left with the kernel */
+	bool tunnels_needed;	 /* by some peer, so probably by the next one too */
+	bool cards_sought;
+	struct via_cards cards;
+	struct via_stream *reading; /* the one whose frame is being delivered */
+	uint64_t looked_ns, active_ns;
+	struct via_timer callers_timer;
+
+	/* Under caller.c's mutex. */
+	uint16_t port, door;
+	struct via_list guest_node, handed;
+	size_t handed_count;
+
+	uint8_t scratch[4 * XTP_SEALED_MAX + 4096];
 };
 
 /* stream.c. Does nothing if the settings forbid streams. Returns 0, or why it cannot listen. */
 int via_streams_open(struct via_paths *paths);
 void via_streams_close(struct via_paths *paths);
+/* These two return the number of events. */
 unsigned via_streams_poll(struct via_streams *streams, bool thorough);
-void via_streams_write(struct via_streams *streams);
+unsigned via_streams_write(struct via_streams *streams);
 /* Returns false if there is work already. */
 bool via_streams_arm(struct via_streams *streams, struct via_watchlist *watchlist);
-int via_stream_dial(struct via_path *path);
-void via_stream_wake(struct via_stream *stream);
-/* `reason` is a constant. Safe inside any callback. */
-void via_stream_close(struct via_streams *streams, struct via_stream *stream, const char *reason);
 
-/* The shortest body that counts as bulk. Whatever is written in pieces does. */
-static inline size_t via_bulk_min(const struct via_path *path)
+/* It has no socket yet. NULL without memory. */
+struct via_stream *via_stream_create(struct via_streams *streams, enum via_stream_state state);
+/* To the endpoint at `far`, through the listener at `door` unless that is 0. It has one user. */
+int via_stream_dial(struct via_streams *streams, const union via_address *from,
+		    const union via_address *far, uint16_t door, bool urgent,
+		    struct via_stream **dialled);
+/* Answers a caller's hello, and opens the stream. */
+void via_stream_welcome(struct via_stream *stream);
+void via_stream_hold(struct via_stream *stream);
+/* These are safe inside any callback. The last user's release closes the stream. */
+void via_stream_release(struct via_stream *stream);
+/* `error` is 0 if it is our own choice. */
+void via_stream_close(struct via_stream *stream, int error);
+/* Makes one write. Returns whether that took anything. */
+bool via_stream_write(struct via_stream *stream);
+/* It has something to write. */
+void via_stream_wake(struct via_stream *stream);
+void via_stream_note(struct via_stream *stream, enum via_note kind, const void *bytes, size_t length);
+/* As a link, it may lose them. */
+void via_stream_send_frames(struct via_stream *stream, const struct via_batch *batch);
+
+static inline bool via_stream_is_bound(const struct via_stream *stream)
 {
-	return via_min(via_route_cheap_bytes(path->route), VIA_WHOLE_MAX) + 1;
+	return stream && stream->xtp.writing;
 }
 
-/* bulk.c. The channel has got a long body. */
-void via_bulk_written(struct via_path *path, enum via_channel channel);
-/* The path's stream, if it is open and the channel's bulk should take it; or else NULL. */
-struct via_stream *via_bulk_stream(const struct via_path *path, enum via_channel channel);
-/* Returns NULL without memory. */
-struct via_bulk_path *via_bulk_path_of(struct via_path *path);
-void via_bulk_opened(struct via_path *path);
-void via_bulk_closed(struct via_path *path, const char *reason);
-void via_bulk_forget(struct via_path *path);
-/* No stream reads that memory any more. */
-void via_bulk_recall(struct via_streams *streams, const struct via_buffer *memory);
-/* Returns when it is next due. */
-uint64_t via_bulk_review(struct via_streams *streams, uint64_t now_ns);
-void via_bulk_report(const struct via_path *path, FILE *out);
-
-/* How often a path with bulk under way is looked at: several times in a contest's round. */
-#define VIA_BULK_REVIEW_NS (4 * VIA_MILLISECOND)
-/* Time for a lost SYN to be sent again, and for a peer that computes to answer. */
-#define VIA_STREAM_OPENING_MAX_NS (3 * VIA_SECOND)
+/* caller.c */
+void via_callers_init(struct via_streams *streams);
+void via_callers_clear(struct via_streams *streams);
+/* Callers may also reach us through the listener on this port, which is in our process. */
+void via_callers_open_door(struct via_streams *streams, uint16_t door);
+void via_callers_accept(struct via_streams *streams);
+/* A caller's hello has come. Returns false if the stream is no longer ours to touch. */
+bool via_caller_greeted(struct via_stream *stream);
+/* The first event of one that was handed to us. */
+void via_caller_take_over(struct via_stream *stream);

@@ -1,234 +1,547 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* When a path's frames change their way: to another address, into a tunnel, and out of it. */
+/* Shows a path to its via_choice, and does what that says. */
 #include "path/net/way.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <via/log.h>
 #include <via/system.h>
 
-#include "path/net/stream.h"
+#include "path/net/net.h"
 
-/* Many lost probes. A peer that is only slow costs one call, since its answer comes first. */
-#define SILENCE_NS (200 * VIA_MILLISECOND)
-/* TCP has then sent again three times, so a NAT or a firewall has probably forgotten the tunnel. */
-#define TUNNEL_SILENCE_NS (2 * VIA_SECOND)
-/* The wait after a failed call. It doubles up to 4 s, and two refusals still show a death. */
-#define RECALL_NS (250 * VIA_MILLISECOND)
-enum { RECALL_DOUBLINGS = 4 };
-/* The wait until UDP is tried again. It doubles up to a minute. */
-#define TRIAL_NS VIA_SECOND
-enum { TRIAL_DOUBLINGS = 6 };
-/* Time for a client to learn of our port, and to get through to it by a tunnel. */
-#define KNOCK_NS (2 * VIA_SECOND)
+/* The note by which a side offers a stream for bulk, or accepts it. */
+struct bind_note {
+	uint8_t bind[VIA_XTP_BIND_SIZE];
+	uint8_t further; /* the stream is not the path's first */
+	struct via_cards cards;
+};
 
+static void step(struct via_path *path);
+
+static void step_is_due(struct via_timer *timer, uint64_t now_ns)
+{
+	(void)now_ns;
+	step(via_container_of(timer, struct via_way, timer)->path);
+}
+
+/* NULL without streams or memory. */
 static struct via_way *way_of(struct via_path *path)
 {
-	if (!path->way)
-		path->way = calloc(1, sizeof(*path->way));
+	if (!path->way && path->paths->streams && (path->way = malloc(sizeof(*path->way))))
+		*path->way = (struct via_way){ .path = path,
+					       .timer.expired = step_is_due,
+					       .reason = "no bulk has asked for one" };
 	return path->way;
 }
 
-static void tell(const struct via_path *path, const char *what)
+void via_way_stir(struct via_path *path)
 {
-	char peer[VIA_ADDRESS_TEXT_MAX], now[VIA_ADDRESS_TEXT_MAX];
-
-	via_info("peer %s: %s %s", via_address_format(&path->address, peer), what,
-		 via_address_format(via_route_address(path->route), now));
+	via_timer_hasten(path->paths->config.timers, &path->way->timer, path->paths->now_ns + 1);
 }
 
-static void hang_up(struct via_path *path)
+static void tell(const struct via_path *path, const char *what, const char *detail)
 {
-	if (!path->way || !path->way->calling)
+	char peer[VIA_ADDRESS_TEXT_MAX];
+
+	via_info("peer %s: %s%s", via_address_format(&path->address, peer), what, detail);
+}
+
+static void seat(struct via_way *way, unsigned slot, struct via_stream *stream)
+{
+	way->streams[slot] = stream;
+	stream->path = way->path;
+}
+
+/* A stream that is a tunnel for some path stays open, but takes no more bulk. */
+static void vacate(struct via_way *way, unsigned slot)
+{
+	struct via_stream *stream = way->streams[slot];
+
+	if (!stream)
 		return;
-	via_tunnel_release(path->paths->streams, path->way->calling);
-	path->way->calling = NULL;
+	way->streams[slot] = NULL;
+	stream->path = NULL;
+	if (stream->xtp.circuit)
+		via_stream_close(stream, 0);
+	via_stream_release(stream);
 }
 
-/* NULL: the route. */
-static void take(struct via_path *path, struct via_tunnel *tunnel)
+void via_way_hang_up(struct via_path *path)
 {
-	struct via_streams *streams = path->paths->streams;
+	for (unsigned slot = 0; path->way && slot < VIA_STREAMS_PER_PATH; slot++)
+		vacate(path->way, slot);
+}
+
+/* NULL: the route. A tunnel that is nobody's yet serves for bulk too. */
+static void take_tunnel(struct via_path *path, struct via_stream *tunnel)
+{
+	struct via_way *way = tunnel ? way_of(path) : NULL;
 
 	if (tunnel) {
-		via_tunnel_hold(streams, tunnel);
-		streams->tunnels.needed = true;
+		via_stream_hold(tunnel);
+		via_tcp_make_vital(&tunnel->socket);
+		tunnel->streams->tunnels_needed = true;
 		path->hindrances |= VIA_HINDRANCE_NO_UDP;
 	}
+	if (way && !tunnel->path && tunnel->state == VIA_STREAM_OPEN &&
+	    !via_stream_is_bound(way->streams[0])) {
+		vacate(way, 0);
+		via_stream_hold(tunnel);
+		seat(way, 0, tunnel);
+	}
 	if (path->tunnel)
-		via_tunnel_release(streams, path->tunnel);
+		via_stream_release(path->tunnel);
 	path->tunnel = tunnel;
-	hang_up(path);
 }
 
-static void reroute(struct via_path *path, struct via_tunnel *tunnel)
+static void reroute(struct via_path *path, struct via_stream *tunnel)
 {
-	take(path, tunnel);
+	take_tunnel(path, tunnel);
 	via_xtp_rerouted(path->circuit);
 	path->paths->emit_due = true;
 }
 
-static struct via_tunnel *tunnel_of(const struct via_path *path, const struct via_origin *origin)
+void via_way_forget(struct via_path *path)
 {
-	return origin->link == VIA_LINK_TCP ? path->paths->streams->tunnels.reading : NULL;
+	via_way_hang_up(path);
+	take_tunnel(path, NULL);
+	if (path->way)
+		via_timer_set(path->paths->config.timers, &path->way->timer, VIA_NEVER);
+	free(path->way);
+	path->way = NULL;
 }
 
-/* The listener behind a door may have closed, so every other call is to the peer's own port. */
-static void call(struct via_path *path)
+static bool is_forced(const struct via_path *path)
 {
-	struct via_way *way = path->paths->streams ? way_of(path) : NULL;
-	int error;
+	return path->paths->config.settings->link == VIA_LINK_TCP;
+}
 
-	if (!way || way->calling || path->paths->now_ns < way->call_ns)
+/* The bulk and scavenger lanes promise to keep queues short, and the kernel's TCP fills them. */
+static bool suits_stream(const struct via_path *path, enum via_channel channel)
+{
+	return is_forced(path) || via_xtp_lane(path->circuit, channel) < VIA_LANE_BULK;
+}
+
+struct via_stream *via_way_stream_for(const struct via_path *path, enum via_channel channel)
+{
+	const struct via_way *way = path->way;
+
+	return way && via_stream_is_bound(way->streams[0]) && !way->choice.contest.frames &&
+			       suits_stream(path, channel)
+		       ? way->streams[0]
+		       : NULL;
+}
+
+static void divert(struct via_path *path, enum via_channel channel)
+{
+	if (!via_way_stream_for(path, channel))
 		return;
-	error = via_tunnel_dial(path, way->failures % 2 ? 0 : way->door, &way->calling);
-	if (error)
-		via_way_called(path, error);
+	via_xtp_divert(path->circuit, channel, via_bulk_min(path));
+	for (unsigned slot = 0; slot < VIA_STREAMS_PER_PATH; slot++)
+		if (path->way->streams[slot])
+			via_stream_wake(path->way->streams[slot]);
 }
 
-static bool is_in_trouble(const struct via_path *path)
+static void want_bulk(struct via_path *path)
 {
-	return !via_xtp_is_answered(path->circuit) || via_xtp_silence_ns(path->circuit);
+	if (!way_of(path))
+		return;
+	if (!path->way->choice.wanted && !path->way->choice.active)
+		via_way_stir(path);
+	path->way->choice.wanted = true;
+}
+
+void via_way_bulk_written(struct via_path *path, enum via_channel channel)
+{
+	if (suits_stream(path, channel))
+		want_bulk(path);
+	divert(path, channel);
+}
+
+void via_way_beckoned(void *path)
+{
+	want_bulk(path);
+}
+
+/* A server on a port that the program chose listens only where it was told to. */
+static void offer(struct via_path *path, struct via_stream *stream)
+{
+	const struct via_paths_config *config = &path->paths->config;
+	struct via_streams *streams = stream->streams;
+	struct bind_note note = { .further = stream != path->way->streams[0] };
+
+	if (!streams->cards_sought && !via_address_port(&config->bound) &&
+	    streams->tcp.listener_count)
+		via_cards_open(&streams->cards, &streams->tcp, config->settings,
+			       &config->greeting->name);
+	streams->cards_sought = true;
+	note.cards = streams->cards;
+	stream->offered = true;
+	via_xtp_write_bind(&stream->xtp, path->circuit, note.bind);
+	via_stream_note(stream, VIA_NOTE_BIND, &note, sizeof(note));
+}
+
+/* Finds a slot for a caller's stream. If both sides have called, the circuit's opener prevails. */
+static bool admit(struct via_way *way, struct via_stream *stream, bool further)
+{
+	const struct via_stream *ours = way->streams[0];
+	unsigned slot = further;
+
+	if (via_tcp_exceeds_share(&stream->streams->tcp, &stream->socket))
+		return false;
+	if (further) {
+		while (slot < VIA_STREAMS_PER_PATH && way->streams[slot])
+			slot++;
+	} else if (via_stream_is_bound(ours) ||
+		   (ours && ours->offered && ours->state != VIA_STREAM_DIALLING &&
+		    via_xtp_is_opener(way->path->circuit))) {
+		return false;
+	}
+	if (slot == VIA_STREAMS_PER_PATH || (further && !via_stream_is_bound(ours)))
+		return false;
+	vacate(way, slot);
+	via_stream_hold(stream);
+	seat(way, slot, stream);
+	return true;
+}
+
+int via_way_take_bind(struct via_stream *stream, const uint8_t *bytes, size_t length)
+{
+	struct bind_note note;
+	struct via_path *path;
+	struct via_way *way;
+
+	if (length != sizeof(note))
+		return -EPROTO;
+	memcpy(&note, bytes, length);
+	path = via_xtp_read_bind(&stream->xtp, stream->streams->paths->xtp, note.bind);
+	way = path ? way_of(path) : NULL;
+	/* The offer that is turned down must not take a tunnel with it. */
+	if (!way || (stream->path ? stream->path != path : !admit(way, stream, note.further)))
+		return stream->socket.vital ? 0 : -EPERM;
+	if (!stream->offered)
+		offer(path, stream);
+	/* Until the answer shows that the peer has bound it too, the peer may close it unread. */
+	via_stream_note(stream, VIA_NOTE_PING, NULL, 0);
+	if (stream->state != VIA_STREAM_OPEN)
+		return 0;
+	via_xtp_stream_start(&stream->xtp, path->circuit);
+	way->their_cards = note.cards;
+	way->reason = "we closed it";
+	way->moved++;
+	path->hindrances &= ~VIA_HINDRANCE_NO_STREAM;
+	tell(path, note.further ? "a further stream is open" : "a stream is open", "");
+	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
+		divert(path, channel);
+	via_way_stir(path);
+	return 0;
 }
 
 static void report_closed(struct via_path *path)
 {
-	if (path->way && path->paths->now_ns < path->way->patient_ns)
+	if (path->paths->now_ns < path->patient_ns)
 		return;
 	via_xtp_port_closed(path->circuit, path->paths->now_ns);
 	path->paths->emit_due = true;
 }
 
-void via_way_called(struct via_path *path, int error)
+static void note_failure(struct via_path *path, bool had_answered, int error)
 {
 	struct via_way *way = path->way;
-	uint64_t now_ns = path->paths->now_ns;
+	const char *reason = error == -EBADMSG || error == -EPROTO ? "its data was damaged"
+			     : error == -ECONNREFUSED		   ? "TCP is refused"
+			     : error == -EMFILE ? "FI_VIA_MAX_STREAMS or ulimit -n allows no more"
+			     : had_answered	? "it was closed or broken"
+			     : error == -ETIMEDOUT ? "TCP gets no answer; check any firewall"
+						   : "the peer did not take it";
 
-	if (error) {
-		way->call_ns = now_ns + (RECALL_NS << via_min(way->failures, RECALL_DOUBLINGS));
-		way->failures++;
-		if (way->refused || (way->was_open && error == -ECONNREFUSED))
-			report_closed(path);
-	} else if (is_in_trouble(path)) {
-		way->failures = 0;
-		way->was_open = true;
-		way->trial_ns = now_ns + (TRIAL_NS << via_min(way->trials, TRIAL_DOUBLINGS));
-		reroute(path, way->calling);
-	}
-	way->refused = false;
-	hang_up(path);
+	if (reason != way->reason)
+		tell(path, "no stream, as ", reason);
+	way->reason = reason;
+	/* A stream that worked is mostly closed by a peer that is done. */
+	if (!way->moved && way->choice.active)
+		path->hindrances |= VIA_HINDRANCE_NO_STREAM;
 }
 
-/* A firewall may refuse UDP alone, so at first contact TCP is asked before we believe it. */
+static void lose_stream(struct via_path *path, bool had_answered, int error)
+{
+	note_failure(path, had_answered, error);
+	if (via_choice_lose_stream(&path->way->choice, had_answered, error, path->paths->now_ns))
+		report_closed(path);
+}
+
+/* If the first is lost with its card, a further one takes its place, and may become the tunnel. */
+void via_way_stream_closed(struct via_path *path, struct via_stream *stream, bool had_answered,
+			   int error)
+{
+	struct via_way *way = path->way;
+	bool was_first = stream == way->streams[0];
+
+	for (unsigned slot = 0; slot < VIA_STREAMS_PER_PATH; slot++) {
+		if (way->streams[slot] == stream) {
+			vacate(way, slot);
+		} else if (!way->streams[0] && via_stream_is_bound(way->streams[slot])) {
+			way->streams[0] = way->streams[slot];
+			way->streams[slot] = NULL;
+		}
+	}
+	if (was_first && error)
+		lose_stream(path, had_answered, error);
+	via_way_stir(path);
+}
+
+/* Slots hold the flows on the main card first, and then a stream for each further card. */
+static int dial(struct via_path *path, unsigned slot, unsigned card, uint16_t door)
+{
+	struct via_streams *streams = path->paths->streams;
+	union via_address from, to = *via_route_address(path->route);
+	struct via_way *way = path->way;
+	struct via_stream *stream;
+	int error;
+
+	if (card && !via_cards_meet(&streams->cards, card - 1, &way->their_cards, &from, &to))
+		return -ENETUNREACH;
+	error = via_stream_dial(streams, card ? &from : NULL, &to, door,
+				!slot && way->choice.frames != VIA_BY_ROUTE, &stream);
+	if (!error)
+		seat(way, slot, stream);
+	return error;
+}
+
+/*
+ * Each failure tries the next card. Behind a firewall only the door may be open, but its listener
+ * may also have closed, so every other call is to the peer's own port.
+ */
+static void dial_first(struct via_path *path)
+{
+	struct via_way *way = path->way;
+	unsigned failures = way->choice.failures, for_bulk = way->choice.frames == VIA_BY_ROUTE;
+	unsigned card = failures % (1 + via_min(way->their_cards.count, VIA_CARDS_MAX));
+	int error = dial(path, 0, card, (failures + for_bulk) % 2 ? 0 : way->door);
+
+	if (error)
+		lose_stream(path, false, error);
+}
+
+/* Only the side that dialled the first stream is known to get through. */
+static void spread(struct via_path *path)
+{
+	struct via_way *way = path->way;
+	unsigned flows = path->paths->config.settings->flows;
+
+	if (!via_stream_is_bound(way->streams[0]))
+		way->spread_ns = way->spreads = 0;
+	if (!via_stream_is_bound(way->streams[0]) || !way->streams[0]->dialled ||
+	    !way->choice.active || path->paths->now_ns < way->spread_ns)
+		return;
+	way->spread_ns = path->paths->now_ns +
+			 via_backoff_ns(VIA_CALL_MAX_NS, way->spreads++, 20 * VIA_CALL_MAX_NS);
+	for (unsigned slot = 1; slot < VIA_STREAMS_PER_PATH; slot++) {
+		unsigned card = slot < VIA_FLOWS_MAX ? 0 : slot - VIA_FLOWS_MAX + 1;
+
+		if (!way->streams[slot] && (card || slot < flows) && !dial(path, slot, card, 0))
+			offer(path, way->streams[slot]);
+	}
+}
+
+static struct via_stream *stream_in_sight(const struct via_path *path)
+{
+	return path->tunnel ? path->tunnel : path->way->streams[0];
+}
+
+static struct via_sight look(const struct via_path *path)
+{
+	const struct via_xtp_circuit *circuit = path->circuit;
+	struct via_xtp_progress progress = via_xtp_progress(circuit);
+	const struct via_stream *stream = stream_in_sight(path);
+	struct via_xtp_statistics statistics;
+	struct via_tcp_health health;
+	struct via_sight sight;
+
+	via_xtp_count_frames(circuit, &statistics);
+	sight = (struct via_sight){
+		.answered = via_xtp_is_answered(circuit),
+		.silence_ns = via_xtp_silence_ns(circuit),
+		.frames_sent = statistics.frames_sent,
+		.frames_resent = statistics.frames_resent,
+		.acknowledged = progress.acknowledged,
+		.has_bulk = progress.unacknowledged >= via_bulk_min(path),
+		.may_bind = via_xtp_may_bind(circuit),
+		.behind_nat = !via_xtp_peer_listens(circuit) ||
+			      (via_xtp_is_translated(circuit) && !via_xtp_is_opener(circuit)),
+		.tunnelled = path->tunnel,
+		.moved = path->way->moved,
+	};
+	if (!stream)
+		return sight;
+	health = via_tcp_health(&stream->socket);
+	sight.call = stream->state == VIA_STREAM_DIALLING		 ? VIA_CALL_DIALLING
+		     : stream->state != VIA_STREAM_OPEN || stream->pings ? VIA_CALL_WAITING
+									 : VIA_CALL_ANSWERED;
+	sight.dialled = stream->dialled;
+	sight.bound = stream->offered || stream->path != path;
+	sight.lives = health.answered;
+	sight.crowded =
+		!stream->offered && via_tcp_exceeds_share(&stream->streams->tcp, &stream->socket);
+	sight.resent = is_forced(path) ? 0 : health.resent + health.missing;
+	sight.segment_size = health.segment_size;
+	sight.round_trip_ns = health.round_trip_ns;
+	return sight;
+}
+
+static void act_on_stream(struct via_path *path, struct via_stream *stream, unsigned actions)
+{
+	if (actions & VIA_BIND)
+		offer(path, stream);
+	if (actions & VIA_PING)
+		via_stream_note(stream, VIA_NOTE_PING, NULL, 0);
+	if (actions & VIA_ENTER_TUNNEL)
+		reroute(path, stream);
+	if (actions & VIA_EXCUSE && !stream->kept_alive)
+		via_tcp_keep_alive(&stream->socket);
+	stream->kept_alive |= !!(actions & VIA_EXCUSE);
+}
+
+static void act(struct via_path *path, unsigned actions)
+{
+	struct via_way *way = path->way;
+
+	if (actions & VIA_LEAVE_TUNNEL)
+		reroute(path, NULL);
+	if (actions & VIA_HANG_UP) {
+		if (way->streams[0] && way->streams[0]->state == VIA_STREAM_DIALLING)
+			note_failure(path, false, -ETIMEDOUT);
+		else if (way->choice.contest.frames)
+			way->reason =
+				"TCP loses data here, and frames are being measured or are faster";
+		via_way_hang_up(path);
+	}
+	if (actions & VIA_DIAL)
+		dial_first(path);
+	if (stream_in_sight(path))
+		act_on_stream(path, stream_in_sight(path), actions);
+	/* The peer answers a long header from an unexpected origin with a challenge. */
+	if (actions & VIA_TRY_ROUTE) {
+		way->trying = path->tunnel;
+		via_xtp_introduce(path->circuit);
+	}
+	if (actions & VIA_EXCUSE)
+		via_xtp_excuse(path->circuit);
+	via_xtp_beckon(path->circuit, actions & VIA_BECKON);
+	if (actions & VIA_REPORT_CLOSED)
+		report_closed(path);
+	path->paths->emit_due |= actions != 0;
+}
+
+/* If the peer's side closed the tunnel, UDP may pass again. If not, the silence brings a new call.
+ */
+static void step(struct via_path *path)
+{
+	struct via_way *way = path->way;
+	struct via_sight sight;
+	uint64_t next_ns;
+	unsigned actions;
+
+	if (path->state == VIA_PATH_GIVEN_UP)
+		return;
+	if (path->tunnel && path->tunnel->state != VIA_STREAM_OPEN)
+		reroute(path, NULL);
+	sight = look(path);
+	actions = via_choice_step(&way->choice, &sight, path->paths->now_ns, &next_ns);
+	via_timer_set(path->paths->config.timers, &way->timer, next_ns);
+	act(path, actions);
+	spread(path);
+}
+
+static void close_if_stuck(struct via_stream *stream)
+{
+	if (stream && stream->state < VIA_STREAM_CLOSING && via_tcp_health(&stream->socket).stuck)
+		via_stream_close(stream, -ETIMEDOUT);
+}
+
+void via_way_review(struct via_path *path)
+{
+	struct via_xtp_statistics statistics;
+
+	via_xtp_count_frames(path->circuit, &statistics);
+	if (!path->way &&
+	    (!via_choice_is_needed(via_xtp_silence_ns(path->circuit), statistics.frames_resent) ||
+	     !way_of(path)))
+		return;
+	for (unsigned slot = 0; slot < VIA_STREAMS_PER_PATH; slot++)
+		close_if_stuck(path->way->streams[slot]);
+	if (path->tunnel != path->way->streams[0])
+		close_if_stuck(path->tunnel);
+	step(path);
+}
+
 void via_way_refused(struct via_path *path)
 {
-	if (path->tunnel)
+	struct via_sight sight;
+
+	if (!way_of(path)) {
+		report_closed(path);
 		return;
-	if (!via_xtp_is_answered(path->circuit) && !(path->way && path->way->failures)) {
-		call(path);
-		if (path->way && (path->way->refused = path->way->calling))
-			return;
 	}
-	report_closed(path);
+	sight = look(path);
+	if (via_choice_refuse(&path->way->choice, &sight))
+		report_closed(path);
+	via_way_stir(path);
+}
+
+static struct via_stream *tunnel_of(const struct via_path *path, const struct via_origin *origin)
+{
+	return origin->link == VIA_LINK_TCP ? path->paths->streams->reading : NULL;
 }
 
 void via_way_begin(struct via_path *path, const struct via_origin *origin)
 {
-	if (origin)
-		take(path, tunnel_of(path, origin));
-	else if (path->paths->streams && path->paths->streams->tunnels.needed)
-		call(path);
-}
-
-void via_way_forget(struct via_path *path)
-{
-	take(path, NULL);
-	free(path->way);
-	path->way = NULL;
-}
-
-/* If the peer's side closed it, UDP may pass again; and if not, the silence brings a new call. */
-static bool leave_closed(struct via_path *path)
-{
-	if (!path->tunnel || path->tunnel->state != VIA_TUNNEL_CLOSED)
-		return false;
-	if (path->way && path->way->calling) {
-		via_tunnel_release(path->paths->streams, path->tunnel);
-		path->tunnel = NULL;
-	} else {
-		reroute(path, NULL);
+	if (origin) {
+		take_tunnel(path, tunnel_of(path, origin));
+	} else if (path->paths->streams && path->paths->streams->tunnels_needed && way_of(path)) {
+		path->way->choice.suspicious = true;
+		via_way_stir(path);
 	}
-	return true;
 }
 
 bool via_way_send(struct via_path *path, const struct via_batch *batch)
 {
 	bool trying = path->way && path->way->trying;
 
-	if (path->tunnel->state == VIA_TUNNEL_CLOSED)
+	if (path->tunnel->state != VIA_STREAM_OPEN)
 		return true;
-	via_tunnel_send(path->paths->streams, path->tunnel, batch);
+	via_stream_send_frames(path->tunnel, batch);
 	if (trying)
 		path->way->trying = false;
 	return trying;
 }
 
-/* The peer answers a long header from an unexpected origin with a challenge. */
-static void try_udp(struct via_path *path)
-{
-	struct via_way *way = way_of(path);
-
-	if (!way || path->paths->now_ns < way->trial_ns)
-		return;
-	way->trials++;
-	way->trial_ns = path->paths->now_ns + (TRIAL_NS << via_min(way->trials, TRIAL_DOUBLINGS));
-	way->trying = true;
-	via_xtp_introduce(path->circuit);
-	path->paths->emit_due = true;
-}
-
-void via_way_review(struct via_path *path)
-{
-	uint64_t silence_ns = via_xtp_silence_ns(path->circuit);
-	struct via_way *way = path->way;
-
-	if (leave_closed(path))
-		via_xtp_poke(path->circuit, path->paths->now_ns);
-	if (way && way->calling && !is_in_trouble(path))
-		hang_up(path);
-	else if (way && way->calling &&
-		 path->paths->now_ns - way->calling->born_ns > VIA_STREAM_OPENING_MAX_NS)
-		via_way_called(path, -ETIMEDOUT);
-	if (silence_ns >= (path->tunnel ? TUNNEL_SILENCE_NS : SILENCE_NS))
-		call(path);
-	if (path->tunnel && path->tunnel->dialled)
-		try_udp(path);
-}
-
 bool via_way_elsewhere(void *pointer, const struct via_origin *origin)
 {
 	struct via_path *path = pointer;
-	const struct via_tunnel *ours = path->tunnel, *theirs = tunnel_of(path, origin);
+	const struct via_stream *ours = path->tunnel, *theirs = tunnel_of(path, origin);
 
 	if (!theirs)
 		return origin->link == VIA_LINK_UDP &&
 		       (ours || via_address_key(&origin->address) !=
 					via_address_key(via_route_address(path->route)));
 	/* If both sides have called, the tunnel of the one that opened the circuit stays. */
-	return theirs != ours && !(ours && ours->dialled && ours->state == VIA_TUNNEL_OPEN &&
+	return theirs != ours && !(ours && ours->dialled && ours->state == VIA_STREAM_OPEN &&
 				   via_xtp_is_opener(path->circuit) &&
-				   path->paths->now_ns - ours->heard_ns < TUNNEL_SILENCE_NS);
+				   path->paths->now_ns - ours->heard_ns < VIA_CALL_MAX_NS);
 }
 
 void via_way_moved(void *pointer, const struct via_origin *origin)
 {
 	struct via_path *path = pointer;
+	char text[VIA_ADDRESS_TEXT_MAX];
 
-	take(path, tunnel_of(path, origin));
+	take_tunnel(path, tunnel_of(path, origin));
 	if (path->tunnel)
 		return;
 	via_route_move(path->route, origin);
-	via_xtp_set_frame_size(path->circuit, via_route_frame_size(path->route));
-	tell(path, "it is now at");
+	via_net_fit_frames(path);
+	tell(path, "it is now at ", via_address_format(via_route_address(path->route), text));
 }
 
 void via_way_challenged(void *pointer, const struct via_origin *origin)
@@ -238,16 +551,17 @@ void via_way_challenged(void *pointer, const struct via_origin *origin)
 	if (!path->tunnel || origin->link != VIA_LINK_UDP)
 		return;
 	reroute(path, NULL);
-	path->paths->streams->tunnels.needed = false;
-	tell(path, "UDP passes again, to");
+	path->paths->streams->tunnels_needed = false;
+	tell(path, "UDP passes again", "");
 }
 
-void via_way_set_door(struct via_path *path, uint16_t door)
+void via_net_set_door(struct via_path *path, uint16_t door)
 {
-	if (!path->paths->streams || !way_of(path))
+	if (!path->circuit || !path->paths->streams)
 		return;
-	take(path, NULL);
-	*path->way = (struct via_way){ .door = door };
+	via_way_forget(path);
+	if (way_of(path))
+		path->way->door = door;
 	via_way_begin(path, NULL);
 }
 
@@ -256,24 +570,43 @@ void via_way_redirected(void *pointer, const struct via_origin *origin)
 	struct via_path *path = pointer;
 
 	via_route_answered(path->route, origin);
-	via_way_set_door(path, via_address_port(&path->address));
+	via_net_set_door(path, via_address_port(&path->address));
 }
 
-void via_way_await_knock(struct via_path *path)
+/* The client has that long to learn of our port, and to get through to it by a tunnel. */
+void via_net_await_knock(struct via_path *path)
 {
-	if (way_of(path))
-		path->way->patient_ns = via_now_ns() + KNOCK_NS;
+	if (path->circuit)
+		path->patient_ns = via_now_ns() + VIA_CALL_MAX_NS;
 }
 
-void via_way_follow(struct via_path *path, const struct via_path *leader)
+void via_net_follow(struct via_path *path, const struct via_path *leader)
 {
-	if (!leader->circuit || via_xtp_is_answered(path->circuit) ||
+	if (!path->circuit || !leader->circuit || via_xtp_is_answered(path->circuit) ||
 	    (leader->tunnel ? leader->tunnel == path->tunnel
 			    : via_route_is_like(path->route, leader->route)))
 		return;
 	if (via_xtp_is_translated(leader->circuit))
 		via_xtp_set_translated(path->circuit);
 	via_route_follow(path->route, leader->route);
-	via_xtp_set_frame_size(path->circuit, via_route_frame_size(path->route));
+	via_net_fit_frames(path);
 	reroute(path, leader->tunnel);
+}
+
+void via_way_report(const struct via_path *path, FILE *out)
+{
+	const struct via_way *way = path->way;
+	unsigned count = 0;
+
+	if (!way)
+		return;
+	for (unsigned slot = 0; slot < VIA_STREAMS_PER_PATH; slot++)
+		count += via_stream_is_bound(way->streams[slot]);
+	fprintf(out, "\tstream=%s\tstreams=%u\tstream_bytes=%" PRIu64,
+		count		  ? "open"
+		: way->streams[0] ? "opening"
+				  : "none",
+		count, way->moved);
+	if (!way->streams[0])
+		fprintf(out, "\tstream_reason=%s", way->reason);
 }

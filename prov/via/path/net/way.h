@@ -1,21 +1,29 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The way that a network path's frames take when the plain one fails. It follows a peer whose
- * address changes, takes a tunnel when probes go unanswered, and leaves that when UDP passes again.
+ * A network path's streams, and the way of its frames when the plain one fails. choice.c decides,
+ * and this carries its decisions out. It also follows a peer whose address changes.
  */
 #pragma once
 
-#include "path/net/tunnel.h"
+#include "path/net/choice.h"
+#include "path/net/stream.h"
 
-/* A path has this from its first trouble. */
+enum { VIA_STREAMS_PER_PATH = VIA_FLOWS_MAX + VIA_CARDS_MAX };
+
+/* A path has this from its first long body or its first trouble. */
 struct via_way {
-	struct via_tunnel *calling;
+	struct via_path *path;
+	struct via_choice choice;
+	struct via_timer timer;
+	/* The first is the one that `choice` sees. The rest only add their speed, and may be NULL. */
+	struct via_stream *streams[VIA_STREAMS_PER_PATH];
+	struct via_cards their_cards;
+	uint64_t moved;
+	uint64_t spread_ns; /* when further streams may next be dialled */
+	unsigned spreads;   /* how often they have been, beside this first one */
 	uint16_t door;
-	unsigned failures, trials;
-	bool refused;  /* UDP's port was reported closed while the call was under way */
-	bool was_open; /* a call of ours has got through */
-	bool trying;   /* the next batch goes by UDP too */
-	uint64_t call_ns, trial_ns, patient_ns;
+	bool trying;	    /* the next batch takes the route too */
+	const char *reason; /* why there is no stream */
 };
 
 /* For xtp's callbacks of these names. */
@@ -23,18 +31,34 @@ bool via_way_elsewhere(void *path, const struct via_origin *origin);
 void via_way_moved(void *path, const struct via_origin *origin);
 void via_way_challenged(void *path, const struct via_origin *origin);
 void via_way_redirected(void *path, const struct via_origin *origin);
-/* For via_path_ops. */
-void via_way_review(struct via_path *path);
-void via_way_set_door(struct via_path *path, uint16_t door);
-void via_way_await_knock(struct via_path *path);
-void via_way_follow(struct via_path *path, const struct via_path *leader);
+void via_way_beckoned(void *path);
 
 /* `origin` is NULL if we dial. */
 void via_way_begin(struct via_path *path, const struct via_origin *origin);
+/* A few times a second. */
+void via_way_review(struct via_path *path);
+/* Has it looked at again, at the end of this poll or in the next. */
+void via_way_stir(struct via_path *path);
+void via_way_hang_up(struct via_path *path);
 void via_way_forget(struct via_path *path);
 /* The path has a tunnel. Returns whether the batch must also take the route. */
 bool via_way_send(struct via_path *path, const struct via_batch *batch);
 /* ICMP says that nothing listens on the peer's UDP port. */
 void via_way_refused(struct via_path *path);
-/* The path's call has got through, or has failed with this negative errno. */
-void via_way_called(struct via_path *path, int error);
+void via_way_report(const struct via_path *path, FILE *out);
+
+/* The shortest body that counts as bulk. Whatever is written in pieces does. */
+static inline size_t via_bulk_min(const struct via_path *path)
+{
+	return via_min(via_route_cheap_bytes(path->route), VIA_WHOLE_MAX) + 1;
+}
+
+/* The channel has got a long body. */
+void via_way_bulk_written(struct via_path *path, enum via_channel channel);
+/* The path's first stream, if that is bound and the channel's bulk should take it; or else NULL. */
+struct via_stream *via_way_stream_for(const struct via_path *path, enum via_channel channel);
+
+/* For stream.c. The first returns 0, or a negative errno that closes the stream. */
+int via_way_take_bind(struct via_stream *stream, const uint8_t *bytes, size_t length);
+void via_way_stream_closed(struct via_path *path, struct via_stream *stream, bool had_answered,
+			   int error);

@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The further networks that two hosts share, over which streams spread their bulk. */
+#pragma once
+
+#include "link/interface.h"
+#include "link/tcp.h"
+
+enum { VIA_CARDS_MAX = VIA_TCP_LISTENERS_MAX - 1 };
+
+/* A host's cards beside the one that its endpoint is named for. It travels in this form. */
+struct via_cards {
+	uint8_t count;
+	uint8_t prefix_lengths[VIA_CARDS_MAX];
+	uint8_t hosts[VIA_CARDS_MAX][sizeof(struct in6_addr)];
+};
+
+/* Picks those of the offers that are worth using beside the one with the address `main`. */
+void via_cards_pick(struct via_cards *cards, const struct via_offer *offers, size_t count,
+		    const union via_address *main);
+/* Picks among this host's, and listens on them. */
+void via_cards_open(struct via_cards *cards, struct via_tcp *tcp, const struct via_settings *settings,
+		    const union via_address *main);
+/* Sets the hosts of both addresses, if our card of that index shares a network with one of theirs. */
+bool via_cards_meet(const struct via_cards *ours, unsigned index, const struct via_cards *theirs,
+		    union via_address *from, union via_address *to);

@@ -1,0 +1,246 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The states of a via_choice. */
+#include "path/net/choice.h"
+
+#include <errno.h>
+#include <via/timer.h>
+
+/* Many lost probes, and ample for a peer that runs to answer in. Loss is counted over this too. */
+#define PATIENCE_NS (2 * VIA_RESPONSE_NS)
+/* The longest wait between two calls, or two trials of the route. They begin at PATIENCE_NS. */
+#define RETRY_MAX_NS (60 * VIA_SECOND)
+/* After this long without bulk, a stream's descriptor is better spent on another peer. */
+#define IDLE_MAX_NS (5 * VIA_SECOND)
+
+enum {
+	/* A route is degraded if so many frames, and so large a share, are lost in two periods. */
+	LOST_MIN = 16,
+	LOST_SHARE = 16,
+	/* A degraded route passes a trial and fails again, so it is first tried after 13 seconds. */
+	DEGRADED_TRIALS = 6,
+};
+
+bool via_choice_is_needed(uint64_t silence_ns, uint64_t frames_resent)
+{
+	return silence_ns >= PATIENCE_NS || frames_resent >= LOST_MIN;
+}
+
+static void enter(struct via_choice *choice, enum via_frame_way frames)
+{
+	choice->frames = frames;
+	choice->pinged = false;
+	if (frames == VIA_BY_ROUTE)
+		choice->suspicious = choice->refused = choice->degraded = false;
+}
+
+/* While frames are in doubt, calls must stay frequent: two refusals show a death. */
+static void postpone_calls(struct via_choice *choice, uint64_t now_ns)
+{
+	choice->redial_ns = now_ns + via_backoff_ns(PATIENCE_NS, choice->failures++,
+						    choice->frames == VIA_BY_ROUTE ? RETRY_MAX_NS
+										   : VIA_CALL_MAX_NS);
+}
+
+unsigned via_choice_lose_stream(struct via_choice *choice, bool had_answered, int error,
+				uint64_t now_ns)
+{
+	bool dropped = error == -ECONNRESET || error == -EPIPE;
+	bool closed = choice->refused || (choice->had_tunnel && error == -ECONNREFUSED);
+
+	choice->resent = choice->period.resent = 0;
+	choice->pinged = choice->refused = false;
+	choice->distrusts |= dropped && !had_answered;
+	if (choice->frames == VIA_CONFIRMING)
+		choice->frames = VIA_DOUBTING;
+	/* A peer closes a stream that works when it has no more use for it. */
+	if ((had_answered && dropped) || error == -EMFILE)
+		choice->failures = 0;
+	postpone_calls(choice, now_ns);
+	return closed ? VIA_REPORT_CLOSED : 0;
+}
+
+/* A firewall may refuse UDP alone, so at first contact TCP is asked before we believe it. */
+unsigned via_choice_refuse(struct via_choice *choice, const struct via_sight *sight)
+{
+	if (sight->tunnelled)
+		return 0;
+	choice->suspicious = true;
+	choice->refused = !sight->answered && !choice->failures;
+	if (choice->frames == VIA_BY_ROUTE)
+		enter(choice, VIA_DOUBTING);
+	return choice->refused ? 0 : VIA_REPORT_CLOSED;
+}
+
+/* A policer on UDP shows as loss that TCP does not have. Loss among bulk is the contest's matter. */
+static unsigned count_loss(struct via_choice *choice, const struct via_sight *sight, uint64_t now_ns)
+{
+	struct via_period last = choice->period;
+	uint64_t sent = sight->frames_sent - last.frames_sent, lost;
+
+	if (now_ns < last.end_ns)
+		return 0;
+	choice->period = (struct via_period){ now_ns + PATIENCE_NS, sight->frames_sent,
+					      sight->frames_resent, sight->resent };
+	lost = sight->tunnelled ? 4 * (sight->resent - via_min(sight->resent, last.resent))
+				: sight->frames_resent - last.frames_resent;
+	choice->bad_periods = lost >= LOST_MIN && lost >= sent / LOST_SHARE && !choice->active
+				      ? choice->bad_periods + 1
+				      : 0;
+	if (choice->frames == VIA_BY_TUNNEL && choice->degraded && choice->bad_periods) {
+		choice->bad_periods = 0;
+		choice->trial_ns = now_ns + RETRY_MAX_NS;
+		enter(choice, VIA_BY_ROUTE);
+		return VIA_LEAVE_TUNNEL;
+	}
+	if (choice->frames != VIA_BY_TUNNEL)
+		choice->degraded = choice->bad_periods >= 2 && now_ns >= choice->trial_ns;
+	return 0;
+}
+
+/* Asks once in each state. Returns whether the answer has come. */
+static bool has_pong(struct via_choice *choice, const struct via_sight *sight, unsigned *actions)
+{
+	if (choice->pinged)
+		return sight->call == VIA_CALL_ANSWERED;
+	choice->pinged = sight->call != VIA_CALL_NONE;
+	*actions |= choice->pinged ? VIA_PING : 0;
+	return false;
+}
+
+static void plan_trial(struct via_choice *choice, uint64_t now_ns)
+{
+	choice->trial_ns = now_ns + via_backoff_ns(PATIENCE_NS, choice->trials++, RETRY_MAX_NS);
+}
+
+/*
+ * A silent route may mean a firewall, or a peer that is stopped or swamped. So the network is blamed
+ * only if the peer answers by TCP both before and after a time in which it does not by the route.
+ */
+static unsigned step_frames(struct via_choice *choice, const struct via_sight *sight, uint64_t now_ns)
+{
+	bool heard = sight->answered && !sight->silence_ns && !choice->degraded;
+	unsigned actions = 0;
+
+	if (sight->tunnelled != (choice->frames == VIA_BY_TUNNEL))
+		enter(choice, sight->tunnelled ? VIA_BY_TUNNEL : VIA_BY_ROUTE);
+	if (choice->frames == VIA_BY_ROUTE &&
+	    (sight->silence_ns >= PATIENCE_NS || choice->degraded ||
+	     (choice->suspicious && !sight->answered)))
+		enter(choice, VIA_DOUBTING);
+	else if (choice->frames != VIA_BY_TUNNEL && heard && !(choice->suspicious && !choice->pinged))
+		enter(choice, VIA_BY_ROUTE);
+
+	if (choice->frames == VIA_DOUBTING && has_pong(choice, sight, &actions)) {
+		enter(choice, VIA_CONFIRMING);
+		choice->confirm_ns =
+			now_ns + (choice->suspicious || choice->degraded ? 0 : VIA_RESPONSE_NS);
+		actions |= VIA_TRY_ROUTE;
+	}
+	if (choice->frames == VIA_CONFIRMING && now_ns >= choice->confirm_ns &&
+	    has_pong(choice, sight, &actions)) {
+		enter(choice, VIA_BY_TUNNEL);
+		choice->had_tunnel = true;
+		choice->refused = false;
+		choice->bad_periods = 0;
+		choice->trials = via_max(choice->trials, choice->degraded ? DEGRADED_TRIALS : 2);
+		plan_trial(choice, now_ns);
+		actions |= VIA_ENTER_TUNNEL;
+	} else if (choice->frames == VIA_BY_TUNNEL && sight->dialled && now_ns >= choice->trial_ns) {
+		plan_trial(choice, now_ns);
+		actions |= VIA_TRY_ROUTE;
+	}
+	if (sight->silence_ns && sight->lives && !choice->refused && !choice->distrusts)
+		actions |= VIA_EXCUSE;
+	return actions;
+}
+
+/* Returns whether frames have just taken the bulk over. */
+static bool step_bulk(struct via_choice *choice, const struct via_sight *sight, uint64_t now_ns)
+{
+	bool by_frames = choice->contest.frames, was_active = choice->active;
+	struct via_stopwatch watch = via_stopwatch_start(choice->stepped_ns);
+
+	choice->active = choice->wanted || (was_active && sight->has_bulk);
+	if (sight->bound && sight->round_trip_ns)
+		choice->round_trip_ns = sight->round_trip_ns;
+	/* A round counts only while the way that the contest chose is the one in use. */
+	if (was_active && choice->active && !sight->tunnelled &&
+	    (by_frames || (sight->bound && sight->call == VIA_CALL_ANSWERED)))
+		via_contest_note(&choice->contest, sight->acknowledged - choice->acknowledged,
+				 via_stopwatch_read(&watch, now_ns, 0), choice->round_trip_ns,
+				 (sight->resent - via_min(sight->resent, choice->resent)) *
+					 sight->segment_size);
+	if (sight->tunnelled)
+		choice->contest.frames = false;
+	if (choice->active || sight->moved != choice->moved)
+		choice->used_ns = now_ns;
+	choice->wanted = false;
+	choice->stepped_ns = now_ns;
+	choice->acknowledged = sight->acknowledged;
+	choice->moved = sight->moved;
+	choice->resent = sight->resent;
+	return choice->contest.frames && !by_frames;
+}
+
+/* A call to a peer that is only stopped stays, unless others need its descriptor. */
+static bool call_has_failed(const struct via_choice *choice, const struct via_sight *sight,
+			    uint64_t now_ns)
+{
+	uint64_t age_ns = now_ns - choice->dialled_ns;
+
+	if (sight->call == VIA_CALL_ANSWERED || !sight->dialled || sight->tunnelled)
+		return false;
+	if (sight->crowded && !sight->bound && choice->frames == VIA_DOUBTING)
+		return age_ns > PATIENCE_NS;
+	return age_ns > VIA_CALL_MAX_NS && (sight->call == VIA_CALL_DIALLING || choice->refused);
+}
+
+static unsigned step_stream(struct via_choice *choice, const struct via_sight *sight,
+			    bool lost_contest, uint64_t now_ns)
+{
+	bool for_frames = choice->frames != VIA_BY_ROUTE;
+	bool for_bulk = choice->active && !choice->contest.frames && sight->may_bind;
+	unsigned actions = for_bulk && !sight->bound ? VIA_BIND : 0;
+
+	if (for_bulk && (sight->behind_nat || choice->failures) && sight->call <= VIA_CALL_DIALLING)
+		actions |= VIA_BECKON;
+	if (sight->call == VIA_CALL_NONE) {
+		/* The long waits are for bulk, which frames can carry. */
+		if (for_frames)
+			choice->redial_ns = via_min(choice->redial_ns, now_ns + VIA_CALL_MAX_NS);
+		if (!(for_frames || for_bulk) || now_ns < choice->redial_ns)
+			return actions & VIA_BECKON;
+		choice->dialled_ns = now_ns;
+		choice->pinged = for_frames;
+		return actions | VIA_DIAL | (for_frames ? VIA_PING : 0);
+	}
+	if (call_has_failed(choice, sight, now_ns))
+		return VIA_HANG_UP | via_choice_lose_stream(choice, false, -ETIMEDOUT, now_ns);
+	if (sight->call == VIA_CALL_ANSWERED) {
+		choice->distrusts = false;
+		if (now_ns - choice->dialled_ns > VIA_CALL_MAX_NS || for_frames)
+			choice->failures = 0;
+	}
+	if (!for_frames && (lost_contest || now_ns - choice->used_ns >= IDLE_MAX_NS ||
+			    (!sight->bound && (!for_bulk || sight->crowded)))) {
+		choice->resent = choice->period.resent = 0;
+		return VIA_HANG_UP;
+	}
+	return actions;
+}
+
+unsigned via_choice_step(struct via_choice *choice, const struct via_sight *sight, uint64_t now_ns,
+			 uint64_t *next_ns)
+{
+	bool lost_contest = step_bulk(choice, sight, now_ns);
+	unsigned actions = count_loss(choice, sight, now_ns);
+
+	if (!actions) {
+		actions = step_frames(choice, sight, now_ns);
+		actions |= step_stream(choice, sight, lost_contest, now_ns);
+	}
+	*next_ns = choice->active ? now_ns + VIA_ROUND_MIN_NS / 5 : VIA_NEVER;
+	if (choice->frames == VIA_CONFIRMING && now_ns < choice->confirm_ns)
+		*next_ns = via_min(*next_ns, choice->confirm_ns);
+	return actions;
+}

@@ -1,0 +1,363 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The network path: a circuit of xtp, whose frames take a route of the link. */
+#include <inttypes.h>
+#include <via/system.h>
+
+#include "path/kinds.h"
+#include "path/net/net.h"
+#include "path/net/way.h"
+
+enum {
+	/* Below this, copying a piece costs less than a block of its own in the stream. */
+	SHOWN_MIN = 16 * 1024 + 1,
+	PIECE_MAX = 32 * 1024, /* of a copied body: within VIA_RESERVE_MAX */
+};
+
+/* Linux's NAT and stateful firewalls forget a UDP flow after 30 s. */
+#define HEARTBEAT_NS (20 * VIA_SECOND)
+
+void via_net_count_as_neighbour(struct via_path *path, bool neighbour)
+{
+	path->paths->neighbour_count += (size_t)neighbour - path->neighbour;
+	path->neighbour = neighbour;
+}
+
+static bool write_whole(struct via_path *path, enum via_channel channel, const void *head,
+			size_t head_size, const struct via_buffer *body, size_t length)
+{
+	char *room = via_xtp_reserve(path->circuit, channel, head_size + length);
+
+	if (!room)
+		return false;
+	via_copy(room, head, head_size);
+	via_buffer_read(body, 0, room + head_size, length);
+	via_path_commit(path, channel, head_size + length);
+	if (path->paths->streams && length >= via_bulk_min(path))
+		via_way_bulk_written(path, channel);
+	return true;
+}
+
+static size_t write_some(struct via_path *path, enum via_channel channel, const void *bytes,
+			 size_t length, size_t total)
+{
+	struct via_buffer piece;
+
+	(void)total;
+	via_buffer_one(&piece, bytes, via_min(length, PIECE_MAX));
+	return write_whole(path, channel, NULL, 0, &piece, piece.length) ? piece.length : 0;
+}
+
+static bool lend(struct via_path *path, enum via_channel channel, const void *bytes, size_t length,
+		 uint64_t *position)
+{
+	if (!via_xtp_lend(path->circuit, channel, bytes, length))
+		return false;
+	path->bytes_sent += length;
+	path->paths->emit_due = true;
+	*position = via_xtp_position(path->circuit, channel);
+	if (path->paths->streams)
+		via_way_bulk_written(path, channel);
+	return true;
+}
+
+static size_t show(struct via_path *path, enum via_channel channel, const void *bytes,
+		   size_t length, size_t total)
+{
+	if (length < SHOWN_MIN || !via_way_stream_for(path, channel))
+		return write_some(path, channel, bytes, length, total);
+	if (!via_xtp_show(path->circuit, channel, bytes, length))
+		return 0;
+	path->bytes_sent += length;
+	via_way_bulk_written(path, channel);
+	return length;
+}
+
+/* Damage under a job key is repaired from our copy, and shared data cannot be told apart. */
+static struct via_stream *trusted_stream(const struct via_path *path)
+{
+	struct via_stream *stream = via_way_stream_for(path, VIA_CHANNEL_REQUEST);
+
+	return stream && stream->direct && !stream->pings && !path->paths->config.key->size &&
+			       !via_xtp_stream_is_shared(&stream->xtp)
+		       ? stream
+		       : NULL;
+}
+
+enum via_streaming via_net_streaming(const struct via_path *path)
+{
+	return trusted_stream(path)			       ? VIA_STREAMS_AND_FORGETS
+	       : via_way_stream_for(path, VIA_CHANNEL_REQUEST) ? VIA_STREAMS
+							       : VIA_STREAMS_NOT;
+}
+
+bool via_net_take_shown(struct via_path *path, bool at_once)
+{
+	struct via_stream *stream;
+
+	if (!via_xtp_shows(path->circuit, VIA_CHANNEL_REQUEST, NULL, SIZE_MAX))
+		return true;
+	while ((stream = trusted_stream(path)) && via_stream_write(stream))
+		continue;
+	if (!(stream = trusted_stream(path)))
+		via_xtp_keep_shown(path->circuit, VIA_CHANNEL_REQUEST);
+	else if (at_once || via_xtp_stream_has_written(&stream->xtp, VIA_CHANNEL_REQUEST))
+		via_xtp_stream_entrust(&stream->xtp, VIA_CHANNEL_REQUEST,
+				       via_tcp_in_flight(&stream->socket));
+	else
+		return false;
+	return true;
+}
+
+void via_net_recall(struct via_paths *paths, const struct via_buffer *memory)
+{
+	via_list_for_each(path, &paths->remote, struct via_path, node) {
+		size_t length;
+
+		for (size_t at = 0; at < memory->length && path->way; at += length) {
+			const void *start = via_buffer_expose(memory, at, &length);
+
+			if (via_xtp_shows(path->circuit, VIA_CHANNEL_DATA, start, length))
+				via_xtp_keep_shown(path->circuit, VIA_CHANNEL_DATA);
+		}
+	}
+}
+
+static bool confirm(struct via_path *path, enum via_channel channel, uint64_t position)
+{
+	return via_xtp_confirm(path->circuit, channel, position);
+}
+
+static bool returned(const struct via_path *path, enum via_channel channel, uint64_t position)
+{
+	return via_xtp_acknowledged(path->circuit, channel) >= position;
+}
+
+static void send_datagram(struct via_path *path, const void *head, size_t head_size,
+			  const struct via_buffer *body)
+{
+	struct iovec iov[1 + VIA_IOV_MAX] = { { (void *)head, head_size } };
+	size_t count = 1;
+
+	for (size_t at = 0; at < body->length; at += iov[count++].iov_len)
+		iov[count].iov_base = via_buffer_expose(body, at, &iov[count].iov_len);
+	via_route_send(
+		path->route,
+		via_xtp_datagram(path->paths->xtp, via_address_ticket(&path->address), iov, count),
+		via_now_ns());
+	path->bytes_sent += head_size + body->length;
+}
+
+static void set_lanes(struct via_path *path, const enum via_lane lanes[VIA_CHANNEL_COUNT])
+{
+	via_xtp_set_lanes(path->circuit, lanes);
+}
+
+static bool draining(struct via_path *path)
+{
+	if (via_xtp_drain(path->circuit))
+		return false;
+	path->paths->emit_due = true;
+	return true;
+}
+
+static bool unacknowledged(const struct via_path *path, enum via_channel channel)
+{
+	return via_xtp_unacknowledged(path->circuit, channel);
+}
+
+static size_t unsent(const struct via_path *path)
+{
+	return via_xtp_unsent(path->circuit);
+}
+
+static void withhold_lent(struct via_path *path)
+{
+	if (via_xtp_withhold_lent(path->circuit))
+		via_way_hang_up(path);
+}
+
+static bool withheld(const struct via_path *path, enum via_channel channel)
+{
+	return via_xtp_withheld(path->circuit, channel);
+}
+
+static void probe(struct via_path *path)
+{
+	via_xtp_poke(path->circuit, path->paths->now_ns);
+	path->paths->emit_due = true;
+}
+
+static uint64_t review(struct via_path *path)
+{
+	via_way_review(path);
+	return via_xtp_is_translated(path->circuit) ? VIA_XTP_NAT_HEARTBEAT_NS : HEARTBEAT_NS;
+}
+
+static void near_address(const struct via_path *path, union via_address *name)
+{
+	via_route_near_address(path->route, name);
+}
+
+static bool farewell(struct via_path *path)
+{
+	bool awaited;
+
+	awaited = via_xtp_farewell(path->circuit, via_now_ns());
+	/* The circuit may be about to close, so this cannot wait for the end of a pause. */
+	do {
+		path->paths->paused = false;
+		via_net_emit(path->paths);
+	} while (path->paths->paused);
+	return awaited;
+}
+
+static void close_path(struct via_path *path)
+{
+	if (path->circuit)
+		via_xtp_close(path->circuit);
+	via_way_forget(path);
+	via_net_count_as_neighbour(path, false);
+	via_route_close(path->route);
+	via_list_remove(&path->node);
+	path->paths->remote_count--;
+	path->circuit = NULL;
+	path->route = NULL;
+}
+
+static const char *describe(const struct via_path *path, const char **reason)
+{
+	*reason = path->tunnel ? "UDP gets too few answers; check any firewall"
+			       : via_route_reason(path->route);
+	return path->tunnel ? "tcp" : via_route_kind(path->route);
+}
+
+static void add_stats(const struct via_path *path, struct fi_via_stats *stats)
+{
+	struct via_xtp_statistics xtp = { 0 };
+
+	if (path->circuit)
+		via_xtp_statistics(path->circuit, &xtp);
+	stats->remote_peers++;
+	stats->frames_sent += xtp.frames_sent;
+	stats->frames_received += xtp.frames_received;
+	stats->frames_resent += xtp.frames_resent;
+}
+
+static void add_figures(const struct via_path *path, uint64_t figures[VIA_FIGURES])
+{
+	figures[VIA_FIGURE_NETWORK_BYTES] += path->bytes_sent;
+	figures[VIA_FIGURE_STREAM_BYTES] += via_min(path->bytes_streamed, path->bytes_sent);
+	figures[VIA_FIGURE_HINDRANCES] |= path->hindrances;
+	if (path->neighbour && via_xtp_is_answered(path->circuit))
+		figures[VIA_FIGURE_HINDRANCES] |= VIA_HINDRANCE_NO_SHM;
+	if (via_route_lacks_raw(path->route) && path->paths->config.settings->link == VIA_LINK_AUTO)
+		figures[VIA_FIGURE_HINDRANCES] |= VIA_HINDRANCE_NO_RAW;
+}
+
+static void report(const struct via_path *path, FILE *out)
+{
+	struct via_xtp_statistics xtp;
+
+	via_xtp_statistics(path->circuit, &xtp);
+	fprintf(out,
+		"\tframes_sent=%" PRIu64 "\tframes_resent=%" PRIu64 "\tround_trip_ns=%" PRIu64
+		"\twindow=%" PRIu64 "\tcredit=%" PRIu64 "\tin_flight=%" PRIu64
+		"\tframe_size=%" PRIu64,
+		xtp.frames_sent, xtp.frames_resent, xtp.round_trip_ns, xtp.window, xtp.credit,
+		xtp.in_flight, xtp.frame_size);
+	via_way_report(path, out);
+}
+
+static const struct via_path_ops circuit_path = {
+	.needs_probes = true,
+	.dials_cross = true,
+	.channels_overtake = true,
+	.write_whole = write_whole,
+	.write = write_some,
+	.show = show,
+	.lend = lend,
+	.confirm = confirm,
+	.returned = returned,
+	.send_datagram = send_datagram,
+	.set_lanes = set_lanes,
+	.draining = draining,
+	.undelivered = unacknowledged,
+	.unread = unacknowledged,
+	.unsent = unsent,
+	.withhold_lent = withhold_lent,
+	.withheld = withheld,
+	.probe = probe,
+	.review = review,
+	.near_address = near_address,
+	.farewell = farewell,
+	.close = close_path,
+	.describe = describe,
+	.add_stats = add_stats,
+	.add_figures = add_figures,
+	.report = report,
+};
+
+static int establish(struct via_path *path)
+{
+	struct via_paths *paths = path->paths;
+	enum via_lane ours = paths->config.greeting->lane;
+
+	if (via_address_is_multicast(&path->address))
+		return -EINVAL;
+	via_streams_open(paths);
+	paths->now_ns = via_now_ns();
+	path->circuit =
+		via_xtp_open(paths->xtp, path, path->context, via_address_ticket(&path->address),
+			     via_route_frame_size(path->route), paths->now_ns);
+	if (!path->circuit)
+		return -ENOMEM;
+	path->ops = &circuit_path;
+	set_lanes(path, (enum via_lane[]){ VIA_LANE_NORMAL, ours, ours });
+	via_way_begin(path, NULL);
+	paths->emit_due = true;
+	return 0;
+}
+
+static const struct via_path_ops datagram_path = {
+	.stateless = true,
+	.send_datagram = send_datagram,
+	.establish = establish,
+	.close = close_path,
+	.describe = describe,
+	.add_stats = add_stats,
+};
+
+static int open_route(struct via_path *path, const struct via_origin *origin)
+{
+	path->route = via_route_open(path->paths->link, &path->address, origin);
+	if (!path->route)
+		return -ENOMEM;
+	path->ops = &datagram_path;
+	path->paths->remote_count++;
+	via_net_count_as_neighbour(path, true);
+	via_list_append(&path->paths->remote, &path->node);
+	return 0;
+}
+
+int via_net_dial(struct via_path *path, bool reliable)
+{
+	const struct via_paths_config *config = &path->paths->config;
+	int error = path->address.any.sa_family == config->bound.any.sa_family
+			    ? open_route(path, NULL)
+			    : -EAFNOSUPPORT;
+
+	if (error || (config->datagrams && !reliable && via_path_takes_datagrams(path)))
+		return error;
+	return establish(path);
+}
+
+int via_net_accept(struct via_path *path, const struct via_origin *origin,
+		   struct via_xtp_circuit *circuit)
+{
+	if (open_route(path, origin))
+		return -ENOMEM;
+	via_streams_open(path->paths);
+	path->circuit = circuit;
+	path->ops = &circuit_path;
+	return 0;
+}

@@ -11,6 +11,7 @@
 
 static struct via_xtp_circuit *latest;
 static uint32_t digest;
+static uint8_t body[XTP_SEALED_MAX];
 
 static void *accept_any(void *owner, const void *greeting, size_t size,
 			const struct via_origin *origin, struct via_xtp_circuit *circuit)
@@ -39,6 +40,23 @@ static size_t deliver(void *peer, enum via_channel channel, const void *bytes, s
 {
 	digest = via_crc(channel + !peer, bytes, length);
 	return digest % 8 ? length : length / 2;
+}
+
+static struct iovec place(void *peer, enum via_channel channel)
+{
+	return (struct iovec){ body, digest % 4 ? sizeof(body) >> (channel + !peer) : 0 };
+}
+
+static void placed(void *peer, enum via_channel channel, size_t length)
+{
+	digest = via_crc(channel + !peer, body, length);
+}
+
+static int noted(struct via_xtp_stream *stream, enum via_note kind, const uint8_t *bytes,
+		 size_t length)
+{
+	digest = via_crc(kind + !stream, bytes, length);
+	return 0;
 }
 
 static void datagram(void *owner, const void *greeting, size_t greeting_size, const void *bytes,
@@ -105,19 +123,31 @@ static void inject(struct via_xtp *xtp, struct input *input, unsigned how, uint6
 /* An error stops the stream, and the next bytes begin another. */
 static void feed(struct via_xtp_stream *stream, struct input *input)
 {
-	uint8_t bytes[UINT8_MAX] = { 0 };
+	uint8_t bytes[UINT8_MAX] = { 0 }, scratch[UINT8_MAX];
 	size_t length = take_bytes(input, bytes, take(input, 1));
-	ssize_t taken = 0;
+	int error = 0;
 
 	if (!stream->circuit) {
-		*stream = (struct via_xtp_stream){ 0 };
+		via_xtp_stream_clear(stream);
+		*stream = (struct via_xtp_stream){ .noted = noted };
 		via_xtp_stream_start(stream, latest);
 	}
-	digest += !via_xtp_read_hello(stream, latest->xtp, bytes);
-	for (size_t at = 0; at < length && taken >= 0; at += taken)
-		taken = via_xtp_stream_take(stream, bytes + at, length - at);
-	if (taken < 0)
-		via_xtp_stream_stop(stream);
+	digest += !via_xtp_read_bind(stream, latest->xtp, bytes);
+	for (size_t at = 0, part; at < length && !error; at += part) {
+		struct iovec iov[2];
+
+		via_xtp_stream_room(stream, (struct iovec){ scratch, sizeof(scratch) }, iov);
+		part = 0;
+		for (unsigned i = 0; i < 2; i++) {
+			size_t some = via_min(iov[i].iov_len, length - at - part);
+
+			via_copy(iov[i].iov_base, bytes + at + part, some);
+			part += some;
+		}
+		error = via_xtp_stream_read(stream, iov, part, latest->xtp->now_ns);
+	}
+	if (error)
+		via_xtp_stream_leave(stream);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
@@ -127,6 +157,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 							    .locate = locate,
 							    .redirected = redirected,
 							    .deliver = deliver,
+							    .place = place,
+							    .placed = placed,
 							    .datagram = datagram,
 							    .troubled = troubled,
 							    .ended = ended,
@@ -158,7 +190,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 		while ((batch = via_xtp_emit(xtp, now_ns, &room)))
 			read_batch(room, NULL, batch);
 	}
-	via_xtp_stream_stop(&stream);
+	via_xtp_stream_leave(&stream);
+	via_xtp_stream_clear(&stream);
 	via_xtp_destroy(xtp);
 	return 0;
 }

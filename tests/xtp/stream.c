@@ -8,6 +8,7 @@
 #include "xtp/circuit.h"
 
 enum { TOTAL = 96 * 1024, PIECE = 12 * 1024, STEPS_MAX = 100000 };
+enum { SEALED_HEAD = sizeof(struct xtp_block) + XTP_TAG_SIZE };
 
 struct side {
 	struct via_xtp *xtp;
@@ -15,6 +16,7 @@ struct side {
 	struct via_xtp_stream stream;
 	uint8_t got[VIA_CHANNEL_COUNT][TOTAL];
 	size_t got_size[VIA_CHANNEL_COUNT], placed;
+	bool unseen;
 };
 
 static const struct via_key keys[] = { { .size = 0 }, { .bytes = "a secret", .size = 8 } };
@@ -54,6 +56,12 @@ static void placed(void *peer, enum via_channel channel, size_t length)
 {
 	((struct side *)peer)->got_size[channel] += length;
 	((struct side *)peer)->placed += length;
+}
+
+static bool is_unseen(void *peer, enum via_channel channel)
+{
+	(void)channel;
+	return ((struct side *)peer)->unseen;
 }
 
 /* Each assertion costs Criterion a message, so those in loops are made only when they fail. */
@@ -126,6 +134,7 @@ static void create(struct side *side, const struct via_key *key)
 							    .deliver = deliver,
 							    .place = place,
 							    .placed = placed,
+							    .is_unseen = is_unseen,
 							    .troubled = complain,
 							    .ended = ended,
 							    .reply = send_frames };
@@ -155,15 +164,15 @@ static void open_circuit(const struct via_key *key)
 	sender.circuit = via_xtp_open(sender.xtp, &sender, 0, 0, 1472, ++now_ns);
 	for (unsigned i = 0; i < 8; i++)
 		carry_frames();
-	MUST(!via_xtp_may_dial(sender.circuit));
+	MUST(via_xtp_may_bind(sender.circuit) && via_xtp_peer_listens(sender.circuit));
 }
 
 static void greet(struct side *from, struct side *to)
 {
-	uint8_t hello[VIA_XTP_HELLO_SIZE];
+	uint8_t bind[VIA_XTP_BIND_SIZE];
 
-	via_xtp_write_hello(&from->stream, from->circuit, hello);
-	MUST(via_xtp_read_hello(&to->stream, to->xtp, hello) == to);
+	via_xtp_write_bind(&from->stream, from->circuit, bind);
+	MUST(via_xtp_read_bind(&to->stream, to->xtp, bind) == to);
 }
 
 static void open_stream(void)
@@ -171,8 +180,8 @@ static void open_stream(void)
 	wire_size = wire_read = 0;
 	greet(&sender, &receiver);
 	greet(&receiver, &sender);
-	MUST(via_xtp_stream_start(&sender.stream, sender.circuit));
-	MUST(via_xtp_stream_start(&receiver.stream, receiver.circuit));
+	via_xtp_stream_start(&sender.stream, sender.circuit);
+	via_xtp_stream_start(&receiver.stream, receiver.circuit);
 }
 
 static void start(const struct via_key *key)
@@ -183,7 +192,7 @@ static void start(const struct via_key *key)
 
 static void close_stream(struct side *side)
 {
-	via_xtp_stream_stop(&side->stream);
+	via_xtp_stream_leave(&side->stream);
 	via_xtp_stream_clear(&side->stream);
 	memset(&side->stream, 0, sizeof(side->stream));
 }
@@ -210,7 +219,7 @@ static void lend(enum via_channel channel, size_t length)
 {
 	MUST(via_xtp_lend(sender.circuit, channel, source + written[channel], length));
 	written[channel] += length;
-	via_xtp_divert(&sender.stream, channel, 1);
+	via_xtp_divert(sender.circuit, channel, 1);
 }
 
 static void write_stream(size_t most)
@@ -228,7 +237,7 @@ static void write_stream(size_t most)
 			wire_size += part;
 			most -= part;
 		}
-		via_xtp_stream_wrote(&sender.stream, wire_size - before, now_ns);
+		via_xtp_stream_wrote(&sender.stream, &load, wire_size - before, now_ns);
 	}
 }
 
@@ -246,21 +255,19 @@ static int read_stream(size_t most)
 {
 	static uint8_t scratch[4096];
 	size_t end = wire_read + via_min(most, wire_size - wire_read);
-	ssize_t result = 0;
+	int error = 0;
 
-	while (result >= 0 && wire_read < end) {
+	while (!error && wire_read < end) {
 		struct iovec iov[2];
-		size_t first, rest;
+		size_t length;
 
 		via_xtp_stream_room(&receiver.stream, (struct iovec){ scratch, sizeof(scratch) },
 				    iov);
-		first = read_into(iov[0], end);
-		rest = read_into(iov[1], end);
-		result = via_xtp_stream_filled(&receiver.stream, first, now_ns);
-		for (size_t at = 0; result >= 0 && at < rest; at += result)
-			result = via_xtp_stream_take(&receiver.stream, scratch + at, rest - at);
+		length = read_into(iov[0], end);
+		length += read_into(iov[1], end);
+		error = via_xtp_stream_read(&receiver.stream, iov, length, now_ns);
 	}
-	return result < 0 ? (int)result : 0;
+	return error;
 }
 
 /* Frames alone carry whatever is left, and then all must be there, once. */
@@ -366,7 +373,7 @@ Test(stream, a_new_stream_goes_on_where_one_stopped)
 	open_stream();
 	lend(VIA_CHANNEL_DATA, PIECE);
 	carry_stream();
-	cr_assert_eq(wire_read, XTP_SEALED_HEAD + PIECE);
+	cr_assert_eq(wire_read, SEALED_HEAD + PIECE);
 	check_all_arrives();
 	finish();
 }
@@ -413,10 +420,10 @@ Test(stream, shown_memory_is_copied_at_a_stop)
 
 	start(plain);
 	memcpy(shown, source, PIECE);
-	cr_assert(via_xtp_show(&sender.stream, VIA_CHANNEL_DATA, shown, PIECE));
+	cr_assert(via_xtp_show(sender.circuit, VIA_CHANNEL_DATA, shown, PIECE));
 	written[VIA_CHANNEL_DATA] = PIECE;
-	cr_assert(via_xtp_shows(&sender.stream, shown + PIECE - 1, 1));
-	cr_assert_not(via_xtp_shows(&sender.stream, shown + PIECE, 1));
+	cr_assert(via_xtp_shows(sender.circuit, VIA_CHANNEL_DATA, shown + PIECE - 1, 1));
+	cr_assert_not(via_xtp_shows(sender.circuit, VIA_CHANNEL_DATA, shown + PIECE, 1));
 	write_stream(PIECE / 2);
 	cr_assert_eq(read_stream(PIECE / 4), 0);
 	close_stream(&sender);
@@ -426,37 +433,40 @@ Test(stream, shown_memory_is_copied_at_a_stop)
 	finish();
 }
 
-static bool is_taken(struct xtp_hello hello)
+static bool is_taken(struct xtp_bind bind)
 {
-	return via_xtp_read_hello(&receiver.stream, receiver.xtp, (const uint8_t *)&hello);
+	return via_xtp_read_bind(&(struct via_xtp_stream){ 0 }, receiver.xtp,
+				 (const uint8_t *)&bind);
 }
 
-Test(stream, a_hello_from_a_stranger_or_under_another_key_is_refused)
+Test(stream, a_bind_from_a_stranger_or_under_another_key_is_refused)
 {
 	static const struct via_key other = { .bytes = "a guess", .size = 7 };
-	struct xtp_hello hello;
+	struct xtp_bind bind;
 
 	open_circuit(secret);
-	via_xtp_write_hello(&sender.stream, sender.circuit, (uint8_t *)&hello);
-	cr_assert(is_taken(hello));
-	cr_assert_null(via_xtp_read_hello(&sender.stream, sender.xtp, (const uint8_t *)&hello));
-	for (size_t i = 0; i < sizeof(hello); i++) {
-		struct xtp_hello changed = hello;
+	via_xtp_write_bind(&sender.stream, sender.circuit, (uint8_t *)&bind);
+	cr_assert(is_taken(bind));
+	cr_assert_null(via_xtp_read_bind(&sender.stream, sender.xtp, (const uint8_t *)&bind));
+	for (size_t i = 0; i < sizeof(bind); i++) {
+		struct xtp_bind changed = bind;
 
 		((uint8_t *)&changed)[i] ^= 1;
 		cr_assert_not(is_taken(changed), "byte %zu is not checked", i);
 	}
-	hello.proof = xtp_seal_hello_proof(&other, hello.from_nonce, hello.salt);
-	cr_assert_not(is_taken(hello));
-	hello.proof = xtp_seal_hello_proof(plain, hello.from_nonce, hello.salt);
-	cr_assert_not(is_taken(hello));
+	bind.proof = xtp_seal_hello_proof(&other, bind.from_nonce, bind.salt);
+	cr_assert_not(is_taken(bind));
+	bind.proof = xtp_seal_hello_proof(plain, bind.from_nonce, bind.salt);
+	cr_assert_not(is_taken(bind));
 	finish();
 }
 
 Test(stream, a_malformed_block_is_an_error)
 {
 	static const struct xtp_block blocks[] = {
-		{ .channel = VIA_CHANNEL_COUNT, .length = 1 },
+		{ .kind = VIA_CHANNEL_COUNT, .length = 1 },
+		{ .kind = VIA_NOTE_PONG + 1 },
+		{ .kind = VIA_NOTE_FRAME, .length = VIA_FRAME_MAX + 1 },
 		{ .length = 0 },
 		{ .length = XTP_BLOCK_MAX + 1 },
 		{ .length = 1, .offset = UINT64_MAX },
@@ -474,7 +484,7 @@ Test(stream, a_tampered_block_is_an_error_and_frames_bring_its_data)
 {
 	const size_t places[] = { offsetof(struct xtp_block, flags),
 				  offsetof(struct xtp_block, offset), sizeof(struct xtp_block),
-				  XTP_SEALED_HEAD, XTP_SEALED_HEAD + PIECE - 1 };
+				  SEALED_HEAD, SEALED_HEAD + PIECE - 1 };
 
 	for (size_t i = 0; i < via_count_of(places); i++) {
 		start(secret);

@@ -77,7 +77,7 @@ void *via_xtp_read_bind(struct via_xtp_stream *stream, struct via_xtp *xtp,
 
 	memcpy(&bind, bytes, sizeof(bind));
 	circuit = bind.to_id < xtp->id_count ? xtp->circuits[bind.to_id] : NULL;
-	if (stream->peer_salt || !bind.salt || !circuit || circuit->state == XTP_OPENING ||
+	if (stream->peer_salt || !bind.salt || bind.reserved || !circuit || circuit->state == XTP_OPENING ||
 	    circuit->state >= XTP_ENDED || circuit->stranded_end ||
 	    bind.to_nonce != circuit->nonce || bind.from_nonce != circuit->peer_nonce ||
 	    bind.proof != xtp_seal_hello_proof(xtp->config.key, bind.from_nonce, bind.salt))

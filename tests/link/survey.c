@@ -195,6 +195,20 @@ Test(survey, a_card_is_found_beneath_a_stack_and_awaited_only_if_it_once_had_a_l
 	}
 }
 
+Test(survey, a_dump_that_was_interrupted_is_repeated)
+{
+	for (unsigned complete = 0; complete < 2; complete++) {
+		device(1, "", RUNNING, 0, 0);
+		end_dump();
+		if (complete)
+			address(1, "10.0.0.1", 0, 0);
+		begin(NLMSG_DONE, NULL, 0);
+		message.header.nlmsg_flags = complete ? 0 : NLM_F_DUMP_INTR;
+		finish();
+	}
+	cr_assert_eq(via_survey_from(sockets[0], AF_INET, &found), 1);
+}
+
 Test(survey, an_error_in_the_middle_yields_no_candidates)
 {
 	device(1, "", RUNNING, 0, 0);

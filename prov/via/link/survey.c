@@ -14,6 +14,8 @@
 #include <via/descriptor.h>
 
 enum { DUMP_BUFFER = 32768 }; /* the kernel fills no larger message */
+/* A survey takes a millisecond, so only a storm of changes interrupts this many. */
+enum { ATTEMPTS = 8 };
 enum { ETHERNET_MTU = 1500, STACK_DEPTH_MAX = 4 };
 
 struct device {
@@ -25,6 +27,7 @@ struct device {
 
 struct survey {
 	int fd, family;
+	bool interrupted; /* a list changed during its dump, which may have skipped an entry */
 	struct device *devices;
 	struct via_candidate *candidates;
 	size_t device_count, candidate_count;
@@ -378,6 +381,7 @@ static int read_dump(struct survey *survey, char *buffer,
 		     message = NLMSG_NEXT(message, left)) {
 			int error;
 
+			survey->interrupted |= !!(message->nlmsg_flags & NLM_F_DUMP_INTR);
 			if (message->nlmsg_type == NLMSG_DONE)
 				return 0;
 			error = message->nlmsg_type == NLMSG_ERROR ? -EIO : note(survey, message);
@@ -410,7 +414,8 @@ static int dump(struct survey *survey, int type, int family,
 	return error;
 }
 
-int via_survey_from(int fd, int family, struct via_candidate **candidates)
+/* Returns -EINTR for a survey that was interrupted, unless it is the last attempt. */
+static int attempt(int fd, int family, bool last, struct via_candidate **candidates)
 {
 	struct survey survey = { .fd = fd, .family = family };
 	int error;
@@ -422,6 +427,8 @@ int via_survey_from(int fd, int family, struct via_candidate **candidates)
 		error = dump(&survey, RTM_GETADDR, family, note_address);
 	if (!error && survey.candidate_count > 1)
 		error = dump(&survey, RTM_GETROUTE, family, note_route);
+	if (!error && survey.interrupted && !last)
+		error = -EINTR;
 	note_outages(&survey);
 	free(survey.devices);
 	if (error) {
@@ -430,6 +437,15 @@ int via_survey_from(int fd, int family, struct via_candidate **candidates)
 	}
 	*candidates = survey.candidates;
 	return (int)survey.candidate_count;
+}
+
+int via_survey_from(int fd, int family, struct via_candidate **candidates)
+{
+	int count = -EINTR;
+
+	for (unsigned i = 1; i <= ATTEMPTS && count == -EINTR; i++)
+		count = attempt(fd, family, i == ATTEMPTS, candidates);
+	return count;
 }
 
 int via_survey(int family, struct via_candidate **candidates)

@@ -213,6 +213,23 @@ TEST(a_request_that_is_not_accepted_is_refused, ROWS(refusals), .paths = PATH_RE
 	}
 }
 
+/* With only raw frames, no ICMP says that the listener has gone. */
+TEST(a_caller_that_gets_no_answer_can_close, .paths = PATH_RAW, .seconds = 20)
+{
+	struct side side;
+
+	setting("PEER_TIMEOUT", "off");
+	side = listen_on_rank_1();
+	if (job.rank == 1)
+		close_early(side.e, &side.listener->fid);
+	BARRIER();
+	if (job.rank == 0) {
+		ask(side);
+		close_early(side.e, &side.e->ep->fid);
+		CHECK_EQ(log_count("via: "), 0);
+	}
+}
+
 TEST(a_stopped_caller_has_its_full_time_to_be_accepted, .paths = PATH_AUTO)
 {
 	struct fi_info *info = NULL;

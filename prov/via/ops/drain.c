@@ -13,6 +13,8 @@
 
 #include "core/progress.h"
 #include "endpoint/device/hmem.h"
+#include "ops/connection.h"
+#include "ops/ep.h"
 #include "ops/reply.h"
 
 static bool is_injected(const struct via_request *request)
@@ -34,9 +36,16 @@ static bool is_under_way(const struct via_peer *peer, enum via_channel channel)
 	return via_path_call(&peer->path, undelivered, channel);
 }
 
+/* Until a connection is made, the program has sent nothing that it could count on. */
+static bool is_only_called(const struct via_peer *peer)
+{
+	return peer->ep->attributes.connected && peer->state == VIA_PEER_DIALLING &&
+	       !via_ep_connection(peer->ep)->accepted;
+}
+
 bool via_peer_is_owed_data(const struct via_peer *peer)
 {
-	return !via_ops_peer(peer)->parting.takes_none &&
+	return !is_only_called(peer) && !via_ops_peer(peer)->parting.takes_none &&
 	       (via_ops_peer(peer)->credit.injects || via_hmem_lends(peer) ||
 		holds(&peer->tx.backlog[VIA_CHANNEL_REQUEST], is_injected) ||
 		is_under_way(peer, VIA_CHANNEL_REQUEST) || is_under_way(peer, VIA_CHANNEL_DATA));

@@ -30,6 +30,7 @@ struct via_settings {
 	char domain[VIA_SETTING_TEXT_MAX]; /* the interface that the program named; empty: any */
 	uint16_t port_first, port_last;	   /* both 0: any */
 	bool offload;			   /* GSO and GRO */
+	bool busy_poll;			   /* SO_BUSY_POLL */
 	bool shm, adopt, verify, stats, quiet;
 	enum via_cma cma;
 	enum via_yield yield;

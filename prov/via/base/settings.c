@@ -270,6 +270,8 @@ static const struct row rows[] = {
 	    "Who may reach an endpoint: named (those who were given its whole name) or anyone"),
 	ROW("OFFLOAD", "on", parse_switch, offload,
 	    "Use UDP segmentation and receive offload for bulk data"),
+	ROW("BUSY_POLL", "off", parse_switch, busy_poll,
+	    "Poll the network card in each read of a UDP socket; untried on a real card"),
 	ROW("SHM", "on", parse_switch, shm, "Reach peers on this host through shared memory"),
 	ROW("SHM_DIR", NULL, parse_folder, shm_dir,
 	    "A folder through which containers with separate networks on this host share memory"),

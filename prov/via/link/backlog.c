@@ -21,21 +21,17 @@ enum {
  * unreachable peer may be the cause, and the others must go on.
  */
 #define PAUSE_NS (2 * VIA_MILLISECOND)
-/* A backlog from which no batch leaves in this time, as one would at 5 Mbit/s, is stuck. */
+/* A route or a link from which no batch leaves in this time, as at 5 Mbit/s one would, is stuck. */
 #define STUCK_NS (100 * VIA_MILLISECOND)
 /*
  * Nothing signals room at an interface. Its usual 1,000 frames last this long at 100 Gbit/s. All
  * routes try at the same moments, and so in turn.
  */
 #define RETRY_NS (100 * VIA_MICROSECOND)
-/* POLLOUT needs a half-empty socket, which frames that wait for ARP can prevent for seconds. */
-#define LOOK_NS VIA_MILLISECOND
 /*
- * An interface also says ENOBUFS of frames that it will never take, such as too long ones. We give
- * up before xtp suspects the peer, and for a while take such refusals for loss. While other
- * routes get their turns, the refusals may be honest, and we wait for STUCK_NS.
+ * An interface also says ENOBUFS of frames that it will never take, such as too long ones. So the
+ * refusals of a stuck route count as loss, for long enough that xtp tries shorter frames.
  */
-#define REFUSED_NS (20 * VIA_MILLISECOND)
 #define HOPELESS_NS VIA_SECOND
 /* Frames wait as long for the peer's hardware address as they would for ARP. */
 #define UNRESOLVED_NS (3 * VIA_SECOND)
@@ -137,7 +133,7 @@ int via_backlog_keep(struct via_route *route, const struct via_batch *batch, uin
 			backlog->moved_ns = now_ns;
 		if (hold->error == -EAGAIN)
 			backlog->paused_until_ns = now_ns + PAUSE_NS;
-		hold->moved_ns = now_ns;
+		hold->stalled = via_stopwatch_start(now_ns);
 		hold->retry_ns = via_next_multiple(now_ns, RETRY_NS);
 		pack(route, batch, hold->taken);
 	}
@@ -146,16 +142,11 @@ int via_backlog_keep(struct via_route *route, const struct via_batch *batch, uin
 
 static void judge_refusal(struct via_route *route, uint64_t now_ns)
 {
-	const struct via_backlog *backlog = &route->link->backlog;
 	struct via_hold *hold = &route->hold;
+	bool unresolved = route->link->alone && !route->handle_held;
 
-	/* Time in which we did not try says nothing about the interface. */
-	if (now_ns > hold->retry_ns + REFUSED_NS / 2)
-		hold->moved_ns = now_ns;
-	if (route->link->alone && !route->handle_held && now_ns < hold->moved_ns + UNRESOLVED_NS)
-		return;
-	if (now_ns >= via_max(hold->moved_ns, backlog->moved_ns) + REFUSED_NS ||
-	    now_ns >= hold->moved_ns + STUCK_NS)
+	if (via_stopwatch_read(&hold->stalled, now_ns, RETRY_NS) >=
+	    (unresolved ? UNRESOLVED_NS : STUCK_NS))
 		hold->hopeless_until_ns = now_ns + HOPELESS_NS;
 }
 
@@ -167,8 +158,10 @@ static bool send_oldest(struct via_route *route)
 	struct parcel *parcel = oldest(route);
 	int error = transmit(route, parcel);
 
-	if (!via_is_full_queue(error) || hold->taken)
-		hold->moved_ns = link->backlog.moved_ns = link->now_ns;
+	if (!via_is_full_queue(error) || hold->taken) {
+		link->backlog.moved_ns = link->now_ns;
+		hold->stalled = via_stopwatch_start(link->now_ns);
+	}
 	if (error == -ENOBUFS)
 		judge_refusal(route, link->now_ns);
 	if (via_is_full_queue(error) && !is_hopeless(hold, link->now_ns)) {
@@ -182,21 +175,27 @@ static bool send_oldest(struct via_route *route)
 	return true;
 }
 
-/* What one round has found out about the socket's queue, or the carrier's. */
+static unsigned queue_of(const struct via_route *route)
+{
+	return route->hold.by_carrier ? VIA_QUEUE_CARRIER : route->way.socket;
+}
+
+/* What one round has found out about a queue. */
 enum room { ROOM_UNKNOWN, ROOM_FOR_SHORT, ROOM_NONE };
 
-static bool may_send(const struct via_route *route, enum room rooms[2])
+static bool may_send(const struct via_route *route, enum room rooms[VIA_QUEUES])
 {
 	const struct via_link *link = route->link;
 	const struct via_hold *hold = &route->hold;
-	enum room *room = &rooms[hold->by_carrier];
+	enum room *room = &rooms[queue_of(route)];
 
 	if (*room == ROOM_NONE || (hold->error == -ENOBUFS && link->now_ns < hold->retry_ns))
 		return false;
 	if (hold->bytes <= SHORT_BYTES)
 		return true;
-	if (*room == ROOM_UNKNOWN && !(hold->by_carrier ? link->ops->has_room(link->carrier)
-							: via_socket_has_room(link->udp.fd)))
+	if (*room == ROOM_UNKNOWN &&
+	    !(hold->by_carrier ? link->ops->has_room(link->carrier)
+			       : via_socket_has_room(via_udp_fd(&link->udp, route->way.socket))))
 		*room = ROOM_FOR_SHORT;
 	return *room == ROOM_UNKNOWN;
 }
@@ -208,7 +207,7 @@ static bool may_send(const struct via_route *route, enum room rooms[2])
 void via_backlog_send(struct via_link *link)
 {
 	struct via_list *routes = &link->backlog.routes, passed, served;
-	enum room rooms[2] = { ROOM_UNKNOWN, ROOM_UNKNOWN };
+	enum room rooms[VIA_QUEUES] = { ROOM_UNKNOWN };
 	unsigned sends = 0;
 
 	via_list_init(&passed);
@@ -223,7 +222,7 @@ void via_backlog_send(struct via_link *link)
 			if (send_oldest(route))
 				sends++;
 			else if (hold->error == -EAGAIN)
-				rooms[hold->by_carrier] = ROOM_NONE;
+				rooms[queue_of(route)] = ROOM_NONE;
 		}
 		via_list_remove(&hold->turn);
 		if (hold->bytes)
@@ -246,17 +245,18 @@ void via_backlog_leave(struct via_route *route)
 	}
 }
 
-bool via_backlog_awaits(const struct via_link *link, bool carrier, uint64_t *deadline_ns)
+/* POLLOUT needs a half-empty socket, which frames that wait for ARP can prevent for seconds. */
+unsigned via_backlog_awaits(const struct via_link *link, uint64_t *deadline_ns)
 {
-	bool awaits = false;
+	unsigned awaits = 0;
 
 	via_list_for_each(route, &link->backlog.routes, struct via_route, hold.turn) {
 		const struct via_hold *hold = &route->hold;
 		bool timed = hold->error == -ENOBUFS && hold->retry_ns > link->now_ns;
 
-		awaits |= !timed && hold->by_carrier == carrier;
+		awaits |= timed ? 0 : 1U << queue_of(route);
 		*deadline_ns =
-			via_min(*deadline_ns, timed ? hold->retry_ns : link->now_ns + LOOK_NS);
+			via_min(*deadline_ns, timed ? hold->retry_ns : link->now_ns + PAUSE_NS);
 	}
 	return awaits;
 }

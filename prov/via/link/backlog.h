@@ -7,8 +7,12 @@
 
 #include <errno.h>
 #include <via/list.h>
+#include <via/timer.h>
 
-#include "link.h"
+#include "udp.h"
+
+/* A link's send queues: those of its sockets, by their numbers, and then the carrier's. */
+enum { VIA_QUEUE_CARRIER = VIA_UDP_SOCKETS, VIA_QUEUES };
 
 /* A link's part. */
 struct via_backlog {
@@ -25,7 +29,8 @@ struct via_hold {
 	int error;
 	bool by_carrier;
 	unsigned taken; /* the frames of that batch which had left */
-	uint64_t retry_ns, moved_ns, hopeless_until_ns;
+	uint64_t retry_ns, hopeless_until_ns;
+	struct via_stopwatch stalled; /* since a frame last left */
 };
 
 /* -EAGAIN: our own queue is full. -ENOBUFS: the interface's is, perhaps only for this peer. */
@@ -41,5 +46,5 @@ int via_backlog_keep(struct via_route *route, const struct via_batch *batch, uin
 void via_backlog_send(struct via_link *link);
 /* Gives the route's frames a last try, and forgets them. */
 void via_backlog_leave(struct via_route *route);
-/* Whether to wake when the socket, or else the carrier, has room. Also limits the sleep. */
-bool via_backlog_awaits(const struct via_link *link, bool carrier, uint64_t *deadline_ns);
+/* A bit for each queue in which room should end a sleep. Also limits the sleep. */
+unsigned via_backlog_awaits(const struct via_link *link, uint64_t *deadline_ns);

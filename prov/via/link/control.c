@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <openssl/crypto.h>
 #include <via/hmac.h>
+#include <via/timer.h>
 
 enum control_type { ASK, TELL, DECLINE, PROBE, PASSED };
 /* Bounds the padding. InfiniBand's MTU is no larger. */
@@ -95,11 +96,10 @@ void via_route_seek(struct via_route *route, uint64_t now_ns)
 		return;
 	}
 	/* A way that keeps failing is tried ever more rarely; one that served for long, at once. */
-	if (route->patience_ns && now_ns - route->seek_ns > PATIENCE_MAX_NS)
-		route->patience_ns = 0;
-	route->patience_ns =
-		via_min(via_max(2 * route->patience_ns, PATIENCE_MIN_NS), PATIENCE_MAX_NS);
-	route->seek_ns = now_ns + route->patience_ns;
+	if (now_ns - route->seek_ns > PATIENCE_MAX_NS)
+		route->attempts = 0;
+	route->seek_ns =
+		now_ns + via_backoff_ns(PATIENCE_MIN_NS, route->attempts++, PATIENCE_MAX_NS);
 	if (via_list_empty(&route->seeker))
 		via_list_append(&link->seekers, &route->seeker);
 	if (!link->alone && !route->handle_held)

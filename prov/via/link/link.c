@@ -126,12 +126,14 @@ void via_link_close(struct via_link *link)
 		via_route_close(route);
 	if (link->carrier)
 		link->ops->close(link->carrier);
+	via_connected_close(link);
 	via_udp_close(&link->udp);
 	free(link);
 }
 
 void via_link_sever(struct via_link *link)
 {
+	via_connected_close(link);
 	via_udp_leave_all(&link->udp);
 	via_fd_close(link->udp.fd);
 	link->udp.fd = link->udp.groups_fd = -1;

@@ -16,7 +16,7 @@
 struct via_link;
 struct via_route;
 
-enum { VIA_LINK_FDS_MAX = 4 };
+enum { VIA_LINK_FDS_MAX = 5 };
 
 struct via_link_callbacks {
 	/* May send, and open and close routes. The frames are valid during the call. */
@@ -103,6 +103,11 @@ void via_link_leave(struct via_link *link, const union via_address *group);
  * socket that has been idle only now and then, unless `thorough`.
  */
 unsigned via_link_poll(struct via_link *link, uint64_t now_ns, bool thorough);
+/*
+ * Opens and closes the sockets of the busiest routes. Call it now and then, after a poll. `may_add`
+ * says that no thread sleeps on what via_link_arm gave it, which would lack a new descriptor.
+ */
+void via_link_review(struct via_link *link, bool may_add);
 /*
  * Prepares for sleep, and may bring its deadline forward. Returns -EAGAIN, or the number of
  * descriptors that will signal an arrival or room.

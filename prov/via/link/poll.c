@@ -12,7 +12,8 @@ enum {
 	CARRIER_BUDGET = 64,
 	SOCKET_BUDGET = 16,
 	ERROR_BUDGET = 16,
-	SKIPS_MAX = 1024,  /* in case the caller's clock stands still */
+	SKIPS_MAX = 1024, /* in case the caller's clock stands still */
+	STREAK_MIN = 16, /* arrivals in a row on one socket: more than a turn among several peers */
 	YIELDS_MAX = 4096, /* other senders may keep the socket from ever being empty */
 };
 
@@ -72,19 +73,68 @@ static void report_errors(struct via_link *link)
 	}
 }
 
-static bool read_socket(struct via_link *link, int fd)
+static bool read_socket(struct via_link *link, int fd, bool of_group)
 {
 	struct via_arrival arrival;
 	struct via_origin origin;
 
 	if (!via_udp_receive(&link->udp, fd, &arrival, &origin))
 		return false;
-	origin.to_group = fd != link->udp.fd;
+	origin.to_group = of_group;
 	if (arrival.stride < arrival.length)
 		hand_over_train(link, &arrival);
 	else
 		hand_over(link, &arrival);
 	return true;
+}
+
+VIA_INLINE unsigned drain(struct via_link *link, unsigned socket, unsigned budget)
+{
+	unsigned count = 0;
+
+	while (count < budget && read_socket(link, via_udp_fd(&link->udp, socket), false))
+		count++;
+	link->busy |= count == budget;
+	return count;
+}
+
+/*
+ * One system call finds the sockets that have something. They are read in the order in which a
+ * peer's frames can have come: one that its route has left, the main one, those in use.
+ */
+static VIA_NOINLINE unsigned drain_all(struct via_link *link, unsigned budget)
+{
+	struct pollfd fds[VIA_UDP_SOCKETS];
+	unsigned count = 0;
+
+	link->surveyed_ns = link->now_ns;
+	link->narrow_looks = 0;
+	for (unsigned socket = 0; socket < VIA_UDP_SOCKETS; socket++)
+		fds[socket] = (struct pollfd){ via_udp_fd(&link->udp, socket), POLLIN, 0 };
+	if (!via_sockets_look(fds, VIA_UDP_SOCKETS))
+		return 0;
+	for (unsigned socket = 1; socket < VIA_UDP_SOCKETS; socket++)
+		if (fds[socket].revents && link->connected.tenancies[socket - 1].diverted)
+			count += drain(link, socket, SOCKET_BUDGET);
+	for (unsigned socket = 0; socket < VIA_UDP_SOCKETS; socket++) {
+		unsigned taken = fds[socket].revents ? drain(link, socket, budget) : 0;
+
+		link->udp.errors_waiting |= !!(fds[socket].revents & POLLERR);
+		if (!taken)
+			continue;
+		link->streak =
+			socket == link->favourite ? via_min(link->streak + taken, STREAK_MIN) : 0;
+		link->favourite = socket;
+		count += taken;
+	}
+	return count;
+}
+
+/* While one socket gets all the traffic, the others count as idle, and it is read unasked. */
+static bool favourite_suffices(struct via_link *link)
+{
+	return link->streak == STREAK_MIN && link->now_ns - link->surveyed_ns < GAP_NS &&
+	       ++link->narrow_looks < SKIPS_MAX;
 }
 
 /*
@@ -93,16 +143,20 @@ static bool read_socket(struct via_link *link, int fd)
  */
 static unsigned poll_sockets(struct via_link *link, bool thorough)
 {
-	unsigned budget = link->busy || thorough ? SOCKET_BUDGET : 1, count = 0;
+	unsigned budget = link->busy || thorough ? SOCKET_BUDGET : 1, count;
 	int fd;
 
-	while (count < budget && read_socket(link, link->udp.fd))
-		count++;
-	link->busy = count == budget;
+	link->busy = false;
+	if (!link->udp.connected_count)
+		count = drain(link, VIA_UDP_MAIN, budget);
+	else if (!thorough && favourite_suffices(link))
+		count = drain(link, link->favourite, budget);
+	else
+		count = drain_all(link, budget);
 	if (via_unlikely(link->udp.errors_waiting))
 		report_errors(link);
 	for (unsigned i = 0; i < SOCKET_BUDGET && (fd = via_udp_ready_group(&link->udp)) >= 0; i++)
-		count += read_socket(link, fd);
+		count += read_socket(link, fd, true);
 	link->skips = 0;
 	link->looked_ns = link->now_ns;
 	if (count)
@@ -200,21 +254,28 @@ unsigned via_link_poll(struct via_link *link, uint64_t now_ns, bool thorough)
 	return count;
 }
 
+_Static_assert(VIA_UDP_SOCKETS + 2 <= VIA_LINK_FDS_MAX, "the carrier and the groups have one each");
+
 int via_link_arm(struct via_link *link, struct pollfd fds[VIA_LINK_FDS_MAX], uint64_t *deadline_ns)
 {
-	bool for_socket = via_backlog_awaits(link, false, deadline_ns);
-	bool for_carrier = via_backlog_awaits(link, true, deadline_ns);
+	unsigned full = via_backlog_awaits(link, deadline_ns);
+	bool for_carrier = full & 1U << VIA_QUEUE_CARRIER;
 	struct via_receive_descriptor received;
 	int count = 0;
 
-	if (!link->alone)
-		fds[count++] = (struct pollfd){ .fd = link->udp.fd,
-						.events = POLLIN | (for_socket ? POLLOUT : 0) };
+	for (unsigned socket = 0; socket < VIA_UDP_SOCKETS && !link->alone; socket++) {
+		int fd = via_udp_fd(&link->udp, socket);
+
+		if (fd >= 0)
+			fds[count++] = (struct pollfd){
+				.fd = fd, .events = POLLIN | (full & 1U << socket ? POLLOUT : 0)
+			};
+	}
 	if (link->listening || for_carrier)
 		fds[count++] = link->ops->arm(link->carrier, for_carrier);
 	if (link->udp.groups_fd >= 0)
 		fds[count++] = (struct pollfd){ .fd = link->udp.groups_fd, .events = POLLIN };
-	link->skips = SKIPS_MAX;
+	link->skips = link->narrow_looks = SKIPS_MAX;
 	if (for_carrier && link->ops->has_room(link->carrier))
 		return -EAGAIN;
 	return link->listening && link->ops->peek(link->carrier, &received) ? -EAGAIN : count;

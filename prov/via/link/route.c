@@ -77,6 +77,7 @@ static void start(struct via_route *route)
 	struct via_link *link = route->link;
 	bool group = via_address_is_multicast(&route->address);
 
+	via_connected_leave(route);
 	if (!link->ops) {
 		via_route_settle(route, VIA_ROUTE_PLAIN, link->reason);
 	} else if (link->alone) {
@@ -137,6 +138,7 @@ struct via_route *via_route_open(struct via_link *link, const union via_address 
 void via_route_close(struct via_route *route)
 {
 	via_backlog_leave(route);
+	via_connected_leave(route);
 	release_handle(route);
 	via_list_remove(&route->seeker);
 	via_list_remove(&route->node);
@@ -191,6 +193,10 @@ void via_route_near_address(const struct via_route *route, union via_address *ad
 
 void via_route_doubt(struct via_route *route)
 {
+	/* The kernel may by now prefer another source address than the one that connecting fixed.
+	 */
+	if (via_address_is_wildcard(&route->link->udp.bound))
+		via_connected_leave(route);
 	if (route->state == VIA_ROUTE_PROVEN && !via_address_is_multicast(&route->address))
 		via_route_restart(route, route->link->alone ? "" : "frames stopped arriving by it");
 }
@@ -205,10 +211,9 @@ size_t via_route_frame_size(const struct via_route *route)
 	return route->frame_size;
 }
 
-/* Each UDP frame then passes the whole IP stack at both ends, and a raw one does not. */
 size_t via_route_cheap_bytes(const struct via_route *route)
 {
-	return (size_t)route->frame_size * (route->state == VIA_ROUTE_PROVEN ? VIA_BATCH_FEW : 1);
+	return (size_t)route->frame_size * VIA_BATCH_FEW;
 }
 
 bool via_route_lacks_raw(const struct via_route *route)
@@ -247,7 +252,8 @@ VIA_INLINE bool suits_carrier(const struct via_route *route, const struct via_ba
 	       batch->frames[0].length <= route->handle.frame_size &&
 	       batch->lane == VIA_LANE_NORMAL && now_ns < route->renewal_ns &&
 	       !(*(const uint8_t *)batch->iov->iov_base & VIA_FRAME_LONG) &&
-	       (!route->sent_udp || !via_socket_queued(route->link->udp.fd));
+	       (!route->sent_udp ||
+		!via_socket_queued(via_udp_fd(&route->link->udp, route->way.socket)));
 }
 
 VIA_INLINE int send_by_carrier(struct via_route *route, const struct via_batch *batch)
@@ -286,6 +292,19 @@ static VIA_NOINLINE int await_hardware(struct via_route *route, uint64_t now_ns)
 	return -ENOBUFS;
 }
 
+VIA_INLINE void count_short_batch(struct via_route *route, uint64_t now_ns)
+{
+	struct via_connected *connected = &route->link->connected;
+
+	if (route->period != connected->period) {
+		route->period = connected->period;
+		route->batches = 0;
+	}
+	if (++route->batches == VIA_BUSY_BATCHES)
+		via_connected_nominate(route, now_ns);
+	connected->period += !(++connected->batches % VIA_PERIOD_BATCHES);
+}
+
 VIA_INLINE int transmit(struct via_route *route, const struct via_batch *batch, uint64_t now_ns)
 {
 	struct via_link *link = route->link;
@@ -307,6 +326,8 @@ VIA_INLINE int transmit(struct via_route *route, const struct via_batch *batch, 
 		route->renewal_ns = now_ns + VIA_RAW_LEASE_NS / 4;
 		link->active_ns = now_ns;
 		error = via_udp_send(&link->udp, &route->address, batch, &route->way);
+		if (batch->frame_count <= VIA_BATCH_FEW)
+			count_short_batch(route, now_ns);
 	}
 	if (via_unlikely(error))
 		return note_refusal(route, error, link->alone);

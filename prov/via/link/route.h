@@ -4,6 +4,7 @@
 
 #include "backlog.h"
 #include "carrier.h"
+#include "connected.h"
 #include "udp.h"
 
 struct via_link {
@@ -15,6 +16,11 @@ struct via_link {
 	unsigned skips;		     /* polls since the last look at the socket */
 	unsigned yields;	     /* socket reads that the carrier's oldest frame waited for */
 	uint64_t now_ns, looked_ns, active_ns;
+	/* With connected sockets: the one that gave the latest arrivals, and how many in a row. */
+	unsigned favourite, streak;
+	unsigned narrow_looks; /* at the favourite alone, since all were looked at */
+	uint64_t surveyed_ns;  /* when that was */
+	struct via_connected connected;
 	const struct via_link_callbacks *callbacks;
 	void *owner;
 	struct via_backlog backlog;
@@ -41,7 +47,8 @@ struct via_route {
 	bool handle_held; /* the handle has to be released */
 	uint8_t warm_up;  /* batches to go before the carrier is worth seeking */
 	uint32_t frame_size;
-	uint64_t renewal_ns; /* when a batch must go by UDP again, for the peer's lease */
+	unsigned period, batches; /* its short batches by UDP in that period of the link */
+	uint64_t renewal_ns;	  /* when a batch must go by UDP again, for the peer's lease */
 	struct via_udp_way way;
 	union via_address address;
 	struct via_udp_source reached; /* the address of ours that the peer sends to */
@@ -49,7 +56,8 @@ struct via_route {
 	struct via_hold hold;
 
 	uint64_t token; /* a peer's answer repeats it */
-	uint64_t seek_ns, patience_ns;
+	uint64_t seek_ns;
+	unsigned attempts;
 	const char *reason;
 	struct via_list node, seeker;
 };

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Opens a link's UDP socket, and reads frames and errors from it. */
+/* Opens a link's UDP sockets, and reads frames and errors from them. */
 #include "udp.h"
 
 #include "carrier.h"
@@ -13,6 +13,7 @@
 #include <time.h>
 #include <unistd.h>
 #include <via/compat.h>
+#include <via/log.h>
 #include <via/system.h>
 
 #include <linux/errqueue.h>
@@ -70,30 +71,35 @@ bool via_socket_has_room(int fd)
 	return memory[SK_MEMINFO_WMEM_ALLOC] <= memory[SK_MEMINFO_SNDBUF] / 8 * 5;
 }
 
-/* The normal lane's mark is the socket's own, so that its frames need no control message. */
-static void set_marks(struct via_udp *udp, bool ecn)
+unsigned via_sockets_look(struct pollfd *fds, unsigned count)
 {
-	int ect = ecn ? IPTOS_ECN_ECT0 : 0;
-	int usual = via_lane_dscp(udp->dscp, VIA_LANE_NORMAL) << 2 | ect;
-	bool ipv6 = udp->family == AF_INET6;
-	int level = ipv6 ? SOL_IPV6 : SOL_IP;
+	long ready = via_call(ppoll, fds, count, &(struct timespec){ 0 }, NULL, 0);
 
-	via_set_option(udp->fd, level, ipv6 ? IPV6_TCLASS : IP_TOS, usual);
-	via_set_option(udp->fd, level, ipv6 ? IPV6_RECVTCLASS : IP_RECVTOS, 1);
-	for (unsigned lane = 0; lane < VIA_LANE_COUNT; lane++) {
-		int class = via_lane_dscp(udp->dscp, lane) << 2 | ect;
-
-		udp->classes[lane] = class == usual ? 0 : class;
-	}
+	for (unsigned i = 0; ready < 0 && i < count; i++)
+		fds[i].revents = POLLIN;
+	return ready < 0 ? count : ready;
 }
 
-/* Each option is an improvement that a kernel or sandbox may refuse. */
-static void configure(struct via_udp *udp, bool offload, const struct via_interface *interface)
+static int class_of(const struct via_udp *udp, enum via_lane lane)
 {
-	int fd = udp->fd;
+	return via_lane_dscp(udp->dscp, lane) << 2 | (udp->ecn ? IPTOS_ECN_ECT0 : 0);
+}
 
+static int new_socket(int family)
+{
+	return via_fd_keep(socket(family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+}
+
+/*
+ * Each option is an improvement that a kernel or sandbox may refuse. The normal lane's mark is the
+ * socket's own, so that its frames need no control message. Returns as via_udp_widen.
+ */
+static size_t configure(const struct via_udp *udp, int fd, const struct via_interface *interface)
+{
 	if (udp->family == AF_INET6) {
 		via_set_option(fd, SOL_IPV6, IPV6_V6ONLY, 1);
+		via_set_option(fd, SOL_IPV6, IPV6_TCLASS, class_of(udp, VIA_LANE_NORMAL));
+		via_set_option(fd, SOL_IPV6, IPV6_RECVTCLASS, 1);
 		via_set_option(fd, SOL_IPV6, IPV6_RECVERR, 1);
 		via_set_option(fd, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO);
 		via_set_option(fd, SOL_IPV6, IPV6_DONTFRAG, 1);
@@ -103,6 +109,8 @@ static void configure(struct via_udp *udp, bool offload, const struct via_interf
 		struct ip_mreqn exit = { .imr_address = interface->address.ipv4.sin_addr,
 					 .imr_ifindex = (int)interface->index };
 
+		via_set_option(fd, SOL_IP, IP_TOS, class_of(udp, VIA_LANE_NORMAL));
+		via_set_option(fd, SOL_IP, IP_RECVTOS, 1);
 		via_set_option(fd, SOL_IP, IP_RECVERR, 1);
 		via_set_option(fd, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
 		setsockopt(fd, SOL_IP, IP_MULTICAST_IF, &exit, sizeof(exit));
@@ -112,11 +120,41 @@ static void configure(struct via_udp *udp, bool offload, const struct via_interf
 		via_set_option(fd, SOL_IPV6, IPV6_RECVPKTINFO, 1);
 	else if (via_address_is_wildcard(&udp->bound))
 		via_set_option(fd, SOL_IP, IP_PKTINFO, 1);
-	udp->capacity = via_udp_widen(fd);
-	via_socket_widen_sends(fd);
-	udp->gso = offload && via_kernel_segments_udp(fd);
-	if (offload)
+	if (udp->offload)
 		via_set_option(fd, SOL_UDP, UDP_GRO, 1);
+	/* A read that does not block polls the card once, however many microseconds this allows. */
+	if (udp->busy_poll && via_set_option(fd, SOL_SOCKET, SO_BUSY_POLL, 1))
+		via_warn("FI_VIA_BUSY_POLL has no effect: %s; this kernel may want CAP_NET_ADMIN",
+			 strerror(errno));
+	via_socket_widen_sends(fd);
+	return via_udp_widen(fd);
+}
+
+static void share_port(const struct via_udp *udp, int twin, bool shared)
+{
+	for (unsigned socket = 0; socket < VIA_UDP_SOCKETS; socket++)
+		via_set_option(via_fd_verify(via_udp_fd(udp, socket)), SOL_SOCKET, SO_REUSEPORT,
+			       shared);
+	via_set_option(twin, SOL_SOCKET, SO_REUSEPORT, shared);
+}
+
+/*
+ * The port is open to sharing only during our own bind, and even then the kernel admits only
+ * sockets of the same user that ask to share, which no endpoint's main socket does.
+ */
+int via_udp_open_twin(const struct via_udp *udp, const struct via_interface *interface)
+{
+	int fd = new_socket(udp->family), error;
+
+	if (fd < 0)
+		return fd;
+	configure(udp, fd, interface);
+	share_port(udp, fd, true);
+	error = bind(fd, &udp->bound.any, via_address_size(&udp->bound)) ? -errno : 0;
+	share_port(udp, fd, false);
+	if (error)
+		via_fd_close(fd);
+	return error ? error : fd;
 }
 
 static int bind_port(struct via_udp *udp, uint16_t port)
@@ -173,20 +211,28 @@ int via_udp_open(struct via_udp *udp, const struct via_link_config *config,
 	int family = config->bind.any.sa_family, error;
 
 	*udp = (struct via_udp){
-		.fd = via_fd_keep(socket(family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)),
+		.fd = new_socket(family),
 		.family = family,
+		.offload = config->settings->offload,
+		.ecn = config->ecn,
+		.busy_poll = config->settings->busy_poll,
 		.dscp = config->dscp,
 		.bound = config->bind,
 		.buffer = aligned_alloc(VIA_CACHE_LINE, RECEIVE_MAX),
 		.groups_fd = -1,
 	};
 	via_list_init(&udp->groups);
+	for (unsigned i = 0; i < VIA_UDP_CONNECTED_MAX; i++)
+		udp->connected_fds[i] = -1;
+	for (unsigned lane = 0; lane < VIA_LANE_COUNT; lane++)
+		if (class_of(udp, lane) != class_of(udp, VIA_LANE_NORMAL))
+			udp->classes[lane] = class_of(udp, lane);
 	if (udp->fd < 0 || !udp->buffer) {
 		error = udp->fd < 0 ? udp->fd : -ENOMEM;
 		snprintf(reason, VIA_REASON_MAX, "cannot open a UDP socket: %s", strerror(-error));
 	} else {
-		configure(udp, config->settings->offload, interface);
-		set_marks(udp, config->ecn);
+		udp->capacity = configure(udp, udp->fd, interface);
+		udp->gso = udp->offload && via_kernel_segments_udp(udp->fd);
 		error = take_address(udp, config, reason);
 	}
 	if (error)
@@ -315,7 +361,7 @@ bool via_udp_receive(struct via_udp *udp, int fd, struct via_arrival *arrival,
 	return true;
 }
 
-int via_udp_take_error(struct via_udp *udp, union via_address *address)
+static int take_error(const struct via_udp *udp, int fd, union via_address *address)
 {
 	struct sock_extended_err report = { 0 };
 	_Alignas(struct cmsghdr) char control[256];
@@ -325,13 +371,21 @@ int via_udp_take_error(struct via_udp *udp, union via_address *address)
 				  .msg_controllen = sizeof(control) };
 
 	memset(address, 0, sizeof(*address));
-	if (recvmsg(udp->fd, &message, MSG_ERRQUEUE) < 0) {
-		udp->errors_waiting = false;
+	if (fd < 0 || recvmsg(fd, &message, MSG_ERRQUEUE) < 0)
 		return 0;
-	}
 	for (struct cmsghdr *header = CMSG_FIRSTHDR(&message); header;
 	     header = CMSG_NXTHDR(&message, header))
 		if (header->cmsg_type == (udp->family == AF_INET6 ? IPV6_RECVERR : IP_RECVERR))
 			memcpy(&report, CMSG_DATA(header), sizeof(report));
 	return report.ee_errno ? -(int)report.ee_errno : -EIO;
+}
+
+int via_udp_take_error(struct via_udp *udp, union via_address *address)
+{
+	int error = 0;
+
+	for (unsigned socket = 0; socket < VIA_UDP_SOCKETS && !error; socket++)
+		error = take_error(udp, via_udp_fd(udp, socket), address);
+	udp->errors_waiting = error;
+	return error;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A link's UDP socket, which serves all its peers, and the sockets of its multicast groups. */
+/* A link's UDP sockets: the main one, which serves any peer, and those of busy peers and groups. */
 #pragma once
 
 #include "link.h"
@@ -15,14 +15,24 @@ struct via_udp_source {
 	uint8_t host[sizeof(struct in6_addr)];
 };
 
+/*
+ * The sockets on a link's port are numbered, the main one first. Two connected ones serve a pair or
+ * a ring of ranks. Among more peers, finding the socket that has a frame uses up the gain.
+ */
+enum { VIA_UDP_MAIN, VIA_UDP_CONNECTED_MAX = 2, VIA_UDP_SOCKETS = 1 + VIA_UDP_CONNECTED_MAX };
+
 /* How frames leave for one address. */
 struct via_udp_way {
 	bool gso;		      /* is on, and has not been refused on this way */
+	uint8_t socket;		      /* VIA_UDP_MAIN, or one that is connected to the address */
 	struct via_udp_source source; /* unknown: the kernel chooses */
 };
 
 struct via_udp {
 	int fd, family;
+	int connected_fds[VIA_UDP_CONNECTED_MAX]; /* -1: not open */
+	unsigned connected_count;
+	bool offload, ecn, busy_poll;	 /* what each socket is asked for */
 	bool gso;			 /* GSO is on */
 	bool errors_waiting;		 /* the error queue may hold something */
 	int dscp;			 /* -1: by lane */
@@ -35,10 +45,19 @@ struct via_udp {
 	int groups_fd; /* an epoll set of their sockets, made at the first join */
 };
 
+static inline int via_udp_fd(const struct via_udp *udp, unsigned socket)
+{
+	return socket == VIA_UDP_MAIN ? udp->fd : udp->connected_fds[socket - 1];
+}
+
 /* As via_link_open. `interface` is where multicast leaves. */
 int via_udp_open(struct via_udp *udp, const struct via_link_config *config,
 		 const struct via_interface *interface, char reason[VIA_REASON_MAX]);
 void via_udp_close(struct via_udp *udp);
+/* Returns another socket with the main one's address and options, or a negative errno. */
+int via_udp_open_twin(const struct via_udp *udp, const struct via_interface *interface);
+/* As poll, without waiting. If the kernel refuses, all count as readable. */
+unsigned via_sockets_look(struct pollfd *fds, unsigned count);
 /* Gives a socket the largest receive buffer allowed; returns the bytes of frames that it holds. */
 size_t via_udp_widen(int fd);
 void via_socket_widen_sends(int fd);
@@ -58,14 +77,14 @@ bool via_udp_source_is_usual(const struct via_udp *udp, const struct via_udp_sou
 
 /*
  * At a full queue it sets `taken`, and returns -EAGAIN or -ENOBUFS. It clears way->gso if the way
- * refuses the offload.
+ * refuses the offload, and goes back to the main socket if a connected one fails.
  */
 int via_udp_send(struct via_udp *udp, const union via_address *address,
 		 const struct via_batch *batch, struct via_udp_way *way);
-/* Reads one arrival from `fd`, which is the link's socket or a group's; false if there is none. */
+/* Reads one arrival from `fd`, which is any of the link's sockets; false if there is none. */
 bool via_udp_receive(struct via_udp *udp, int fd, struct via_arrival *arrival,
 		     struct via_origin *origin);
-/* Takes one report off the error queue: a negative errno, or 0 when it is empty. */
+/* Takes one report off an error queue: a negative errno, or 0 when all are empty. */
 int via_udp_take_error(struct via_udp *udp, union via_address *address);
 
 int via_udp_join(struct via_udp *udp, const union via_address *group,

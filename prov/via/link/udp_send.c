@@ -73,7 +73,7 @@ static size_t join_pieces(struct iovec *to, const struct iovec *piece, const str
 /* Sends from frame *next on, and advances it past what has left. Returns 0 or a negative errno. */
 static int send_messages(struct via_udp *udp, const union via_address *address,
 			 const struct via_batch *batch, unsigned *next, bool gso,
-			 const struct via_udp_source *source)
+			 const struct via_udp_way *way)
 {
 	struct mmsghdr messages[VIA_BATCH_FRAMES];
 	struct controls controls[VIA_BATCH_FRAMES];
@@ -89,24 +89,27 @@ static int send_messages(struct via_udp *udp, const union via_address *address,
 		uint16_t stride = head->length;
 
 		*message = (struct msghdr){
-			.msg_name = (void *)address,
-			.msg_namelen = via_address_size(address),
 			.msg_iov = &iov[head->first_iov],
 			.msg_iovlen =
 				join_pieces(&iov[head->first_iov], &batch->iov[head->first_iov],
 					    &batch->iov[tail->first_iov + tail->iov_count]),
 			.msg_control = &controls[count],
 		};
+		/* A connected socket that is given an address looks the route up again. */
+		if (way->socket == VIA_UDP_MAIN) {
+			message->msg_name = (void *)address;
+			message->msg_namelen = via_address_size(address);
+		}
 		if (head != tail)
 			add_control(message, SOL_UDP, UDP_SEGMENT, &stride, sizeof(stride));
-		if (source->known)
-			add_source(message, udp->family, source);
+		if (way->source.known)
+			add_source(message, udp->family, &way->source);
 		if (class && udp->family == AF_INET6)
 			add_control(message, SOL_IPV6, IPV6_TCLASS, &class, sizeof(class));
 		else if (class)
 			add_control(message, SOL_IP, IP_TOS, &class, sizeof(class));
 	}
-	sent = via_call(sendmmsg, udp->fd, messages, count, 0);
+	sent = via_call(sendmmsg, via_udp_fd(udp, way->socket), messages, count, 0);
 	if (sent <= 0 || (unsigned)sent > count)
 		return -errno;
 	*next = ends[sent - 1];
@@ -114,7 +117,7 @@ static int send_messages(struct via_udp *udp, const union via_address *address,
 }
 
 static bool send_lone_frame(const struct via_udp *udp, const union via_address *address,
-			    const struct via_batch *batch)
+			    const struct via_batch *batch, unsigned socket)
 {
 	const struct via_batch_frame *frame = &batch->frames[0];
 	const void *bytes = batch->iov[frame->first_iov].iov_base;
@@ -124,6 +127,9 @@ static bool send_lone_frame(const struct via_udp *udp, const union via_address *
 		via_frame_gather(whole, batch, frame);
 		bytes = whole;
 	}
+	if (socket != VIA_UDP_MAIN)
+		return via_call(sendto, via_udp_fd(udp, socket), bytes, (size_t)frame->length, 0,
+				NULL, 0) >= 0;
 	return via_call(sendto, udp->fd, bytes, (size_t)frame->length, 0, &address->any,
 			via_address_size(address)) >= 0;
 }
@@ -140,7 +146,7 @@ static VIA_NOINLINE int send_batch(struct via_udp *udp, const union via_address 
 	bool gso = way->gso;
 
 	while (next < batch->frame_count) {
-		int error = send_messages(udp, address, batch, &next, gso, &way->source);
+		int error = send_messages(udp, address, batch, &next, gso, way);
 
 		udp->errors_waiting |= next < batch->frame_count;
 		if (!error && gso != way->gso) {
@@ -155,8 +161,16 @@ static VIA_NOINLINE int send_batch(struct via_udp *udp, const union via_address 
 		}
 		if (gso && (error == -EIO || error == -EINVAL || error == -EOPNOTSUPP))
 			gso = false;
-		else if (error && ++failures == ATTEMPTS)
+		else if (error)
+			failures++;
+		if (failures < ATTEMPTS)
+			continue;
+		if (way->socket == VIA_UDP_MAIN)
 			return error;
+		/* Connecting fixed the source address, which this host may since have lost. */
+		way->socket = VIA_UDP_MAIN;
+		gso = way->gso;
+		failures = 0;
 	}
 	return 0;
 }
@@ -166,7 +180,7 @@ int via_udp_send(struct via_udp *udp, const union via_address *address,
 {
 	if (batch->frame_count == 1 && batch->frames[0].length <= GATHER_MAX &&
 	    !udp->classes[batch->lane] && !way->source.known) {
-		if (via_likely(send_lone_frame(udp, address, batch)))
+		if (via_likely(send_lone_frame(udp, address, batch, way->socket)))
 			return 0;
 		udp->errors_waiting = true;
 	}

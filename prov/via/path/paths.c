@@ -91,6 +91,7 @@ unsigned via_paths_poll_by_the_clock(struct via_paths *paths, bool thorough)
 	if (thorough || paths->now_ns >= paths->serve_ns + (events ? VIA_RECHECK_NS : 0)) {
 		if (paths->shm)
 			events += via_shm_serve(paths->shm, paths->now_ns);
+		via_link_review(paths->link, !paths->config.poller->strand->sleepers);
 		/* A look for local callers is a system call, so it is rare unless we await one. */
 		paths->serve_ns =
 			paths->now_ns + (paths->asking_count ? 2 * VIA_INSTANT_NS : VIA_RECHECK_NS);

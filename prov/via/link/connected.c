@@ -1,0 +1,195 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Decides which routes have a connected socket, and opens and closes those sockets. */
+#include "route.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/resource.h>
+#include <via/system.h>
+
+enum {
+	/* Enough for a few busy threads, and under a hundredth of the usual limit of 1,024. */
+	PROCESS_SOCKETS_MAX = 8,
+	DISCARD_PORT = 9,
+};
+
+/* A route that needs longer for a period's batches gains under a thousandth from its socket. */
+#define IDLE_NS VIA_SECOND
+
+static atomic_uint socket_count;
+
+/* A forked child closes the sockets that it inherits. */
+static void enter_child(void)
+{
+	socket_count = 0;
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, enter_child);
+}
+
+/* A new descriptor is the lowest that is free, so the middle one is taken when half of all are. */
+static bool descriptors_are_short(int ours)
+{
+	struct rlimit limit = { 0 };
+	int middle;
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	middle = (int)via_min(limit.rlim_cur / 2, INT_MAX);
+	return ours >= middle || fcntl(middle, F_GETFD) >= 0;
+}
+
+/* A poll may be reading only the socket that has been busy. The next one must look at all. */
+static void note_change(struct via_link *link)
+{
+	link->streak = 0;
+	link->busy = true;
+}
+
+static void vacate(struct via_tenancy *tenancy)
+{
+	if (tenancy->route)
+		tenancy->route->way.socket = VIA_UDP_MAIN;
+	tenancy->route = NULL;
+}
+
+void via_connected_leave(struct via_route *route)
+{
+	for (unsigned i = 0; i < VIA_UDP_CONNECTED_MAX; i++)
+		if (route->link->connected.tenancies[i].route == route)
+			vacate(&route->link->connected.tenancies[i]);
+}
+
+void via_connected_nominate(struct via_route *route, uint64_t now_ns)
+{
+	struct via_link *link = route->link;
+	struct via_tenancy *found = NULL;
+
+	/* The others mostly use the carrier, have many receivers, or must name their source. */
+	if (route->state == VIA_ROUTE_PROVEN || via_address_is_multicast(&route->address) ||
+	    route->way.source.known)
+		return;
+	for (unsigned i = 0; i < VIA_UDP_CONNECTED_MAX; i++) {
+		struct via_tenancy *tenancy = &link->connected.tenancies[i];
+
+		if (tenancy->route == route ||
+		    (!found && !tenancy->route && link->udp.connected_fds[i] < 0))
+			found = tenancy;
+	}
+	if (found)
+		*found = (struct via_tenancy){ route, .period = link->connected.period,
+					       .busy_ns = now_ns };
+}
+
+static void close_socket(struct via_link *link, unsigned index)
+{
+	via_fd_close(link->udp.connected_fds[index]);
+	link->udp.connected_fds[index] = -1;
+	link->udp.connected_count--;
+	socket_count--;
+	note_change(link);
+}
+
+void via_connected_close(struct via_link *link)
+{
+	for (unsigned i = 0; i < VIA_UDP_CONNECTED_MAX; i++) {
+		vacate(&link->connected.tenancies[i]);
+		if (link->udp.connected_fds[i] >= 0)
+			close_socket(link, i);
+	}
+}
+
+/*
+ * Closing a socket would lose what it holds. So it is first connected to a port from which nothing
+ * comes, which sends the peer's frames to the main socket again, and is closed once polls have
+ * emptied it.
+ */
+static void retire(struct via_link *link, unsigned index)
+{
+	struct via_tenancy *tenancy = &link->connected.tenancies[index];
+	struct pollfd left = { via_fd_verify(link->udp.connected_fds[index]), POLLIN, 0 };
+	union via_address nowhere = link->host;
+
+	/* The endpoint must notice a descriptor that the program has closed, and severs the link.
+	 */
+	if (left.fd < 0)
+		return;
+	if (tenancy->diverted) {
+		if (!via_sockets_look(&left, 1))
+			close_socket(link, index);
+		return;
+	}
+	via_address_set_port(&nowhere, DISCARD_PORT);
+	/* This fails only if our address has gone, and then nothing arrives there anyway. */
+	via_call(connect, left.fd, &nowhere.any, via_address_size(&nowhere));
+	tenancy->diverted = true;
+	note_change(link);
+}
+
+static bool open_socket(struct via_link *link, unsigned index)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	struct via_route *route = link->connected.tenancies[index].route;
+	int fd = -1;
+
+	pthread_once(&once, watch_forks);
+	if (++socket_count <= PROCESS_SOCKETS_MAX && !descriptors_are_short(-1))
+		fd = via_udp_open_twin(&link->udp, &link->interface);
+	if (fd < 0) {
+		socket_count--;
+		return false;
+	}
+	/* It has the port now, and must be read even if it cannot be connected. */
+	link->udp.connected_fds[index] = fd;
+	link->udp.connected_count++;
+	note_change(link);
+	if (via_call(connect, fd, &route->address.any, via_address_size(&route->address)))
+		return false;
+	route->way.socket = 1 + index;
+	return true;
+}
+
+static bool is_busy(const struct via_link *link, const struct via_tenancy *tenancy)
+{
+	/* One lean period is forgiven, so that a share near the threshold causes no churn. */
+	return link->connected.period - tenancy->period <= 2 &&
+	       link->now_ns < tenancy->busy_ns + IDLE_NS;
+}
+
+/* Frames must not overtake those that still wait in the main socket, either way. */
+static bool may_switch(const struct via_link *link, const struct via_route *route)
+{
+	return !link->busy && !route->hold.bytes && !via_socket_queued(link->udp.fd);
+}
+
+static void review(struct via_link *link, unsigned index, bool may_add)
+{
+	struct via_tenancy *tenancy = &link->connected.tenancies[index];
+	struct via_route *route = tenancy->route;
+	int fd = link->udp.connected_fds[index];
+
+	if (!route) {
+		if (fd >= 0)
+			retire(link, index);
+	} else if (!is_busy(link, tenancy)) {
+		vacate(tenancy);
+	} else if (fd < 0) {
+		if (may_add && may_switch(link, route) && !open_socket(link, index))
+			vacate(tenancy);
+	} else if (route->way.socket == VIA_UDP_MAIN) {
+		vacate(tenancy); /* a send has failed on it */
+	} else if (!tenancy->affordable) {
+		tenancy->affordable = !descriptors_are_short(fd);
+		if (!tenancy->affordable)
+			vacate(tenancy);
+	}
+}
+
+void via_link_review(struct via_link *link, bool may_add)
+{
+	for (unsigned i = 0; i < VIA_UDP_CONNECTED_MAX; i++)
+		review(link, i, may_add);
+}

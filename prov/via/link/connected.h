@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Gives a link's busiest routes a connected UDP socket each, on the link's own port. The kernel
+ * keeps the IP routes of such a socket, and so spares a lookup for each frame in both directions.
+ * The peer sees no difference.
+ */
+#pragma once
+
+#include "udp.h"
+
+/* What a connected socket is for. With no route, an open one is only drained, and then closed. */
+struct via_tenancy {
+	struct via_route *route;
+	bool diverted;	 /* the socket receives nothing more */
+	bool affordable; /* descriptors were plentiful, since the route was last found busy */
+	/* When the route was last found to be busy. */
+	unsigned period;
+	uint64_t busy_ns;
+};
+
+/* A link's part. Time is divided into periods of so many short batches, to all peers together. */
+struct via_connected {
+	unsigned period, batches;
+	struct via_tenancy tenancies[VIA_UDP_CONNECTED_MAX];
+};
+
+enum {
+	/* Connecting costs as much as ten batches, so at worst it wastes a few percent. */
+	VIA_PERIOD_BATCHES = 1024,
+	/* A share that no more routes can have than there are sockets. */
+	VIA_BUSY_BATCHES = VIA_PERIOD_BATCHES / (VIA_UDP_CONNECTED_MAX + 1) + 1,
+};
+
+/* The route has had VIA_BUSY_BATCHES in this period. It gets a socket at the next review. */
+void via_connected_nominate(struct via_route *route, uint64_t now_ns);
+/* The route sends through the link's main socket again. */
+void via_connected_leave(struct via_route *route);
+/* Closes the sockets at once, unread. */
+void via_connected_close(struct via_link *link);

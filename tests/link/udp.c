@@ -352,7 +352,7 @@ Test(udp, a_connected_socket_is_given_up_on_a_move_in_idleness_and_in_a_shortage
 	attend(&from, 0);
 	keep_busy(&from, route, &moved);
 	cr_assert_eq(from.link->udp.connected_count, 1);
-	attend(&from, 2 * VIA_SECOND);
+	attend(&from, VIA_SETTLE_NS);
 	cr_assert_eq(from.link->udp.connected_count, 0);
 	keep_busy(&from, route, &moved);
 	cr_assert_eq(from.link->udp.connected_count, 1);

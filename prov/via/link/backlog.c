@@ -21,18 +21,11 @@ enum {
  * unreachable peer may be the cause, and the others must go on.
  */
 #define PAUSE_NS (2 * VIA_MILLISECOND)
-/* A route or a link from which no batch leaves in this time, as at 5 Mbit/s one would, is stuck. */
-#define STUCK_NS (100 * VIA_MILLISECOND)
 /*
  * Nothing signals room at an interface. Its usual 1,000 frames last this long at 100 Gbit/s. All
  * routes try at the same moments, and so in turn.
  */
 #define RETRY_NS (100 * VIA_MICROSECOND)
-/*
- * An interface also says ENOBUFS of frames that it will never take, such as too long ones. So the
- * refusals of a stuck route count as loss, for long enough that xtp tries shorter frames.
- */
-#define HOPELESS_NS VIA_SECOND
 /* Frames wait as long for the peer's hardware address as they would for ARP. */
 #define UNRESOLVED_NS (3 * VIA_SECOND)
 
@@ -118,7 +111,7 @@ bool via_link_is_full(const struct via_link *link, uint64_t now_ns)
 	const struct via_backlog *backlog = &link->backlog;
 
 	return (backlog->bytes && now_ns < backlog->paused_until_ns) ||
-	       (backlog->bytes >= PAUSE_BYTES && now_ns < backlog->moved_ns + STUCK_NS);
+	       (backlog->bytes >= PAUSE_BYTES && now_ns < backlog->moved_ns + VIA_RESPONSE_NS);
 }
 
 int via_backlog_keep(struct via_route *route, const struct via_batch *batch, uint64_t now_ns)
@@ -140,14 +133,18 @@ int via_backlog_keep(struct via_route *route, const struct via_batch *batch, uin
 	return via_link_is_full(route->link, now_ns) ? -EAGAIN : 0;
 }
 
+/*
+ * An interface also says ENOBUFS of frames that it will never take, such as too long ones. So once
+ * a route is stuck, its refusals count as loss for a while, and xtp can try shorter frames.
+ */
 static void judge_refusal(struct via_route *route, uint64_t now_ns)
 {
 	struct via_hold *hold = &route->hold;
 	bool unresolved = route->link->alone && !route->handle_held;
 
 	if (via_stopwatch_read(&hold->stalled, now_ns, RETRY_NS) >=
-	    (unresolved ? UNRESOLVED_NS : STUCK_NS))
-		hold->hopeless_until_ns = now_ns + HOPELESS_NS;
+	    (unresolved ? UNRESOLVED_NS : VIA_RESPONSE_NS))
+		hold->hopeless_until_ns = now_ns + VIA_CHORE_NS;
 }
 
 /* Returns whether the oldest parcel is done with. */

@@ -8,15 +8,13 @@
 #include <stdatomic.h>
 #include <sys/resource.h>
 #include <via/system.h>
+#include <via/times.h>
 
 enum {
 	/* Enough for a few busy threads, and under a hundredth of the usual limit of 1,024. */
 	PROCESS_SOCKETS_MAX = 8,
 	DISCARD_PORT = 9,
 };
-
-/* A route that needs longer for a period's batches gains under a thousandth from its socket. */
-#define IDLE_NS VIA_SECOND
 
 static atomic_uint socket_count;
 
@@ -156,7 +154,7 @@ static bool is_busy(const struct via_link *link, const struct via_tenancy *tenan
 {
 	/* One lean period is forgiven, so that a share near the threshold causes no churn. */
 	return link->connected.period - tenancy->period <= 2 &&
-	       link->now_ns < tenancy->busy_ns + IDLE_NS;
+	       link->now_ns < tenancy->busy_ns + VIA_SETTLE_NS;
 }
 
 /* Frames must not overtake those that still wait in the main socket, either way. */

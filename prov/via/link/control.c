@@ -16,11 +16,7 @@ enum control_type { ASK, TELL, DECLINE, PROBE, PASSED };
 /* Bounds the padding. InfiniBand's MTU is no larger. */
 enum { PROBE_MAX = 4096 };
 
-/*
- * The wait for an answer doubles from a few round trips of a LAN up to where a way that never works
- * costs next to nothing.
- */
-#define PATIENCE_MIN_NS VIA_MILLISECOND
+/* The wait for an answer doubles up to here, where a way that never works costs next to nothing. */
 #define PATIENCE_MAX_NS (4 * VIA_SECOND)
 
 struct control {
@@ -99,7 +95,7 @@ void via_route_seek(struct via_route *route, uint64_t now_ns)
 	if (now_ns - route->seek_ns > PATIENCE_MAX_NS)
 		route->attempts = 0;
 	route->seek_ns =
-		now_ns + via_backoff_ns(PATIENCE_MIN_NS, route->attempts++, PATIENCE_MAX_NS);
+		now_ns + via_backoff_ns(VIA_LAN_ANSWER_NS, route->attempts++, PATIENCE_MAX_NS);
 	if (via_list_empty(&route->seeker))
 		via_list_append(&link->seekers, &route->seeker);
 	if (!link->alone && !route->handle_held)

@@ -24,8 +24,6 @@ enum {
  * polls a system call.
  */
 #define GAP_NS (8 * VIA_MICROSECOND)
-/* With only local peers, nothing but a first contact can come. */
-#define GAP_WITHOUT_ROUTES_NS (50 * VIA_MICROSECOND)
 
 static void hand_over(struct via_link *link, const struct via_arrival *arrival)
 {
@@ -166,7 +164,8 @@ static unsigned poll_sockets(struct via_link *link, bool thorough)
 
 static bool socket_is_due(struct via_link *link)
 {
-	uint64_t gap_ns = via_list_empty(&link->routes) ? GAP_WITHOUT_ROUTES_NS : GAP_NS;
+	/* With only local peers, only a first contact can come. It may wait as for a sleeper. */
+	uint64_t gap_ns = via_list_empty(&link->routes) ? VIA_WAKE_UP_NS : GAP_NS;
 
 	return link->busy || link->now_ns - link->active_ns < ATTENTIVE_NS ||
 	       link->now_ns - link->looked_ns >= gap_ns || ++link->skips >= SKIPS_MAX;

@@ -2,7 +2,7 @@
 /* Peers behind NAT: who they are, and where they are once their address has changed. */
 #include <stdio.h>
 
-#include "harness/observe.h"
+#include "harness/tcp.h"
 
 /* The host has a private address of its own, and its packets leave from a public one. */
 static struct endpoint *open_behind_nat(const char *private_port, const char *public_address)
@@ -99,6 +99,26 @@ TEST(a_client_is_known_by_its_name_and_followed_to_a_new_address, ROWS(keyings),
 		CHECK_EQ(receive_pattern(e, 8, 4)->source, e->partner);
 	}
 	CHECK_EQ(stats_of(e).peers_lost, 0);
+}
+
+/* The client has no bulk of its own, and so calls only because the server asks it to. */
+TEST(bulk_reaches_a_client_by_a_stream_that_it_opened, .paths = PATH_AUTO, .own_network = true)
+{
+	struct endpoint *e = introduce_to_server(job.rank ? open_behind_nat(NULL, host_address(1))
+							  : open_server());
+	char *buffer = job.rank ? blank(MIB) : patterned(MIB, 2);
+
+	if (job.rank) {
+		host_rule(1, "input", "ct state new drop");
+		send_pattern(e, 0, 1);
+	} else {
+		e->partner = meet_stranger(e, 1);
+	}
+	do
+		AWAIT(e, job.rank ? RECEIVE(e, .buffer = buffer, .size = MIB)
+				  : SEND(e, .buffer = buffer, .size = MIB));
+	while (!broadcast(1, tcp_use("").receiving));
+	CHECK_PATTERN(buffer, MIB, 2);
 }
 
 /* Both clients are on host 1, whose NAT has only one port to give. */

@@ -4,12 +4,11 @@
 #include <errno.h>
 #include <linux/if_packet.h>
 #include <net/ethernet.h>
-#include <netinet/tcp.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-#include "harness/observe.h"
+#include "harness/tcp.h"
 
 enum { KEY = 7, LONG = 4 << 20 };
 /* Statuses and short records still take frames. The data alone would take 2,900. */
@@ -236,19 +235,6 @@ TEST(strangers_get_nothing_and_few_descriptors, .paths = PATH_AUTO)
 	}
 }
 
-static unsigned connections(void)
-{
-	unsigned count = 0;
-
-	for (int fd = 0; fd < 1024; fd++) {
-		struct tcp_info info;
-
-		count += !getsockopt(fd, SOL_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) }) &&
-			 info.tcpi_state != TCP_LISTEN;
-	}
-	return count;
-}
-
 static const struct quota {
 	const char *name, *setting, *value;
 	unsigned streams;
@@ -269,11 +255,12 @@ TEST(streams_are_no_more_than_the_settings_allow, ROWS(quotas), .paths = PATH_AU
 	for (unsigned i = 0; i < PEERS; i++)
 		e[i] = ENDPOINT();
 	for (unsigned round = 0;
-	     round < 3 * PEERS || broadcast(0, connections()) < quota->streams / 2; round++)
+	     round < 3 * PEERS || broadcast(0, tcp_use("").connections) < quota->streams / 2;
+	     round++)
 		pass_round(e[round % PEERS], 100 * KIB, round);
 	BARRIER();
 	attend_ms(20);
-	CHECK_LE(connections(), quota->streams);
+	CHECK_LE(tcp_use("").connections, quota->streams);
 }
 
 enum { CROWD = 1000, CROWD_RANKS = 4, CROWD_SIZE = 20 << 10 };
@@ -342,7 +329,7 @@ TEST(a_thousand_peers_exchange_bulk_within_1024_descriptors, .paths = PATH_AUTO,
 		BARRIER();
 	}
 	if (job.rank == 0) {
-		CHECK_LE(1, connections());
+		CHECK_LE(1, tcp_use("").connections);
 		CHECK_LE(open_descriptors(), 1024 / 2);
 		CHECK_EQ(stats_of(e).peers_lost, 0);
 	}
@@ -354,7 +341,7 @@ TEST(an_idle_stream_closes_and_opens_again, .paths = PATH_AUTO)
 	struct endpoint *e = ENDPOINT();
 
 	until_streamed(e, exchange_long);
-	while (connections()) {
+	while (tcp_use("").connections) {
 		progress(e);
 		sleep_ms(50);
 	}

@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Several streams to one peer: one for each network that two hosts share, and FI_VIA_FLOWS. */
+#include "harness/tcp.h"
+
+/* Joins the two hosts by a cable between cards named eth<number>, in 10.<77 + number>.0.0/24. */
+static void add_network(unsigned number)
+{
+	int partner = (int)broadcast(1, getpid());
+
+	if (job.rank == 0)
+		host_run(0,
+			 "ip link add eth%u index %u type veth peer name eth%u index %u netns %d",
+			 number, 30 + number, number, 40 + number, partner);
+	BARRIER();
+	host_run(job.host,
+		 "card=eth%u; ip address add 10.%u.0.%u/24 dev $card; ip link set $card up;"
+		 "until ip link show $card | grep -q 'state UP'; do sleep 0.02; done",
+		 number, 77 + number, job.host + 1);
+	BARRIER();
+}
+
+/* If both sides made first contact at once, there would be two circuits, each with its streams. */
+static struct endpoint *open_one_circuit(void)
+{
+	struct endpoint *e = ENDPOINT();
+
+	if (job.rank == 0)
+		send_pattern(e, 8, 0);
+	else
+		receive_pattern(e, 8, 0);
+	return e;
+}
+
+static const struct loss {
+	const char *name, *command;
+} losses[] = {
+	{ "the_second_going_down", "ip link set eth1 down" },
+	{ "the_first_going_down", "ip link set eth0 down" },
+	{ "the_second_falling_silent", "tc qdisc add dev eth1 root pfifo limit 0" },
+	{ "the_first_falling_silent", "tc qdisc add dev eth0 root pfifo limit 0" },
+};
+
+TEST(bulk_takes_both_cards_and_outlives, ROWS(losses), .paths = PATH_AUTO, .own_network = true)
+{
+	struct endpoint *e;
+	struct op *sent;
+
+	add_network(1);
+	e = open_one_circuit();
+	pass_bulk_until_streamed(e, "10.77.", 1);
+	pass_bulk_until_streamed(e, "10.78.", 1);
+	sent = SEND(e, .buffer = patterned(16 * MIB, 2), .size = 16 * MIB, .tag = 2);
+	if (job.rank == 1)
+		host_run(1, "%s", ((const struct loss *)job.row)->command);
+	receive_pattern(e, 16 * MIB, 2);
+	AWAIT(e, sent);
+	pass_bulk(e);
+	BARRIER();
+	CHECK_EQ(stats_of(e).peers_lost, 0);
+}
+
+static const struct chooser {
+	const char *name, *interfaces[2]; /* by rank */
+} choosers[] = {
+	{ "on_one_side", { "^eth1", NULL } },
+	{ "on_the_other", { NULL, "eth0,eth2" } },
+};
+
+/* All further cards are dialled at once, so the one that is left out has had its chance. */
+TEST(bulk_takes_no_card_that_the_setting_leaves_out, ROWS(choosers), .paths = PATH_AUTO,
+     .own_network = true)
+{
+	struct endpoint *e;
+
+	add_network(1);
+	add_network(2);
+	setting("IFACE", ((const struct chooser *)job.row)->interfaces[job.rank]);
+	e = open_one_circuit();
+	pass_bulk_until_streamed(e, "10.79.", 1);
+	CHECK_EQ(tcp_use("10.78.").connections, 0);
+}
+
+TEST(three_flows_are_three_connections_that_all_carry_bulk, .paths = PATH_AUTO)
+{
+	struct endpoint *e;
+
+	setting("FLOWS", "3");
+	e = open_one_circuit();
+	pass_bulk_until_streamed(e, "", 3);
+	CHECK_EQ(tcp_use("").connections, 3);
+	BARRIER();
+}
+
+static const struct count {
+	const char *name;
+} bad_counts[] = { { "0" }, { "9" }, { "-1" }, { "many" }, { "unlimited" } };
+
+TEST(a_bad_number_of_flows_is_an_error, ROWS(bad_counts), .ranks = 1, .paths = PATH_AUTO)
+{
+	struct fi_info *hints, *list;
+
+	log_enable();
+	setting("FLOWS", ((const struct count *)job.row)->name);
+	hints = hints_for(&(struct setup){ 0 });
+	CHECK(fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &list) < 0);
+	CHECK_LE(1, log_count("use a number from 1 to 8"));
+	fi_freeinfo(hints);
+}

@@ -58,7 +58,7 @@ static void review_name(struct via_ep *ep, uint64_t alias)
 			peer->sender->generation = 0;
 			via_peer_forget_nodes(peer);
 			/* It may only have restarted, and a probe tells. */
-			via_path_do(&peer->path, probe);
+			via_net_probe(&peer->path);
 		}
 	} while ((peer = next_of_name(peer)) != first);
 }
@@ -175,7 +175,7 @@ static bool is_another(const struct via_peer *known, const struct via_greeting *
 static void replace(struct via_peer *known)
 {
 	via_identity_forget(known);
-	if (known->path.ops->needs_probes)
+	if (via_path_has_circuit(&known->path))
 		via_peer_end(known, -ECONNRESET, "it has restarted");
 }
 
@@ -248,7 +248,7 @@ struct via_path *via_peer_accept(struct via_paths *paths, const void *bytes, siz
 	known = via_table_get(&ep->peers.by_alias, alias);
 	if (is_another(known, &greeting)) {
 		replace(known);
-	} else if (known && known->path.ops->dials_cross && origin && !known->successor &&
+	} else if (known && via_path_has_circuit(&known->path) && origin && !known->successor &&
 		   !ep->attributes.connected && ep->greeting.incarnation < greeting.incarnation) {
 		known->successor = via_sender_hold(peer->sender);
 		via_peer_make_busy(known);
@@ -300,7 +300,7 @@ void via_peer_answered(struct via_path *path, const void *bytes, size_t size)
 	peer->state = VIA_PEER_OPEN;
 	peer->incarnation = greeting.incarnation;
 	peer->lane = greeting.lane;
-	peer->directory = path->ops->map ? greeting.directory : 0;
+	peer->directory = via_path_is_local(path) ? greeting.directory : 0;
 	review_name(peer->ep, via_alias_of(&greeting.name, path->context));
 	guide_our_dial(peer, &peer->sender->reached);
 	if (peer->name_alias && !peer->sender->nameless)
@@ -323,7 +323,7 @@ bool via_identity_move_to_successor(struct via_peer *peer)
 		    successor->incarnation == peer->incarnation;
 
 	if (peer->state != VIA_PEER_OPEN ||
-	    (same && (peer->ep->ops->pending(peer) || via_path_call(&peer->path, draining))))
+	    (same && (peer->ep->ops->pending(peer) || via_net_draining(&peer->path))))
 		return false;
 	if (same && via_fifo_prepare(&successor->aliases, uint64_t, peer->aliases.count)) {
 		for (; peer->aliases.count; via_fifo_pop(&peer->aliases))

@@ -32,7 +32,7 @@ uint64_t via_peer_silence_ns(const struct via_peer *peer)
 static void probe(struct via_peer *peer, uint64_t now_ns)
 {
 	uint64_t timeout_ns = peer->ep->domain->settings.peer_timeout_ns;
-	uint64_t idle_max_ns = peer->path.ops->review(&peer->path);
+	uint64_t idle_max_ns = via_net_review(&peer->path);
 	const struct via_ep_ops *ops = peer->ep->ops;
 	uint64_t interval_ns = ops->watched(peer) || ops->pending(peer)
 				       ? via_min(VIA_CHORE_NS, timeout_ns / 4)
@@ -41,7 +41,7 @@ static void probe(struct via_peer *peer, uint64_t now_ns)
 	if (now_ns < via_max(peer->liveness.heard_ns, peer->liveness.probed_ns) + interval_ns)
 		return;
 	peer->liveness.probed_ns = now_ns;
-	via_path_do(&peer->path, probe);
+	via_net_probe(&peer->path);
 }
 
 void via_peers_review(struct via_ep *ep)
@@ -51,7 +51,7 @@ void via_peers_review(struct via_ep *ep)
 		if (peer->rx.bytes != peer->liveness.bytes_seen)
 			peer->liveness.heard_ns = ep->paths.now_ns;
 		peer->liveness.bytes_seen = peer->rx.bytes;
-		if (peer->path.ops->needs_probes && !via_peer_has_ended(peer))
+		if (via_path_has_circuit(&peer->path) && !via_peer_has_ended(peer))
 			probe(peer, ep->paths.now_ns);
 		if (peer->guide && peer->guide->peer)
 			via_peer_follow(peer, peer->guide->peer);

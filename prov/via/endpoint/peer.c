@@ -125,7 +125,7 @@ static void destroy(struct via_peer *peer)
 void via_peer_part(struct via_peer *peer)
 {
 	if (!via_peer_has_ended(peer))
-		(void)via_path_call(&peer->path, farewell);
+		via_net_farewell(&peer->path);
 	destroy(peer);
 }
 
@@ -150,7 +150,7 @@ static bool make_room(struct via_ep *ep)
 		return true;
 	if (ep->attributes.datagrams) {
 		via_for_each_peer(peer, ep) {
-			if (peer->path.ops->stateless) {
+			if (via_path_is_stateless(&peer->path)) {
 				destroy(peer);
 				return true;
 			}
@@ -199,7 +199,7 @@ void via_peer_set_lanes(struct via_peer *peer, bool data_is_theirs)
 					[VIA_CHANNEL_DATA] = data_is_theirs ? peer->lane : ours };
 
 	peer->data_is_theirs = data_is_theirs;
-	via_path_do(&peer->path, set_lanes, lanes);
+	via_net_set_lanes(&peer->path, lanes);
 }
 
 void via_peer_path_ended(struct via_path *path, int error, const char *cause)
@@ -290,7 +290,7 @@ void via_peers_forget_index(struct via_ep *ep, uint64_t index)
 	struct via_peer *peer = via_port_find(ports, index);
 	unsigned bits = ep->av->context_bits;
 
-	if (peer && peer->path.ops->stateless)
+	if (peer && via_path_is_stateless(&peer->path))
 		destroy(peer);
 	via_port_set(ports, index, NULL);
 	for (uint64_t context = 1; ports->named_contexts.count &&

@@ -181,7 +181,7 @@ VIA_INLINE int via_peer_for(struct via_ep *ep, uint64_t node, struct via_peer **
 /* Whether a record may come to have room, or a copy end, with no descriptor to tell. */
 static inline bool via_peer_hides_room(const struct via_peer *peer)
 {
-	return peer->path.ops->hides_room || peer->hmem;
+	return via_path_is_local(&peer->path) || peer->hmem;
 }
 
 VIA_INLINE void via_peer_make_busy(struct via_peer *peer)

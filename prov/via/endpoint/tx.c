@@ -22,14 +22,13 @@ void via_tx_send_datagram(struct via_peer *peer, const struct via_request *reque
 	uint8_t head[VIA_RECORD_SIZE_MAX];
 
 	via_record_encode(head, &request->record);
-	peer->path.ops->send_datagram(&peer->path, head, via_record_size(request->record.head),
-				      &request->buffer);
+	via_net_send_datagram(&peer->path, head, via_record_size(request->record.head),
+			      &request->buffer);
 }
 
 bool via_tx_write_body(struct via_peer *peer, enum via_channel channel,
 		       const struct via_buffer *body, size_t *done, size_t end, bool lasting)
 {
-	const struct via_path_ops *ops = peer->path.ops;
 	static const char zeroes[4096];
 	size_t at = *done, stop = via_min(end, at + VIA_TX_BYTES_MAX), size = 1;
 
@@ -40,7 +39,8 @@ bool via_tx_write_body(struct via_peer *peer, enum via_channel channel,
 			bytes = zeroes;
 			size = sizeof(zeroes);
 		}
-		size = (lasting && ops->show ? ops->show : ops->write)(
+		size = (lasting && via_path_has_circuit(&peer->path) ? via_net_show
+								     : peer->path.ops->write)(
 			&peer->path, channel, bytes, via_min(size, end - at), end);
 	}
 	*done = at;
@@ -55,7 +55,7 @@ static bool lend_body(struct via_peer *peer, enum via_channel channel, struct vi
 		const void *bytes = via_buffer_expose(&request->buffer, request->written, &size);
 
 		size = via_min(size, length - request->written);
-		if (!peer->path.ops->lend(&peer->path, channel, bytes, size, &request->position))
+		if (!via_net_lend(&peer->path, channel, bytes, size, &request->position))
 			return false;
 	}
 	request->flags |= VIA_LENT;
@@ -65,8 +65,9 @@ static bool lend_body(struct via_peer *peer, enum via_channel channel, struct vi
 /* The caller of an inject may reuse its buffer at once, so the path must let go of it. */
 static bool show_body(struct via_peer *peer, struct via_request *request)
 {
-	bool shown = via_tx_write_body(peer, VIA_CHANNEL_REQUEST, &request->buffer, &request->written,
-				       request->record.head.length, via_tx_shows(peer, request));
+	bool shown =
+		via_tx_write_body(peer, VIA_CHANNEL_REQUEST, &request->buffer, &request->written,
+				  request->record.head.length, via_tx_shows(peer, request));
 
 	return via_net_take_shown(&peer->path, request->flags & FI_INJECT) && shown;
 }
@@ -91,7 +92,7 @@ bool via_tx_write_request(struct via_peer *peer, enum via_channel channel,
 	/* Only a confirmation tells when the path is done with the caller's memory. */
 	if (head.flags & VIA_RECORD_CONFIRM && via_path_lends(&peer->path, head.length))
 		return lend_body(peer, channel, request);
-	if (head.type == VIA_RECORD_SEND && peer->path.circuit)
+	if (head.type == VIA_RECORD_SEND && via_path_has_circuit(&peer->path))
 		return show_body(peer, request);
 	return via_tx_write_body(peer, channel, &request->buffer, &request->written, head.length,
 				 false);

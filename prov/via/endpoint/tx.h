@@ -98,7 +98,7 @@ bool via_tx_write_body(struct via_peer *peer, enum via_channel channel,
 /* Whether the path can send a message from its buffer, and be done with that without an answer. */
 static inline bool via_tx_shows(const struct via_peer *peer, const struct via_request *request)
 {
-	return request->record.head.type == VIA_RECORD_SEND && peer->path.circuit &&
+	return request->record.head.type == VIA_RECORD_SEND && via_path_has_circuit(&peer->path) &&
 	       via_net_streaming(&peer->path) == VIA_STREAMS_AND_FORGETS;
 }
 
@@ -137,7 +137,8 @@ static inline bool via_backlog_has_room(const struct via_peer *peer, uint64_t fl
 {
 	uint32_t count = peer->tx.counts[VIA_CHANNEL_REQUEST];
 
-	return count < VIA_BACKLOG_MAX && (!count || !(flags & FI_INJECT) || via_copies_fit(peer->ep));
+	return count < VIA_BACKLOG_MAX &&
+	       (!count || !(flags & FI_INJECT) || via_copies_fit(peer->ep));
 }
 
 /* Returns 0 if the peer can take another request with these flags, or else a negative errno. */
@@ -145,8 +146,8 @@ VIA_INLINE int via_tx_admit(struct via_peer *peer, uint64_t flags)
 {
 	if (via_likely(peer->tx.open))
 		return 0;
-	if (peer->path.ops->stateless)
-		return peer->path.ops->establish(&peer->path);
+	if (via_path_is_stateless(&peer->path))
+		return via_net_establish(&peer->path);
 	return via_backlog_has_room(peer, flags) || flags & VIA_INSISTENT ? 0 : -EAGAIN;
 }
 

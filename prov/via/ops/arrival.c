@@ -175,7 +175,8 @@ static bool redirect(struct via_peer *peer, const struct via_unexpected *message
 {
 	struct via_rx *rx = &peer->rx.channels[VIA_CHANNEL_REQUEST];
 
-	if (!peer->path.circuit || via_buffer_on_device(&receive->buffer) || message->error)
+	if (!via_path_has_circuit(&peer->path) || via_buffer_on_device(&receive->buffer) ||
+	    message->error)
 		return false;
 	via_request_store(receive, &receive->buffer, message->body, rx->done);
 	via_rx_set_sink(rx, VIA_BODY_PLACED, &receive->buffer, 0);

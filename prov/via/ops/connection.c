@@ -306,7 +306,7 @@ static void knock(struct via_connection *connection)
 		return;
 	if (connection->knocked->state == VIA_PEER_DIALLING)
 		via_net_set_door(&connection->knocked->path,
-			    via_address_port(&connection->far_name));
+				 via_address_port(&connection->far_name));
 	send_step(connection, &connection->referred, STEP_KNOCK, connection->token, NULL, 0,
 		  &connection->knocked);
 }
@@ -337,7 +337,7 @@ static struct fi_info *describe(const struct via_connection *listener, const str
 	union via_address name = listener->ep->greeting.name;
 	struct fi_info draft = *listener->info;
 
-	via_path_do(&peer->path, near_address, &name);
+	via_net_near_address(&peer->path, &name);
 	draft.src_addr = via_address_same_host(&name, &listener->ep->greeting.name)
 				 ? &listener->ep->greeting.name
 				 : &name;
@@ -360,7 +360,7 @@ static bool add_connreq(struct via_connection *listener, const struct via_peer *
 	*connreq = (struct via_connreq){ .fid.fclass = FI_CLASS_CONNREQ,
 					 .listener = listener,
 					 .name = *via_sender_address(peer->sender),
-					 .remote = peer->path.circuit,
+					 .remote = via_path_has_circuit(&peer->path),
 					 .translated = peer->name_alias,
 					 .address = peer->sender->reached,
 					 .token = token };

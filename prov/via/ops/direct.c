@@ -24,7 +24,7 @@ static void drop(struct via_peer *peer, struct via_mapping **link)
 	struct via_mapping *mapping = *link;
 
 	*link = mapping->next;
-	peer->path.ops->unmap(&peer->path, via_buffer_start(&mapping->segment.memory));
+	via_local_unmap(&peer->path, via_buffer_start(&mapping->segment.memory));
 	free(mapping);
 }
 
@@ -35,7 +35,7 @@ void via_direct_detach(struct via_peer *peer)
 	while (direct->mappings)
 		drop(peer, &direct->mappings);
 	if (direct->directory)
-		peer->path.ops->unmap(&peer->path, direct->directory);
+		via_local_unmap(&peer->path, direct->directory);
 	direct->directory = NULL;
 }
 
@@ -53,7 +53,7 @@ static struct via_mapping *map_segment(struct via_peer *peer, uint64_t key)
 	found.entry = via_directory_find(direct_of(peer)->directory, key, &found.segment, &offset);
 	if (!found.entry || offset & VIA_PLACE_ON_DEVICE || !(mapping = malloc(sizeof(*mapping))))
 		return NULL;
-	start = peer->path.ops->map(&peer->path, offset, found.segment.memory.length);
+	start = via_local_map(&peer->path, offset, found.segment.memory.length);
 	if (!start) {
 		free(mapping);
 		return NULL;
@@ -68,10 +68,10 @@ static bool map_directory(struct via_peer *peer)
 	struct via_direct *direct = direct_of(peer);
 
 	if (!direct->unusable && peer->directory % VIA_CACHE_LINE == 0)
-		direct->directory = peer->path.ops->map(&peer->path, peer->directory,
-							sizeof(*direct->directory));
+		direct->directory =
+			via_local_map(&peer->path, peer->directory, sizeof(*direct->directory));
 	direct->unusable = !direct->directory;
-	direct->tallies = peer->path.ops->tallies(&peer->path);
+	direct->tallies = via_local_tallies(&peer->path);
 	return direct->directory;
 }
 
@@ -115,7 +115,7 @@ void via_direct_view(struct via_peer *peer, const struct via_place *place, size_
 	struct via_spa spa;
 
 	if (mapping && size && !via_rmmu_check(&mapping->segment, place->offset, size, 0, &spa))
-		peer->path.ops->view(&peer->path, via_buffer_start(&spa.memory), view);
+		via_local_view(&peer->path, via_buffer_start(&spa.memory), view);
 }
 
 void *via_direct_open(struct via_peer *peer, const struct via_place *place, size_t size,
@@ -205,6 +205,6 @@ int via_direct_access(struct via_peer *peer, const struct via_access *access)
 		wakes |= via_tally_add(&direct->tallies[access->kind & FI_READ ? VIA_TALLY_READS
 									       : VIA_TALLY_WRITES]);
 	if (via_unlikely(wakes))
-		peer->path.ops->wake(&peer->path);
+		via_local_wake(&peer->path);
 	return 0;
 }

@@ -121,9 +121,9 @@ static bool peer_ending(struct via_peer *peer)
 	via_grant_clear(peer);
 	via_direct_detach(peer);
 	return via_peer_is_lost(peer) && !peer->ep->attributes.datagrams &&
-	       (via_path_call(&peer->path, unread, VIA_CHANNEL_REQUEST) ||
+	       (via_path_unread(&peer->path, VIA_CHANNEL_REQUEST) ||
 		(via_ops_peer(peer)->transfers.sent_unconfirmed &&
-		 via_path_call(&peer->path, unread, VIA_CHANNEL_DATA)));
+		 via_path_unread(&peer->path, VIA_CHANNEL_DATA)));
 }
 
 /* Each request ends once, with the cause. */

@@ -33,7 +33,7 @@ static bool holds(const struct via_requests *list,
 
 static bool is_under_way(const struct via_peer *peer, enum via_channel channel)
 {
-	return via_path_call(&peer->path, undelivered, channel);
+	return via_net_undelivered(&peer->path, channel);
 }
 
 /* Until a connection is made, the program has sent nothing that it could count on. */
@@ -112,8 +112,7 @@ static enum via_debt debt_to(const struct via_drain *drain, struct via_peer *pee
 			report_giving_up(peer);
 		ops->parting.ours = ops->parting.farewell = true;
 		/* One that has kept us waiting in vain already is not waited for again. */
-		return via_path_call(&peer->path, farewell) &&
-				       !is_under_way(peer, VIA_CHANNEL_REPLY)
+		return via_net_farewell(&peer->path) && !is_under_way(peer, VIA_CHANNEL_REPLY)
 			       ? VIA_DEBT_ANSWERS
 			       : VIA_DEBT_NONE;
 	}
@@ -127,7 +126,7 @@ static enum via_debt debt_to(const struct via_drain *drain, struct via_peer *pee
 			  &(struct via_record){ .head = via_head(VIA_RECORD_PARTING, flags, 0) },
 			  NULL);
 	}
-	draining = via_path_call(&peer->path, draining);
+	draining = via_net_draining(&peer->path);
 	if (via_peer_is_owed_data(peer))
 		return VIA_DEBT_DATA;
 	if (ops->replies.dones_owed || peer->tx.counts[VIA_CHANNEL_REPLY] ||
@@ -142,7 +141,7 @@ static size_t work_left(const struct via_peer *peer)
 	size_t messages = peer->tx.counts[VIA_CHANNEL_REQUEST] +
 			  peer->tx.counts[VIA_CHANNEL_REPLY] + via_ops_peer(peer)->credit.injects;
 
-	return messages * 2 * VIA_INJECT_MAX + via_path_call(&peer->path, unsent);
+	return messages * 2 * VIA_INJECT_MAX + via_path_unsent(&peer->path);
 }
 
 /* Polls while events keep coming. Returns whether they have stopped. */

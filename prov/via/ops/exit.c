@@ -40,7 +40,7 @@ static void forsake_ep(struct via_ep *ep)
 		via_results_forsake(&via_ops_peer(peer)->asked.requests);
 		via_results_forsake(&peer->tx.backlog[VIA_CHANNEL_REQUEST]);
 		via_transfers_forsake(peer, VIA_TRANSFER_READ);
-		via_path_do(&peer->path, withhold_lent);
+		via_net_withhold_lent(&peer->path);
 	}
 }
 
@@ -52,9 +52,9 @@ static bool has_stopped(const struct via_peer *peer)
 	for (unsigned channel = VIA_CHANNEL_REQUEST; channel <= VIA_CHANNEL_DATA; channel++) {
 		const struct via_request *next = peer->tx.backlog[channel].first;
 
-		if (via_path_call(&peer->path, withheld, channel))
+		if (via_net_withheld(&peer->path, channel))
 			stopped = true;
-		else if (via_path_call(&peer->path, undelivered, channel) ||
+		else if (via_net_undelivered(&peer->path, channel) ||
 			 (next && !via_request_borrows(next)))
 			return false;
 		else

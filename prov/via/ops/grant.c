@@ -87,7 +87,7 @@ VIA_NOINLINE void via_grant_review(struct via_peer *peer)
 
 void via_grant_widen(struct via_peer *peer, size_t length)
 {
-	if (length <= VIA_STREAMED_EAGER_MAX && peer->path.circuit &&
+	if (length <= VIA_STREAMED_EAGER_MAX && via_path_has_circuit(&peer->path) &&
 	    credit_of(grant_of(peer)) < (int64_t)length)
 		via_grant_review(peer);
 }

@@ -90,7 +90,7 @@ bool via_request_delivered(struct via_peer *peer, enum via_channel channel,
 			   const struct via_request *request)
 {
 	if (via_likely(!(request->flags & VIA_LENT)) ||
-	    peer->path.ops->confirm(&peer->path, channel, request->position))
+	    via_net_confirm(&peer->path, channel, request->position))
 		return true;
 	via_violation(peer, "it confirmed data that was not sent");
 	return false;

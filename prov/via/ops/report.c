@@ -31,7 +31,7 @@ size_t via_stats_pending(const struct via_peer *peer)
 
 static void add_stats(struct fi_via_stats *stats, const struct via_peer *peer)
 {
-	via_path_do(&peer->path, add_stats, stats);
+	peer->path.ops->add_stats(&peer->path, stats);
 	stats->bytes_sent += peer->path.bytes_sent;
 	stats->bytes_received += peer->rx.bytes;
 	stats->bytes_copied_once += peer->rx.bytes_placed;
@@ -48,7 +48,7 @@ void via_stats_retire(const struct via_peer *peer)
 	uint64_t local = totals->local_peers, remote = totals->remote_peers;
 
 	add_stats(totals, peer);
-	via_path_do(&peer->path, add_figures, via_ops_ep(peer->ep)->figures);
+	peer->path.ops->add_figures(&peer->path, via_ops_ep(peer->ep)->figures);
 	if (peer->never_used) {
 		totals->local_peers = local;
 		totals->remote_peers = remote;

@@ -74,7 +74,8 @@ VIA_INLINE void send_eagerly(struct via_peer *peer, struct via_request *request)
 {
 	add_checks(peer, request);
 	if (via_likely(peer->tx.open && request->buffer.length <= VIA_WHOLE_MAX &&
-		       !via_buffer_on_device(&request->buffer) && via_credit_allows(peer, request->buffer.length) &&
+		       !via_buffer_on_device(&request->buffer) &&
+		       via_credit_allows(peer, request->buffer.length) &&
 		       !via_must_wait(peer, request)) &&
 	    via_tx_write(peer, VIA_CHANNEL_REQUEST, &request->record, &request->buffer))
 		data_written(peer, request);
@@ -85,7 +86,7 @@ VIA_INLINE void send_eagerly(struct via_peer *peer, struct via_request *request)
 /* Device memory has a way of its own. */
 static bool may_stream_eagerly(const struct via_peer *peer, const struct via_buffer *buffer)
 {
-	return buffer->length <= VIA_STREAMED_EAGER_MAX && peer->path.circuit &&
+	return buffer->length <= VIA_STREAMED_EAGER_MAX && via_path_has_circuit(&peer->path) &&
 	       !via_buffer_on_device(buffer) && via_net_streaming(&peer->path);
 }
 
@@ -138,7 +139,7 @@ ssize_t via_send_classified(struct via_ep *ep, const struct via_message *message
 	}
 	via_path_posted(&peer->path, flags);
 	/* The program may now compute, and the helper then goes on with the transfer. */
-	if (via_unlikely(length > VIA_EAGER_MAX) && peer->path.circuit &&
+	if (via_unlikely(length > VIA_EAGER_MAX) && via_path_has_circuit(&peer->path) &&
 	    (length > VIA_STREAMED_EAGER_MAX || !peer->tx.open))
 		via_helper_follow_up(via_peer_strand(peer));
 	return 0;
@@ -171,8 +172,8 @@ ssize_t via_send_inside(struct via_ep *ep, const struct via_message *message)
 }
 
 /*
- * A message waits for credit only while that is on its way, and otherwise becomes an RTS. One that is
- * too long to overdraw cannot count on getting enough.
+ * A message waits for credit only while that is on its way, and otherwise becomes an RTS. One that
+ * is too long to overdraw cannot count on getting enough.
  */
 bool via_message_write(struct via_peer *peer, enum via_channel channel, struct via_request *request)
 {
@@ -221,7 +222,7 @@ void via_cts_end(struct via_peer *peer, struct via_rx *rx, const uint8_t *body)
 	if (peer->ep->state != VIA_EP_EXITING || !via_request_borrows(request))
 		add_checks(peer, request);
 	/* Otherwise a fenced operation, on the request channel, could arrive before this data. */
-	if (peer->path.ops->channels_overtake)
+	if (via_path_has_circuit(&peer->path))
 		request->record.head.flags |= VIA_RECORD_CONFIRM;
 	via_transfer_send(peer, request);
 }

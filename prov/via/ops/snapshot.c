@@ -79,7 +79,7 @@ static void write_peer(FILE *out, const struct via_peer *peer)
 		peer->path.context, path, reason, peer->path.bytes_sent, peer->rx.bytes,
 		via_peer_silence_ns(peer) / VIA_MILLISECOND, via_stats_pending(peer));
 	fprintf(out, "\theld_back=%d", via_ops_peer(peer)->credit.held);
-	via_path_do(&peer->path, report, out);
+	via_net_report(&peer->path, out);
 	if (unmatched || first)
 		write_operation(out, "oldest", unmatched ? unmatched : first,
 				unmatched ? "a matching receive" : awaits);

@@ -9,7 +9,29 @@ static const char *describe_nothing(const struct via_path *path, const char **re
 	return "no path";
 }
 
-static const struct via_path_ops no_path = { .describe = describe_nothing };
+static void close_nothing(struct via_path *path)
+{
+	(void)path;
+}
+
+static void add_no_stats(const struct via_path *path, struct fi_via_stats *stats)
+{
+	(void)path;
+	(void)stats;
+}
+
+static void add_no_figures(const struct via_path *path, uint64_t figures[VIA_FIGURES])
+{
+	(void)path;
+	(void)figures;
+}
+
+static const struct via_path_ops no_path = {
+	.close = close_nothing,
+	.describe = describe_nothing,
+	.add_stats = add_no_stats,
+	.add_figures = add_no_figures,
+};
 
 void via_path_init(struct via_path *path, struct via_paths *paths, const union via_address *address,
 		   unsigned context)
@@ -37,7 +59,7 @@ void via_path_give_up(struct via_path *path)
 void via_path_close(struct via_path *path)
 {
 	via_path_give_up(path);
-	via_path_do(path, close);
+	path->ops->close(path);
 	path->ops = &no_path;
 }
 

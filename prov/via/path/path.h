@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * A path gives an endpoint three reliable channels to one peer, through shared memory (shm.c) or
- * the network (net.c). The layers above use it through the calls here, and never ask which it is.
+ * the network (net/). What both kinds do is in via_path_ops. The functions named via_local_* and
+ * via_net_* belong to one kind.
  * All calls are made inside the endpoint's strand.
  */
 #pragma once
@@ -15,80 +16,27 @@
 /* A shorter body is copied straight into reserved room; for a longer one a path may know better. */
 enum { VIA_PATH_SHORT_MAX = VIA_SHM_TIMED_MIN - 1 };
 
-/* A call that a kind leaves NULL does nothing, and gives 0. */
+/* What both kinds do. The first five need a path that has channels. */
 struct via_path_ops {
-	bool needs_probes;	/* it cannot see that the peer has died or restarted */
-	bool dials_cross;	/* if both sides dial at once, there are two paths */
-	bool hides_room;	/* no descriptor tells that it has room again */
-	bool stateless;		/* it has carried only datagrams, and may be closed at any time */
-	bool channels_overtake; /* bytes may arrive before earlier ones of another channel */
-
 	/* Writes a head and the start of a body, all or nothing. */
 	bool (*write_whole)(struct via_path *path, enum via_channel channel, const void *head,
 			    size_t head_size, const struct via_buffer *body, size_t length);
 	/* Passes on some of the bytes of a body that is `total` long, and returns how many. */
 	size_t (*write)(struct via_path *path, enum via_channel channel, const void *bytes,
 			size_t length, size_t total);
-	/* As `write`, but it may read the bytes later, until via_paths_recall. Optional. */
-	size_t (*show)(struct via_path *path, enum via_channel channel, const void *bytes,
-		       size_t length, size_t total);
-	/* The bytes stay in use until `confirm` is given the position, or the path closes. */
-	bool (*lend)(struct via_path *path, enum via_channel channel, const void *bytes,
-		     size_t length, uint64_t *position);
-	/* Returns false if the peer cannot have had all up to there. */
-	bool (*confirm)(struct via_path *path, enum via_channel channel, uint64_t position);
-	/* Lends bytes of our device pool, by their offset. Only if the peer has opened that. */
-	bool (*refer)(struct via_path *path, enum via_channel channel, uint64_t offset,
-		      size_t length, uint64_t *position);
-	/* Whether what was lent up to there is no longer in use, though nothing has confirmed it.
-	 */
+	/* Whether what was lent up to there is no longer in use, even if unconfirmed. */
 	bool (*returned)(const struct via_path *path, enum via_channel channel, uint64_t position);
-	/* Whether the peer has closed the path, and so may have changed what it referred us to. */
-	bool (*has_left)(const struct via_path *path);
-	void (*send_datagram)(struct via_path *path, const void *head, size_t head_size,
-			      const struct via_buffer *body);
-	/* Turns a stateless path into one with channels. */
-	int (*establish)(struct via_path *path);
-	void (*set_lanes)(struct via_path *path, const enum via_lane lanes[VIA_CHANNEL_COUNT]);
-
-	/* Whether bytes would be lost if we left now. If so, the peer is asked to acknowledge them.
-	 */
-	bool (*draining)(struct via_path *path);
-	bool (*undelivered)(const struct via_path *path, enum via_channel channel);
 	/* Whether bytes would be lost if the peer died now. */
 	bool (*unread)(const struct via_path *path, enum via_channel channel);
 	/* A measure of what was written and has yet to leave; 0 if nothing has. */
 	size_t (*unsent)(const struct via_path *path);
-	/* What was lent may be gone: channels stop before it, and `withheld` once they are there.
-	 */
-	void (*withhold_lent)(struct via_path *path);
-	bool (*withheld)(const struct via_path *path, enum via_channel channel);
-	void (*probe)(struct via_path *path);
-	/* A few times a second. Returns how long the path may be idle before it needs a probe. */
-	uint64_t (*review)(struct via_path *path);
-	/* Says that we are done. Returns whether the peer has yet to show that it heard. */
-	bool (*farewell)(struct via_path *path);
+
 	void (*close)(struct via_path *path);
-
-	/* Corrects our name, if the peer reaches us at another of our addresses. */
-	void (*near_address)(const struct via_path *path, union via_address *name);
-
-	/* Maps part of the peer's memory, or returns NULL. Each is undone before the close. */
-	void *(*map)(struct via_path *path, uint64_t offset, size_t size);
-	void (*unmap)(struct via_path *path, void *start);
-	/* Keeps a mapping beyond that. */
-	void (*view)(struct via_path *path, void *start, struct via_view *view);
-	/* Where the peer hears of accesses through mappings, by via_tally_kind, and its wake-up. */
-	struct via_shared_tally *(*tallies)(struct via_path *path);
-	void (*wake)(struct via_path *path);
-
 	/* Returns its name, and gives the reason why it is no faster one. */
 	const char *(*describe)(const struct via_path *path, const char **reason);
 	void (*add_stats)(const struct via_path *path, struct fi_via_stats *stats);
 	/* Adds to the figures of a job's report. */
 	void (*add_figures)(const struct via_path *path, uint64_t figures[VIA_FIGURES]);
-	/* Appends its own fields to a peer's line in a report. */
-	void (*report)(const struct via_path *path, FILE *out);
 };
 
 struct via_path {
@@ -102,8 +50,8 @@ struct via_path {
 	struct via_stream *tunnel; /* NULL: frames take the route */
 	struct via_way *way;	   /* NULL until it has had bulk or trouble */
 	uint64_t bytes_streamed;
-	uint64_t patient_ns; /* until then, a report that its port is closed does not count */
-	struct via_list node;	    /* among the network's */
+	uint64_t patient_ns;  /* until then, a report that its port is closed does not count */
+	struct via_list node; /* among the network's */
 	union via_address address;
 	uint16_t context;
 	uint8_t hindrances; /* those that it has had, and may no longer show */
@@ -111,6 +59,39 @@ struct via_path {
 	enum { VIA_PATH_ASKING, VIA_PATH_SETTLED, VIA_PATH_REROUTING, VIA_PATH_GIVEN_UP } state;
 	int send_error; /* the latest, which may explain a silence */
 };
+
+/* A local path is a pair of rings. No descriptor tells when a full one has room again. */
+VIA_INLINE bool via_path_is_local(const struct via_path *path)
+{
+	return path->pair;
+}
+
+/* A remote path takes the network. One that is not yet dialled, or closed, is of neither kind. */
+VIA_INLINE bool via_path_is_remote(const struct via_path *path)
+{
+	return path->route;
+}
+
+/*
+ * A remote path with channels has a circuit. Unlike a local path, it needs probes to see that the
+ * peer has died or restarted, its channels may overtake one another, and if both sides dial at once
+ * there are two.
+ */
+VIA_INLINE bool via_path_has_circuit(const struct via_path *path)
+{
+	return path->circuit;
+}
+
+/* A stateless path has carried only datagrams, and may be closed at any time. */
+VIA_INLINE bool via_path_is_stateless(const struct via_path *path)
+{
+	return via_path_is_remote(path) && !via_path_has_circuit(path);
+}
+
+VIA_INLINE bool via_path_has_channels(const struct via_path *path)
+{
+	return via_path_is_local(path) || via_path_has_circuit(path);
+}
 
 /* Until it is dialled or accepted, it leads nowhere. */
 void via_path_init(struct via_path *path, struct via_paths *paths, const union via_address *address,
@@ -123,12 +104,61 @@ void via_path_give_up(struct via_path *path);
 void via_path_close(struct via_path *path);
 /* After `stirred`: shared memory failed before any use, and the network takes its place. */
 void via_path_reroute(struct via_path *path);
+
+/* Maps part of the peer's memory. Returns NULL on failure, and if the path is not local. */
+void *via_local_map(struct via_path *path, uint64_t offset, size_t size);
+
+/* Only for a local path. Each mapping is undone before the path closes. */
+void via_local_unmap(struct via_path *path, void *start);
+/* Keeps a mapping beyond the close. */
+void via_local_view(struct via_path *path, void *start, struct via_view *view);
+/* Where the peer hears of accesses through mappings, by via_tally_kind, and its wake-up. */
+struct via_shared_tally *via_local_tallies(struct via_path *path);
+void via_local_wake(struct via_path *path);
+/* Lends bytes of our device pool, by their offset. The peer must have opened that pool. */
+bool via_local_refer(struct via_path *path, enum via_channel channel, uint64_t offset,
+		     size_t length, uint64_t *position);
+/* Whether the peer has closed the path, and so may have changed what it referred us to. */
+bool via_local_has_left(const struct via_path *path);
+
+/* Only for a remote path. */
 void via_net_posted(struct via_path *path, uint64_t flags);
+void via_net_send_datagram(struct via_path *path, const void *head, size_t head_size,
+			   const struct via_buffer *body);
+/* Gives a stateless path a circuit. */
+int via_net_establish(struct via_path *path);
+
+/* Only for a path with a circuit. As `write`, but it may read the bytes until via_paths_recall. */
+size_t via_net_show(struct via_path *path, enum via_channel channel, const void *bytes,
+		    size_t length, size_t total);
+/* The bytes stay in use until via_net_confirm is given the position, or the path closes. */
+bool via_net_lend(struct via_path *path, enum via_channel channel, const void *bytes, size_t length,
+		  uint64_t *position);
+/* Returns false if the peer cannot have had all up to there. */
+bool via_net_confirm(struct via_path *path, enum via_channel channel, uint64_t position);
+/* A few times a second. Returns how long the path may be idle before it needs a probe. */
+uint64_t via_net_review(struct via_path *path);
+
+/* On a path without a circuit, these do nothing and return false. */
+void via_net_set_lanes(struct via_path *path, const enum via_lane lanes[VIA_CHANNEL_COUNT]);
+/* Whether bytes would be lost if we left now. If so, the peer is asked to acknowledge them. */
+bool via_net_draining(struct via_path *path);
+bool via_net_undelivered(const struct via_path *path, enum via_channel channel);
+/* What was lent may be gone: channels stop before it, and are withheld once they are there. */
+void via_net_withhold_lent(struct via_path *path);
+bool via_net_withheld(const struct via_path *path, enum via_channel channel);
+void via_net_probe(struct via_path *path);
+/* Says that we are done. Returns whether the peer has yet to show that it heard. */
+bool via_net_farewell(struct via_path *path);
+/* Corrects our name, if the peer reaches us at another of our addresses. */
+void via_net_near_address(const struct via_path *path, union via_address *name);
+/* Appends the circuit's fields to a peer's line in a report. */
+void via_net_report(const struct via_path *path, FILE *out);
 
 /*
  * For a connection through NAT or a firewall; on other paths they do nothing. The accepting side's
- * dial may be refused, so it awaits the client's knock, and follows the path by which that came. The
- * client may get through only by the listener's port, the door.
+ * dial may be refused, so it awaits the client's knock, and follows the path by which that came.
+ * The client may get through only by the listener's port, the door.
  */
 void via_net_await_knock(struct via_path *path);
 void via_net_follow(struct via_path *path, const struct via_path *leader);
@@ -148,21 +178,25 @@ enum via_streaming via_net_streaming(const struct via_path *path);
  */
 bool via_net_take_shown(struct via_path *path, bool at_once);
 
-/* Calls one of the optional operations. */
-#define via_path_call(path, name, ...)                                                             \
-	((path)->ops->name ? (path)->ops->name(path, ##__VA_ARGS__) : 0)
-#define via_path_do(path, name, ...)                                                               \
-	((path)->ops->name ? (path)->ops->name(path, ##__VA_ARGS__) : (void)0)
+static inline bool via_path_unread(const struct via_path *path, enum via_channel channel)
+{
+	return via_path_has_channels(path) && path->ops->unread(path, channel);
+}
+
+static inline size_t via_path_unsent(const struct via_path *path)
+{
+	return via_path_has_channels(path) ? path->ops->unsent(path) : 0;
+}
 
 static inline bool via_path_lends(const struct via_path *path, size_t length)
 {
-	return length > VIA_COPIED_MAX && path->ops->lend;
+	return length > VIA_COPIED_MAX && via_path_has_circuit(path);
 }
 
 /* Under a key a replay could not be told, and a context is found only by first contact. */
 static inline bool via_path_takes_datagrams(const struct via_path *path)
 {
-	return path->ops->send_datagram && !path->paths->config.key->size && !path->context;
+	return via_path_is_remote(path) && !path->paths->config.key->size && !path->context;
 }
 
 VIA_INLINE void via_path_serve(struct via_path *path)

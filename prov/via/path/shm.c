@@ -30,8 +30,8 @@ static size_t write_some(struct via_path *path, enum via_channel channel, const 
 	return length;
 }
 
-static bool refer(struct via_path *path, enum via_channel channel, uint64_t offset, size_t length,
-		  uint64_t *position)
+bool via_local_refer(struct via_path *path, enum via_channel channel, uint64_t offset,
+		     size_t length, uint64_t *position)
 {
 	if (!via_shm_refer(path->pair, channel, offset, length))
 		return false;
@@ -46,7 +46,7 @@ static bool returned(const struct via_path *path, enum via_channel channel, uint
 	return via_shm_has_taken(path->pair, position);
 }
 
-static bool has_left(const struct via_path *path)
+bool via_local_has_left(const struct via_path *path)
 {
 	return via_shm_has_left(path->pair);
 }
@@ -67,27 +67,27 @@ static void close_path(struct via_path *path)
 	path->pair = NULL;
 }
 
-static void *map(struct via_path *path, uint64_t offset, size_t size)
+void *via_local_map(struct via_path *path, uint64_t offset, size_t size)
 {
-	return via_mappable_attach(path->pair, offset, size);
+	return path->pair ? via_mappable_attach(path->pair, offset, size) : NULL;
 }
 
-static void unmap(struct via_path *path, void *start)
+void via_local_unmap(struct via_path *path, void *start)
 {
 	via_mappable_detach(path->pair, start);
 }
 
-static void open_view(struct via_path *path, void *start, struct via_view *view)
+void via_local_view(struct via_path *path, void *start, struct via_view *view)
 {
 	via_view_open(view, path->pair, start);
 }
 
-static struct via_shared_tally *tallies(struct via_path *path)
+struct via_shared_tally *via_local_tallies(struct via_path *path)
 {
 	return path->pair->header->tallies;
 }
 
-static void wake(struct via_path *path)
+void via_local_wake(struct via_path *path)
 {
 	if (path->pair->header->asleep)
 		via_shm_ring_doorbell(path->pair);
@@ -116,20 +116,12 @@ static void add_figures(const struct via_path *path, uint64_t figures[VIA_FIGURE
 }
 
 static const struct via_path_ops shm_path = {
-	.hides_room = true,
 	.write_whole = write_whole,
 	.write = write_some,
-	.refer = refer,
 	.returned = returned,
-	.has_left = has_left,
 	.unread = unread,
 	.unsent = unsent,
 	.close = close_path,
-	.map = map,
-	.unmap = unmap,
-	.view = open_view,
-	.tallies = tallies,
-	.wake = wake,
 	.describe = describe,
 	.add_stats = add_stats,
 	.add_figures = add_figures,

@@ -168,16 +168,15 @@ static int find_or_import(const struct via_view *view, uint64_t place, struct vi
 int via_device_memory_open(struct via_path *path, uint64_t place, struct via_device *device,
 			   struct via_device_memory **memory)
 {
-	void *ledger = place % VIA_CACHE_LINE
-			       ? NULL
-			       : via_path_call(path, map, place, sizeof(struct ledger));
+	void *ledger =
+		place % VIA_CACHE_LINE ? NULL : via_local_map(path, place, sizeof(struct ledger));
 	struct via_view view;
 	int error;
 
 	if (!ledger)
 		return -EINVAL;
-	path->ops->view(path, ledger, &view);
-	path->ops->unmap(path, ledger);
+	via_local_view(path, ledger, &view);
+	via_local_unmap(path, ledger);
 	pthread_mutex_lock(&mutex);
 	error = find_or_import(&view, place, device, memory);
 	pthread_mutex_unlock(&mutex);

@@ -197,5 +197,5 @@ void via_hmem_fetch(struct via_peer *peer, struct via_rx *rx, uint64_t offset, s
 		error = via_device_card_holds(pool->device, &to)
 				? copy_in(device ? device : pool->device, &to, pool->start + offset)
 				: fetch_through_host(pool, offset, &to);
-	settle(peer, rx, !error && peer->path.ops->has_left(&peer->path) ? -ECONNRESET : error);
+	settle(peer, rx, !error && via_local_has_left(&peer->path) ? -ECONNRESET : error);
 }

@@ -79,8 +79,9 @@ static bool choose_kind(struct via_hmem *hmem, const struct via_buffer *body, si
 	const struct via_record offer = { { .type = VIA_RECORD_POOL },
 					  .pool = { VIA_POOL_OFFER, via_device_pool_place() } };
 
-	if (!peer->path.ops->refer || via_hmem_forbids_p2p(peer->ep) || !offer.pool.ledger ||
-	    (hmem->shares_card && total <= SHARED_CARD_STAGED_MAX) || !via_device_pool_serves(body))
+	if (!via_path_is_local(&peer->path) || via_hmem_forbids_p2p(peer->ep) ||
+	    !offer.pool.ledger || (hmem->shares_card && total <= SHARED_CARD_STAGED_MAX) ||
+	    !via_device_pool_serves(body))
 		return true;
 	if (hmem->our_pool == VIA_POOL_IN_USE)
 		*kind = VIA_CHUNK_ON_DEVICE;
@@ -142,8 +143,8 @@ static size_t hand_over(struct via_hmem *hmem, enum via_channel channel, struct 
 	struct via_path *path = &hmem->peer->path;
 
 	if (chunk->kind == VIA_CHUNK_ON_DEVICE) {
-		if (!path->ops->refer(path, channel, via_chunk_place(chunk) + at, length,
-				      &chunk->position))
+		if (!via_local_refer(path, channel, via_chunk_place(chunk) + at, length,
+				     &chunk->position))
 			return 0;
 		chunk->lent = true;
 		hmem->bytes_device_to_device += length;
@@ -151,7 +152,7 @@ static size_t hand_over(struct via_hmem *hmem, enum via_channel channel, struct 
 	}
 	if (!via_path_lends(path, length))
 		length = path->ops->write(path, channel, chunk->start + at, length, total);
-	else if (path->ops->lend(path, channel, chunk->start + at, length, &chunk->position))
+	else if (via_net_lend(path, channel, chunk->start + at, length, &chunk->position))
 		chunk->lent = true;
 	else
 		length = 0;
@@ -198,8 +199,8 @@ int via_hmem_write(struct via_peer *peer, enum via_channel channel, const struct
 	if (error)
 		return error;
 	/* All that we hold has left, and only an acknowledgement can free it. */
-	if (via_list_empty(&hmem->tx[channel].ahead) && !via_path_call(&peer->path, unsent))
-		via_path_do(&peer->path, draining);
+	if (via_list_empty(&hmem->tx[channel].ahead) && !via_path_unsent(&peer->path))
+		via_net_draining(&peer->path);
 	return write_copied(hmem, channel, total, done, end);
 }
 

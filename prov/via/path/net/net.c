@@ -101,8 +101,8 @@ static void greeted(struct via_path *path, const void *greeting, size_t size)
 
 	if (size >= sizeof(struct via_greeting))
 		via_net_count_as_neighbour(path, via_load64((const char *)greeting +
-						    offsetof(struct via_greeting, boot)) ==
-						 config->greeting->boot);
+							    offsetof(struct via_greeting, boot)) ==
+							 config->greeting->boot);
 	config->callbacks.answered(path, greeting, size);
 }
 
@@ -174,7 +174,7 @@ static void troubled(void *pointer, const char *what)
 		 via_address_format(&path->address, text), what, (unsigned)statistics.frame_size);
 	via_route_doubt(path->route);
 	/* The peer may be unable to call us, so we find out whether to call it. */
-	path->ops->probe(path);
+	via_net_probe(path);
 }
 
 static void ended(void *pointer, int error, const char *cause)
@@ -285,8 +285,8 @@ int via_net_open(struct via_paths *paths)
 							   .deliver = config->callbacks.deliver,
 							   .place = config->callbacks.place,
 							   .placed = config->callbacks.placed,
- .is_unseen = config->callbacks.is_unseen,
- .beckoned = via_way_beckoned,
+							   .is_unseen = config->callbacks.is_unseen,
+							   .beckoned = via_way_beckoned,
 							   .datagram = datagram,
 							   .unwelcome = unwelcome,
 							   .troubled = troubled,

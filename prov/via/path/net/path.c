@@ -47,8 +47,8 @@ static size_t write_some(struct via_path *path, enum via_channel channel, const 
 	return write_whole(path, channel, NULL, 0, &piece, piece.length) ? piece.length : 0;
 }
 
-static bool lend(struct via_path *path, enum via_channel channel, const void *bytes, size_t length,
-		 uint64_t *position)
+bool via_net_lend(struct via_path *path, enum via_channel channel, const void *bytes, size_t length,
+		  uint64_t *position)
 {
 	if (!via_xtp_lend(path->circuit, channel, bytes, length))
 		return false;
@@ -60,8 +60,8 @@ static bool lend(struct via_path *path, enum via_channel channel, const void *by
 	return true;
 }
 
-static size_t show(struct via_path *path, enum via_channel channel, const void *bytes,
-		   size_t length, size_t total)
+size_t via_net_show(struct via_path *path, enum via_channel channel, const void *bytes,
+		    size_t length, size_t total)
 {
 	if (length < SHOWN_MIN || !via_way_stream_for(path, channel))
 		return write_some(path, channel, bytes, length, total);
@@ -122,7 +122,7 @@ void via_net_recall(struct via_paths *paths, const struct via_buffer *memory)
 	}
 }
 
-static bool confirm(struct via_path *path, enum via_channel channel, uint64_t position)
+bool via_net_confirm(struct via_path *path, enum via_channel channel, uint64_t position)
 {
 	return via_xtp_confirm(path->circuit, channel, position);
 }
@@ -132,8 +132,8 @@ static bool returned(const struct via_path *path, enum via_channel channel, uint
 	return via_xtp_acknowledged(path->circuit, channel) >= position;
 }
 
-static void send_datagram(struct via_path *path, const void *head, size_t head_size,
-			  const struct via_buffer *body)
+void via_net_send_datagram(struct via_path *path, const void *head, size_t head_size,
+			   const struct via_buffer *body)
 {
 	struct iovec iov[1 + VIA_IOV_MAX] = { { (void *)head, head_size } };
 	size_t count = 1;
@@ -147,22 +147,23 @@ static void send_datagram(struct via_path *path, const void *head, size_t head_s
 	path->bytes_sent += head_size + body->length;
 }
 
-static void set_lanes(struct via_path *path, const enum via_lane lanes[VIA_CHANNEL_COUNT])
+void via_net_set_lanes(struct via_path *path, const enum via_lane lanes[VIA_CHANNEL_COUNT])
 {
-	via_xtp_set_lanes(path->circuit, lanes);
+	if (path->circuit)
+		via_xtp_set_lanes(path->circuit, lanes);
 }
 
-static bool draining(struct via_path *path)
+bool via_net_draining(struct via_path *path)
 {
-	if (via_xtp_drain(path->circuit))
+	if (!path->circuit || via_xtp_drain(path->circuit))
 		return false;
 	path->paths->emit_due = true;
 	return true;
 }
 
-static bool unacknowledged(const struct via_path *path, enum via_channel channel)
+bool via_net_undelivered(const struct via_path *path, enum via_channel channel)
 {
-	return via_xtp_unacknowledged(path->circuit, channel);
+	return path->circuit && via_xtp_unacknowledged(path->circuit, channel);
 }
 
 static size_t unsent(const struct via_path *path)
@@ -170,38 +171,43 @@ static size_t unsent(const struct via_path *path)
 	return via_xtp_unsent(path->circuit);
 }
 
-static void withhold_lent(struct via_path *path)
+void via_net_withhold_lent(struct via_path *path)
 {
-	if (via_xtp_withhold_lent(path->circuit))
+	if (path->circuit && via_xtp_withhold_lent(path->circuit))
 		via_way_hang_up(path);
 }
 
-static bool withheld(const struct via_path *path, enum via_channel channel)
+bool via_net_withheld(const struct via_path *path, enum via_channel channel)
 {
-	return via_xtp_withheld(path->circuit, channel);
+	return path->circuit && via_xtp_withheld(path->circuit, channel);
 }
 
-static void probe(struct via_path *path)
+void via_net_probe(struct via_path *path)
 {
+	if (!path->circuit)
+		return;
 	via_xtp_poke(path->circuit, path->paths->now_ns);
 	path->paths->emit_due = true;
 }
 
-static uint64_t review(struct via_path *path)
+uint64_t via_net_review(struct via_path *path)
 {
 	via_way_review(path);
 	return via_xtp_is_translated(path->circuit) ? VIA_XTP_NAT_HEARTBEAT_NS : HEARTBEAT_NS;
 }
 
-static void near_address(const struct via_path *path, union via_address *name)
+void via_net_near_address(const struct via_path *path, union via_address *name)
 {
-	via_route_near_address(path->route, name);
+	if (path->circuit)
+		via_route_near_address(path->route, name);
 }
 
-static bool farewell(struct via_path *path)
+bool via_net_farewell(struct via_path *path)
 {
 	bool awaited;
 
+	if (!path->circuit)
+		return false;
 	awaited = via_xtp_farewell(path->circuit, via_now_ns());
 	/* The circuit may be about to close, so this cannot wait for the end of a pause. */
 	do {
@@ -245,6 +251,8 @@ static void add_stats(const struct via_path *path, struct fi_via_stats *stats)
 
 static void add_figures(const struct via_path *path, uint64_t figures[VIA_FIGURES])
 {
+	if (!path->circuit)
+		return;
 	figures[VIA_FIGURE_NETWORK_BYTES] += path->bytes_sent;
 	figures[VIA_FIGURE_STREAM_BYTES] += via_min(path->bytes_streamed, path->bytes_sent);
 	figures[VIA_FIGURE_HINDRANCES] |= path->hindrances;
@@ -254,10 +262,12 @@ static void add_figures(const struct via_path *path, uint64_t figures[VIA_FIGURE
 		figures[VIA_FIGURE_HINDRANCES] |= VIA_HINDRANCE_NO_RAW;
 }
 
-static void report(const struct via_path *path, FILE *out)
+void via_net_report(const struct via_path *path, FILE *out)
 {
 	struct via_xtp_statistics xtp;
 
+	if (!path->circuit)
+		return;
 	via_xtp_statistics(path->circuit, &xtp);
 	fprintf(out,
 		"\tframes_sent=%" PRIu64 "\tframes_resent=%" PRIu64 "\tround_trip_ns=%" PRIu64
@@ -268,36 +278,19 @@ static void report(const struct via_path *path, FILE *out)
 	via_way_report(path, out);
 }
 
-static const struct via_path_ops circuit_path = {
-	.needs_probes = true,
-	.dials_cross = true,
-	.channels_overtake = true,
+static const struct via_path_ops remote_path = {
 	.write_whole = write_whole,
 	.write = write_some,
-	.show = show,
-	.lend = lend,
-	.confirm = confirm,
 	.returned = returned,
-	.send_datagram = send_datagram,
-	.set_lanes = set_lanes,
-	.draining = draining,
-	.undelivered = unacknowledged,
-	.unread = unacknowledged,
+	.unread = via_net_undelivered,
 	.unsent = unsent,
-	.withhold_lent = withhold_lent,
-	.withheld = withheld,
-	.probe = probe,
-	.review = review,
-	.near_address = near_address,
-	.farewell = farewell,
 	.close = close_path,
 	.describe = describe,
 	.add_stats = add_stats,
 	.add_figures = add_figures,
-	.report = report,
 };
 
-static int establish(struct via_path *path)
+int via_net_establish(struct via_path *path)
 {
 	struct via_paths *paths = path->paths;
 	enum via_lane ours = paths->config.greeting->lane;
@@ -311,28 +304,18 @@ static int establish(struct via_path *path)
 			     via_route_frame_size(path->route), paths->now_ns);
 	if (!path->circuit)
 		return -ENOMEM;
-	path->ops = &circuit_path;
-	set_lanes(path, (enum via_lane[]){ VIA_LANE_NORMAL, ours, ours });
+	via_net_set_lanes(path, (enum via_lane[]){ VIA_LANE_NORMAL, ours, ours });
 	via_way_begin(path, NULL);
 	paths->emit_due = true;
 	return 0;
 }
-
-static const struct via_path_ops datagram_path = {
-	.stateless = true,
-	.send_datagram = send_datagram,
-	.establish = establish,
-	.close = close_path,
-	.describe = describe,
-	.add_stats = add_stats,
-};
 
 static int open_route(struct via_path *path, const struct via_origin *origin)
 {
 	path->route = via_route_open(path->paths->link, &path->address, origin);
 	if (!path->route)
 		return -ENOMEM;
-	path->ops = &datagram_path;
+	path->ops = &remote_path;
 	path->paths->remote_count++;
 	via_net_count_as_neighbour(path, true);
 	via_list_append(&path->paths->remote, &path->node);
@@ -348,7 +331,7 @@ int via_net_dial(struct via_path *path, bool reliable)
 
 	if (error || (config->datagrams && !reliable && via_path_takes_datagrams(path)))
 		return error;
-	return establish(path);
+	return via_net_establish(path);
 }
 
 int via_net_accept(struct via_path *path, const struct via_origin *origin,
@@ -358,6 +341,5 @@ int via_net_accept(struct via_path *path, const struct via_origin *origin,
 		return -ENOMEM;
 	via_streams_open(path->paths);
 	path->circuit = circuit;
-	path->ops = &circuit_path;
 	return 0;
 }

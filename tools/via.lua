@@ -36,9 +36,14 @@ local f = {
 	taken = ProtoField.uint32("via.taken", "Taken"),
 	marks = ProtoField.uint16("via.marks", "Frames marked as congested"),
 	senders = ProtoField.uint8("via.senders", "Senders"),
+	reading = ProtoField.bool("via.reading", "Still reads a stream", 8, nil, 4),
+	beckons = ProtoField.bool("via.beckons", "Asks to be dialled", 8, nil, 8),
 	held = ProtoField.bytes("via.held", "Held range"),
 	farewell = ProtoField.none("via.farewell", "Farewell"),
 	hello = ProtoField.none("via.hello", "Hello"),
+	bind = ProtoField.none("via.bind", "Bind"),
+	further = ProtoField.bool("via.further", "A further stream"),
+	cards = ProtoField.uint8("via.cards", "Further cards"),
 	salt = ProtoField.uint64("via.salt", "Salt", base.HEX),
 	proof = ProtoField.uint64("via.proof", "Proof of the job key", base.HEX),
 	block = ProtoField.uint8("via.block", "Block on channel", base.DEC, channels),
@@ -63,6 +68,8 @@ end
 local function status_chunk(b, tree)
 	if b:len() < 29 or 29 + 9 * b(2, 1):uint() > b:len() then return end
 	local item = tree:add_le(f.largest, b(6, 4))
+	item:add(f.reading, b(1, 1))
+	item:add(f.beckons, b(1, 1))
 	item:add_le(f.grant, b(4, 2))
 	for channel = 0, 2 do
 		item:add_le(f.taken, b(14 + 4 * channel, 4)):append_text(" on " .. channels[channel])
@@ -155,8 +162,10 @@ end)
 
 local stream = Proto("via_stream", "via over TCP")
 local tcp_stream = Field.new("tcp.stream")
-local HELLO_SIZE, BLOCK_SIZE, TAG_SIZE, BLOCK_MAX = 40, 16, 16, 0x100000
-local keyed = {} -- by connection: only the hello tells whether blocks have a tag
+local HELLO_SIZE, BLOCK_SIZE, TAG_SIZE, BLOCK_MAX = 16, 16, 16, 0x100000
+local BIND_SIZE = 93
+local notes = { [0x10] = "frame", [0x11] = "bind", [0x12] = "ping", [0x13] = "pong" }
+local keyed = {} -- by connection: only the bind tells whether data has a tag
 
 function stream.init() keyed = {} end
 
@@ -168,18 +177,41 @@ end
 local function hello(b, tree)
 	local item = tree:add(f.hello, b(0, HELLO_SIZE))
 	item:add(f.version, b(3, 1))
-	item:add_le(f.key, b(4, 4))
+	item:add_le(f.from_port, b(4, 2))
+	item:add_le(f.to_port, b(6, 2))
+	return HELLO_SIZE, "hello"
+end
+
+local function bind(b, tree)
+	local item = tree:add(f.bind, b())
+	item:add_le(f.key, b(0, 4))
 	item:add_le(f.from_nonce, b(8, 8))
 	item:add_le(f.to_nonce, b(16, 8))
 	item:add_le(f.salt, b(24, 8))
 	item:add_le(f.proof, b(32, 8))
+	item:add(f.further, b(40, 1))
+	item:add(f.cards, b(41, 1))
 	keyed[tcp_stream().value] = b(32, 8):le_uint64() ~= UInt64(0)
-	return HELLO_SIZE, "hello"
 end
 
-local function block(b, tree)
+local function note(b, tree, info)
+	local kind, length = notes[b(0, 1):uint()], b(4, 4):le_uint()
+
+	if BLOCK_SIZE + length > b:len() then return BLOCK_SIZE + length end
+	if kind == "frame" and length > 0 then
+		frame(b(BLOCK_SIZE, length):tvb(), info, tree)
+	elseif kind == "bind" and length == BIND_SIZE then
+		bind(b(BLOCK_SIZE, length):tvb(), tree)
+	elseif length > 0 then
+		tree:add(f.opaque, b(BLOCK_SIZE, length))
+	end
+	return BLOCK_SIZE + length, kind
+end
+
+local function block(b, tree, info)
 	if b:len() < BLOCK_SIZE then return BLOCK_SIZE end
 	local channel, length = channels[b(0, 1):uint()], b(4, 4):le_uint()
+	if notes[b(0, 1):uint()] and length <= BLOCK_MAX then return note(b, tree, info) end
 	local tag_size = keyed[tcp_stream().value] and TAG_SIZE or 0
 	local size = BLOCK_SIZE + tag_size + length
 
@@ -204,7 +236,7 @@ function stream.dissector(b, info, tree)
 	info.cols.info = "stream"
 	while at < b:len() do
 		local rest = b(at):tvb()
-		local size, word = (is_hello(rest) and hello or block)(rest, item)
+		local size, word = (is_hello(rest) and hello or block)(rest, item, info)
 
 		if not word then
 			info.desegment_offset = at
@@ -225,41 +257,5 @@ stream:register_heuristic("tcp", function(b, info, tree)
 	return true
 end)
 
-local tunnel = Proto("via_tunnel", "via's frames over TCP")
-
-local function is_tunnel_hello(b)
-	return b:len() >= HELLO_SIZE and b(0, 4):le_uint() == 0x746976
-end
-
-function tunnel.dissector(b, info, tree)
-	local at = 0
-
-	if is_tunnel_hello(b) then
-		local item = tree:add(via, b(0, HELLO_SIZE)):add(f.hello, b(0, HELLO_SIZE))
-		item:add_le(f.from_port, b(4, 2))
-		item:add_le(f.to_port, b(6, 2))
-		info.cols.protocol = "via"
-		info.cols.info = "tunnel hello"
-		at = HELLO_SIZE
-	end
-	while at + 2 <= b:len() and at + 2 + b(at, 2):le_uint() <= b:len() do
-		local length = b(at, 2):le_uint()
-
-		via.dissector(b(at + 2, length):tvb(), info, tree)
-		at = at + 2 + length
-	end
-	if at < b:len() then
-		info.desegment_offset = at
-		info.desegment_len = DESEGMENT_ONE_MORE_SEGMENT
-	end
-	return b:len()
-end
-
-tunnel:register_heuristic("tcp", function(b, info, tree)
-	if not is_tunnel_hello(b) then return false end
-	info.conversation = tunnel
-	tunnel.dissector(b, info, tree)
-	return true
-end)
 DissectorTable.get("ethertype"):add(0x88b5, raw)
 DissectorTable.get("udp.port"):add_for_decode_as(via)

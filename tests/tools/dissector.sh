@@ -32,7 +32,7 @@ for link in raw udp; do
 	export FI_VIA_LINK=$link
 	# In so short a time, every machine makes the fewest round trips: five a turn.
 	record 'udp or ether proto 0x88b5' --sizes 8 --time 1us --rounds 31
-	[ "$(dissect 'via.type == 0x80 && via.version == 3')" -ge 1 ]
+	[ "$(dissect 'via.type == 0x80 && via.version == 4')" -ge 1 ]
 	[ "$(dissect 'via.type == 0x56 && via.channel == 1 && via.length == 24 && via.largest')" -ge 5 ]
 	[ "$(dissect '!via || _ws.lua.error || (via.opaque && via.type != 0xff)')" = 0 ]
 done
@@ -43,7 +43,8 @@ record udp --sizes 8 --time 1us --rounds 31
 for key in "" secret; do
 	[ -z "$key" ] || export FI_VIA_JOB_KEY=$key
 	record 'tcp and not port 9229' --sizes 8K --time 1us --rounds 31
-	[ "$(dissect 'via.hello && via.version == 3')" -ge 2 ]
+	[ "$(dissect 'via.hello && via.version == 4')" -ge 2 ]
+	[ "$(dissect 'via.bind && via.salt')" -ge 2 ]
 	[ "$(dissect "via.block == 1 && via.block.length >= 8192 ${key:+&& via.block.tag}")" -ge 5 ]
 	[ "$(dissect '_ws.lua.error || via.opaque')" = 0 ]
 done

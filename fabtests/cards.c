@@ -59,6 +59,22 @@ TEST(bulk_takes_both_cards_and_outlives, ROWS(losses), .paths = PATH_AUTO, .own_
 	CHECK_EQ(stats_of(e).peers_lost, 0);
 }
 
+TEST(the_main_card_is_used_again_after_its_stream_was_reset, .paths = PATH_AUTO,
+     .own_network = true)
+{
+	struct endpoint *e;
+
+	add_network(1);
+	e = open_one_circuit();
+	pass_bulk_until_streamed(e, "10.78.", 1);
+	host_rule(job.host, "input", "iifname eth0 tcp flags & rst == 0 reject with tcp reset");
+	while (broadcast(0, tcp_use("10.77.").receiving) ||
+	       broadcast(1, tcp_use("10.77.").receiving))
+		pass_bulk(e);
+	host_run(job.host, "nft flush ruleset");
+	pass_bulk_until_streamed(e, "10.77.", 1);
+}
+
 static const struct chooser {
 	const char *name, *interfaces[2]; /* by rank */
 } choosers[] = {

@@ -35,6 +35,7 @@ struct via_stream {
 	bool direct;  /* no proxy lies between the two kernels, so an acknowledgement is the peer's */
 	bool offered; /* we have sent a bind */
 	bool kept_alive;
+	uint8_t card; /* by which we dialled it; 0 is the main one */
 	unsigned pings; /* that are yet to be answered */
 	unsigned users;
 	struct via_streams *streams;

@@ -290,7 +290,7 @@ void via_way_stream_closed(struct via_path *path, struct via_stream *stream, boo
 	via_way_stir(path);
 }
 
-/* Slots hold the flows on the main card first, and then a stream for each further card. */
+/* Card 0 is the main one, and the further ones follow. */
 static int dial(struct via_path *path, unsigned slot, unsigned card, uint16_t door)
 {
 	struct via_streams *streams = path->paths->streams;
@@ -303,9 +303,11 @@ static int dial(struct via_path *path, unsigned slot, unsigned card, uint16_t do
 		return -ENETUNREACH;
 	error = via_stream_dial(streams, card ? &from : NULL, &to, door,
 				!slot && way->choice.frames != VIA_BY_ROUTE, &stream);
-	if (!error)
-		seat(way, slot, stream);
-	return error;
+	if (error)
+		return error;
+	stream->card = card;
+	seat(way, slot, stream);
+	return 0;
 }
 
 /*
@@ -323,6 +325,24 @@ static void dial_first(struct via_path *path)
 		lose_stream(path, false, error);
 }
 
+/* Dials until the card has so many streams. The first stream may be on any card. */
+static void fill_card(struct via_path *path, unsigned card, unsigned wanted)
+{
+	struct via_stream **streams = path->way->streams;
+	unsigned count = 0;
+
+	for (unsigned slot = 0; slot < VIA_STREAMS_PER_PATH; slot++)
+		count += streams[slot] && streams[slot]->card == card;
+	for (unsigned slot = 1; slot < VIA_STREAMS_PER_PATH && count < wanted; slot++) {
+		if (streams[slot])
+			continue;
+		if (dial(path, slot, card, 0))
+			return;
+		offer(path, streams[slot]);
+		count++;
+	}
+}
+
 /* Only the side that dialled the first stream is known to get through. */
 static void spread(struct via_path *path)
 {
@@ -336,12 +356,8 @@ static void spread(struct via_path *path)
 		return;
 	way->spread_ns = path->paths->now_ns +
 			 via_backoff_ns(VIA_CALL_MAX_NS, way->spreads++, 20 * VIA_CALL_MAX_NS);
-	for (unsigned slot = 1; slot < VIA_STREAMS_PER_PATH; slot++) {
-		unsigned card = slot < VIA_FLOWS_MAX ? 0 : slot - VIA_FLOWS_MAX + 1;
-
-		if (!way->streams[slot] && (card || slot < flows) && !dial(path, slot, card, 0))
-			offer(path, way->streams[slot]);
-	}
+	for (unsigned card = 0; card <= VIA_CARDS_MAX; card++)
+		fill_card(path, card, card ? 1 : flows);
 }
 
 static struct via_stream *stream_in_sight(const struct via_path *path)

@@ -11,7 +11,8 @@ enum { SMALL_ROOM = 2048 - sizeof(struct xtp_extent), LARGE_ROOM = 2 * VIA_RESER
 
 static size_t size_of(const struct xtp_extent *extent)
 {
-	return sizeof(*extent) + (extent->kind == XTP_EXTENT_COPIED ? extent->length + extent->room : 0);
+	return sizeof(*extent) +
+	       (extent->kind == XTP_EXTENT_COPIED ? extent->length + extent->room : 0);
 }
 
 static struct xtp_extent *append(struct xtp_outflow *out, struct via_spares *spares,
@@ -50,8 +51,8 @@ void xtp_outflow_commit(struct xtp_outflow *out, size_t length)
 	out->end += length;
 }
 
-bool xtp_outflow_lend(struct xtp_outflow *out, struct via_spares *spares,
-		      enum xtp_extent_kind kind, const void *bytes, size_t length)
+bool xtp_outflow_lend(struct xtp_outflow *out, struct via_spares *spares, enum xtp_extent_kind kind,
+		      const void *bytes, size_t length)
 {
 	struct xtp_extent *extent = append(out, spares, kind, 0);
 
@@ -74,7 +75,8 @@ static bool copy_tail(struct xtp_outflow *out, struct via_spares *spares, struct
 
 	if (!copy)
 		return false;
-	*copy = (struct xtp_extent){ shown->next, copy->storage, offset, length, 0, XTP_EXTENT_COPIED };
+	*copy = (struct xtp_extent){ shown->next, copy->storage,    offset, length,
+				     0,		  XTP_EXTENT_COPIED };
 	shown->length -= length;
 	memcpy(copy->storage, shown->bytes + shown->length, length);
 	shown->next = copy;
@@ -98,6 +100,8 @@ bool xtp_outflow_keep_shown(struct xtp_outflow *out, struct via_spares *spares, 
 		shown->kind = XTP_EXTENT_ENTRUSTED;
 		out->entrusted += shown->length;
 	}
+	/* What is left of an extent may hold nothing that is owed, and must not look stranded. */
+	xtp_outflow_release(out, spares, out->taken);
 	return true;
 }
 
@@ -181,8 +185,8 @@ static struct xtp_fragment *fragment_at(struct via_list *node)
 	return via_container_of(node, struct xtp_fragment, node);
 }
 
-bool xtp_inflow_hold(struct xtp_inflow *in, struct via_spares *spares, size_t *total, size_t most, uint64_t offset,
-		     const uint8_t *bytes, size_t length)
+bool xtp_inflow_hold(struct xtp_inflow *in, struct via_spares *spares, size_t *total, size_t most,
+		     uint64_t offset, const uint8_t *bytes, size_t length)
 {
 	struct via_list *before = in->held.prev;
 	struct xtp_fragment *fragment;
@@ -192,7 +196,8 @@ bool xtp_inflow_hold(struct xtp_inflow *in, struct via_spares *spares, size_t *t
 	if (before != &in->held &&
 	    fragment_at(before)->offset + fragment_at(before)->length >= offset + length)
 		return false;
-	if (offset + length > in->taken + XTP_CHANNEL_WINDOW || in->memory > XTP_CHANNEL_WINDOW ||
+	if (offset + length > in->taken + XTP_CHANNEL_WINDOW ||
+	    in->memory > via_max(XTP_CHANNEL_WINDOW, most / (XTP_HELD_MAX / XTP_CHANNEL_WINDOW)) ||
 	    *total + sizeof(*fragment) + length > most)
 		return true;
 	fragment = via_spares_take(spares, sizeof(*fragment) + length);
@@ -207,7 +212,8 @@ bool xtp_inflow_hold(struct xtp_inflow *in, struct via_spares *spares, size_t *t
 	return true;
 }
 
-void xtp_inflow_drop(struct xtp_inflow *in, struct via_spares *spares, size_t *total, struct xtp_fragment *fragment)
+void xtp_inflow_drop(struct xtp_inflow *in, struct via_spares *spares, size_t *total,
+		     struct xtp_fragment *fragment)
 {
 	assert(in->memory >= sizeof(*fragment) + fragment->length && *total >= in->memory);
 	in->memory -= sizeof(*fragment) + fragment->length;

@@ -22,7 +22,7 @@
 
 enum xtp_extent_kind {
 	XTP_EXTENT_LENT,
-	XTP_EXTENT_SHOWN, /* lent, but it may change, or be taken back */
+	XTP_EXTENT_SHOWN,     /* lent, but it may change, or be taken back */
 	XTP_EXTENT_ENTRUSTED, /* no longer here: the peer's kernel has it, for a stream */
 	XTP_EXTENT_COPIED,
 };
@@ -52,7 +52,7 @@ struct xtp_outflow {
 	struct xtp_extent *cursor; /* where the latest lookup ended; may be NULL */
 	struct xtp_extent *shown;  /* none before it is shown; NULL: none is */
 	uint64_t taken, sent, end;
-	size_t entrusted; /* bytes in extents of that kind */
+	size_t entrusted;  /* bytes in extents of that kind */
 	uint64_t withheld; /* if not 0, nothing from this offset on is sent */
 	uint64_t streamed; /* the end of what was given to the stream */
 	enum { XTP_BY_FRAMES, XTP_BY_STREAM, XTP_WITHHELD } way; /* how new data leaves */
@@ -61,8 +61,8 @@ struct xtp_outflow {
 
 void *xtp_outflow_reserve(struct xtp_outflow *out, struct via_spares *spares, size_t length);
 void xtp_outflow_commit(struct xtp_outflow *out, size_t length);
-bool xtp_outflow_lend(struct xtp_outflow *out, struct via_spares *spares,
-		      enum xtp_extent_kind kind, const void *bytes, size_t length);
+bool xtp_outflow_lend(struct xtp_outflow *out, struct via_spares *spares, enum xtp_extent_kind kind,
+		      const void *bytes, size_t length);
 /* Lets go of shown memory: before `from` it is entrusted, and the rest is copied. May fail. */
 bool xtp_outflow_keep_shown(struct xtp_outflow *out, struct via_spares *spares, uint64_t from);
 /* Notes that a span must be sent again. False without memory. */
@@ -113,9 +113,11 @@ struct xtp_inflow {
 
 /*
  * `total` is the memory of all inflows, and stays within `most`. Returns false for a duplicate.
- * Data for which there is no room is left to be sent again.
+ * Data for which there is no room is left to be sent again. A `most` above XTP_HELD_MAX raises the
+ * limit of this inflow in proportion.
  */
-bool xtp_inflow_hold(struct xtp_inflow *in, struct via_spares *spares, size_t *total, size_t most, uint64_t offset,
-		     const uint8_t *bytes, size_t length);
-void xtp_inflow_drop(struct xtp_inflow *in, struct via_spares *spares, size_t *total, struct xtp_fragment *fragment);
+bool xtp_inflow_hold(struct xtp_inflow *in, struct via_spares *spares, size_t *total, size_t most,
+		     uint64_t offset, const uint8_t *bytes, size_t length);
+void xtp_inflow_drop(struct xtp_inflow *in, struct via_spares *spares, size_t *total,
+		     struct xtp_fragment *fragment);
 void xtp_inflow_clear(struct xtp_inflow *in, struct via_spares *spares, size_t *total);

@@ -306,20 +306,26 @@ static bool decode(struct via_xtp_circuit *circuit, const struct xtp_status *sta
 }
 
 /*
- * Whether the peer has read a stopped stream to its end, and yet lacks what we entrusted to it. That
- * takes something between the hosts that acknowledges TCP in the peer's name.
+ * Whether the peer has read a stopped stream to its end, and yet lacks what we entrusted to it.
+ * That takes something between the hosts that acknowledges TCP in the peer's name.
  */
 static VIA_NOINLINE bool is_stranded_for_good(struct via_xtp_circuit *circuit,
 					      const struct xtp_status *status,
 					      const struct report *report)
 {
 	const struct xtp_outflow *out = &circuit->out[VIA_CHANNEL_REQUEST];
-	struct xtp_flight next = { .offset = out->taken, .length = 1, .channel = VIA_CHANNEL_REQUEST };
+	struct xtp_flight next = { .offset = out->taken,
+				   .length = 1,
+				   .channel = VIA_CHANNEL_REQUEST };
+	/* Ranges come in order, so a truncated list that reaches the channel has its first one. */
+	bool listed = !report->truncated ||
+		      (report->range_count &&
+		       report->ranges[report->range_count - 1].channel >= next.channel);
 
 	if (out->taken >= circuit->stranded_end)
 		circuit->stranded_end = 0;
 	return circuit->stranded_end && out->first->kind == XTP_EXTENT_ENTRUSTED &&
-	       !(status->flags & (XTP_STATUS_READING | XTP_STATUS_TRUNCATED)) &&
+	       !(status->flags & XTP_STATUS_READING) && listed &&
 	       report->largest >= circuit->stranded_number &&
 	       look_up(report, &next, out->taken) != ARRIVED;
 }

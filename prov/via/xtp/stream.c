@@ -27,7 +27,7 @@ bool via_xtp_peer_listens(const struct via_xtp_circuit *circuit)
 
 void via_xtp_beckon(struct via_xtp_circuit *circuit, bool on)
 {
-	if (on && !(circuit->status_flags & XTP_STATUS_BECKONS)) {
+	if (on) {
 		circuit->status_due = true;
 		xtp_make_ready(circuit);
 	}
@@ -147,8 +147,7 @@ static bool take_back(struct via_xtp_circuit *circuit, struct xtp_outflow *out)
 			circuit->stranded_number = circuit->next_number;
 		}
 	}
-	if (!circuit->writers)
-		out->streamed = 0;
+	out->streamed = 0;
 	return true;
 }
 

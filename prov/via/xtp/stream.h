@@ -69,7 +69,7 @@ void via_xtp_listen(struct via_xtp *xtp);
 /* Whether the circuit is ready for a stream, and whether the peer can be dialled for one. */
 bool via_xtp_may_bind(const struct via_xtp_circuit *circuit);
 bool via_xtp_peer_listens(const struct via_xtp_circuit *circuit);
-/* Asks the peer to dial us, in each status until a stream is bound or this is called off. */
+/* Asks the peer to dial us: now, and in each status until a stream is bound or this is off. */
 void via_xtp_beckon(struct via_xtp_circuit *circuit, bool on);
 /* If both sides dial at once, the stream of the one that opened the circuit stays. */
 bool via_xtp_is_opener(const struct via_xtp_circuit *circuit);

@@ -129,6 +129,7 @@ void via_xtp_stream_entrust(struct via_xtp_stream *stream, enum via_channel chan
 	struct xtp_outflow *out = &stream->circuit->out[channel];
 	size_t unsafe = via_min(out->sent, in_flight + data_left(stream));
 
+	assert(channel == VIA_CHANNEL_REQUEST); /* a status looks for stranded data only there */
 	assert(stream->circuit->writers == 1 && !xtp_keyed(stream->circuit->xtp));
 	stream->unasked += out->shown ? via_min(unsafe, out->end - out->shown->offset) : 0;
 	keep_shown(stream->circuit, channel, out->sent - unsafe);

@@ -16,7 +16,8 @@ enum {
 	/* A route is degraded if so many frames, and so large a share, are lost in two periods. */
 	LOST_MIN = 16,
 	LOST_SHARE = 16,
-	/* A degraded route passes a trial and fails again, so it is first tried after 13 seconds. */
+	/* A degraded route passes a trial and fails again, so it is first tried after 13 seconds.
+	 */
 	DEGRADED_TRIALS = 6,
 };
 
@@ -36,9 +37,10 @@ static void enter(struct via_choice *choice, enum via_frame_way frames)
 /* While frames are in doubt, calls must stay frequent: two refusals show a death. */
 static void postpone_calls(struct via_choice *choice, uint64_t now_ns)
 {
-	choice->redial_ns = now_ns + via_backoff_ns(PATIENCE_NS, choice->failures++,
-						    choice->frames == VIA_BY_ROUTE ? RETRY_MAX_NS
-										   : VIA_CALL_MAX_NS);
+	choice->redial_ns =
+		now_ns +
+		via_backoff_ns(PATIENCE_NS, choice->failures++,
+			       choice->frames == VIA_BY_ROUTE ? RETRY_MAX_NS : VIA_CALL_MAX_NS);
 }
 
 unsigned via_choice_lose_stream(struct via_choice *choice, bool had_answered, int error,
@@ -48,7 +50,7 @@ unsigned via_choice_lose_stream(struct via_choice *choice, bool had_answered, in
 	bool closed = choice->refused || (choice->had_tunnel && error == -ECONNREFUSED);
 
 	choice->resent = choice->period.resent = 0;
-	choice->pinged = choice->refused = false;
+	choice->pinged = choice->refused = choice->suspicious = false;
 	choice->distrusts |= dropped && !had_answered;
 	if (choice->frames == VIA_CONFIRMING)
 		choice->frames = VIA_DOUBTING;
@@ -71,8 +73,10 @@ unsigned via_choice_refuse(struct via_choice *choice, const struct via_sight *si
 	return choice->refused ? 0 : VIA_REPORT_CLOSED;
 }
 
-/* A policer on UDP shows as loss that TCP does not have. Loss among bulk is the contest's matter. */
-static unsigned count_loss(struct via_choice *choice, const struct via_sight *sight, uint64_t now_ns)
+/* A policer on UDP shows as loss that TCP does not have. Loss among bulk is the contest's matter.
+ */
+static unsigned count_loss(struct via_choice *choice, const struct via_sight *sight,
+			   uint64_t now_ns)
 {
 	struct via_period last = choice->period;
 	uint64_t sent = sight->frames_sent - last.frames_sent, lost;
@@ -86,14 +90,16 @@ static unsigned count_loss(struct via_choice *choice, const struct via_sight *si
 	choice->bad_periods = lost >= LOST_MIN && lost >= sent / LOST_SHARE && !choice->active
 				      ? choice->bad_periods + 1
 				      : 0;
-	if (choice->frames == VIA_BY_TUNNEL && choice->degraded && choice->bad_periods) {
+	if (choice->frames == VIA_BY_TUNNEL && sight->tunnelled && choice->degraded &&
+	    choice->bad_periods) {
 		choice->bad_periods = 0;
-		choice->trial_ns = now_ns + RETRY_MAX_NS;
+		choice->tolerant_ns = now_ns + RETRY_MAX_NS;
+		choice->trial_ns = choice->trials = 0;
 		enter(choice, VIA_BY_ROUTE);
 		return VIA_LEAVE_TUNNEL;
 	}
 	if (choice->frames != VIA_BY_TUNNEL)
-		choice->degraded = choice->bad_periods >= 2 && now_ns >= choice->trial_ns;
+		choice->degraded = choice->bad_periods >= 2 && now_ns >= choice->tolerant_ns;
 	return 0;
 }
 
@@ -113,10 +119,12 @@ static void plan_trial(struct via_choice *choice, uint64_t now_ns)
 }
 
 /*
- * A silent route may mean a firewall, or a peer that is stopped or swamped. So the network is blamed
- * only if the peer answers by TCP both before and after a time in which it does not by the route.
+ * A silent route may mean a firewall, or a peer that is stopped or swamped. So the network is
+ * blamed only if the peer answers by TCP both before and after a time in which it does not by the
+ * route.
  */
-static unsigned step_frames(struct via_choice *choice, const struct via_sight *sight, uint64_t now_ns)
+static unsigned step_frames(struct via_choice *choice, const struct via_sight *sight,
+			    uint64_t now_ns)
 {
 	bool heard = sight->answered && !sight->silence_ns && !choice->degraded;
 	unsigned actions = 0;
@@ -127,7 +135,8 @@ static unsigned step_frames(struct via_choice *choice, const struct via_sight *s
 	    (sight->silence_ns >= PATIENCE_NS || choice->degraded ||
 	     (choice->suspicious && !sight->answered)))
 		enter(choice, VIA_DOUBTING);
-	else if (choice->frames != VIA_BY_TUNNEL && heard && !(choice->suspicious && !choice->pinged))
+	else if (choice->frames != VIA_BY_TUNNEL && heard &&
+		 !(choice->suspicious && !choice->pinged))
 		enter(choice, VIA_BY_ROUTE);
 
 	if (choice->frames == VIA_DOUBTING && has_pong(choice, sight, &actions)) {
@@ -142,10 +151,14 @@ static unsigned step_frames(struct via_choice *choice, const struct via_sight *s
 		choice->had_tunnel = true;
 		choice->refused = false;
 		choice->bad_periods = 0;
+		/* A route that has served for long starts afresh. */
+		if (now_ns > choice->trial_ns + RETRY_MAX_NS)
+			choice->trials = 0;
 		choice->trials = via_max(choice->trials, choice->degraded ? DEGRADED_TRIALS : 2);
 		plan_trial(choice, now_ns);
 		actions |= VIA_ENTER_TUNNEL;
-	} else if (choice->frames == VIA_BY_TUNNEL && sight->dialled && now_ns >= choice->trial_ns) {
+	} else if (choice->frames == VIA_BY_TUNNEL && sight->dialled &&
+		   now_ns >= choice->trial_ns) {
 		plan_trial(choice, now_ns);
 		actions |= VIA_TRY_ROUTE;
 	}

@@ -53,7 +53,7 @@ enum via_action {
 struct via_choice {
 	enum via_frame_way {
 		VIA_BY_ROUTE,
-		VIA_DOUBTING,	/* the route is silent or loses much: does the peer answer by TCP? */
+		VIA_DOUBTING, /* the route is silent or loses much: does the peer answer by TCP? */
 		VIA_CONFIRMING, /* it did, so it runs: does the route answer now? */
 		VIA_BY_TUNNEL,
 	} frames;
@@ -66,6 +66,7 @@ struct via_choice {
 	unsigned failures, trials; /* in a row: of calls, and of the route from a tunnel */
 	unsigned bad_periods;
 	uint64_t dialled_ns, redial_ns, confirm_ns, trial_ns;
+	uint64_t tolerant_ns; /* until then loss is put up with, since a tunnel lost as much */
 	struct via_period {
 		uint64_t end_ns, frames_sent, frames_resent, resent;
 	} period;

@@ -3,6 +3,7 @@
  * Frames and blocks for a circuit in each of its states. The frames' checks are mended, so that
  * they get inside.
  */
+#include <errno.h>
 #include <stdlib.h>
 
 #include "fuzz/input.h"
@@ -52,10 +53,20 @@ static void placed(void *peer, enum via_channel channel, size_t length)
 	digest = via_crc(channel + !peer, body, length);
 }
 
+static bool is_unseen(void *peer, enum via_channel channel)
+{
+	return (digest + channel + !peer) % 8;
+}
+
+/* A note may cost the stream its circuit, in the middle of a read. */
 static int noted(struct via_xtp_stream *stream, enum via_note kind, const uint8_t *bytes,
 		 size_t length)
 {
-	digest = via_crc(kind + !stream, bytes, length);
+	digest = via_crc(kind, bytes, length);
+	if (kind == VIA_NOTE_BIND && length == VIA_XTP_BIND_SIZE)
+		return via_xtp_read_bind(stream, latest->xtp, bytes) ? 0 : -EPERM;
+	if (kind == VIA_NOTE_PONG)
+		via_xtp_stream_leave(stream);
 	return 0;
 }
 
@@ -120,34 +131,84 @@ static void inject(struct via_xtp *xtp, struct input *input, unsigned how, uint6
 	free(frame);
 }
 
-/* An error stops the stream, and the next bytes begin another. */
-static void feed(struct via_xtp_stream *stream, struct input *input)
+static void mend_bind(struct xtp_block *block, uint8_t *bytes)
 {
-	uint8_t bytes[UINT8_MAX] = { 0 }, scratch[UINT8_MAX];
-	size_t length = take_bytes(input, bytes, take(input, 1));
+	struct xtp_bind bind = { .to_id = latest->id ^ bytes[0],
+				 .from_nonce = latest->peer_nonce,
+				 .to_nonce = latest->nonce,
+				 .salt = bytes[1] };
+
+	bind.proof = xtp_seal_hello_proof(latest->xtp->config.key, bind.from_nonce, bind.salt);
+	memcpy(bytes, &bind, block->length = sizeof(bind));
+}
+
+/* Writes a block whose offset is near the expected one and whose tag is right. Returns its size. */
+static size_t compose(const struct via_xtp_stream *stream, struct input *input, uint8_t *bytes)
+{
+	unsigned kind = take(input, 1) % (VIA_CHANNEL_COUNT + 4);
+	struct xtp_block block = { .flags = take(input, 1) };
+	uint8_t *rest = bytes + sizeof(block);
+	struct xtp_seal seal;
+
+	block.length = take(input, 2);
+	block.kind = kind < VIA_CHANNEL_COUNT ? kind : VIA_NOTE_FRAME + kind - VIA_CHANNEL_COUNT;
+	memset(rest, 0, XTP_TAG_SIZE + block.length);
+	take_bytes(input, rest, 2);
+	if (kind < VIA_CHANNEL_COUNT)
+		block.offset = latest->in[kind].taken + (int16_t)take(input, 2);
+	else if (block.kind == VIA_NOTE_BIND)
+		mend_bind(&block, rest);
+	memcpy(bytes, &block, sizeof(block));
+	if (kind >= VIA_CHANNEL_COUNT || !xtp_keyed(latest->xtp))
+		return sizeof(block) + block.length;
+	if (!xtp_seal_init(&seal, latest->xtp->config.key, stream->peer_salt, stream->salt) ||
+	    !xtp_seal_encrypt(&seal, stream->in.blocks, bytes, sizeof(block), NULL, block.length))
+		abort();
+	xtp_seal_clear(&seal);
+	return sizeof(block) + XTP_TAG_SIZE + block.length;
+}
+
+/* As one read of a socket that holds `length` bytes. Returns how many it took. */
+static size_t fill(const struct iovec iov[2], const uint8_t *bytes, size_t length)
+{
+	size_t first = via_min(iov[0].iov_len, length);
+	size_t second = via_min(iov[1].iov_len, length - first);
+
+	via_copy(iov[0].iov_base, bytes, first);
+	via_copy(iov[1].iov_base, bytes + first, second);
+	return first + second;
+}
+
+static void renew(struct via_xtp_stream *stream)
+{
+	via_xtp_stream_leave(stream);
+	via_xtp_stream_clear(stream);
+	*stream = (struct via_xtp_stream){ 0 };
+}
+
+/* An error stops the stream, and the next bytes begin another. */
+static void feed(struct via_xtp_stream *stream, struct input *input, bool composed)
+{
+	static uint8_t bytes[sizeof(struct xtp_block) + XTP_TAG_SIZE + UINT16_MAX];
+	static uint8_t scratch[2 * XTP_SEALED_MAX];
+	size_t length, cut = take(input, 2);
 	int error = 0;
 
-	if (!stream->circuit) {
-		via_xtp_stream_clear(stream);
-		*stream = (struct via_xtp_stream){ .noted = noted };
+	if (!stream->noted && latest->state < XTP_ENDED)
 		via_xtp_stream_start(stream, latest);
-	}
-	digest += !via_xtp_read_bind(stream, latest->xtp, bytes);
+	stream->noted = noted;
+	length =
+		composed ? compose(stream, input, bytes) : take_bytes(input, bytes, take(input, 1));
 	for (size_t at = 0, part; at < length && !error; at += part) {
 		struct iovec iov[2];
 
+		digest += via_xtp_stream_is_early(stream);
 		via_xtp_stream_room(stream, (struct iovec){ scratch, sizeof(scratch) }, iov);
-		part = 0;
-		for (unsigned i = 0; i < 2; i++) {
-			size_t some = via_min(iov[i].iov_len, length - at - part);
-
-			via_copy(iov[i].iov_base, bytes + at + part, some);
-			part += some;
-		}
+		part = fill(iov, bytes + at, (at < cut ? via_min(cut, length) : length) - at);
 		error = via_xtp_stream_read(stream, iov, part, latest->xtp->now_ns);
 	}
 	if (error)
-		via_xtp_stream_leave(stream);
+		renew(stream);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
@@ -159,18 +220,21 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 							    .deliver = deliver,
 							    .place = place,
 							    .placed = placed,
+							    .is_unseen = is_unseen,
 							    .datagram = datagram,
 							    .troubled = troubled,
 							    .ended = ended,
 							    .reply = read_batch };
-	static const struct via_key no_key;
+	static const struct via_key no_key, job_key = { .bytes = "a secret", .size = 8 };
 	struct input input = { bytes, size };
+	const struct via_key *key = take(&input, 1) % 4 ? &no_key : &job_key;
 	struct via_xtp_stream stream = { 0 };
 	uint64_t now_ns = VIA_SECOND;
 	struct via_xtp *xtp = via_xtp_create(
-		&(struct via_xtp_config){ &callbacks, &input, .key = &no_key, .now_ns = now_ns,
+		&(struct via_xtp_config){ &callbacks, &input, .key = key, .now_ns = now_ns,
 					  .peer_timeout_ns = VIA_SECOND, .max_half_open = 2 });
 
+	digest = 0;
 	latest = via_xtp_open(xtp, &input, 0, 0, 600, now_ns);
 	while (input.left) {
 		unsigned action = take(&input, 1), length = 1 + action * 16;
@@ -181,7 +245,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 		if (action % 8 < 4) {
 			inject(xtp, &input, action % 8, now_ns);
 		} else if (action % 8 == 7) {
-			feed(&stream, &input);
+			feed(&stream, &input, action & 8);
 		} else if ((room = via_xtp_reserve(latest, action % 3, length))) {
 			memset(room, 0, length);
 			via_xtp_commit(latest, action % 3, length);
@@ -190,8 +254,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 		while ((batch = via_xtp_emit(xtp, now_ns, &room)))
 			read_batch(room, NULL, batch);
 	}
-	via_xtp_stream_leave(&stream);
-	via_xtp_stream_clear(&stream);
+	renew(&stream);
 	via_xtp_destroy(xtp);
 	return 0;
 }

@@ -9,7 +9,7 @@
 #include <errno.h>
 #include <via/times.h>
 
-enum { SEEDS = 24, CALLS_MAX = 32, TICK_MS = 2, TIMEOUT_MS = 10000 };
+enum { SEEDS = 48, CALLS_MAX = 32, TICK_MS = 2, TIMEOUT_MS = 10000 };
 
 /* What becomes of a peer's frames, and of its calls. */
 enum udp { UDP_PASSES, UDP_DROPPED, UDP_REJECTED, UDP_POLICED, UDP_LOSSY };

@@ -126,7 +126,10 @@ static void plan_trial(struct via_choice *choice, uint64_t now_ns)
 static unsigned step_frames(struct via_choice *choice, const struct via_sight *sight,
 			    uint64_t now_ns)
 {
-	bool heard = sight->answered && !sight->silence_ns && !choice->degraded;
+	/* A peer that computes is mostly a little late. Only an answer makes a long silence short.
+	 */
+	bool heard = sight->answered && !choice->degraded &&
+		     (choice->suspicious ? !sight->silence_ns : sight->silence_ns < PATIENCE_NS);
 	unsigned actions = 0;
 
 	if (sight->tunnelled != (choice->frames == VIA_BY_TUNNEL))

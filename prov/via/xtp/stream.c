@@ -77,8 +77,8 @@ void *via_xtp_read_bind(struct via_xtp_stream *stream, struct via_xtp *xtp,
 
 	memcpy(&bind, bytes, sizeof(bind));
 	circuit = bind.to_id < xtp->id_count ? xtp->circuits[bind.to_id] : NULL;
-	if (stream->peer_salt || !bind.salt || bind.reserved || !circuit || circuit->state == XTP_OPENING ||
-	    circuit->state >= XTP_ENDED || circuit->stranded_end ||
+	if (stream->peer_salt || !bind.salt || bind.reserved || !circuit ||
+	    circuit->state == XTP_OPENING || circuit->state >= XTP_ENDED || circuit->stranded_end ||
 	    bind.to_nonce != circuit->nonce || bind.from_nonce != circuit->peer_nonce ||
 	    bind.proof != xtp_seal_hello_proof(xtp->config.key, bind.from_nonce, bind.salt))
 		return NULL;
@@ -139,8 +139,8 @@ static bool take_back(struct via_xtp_circuit *circuit, struct xtp_outflow *out)
 		uint64_t end = via_min(extent->offset + extent->length, out->streamed);
 
 		if (extent->kind != XTP_EXTENT_ENTRUSTED) {
-			if (!xtp_outflow_lose(out, (struct xtp_span){ extent->offset,
-								      end - extent->offset }))
+			if (!xtp_outflow_lose(
+				    out, (struct xtp_span){ extent->offset, end - extent->offset }))
 				return false;
 		} else if (extent->length && end > out->taken) {
 			circuit->stranded_end = end;

@@ -1,12 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Reads a stream's blocks. A long body goes from the kernel, or the cipher, straight to its place. */
+/* Reads a stream's blocks. A long body goes from the kernel, or the cipher, straight to its place.
+ */
 #include <errno.h>
 
 #include "xtp/circuit.h"
 #include "xtp/stream.h"
 
 enum {
-	/* Holds a record's head and the two block headers around it, and next to none of its body. */
+	/* Holds a record's head and the two block headers around it, and next to none of its body.
+	 */
 	LOOKAHEAD = 128,
 	/* Where short bodies follow one another, a read may as well take several. */
 	READ_AHEAD = 64 * 1024,
@@ -41,7 +43,8 @@ static int check_header(const struct via_xtp_stream *stream)
 	if (!stream->circuit)
 		return -ESHUTDOWN;
 	return block->length &&
-			       block->length <= (is_sealed(stream) ? XTP_SEALED_MAX : XTP_BLOCK_MAX) &&
+			       block->length <=
+				       (is_sealed(stream) ? XTP_SEALED_MAX : XTP_BLOCK_MAX) &&
 			       block->offset <=
 				       stream->circuit->in[block->kind].taken + XTP_CHANNEL_WINDOW
 		       ? 0
@@ -193,8 +196,9 @@ static int take(struct via_xtp_stream *stream, uint8_t *bytes, size_t *length)
 		memcpy((uint8_t *)&stream->block + stream->header_read, bytes, *length);
 		stream->header_read += *length;
 		error = has_header(stream) ? check_header(stream) : 0;
-		return error || !has_header(stream) || stream->block.length ? error
-									    : take_whole(stream, bytes);
+		return error || !has_header(stream) || stream->block.length
+			       ? error
+			       : take_whole(stream, bytes);
 	}
 	if (is_data(stream) && !stream->circuit)
 		return -ESHUTDOWN;
@@ -222,7 +226,8 @@ int via_xtp_stream_read(struct via_xtp_stream *stream, const struct iovec iov[2]
 	if (part && is_data(stream) && !stream->circuit)
 		return -ESHUTDOWN;
 	if (part)
-		error = is_gathered(stream) ? take_gathered(stream, part) : take_placed(stream, part);
+		error = is_gathered(stream) ? take_gathered(stream, part)
+					    : take_placed(stream, part);
 	for (length -= part; length && !error; bytes += part, length -= part) {
 		part = length;
 		error = take(stream, bytes, &part);

@@ -12,7 +12,7 @@ enum {
 	BORROWED_PER_COPIED = XTP_CHANNEL_WINDOW / 4 / ASK_BYTES,
 	/* Streams that share the work take it in turns this short, so that all finish together. */
 	SHARED_LOAD_MAX = 128 * 1024,
-	/* Enough to spread a system call thinly, and still in the cache when the kernel copies it. */
+	/* Spreads a system call thinly, and is still in the cache when the kernel copies it. */
 	SEALED_LOAD_MAX = 4 * XTP_SEALED_MAX,
 	QUEUE_MAX = 4 << 20, /* more than a window, so that frames are seldom lost here */
 };

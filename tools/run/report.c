@@ -30,7 +30,7 @@ static const struct {
 	{ VIA_HINDRANCE_NO_RAW, "short messages could not take raw frames; see `via raw --help`" },
 	{ VIA_HINDRANCE_NO_STREAM, "bulk got no TCP stream; check the firewall, and ulimit -n" },
 	{ VIA_HINDRANCE_NO_UDP,
-	  "UDP was blocked or lost much, so frames took TCP; check for a firewall or a rate limit" },
+	  "UDP was blocked or lost much, so frames took TCP; check the firewall" },
 };
 
 /*

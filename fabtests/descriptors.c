@@ -294,7 +294,7 @@ TEST(an_endpoint_fails_clearly_if_the_program_closes_them, ROWS(closings), .path
 		IDLE_BARRIER();
 		return;
 	}
-	op = SEND(e, .buffer = blank(MIB), .size = MIB);
+	op = SEND(e, .buffer = blank(MIB), .size = MIB, .flags = FI_MATCH_COMPLETE | FI_COMPLETION);
 	for (int fd = 0; fd < LIMIT; fd++) {
 		taken[fd] = !programs[fd] && fcntl(fd, F_GETFD) >= 0;
 		if (taken[fd])

@@ -210,3 +210,8 @@ void via_link_leave(struct via_link *link, const union via_address *group)
 	else
 		via_udp_leave(&link->udp, group);
 }
+
+uint32_t via_link_overflows(const struct via_link *link)
+{
+	return via_socket_drops(link->udp.fd);
+}

@@ -59,6 +59,9 @@ uint16_t via_link_port(const struct via_link *link);
 /* How many bytes of frames can wait for us without loss. */
 size_t via_link_capacity(const struct via_link *link);
 
+/* A count that rises whenever a frame is lost because we did not read in time. */
+uint32_t via_link_overflows(const struct via_link *link);
+
 /* `origin` is NULL, or where the peer's first frame came from. Returns NULL without memory. */
 struct via_route *via_route_open(struct via_link *link, const union via_address *address,
 				 const struct via_origin *origin);

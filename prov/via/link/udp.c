@@ -389,3 +389,11 @@ int via_udp_take_error(struct via_udp *udp, union via_address *address)
 	udp->errors_waiting = error;
 	return error;
 }
+
+uint32_t via_socket_drops(int fd)
+{
+	uint32_t memory[SK_MEMINFO_VARS] = { 0 };
+
+	getsockopt(fd, SOL_SOCKET, SO_MEMINFO, memory, &(socklen_t){ sizeof(memory) });
+	return memory[SK_MEMINFO_DROPS];
+}

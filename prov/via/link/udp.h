@@ -63,6 +63,8 @@ size_t via_udp_widen(int fd);
 void via_socket_widen_sends(int fd);
 /* How much of a socket's buffer is taken by frames that have not left this host. */
 size_t via_socket_queued(int fd);
+/* How many datagrams have found the socket's buffer full. */
+uint32_t via_socket_drops(int fd);
 /* As a carrier's has_room. */
 bool via_socket_has_room(int fd);
 

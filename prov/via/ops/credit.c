@@ -100,17 +100,25 @@ static void give_up(struct via_peer *peer, struct via_request *request, int erro
 		via_fail(via_peer_strand(peer), request, error, cause);
 }
 
-size_t via_unsent_fail(struct via_peer *peer, int error, const char *cause)
+static size_t give_up_all(struct via_peer *peer, struct via_requests *list, int error,
+			  const char *cause)
+{
+	size_t count = 0;
+
+	for (struct via_request *next; (next = via_requests_pop(list)); count++)
+		give_up(peer, next, error, cause);
+	return count;
+}
+
+size_t via_requests_fail(struct via_peer *peer, int error, const char *cause)
 {
 	struct via_table *waiting = &credit_of(peer)->waiting;
-	size_t count = waiting->count;
+	size_t count = give_up_all(peer, &via_ops_peer(peer)->asked.requests, error, cause);
 
 	for (size_t i = 0; i < waiting->capacity; i++)
 		if (waiting->entries[i].value)
 			give_up(peer, waiting->entries[i].value, error, cause);
+	count += waiting->count;
 	via_table_clear(waiting);
-	for (struct via_request *next;
-	     (next = via_requests_pop(&peer->tx.backlog[VIA_CHANNEL_REQUEST])); count++)
-		give_up(peer, next, error, cause);
-	return count;
+	return count + give_up_all(peer, &peer->tx.backlog[VIA_CHANNEL_REQUEST], error, cause);
 }

@@ -130,10 +130,9 @@ static bool peer_ending(struct via_peer *peer)
 static void peer_ended(struct via_peer *peer, int error, const char *cause, bool in_doubt)
 {
 	struct via_ep *ep = peer->ep;
-	size_t failed = via_asked_fail(peer, error, cause);
+	size_t failed = via_requests_fail(peer, error, cause);
 
 	failed += via_transfers_fail(peer, error, cause);
-	failed += via_unsent_fail(peer, error, cause);
 	via_tx_fail(peer, VIA_CHANNEL_REPLY, error, NULL);
 	via_arrival_abandon(peer, error, cause);
 	if (in_doubt && !failed)

@@ -23,8 +23,8 @@ void via_rts_add(struct via_peer *peer, struct via_request *request);
 struct via_request *via_rts_take(struct via_peer *peer, uint64_t number, size_t size);
 /* The data of a transfer has left. */
 void via_credit_transfer_ended(struct via_peer *peer, const struct via_request *request);
-/* The peer has ended. Ends the requests that wait for a CTS or their turn, and returns how many. */
-size_t via_unsent_fail(struct via_peer *peer, int error, const char *cause);
+/* The peer has ended. Ends what waits for an answer, a CTS or its turn, and returns how many. */
+size_t via_requests_fail(struct via_peer *peer, int error, const char *cause);
 via_end_step via_credit_end;
 
 VIA_INLINE bool via_credit_allows(const struct via_peer *peer, size_t length)

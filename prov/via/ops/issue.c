@@ -198,11 +198,3 @@ void via_results_forsake(struct via_requests *list)
 	for (struct via_request *request = list->first; request; request = request->next)
 		via_buffer_one(&request->result, NULL, 0);
 }
-
-size_t via_asked_fail(struct via_peer *peer, int error, const char *cause)
-{
-	struct via_asked *asked = &via_ops_peer(peer)->asked;
-
-	asked->count = 0;
-	return via_fail_all(via_peer_strand(peer), &asked->requests, error, cause);
-}

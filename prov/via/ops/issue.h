@@ -71,8 +71,8 @@ void via_issue_later(struct via_peer *peer, struct via_request *request);
 /* The same for a confirmed one. It may leave at once if its body and its answer are short. */
 VIA_INLINE void via_issue(struct via_peer *peer, struct via_request *request, bool is_short)
 {
-	if (via_likely(is_short && !via_buffer_on_device(&request->buffer) &&
-		       peer->tx.open && !via_must_wait(peer, request) &&
+	if (via_likely(is_short && !via_buffer_on_device(&request->buffer) && peer->tx.open &&
+		       !via_must_wait(peer, request) &&
 		       via_tx_write(peer, VIA_CHANNEL_REQUEST, &request->record, &request->buffer)))
 		via_await_answer(peer, request);
 	else
@@ -95,5 +95,3 @@ bool via_request_delivered(struct via_peer *peer, enum via_channel channel,
 void via_request_answered(struct via_peer *peer, struct via_request *request, int64_t error);
 /* The buffers for results may be gone. */
 void via_results_forsake(struct via_requests *list);
-/* The peer has ended. Returns how many requests have failed. */
-size_t via_asked_fail(struct via_peer *peer, int error, const char *cause);

@@ -83,10 +83,11 @@ VIA_INLINE void send_eagerly(struct via_peer *peer, struct via_request *request)
 		via_issue_later(peer, request);
 }
 
-/* Device memory has a way of its own. */
+/* Device memory has a way of its own. Long messages that follow an RTS do not overtake its data. */
 static bool may_stream_eagerly(const struct via_peer *peer, const struct via_buffer *buffer)
 {
 	return buffer->length <= VIA_STREAMED_EAGER_MAX && via_path_has_circuit(&peer->path) &&
+	       !via_ops_peer(peer)->credit.waiting.count && !via_ops_peer(peer)->transfers.open &&
 	       !via_buffer_on_device(buffer) && via_net_streaming(&peer->path);
 }
 

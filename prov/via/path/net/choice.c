@@ -142,10 +142,14 @@ static unsigned step_frames(struct via_choice *choice, const struct via_sight *s
 		 !(choice->suspicious && !choice->pinged))
 		enter(choice, VIA_BY_ROUTE);
 
+	/* If frames were lost for want of room meanwhile, the silence proves nothing. */
+	if (choice->frames == VIA_CONFIRMING && choice->pinged &&
+	    sight->call == VIA_CALL_ANSWERED && sight->overflows != choice->overflows)
+		choice->frames = VIA_DOUBTING;
 	if (choice->frames == VIA_DOUBTING && has_pong(choice, sight, &actions)) {
 		enter(choice, VIA_CONFIRMING);
-		choice->confirm_ns =
-			now_ns + (choice->suspicious || choice->degraded ? 0 : VIA_RESPONSE_NS);
+		choice->overflows = sight->overflows;
+		choice->confirm_ns = now_ns + (choice->refused ? 0 : VIA_RESPONSE_NS);
 		actions |= VIA_TRY_ROUTE;
 	}
 	if (choice->frames == VIA_CONFIRMING && now_ns >= choice->confirm_ns &&

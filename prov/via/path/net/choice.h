@@ -25,12 +25,13 @@ struct via_sight {
 		VIA_CALL_WAITING,  /* the peer's kernel has taken it, but the peer owes an answer */
 		VIA_CALL_ANSWERED, /* the peer has answered all that we asked by it */
 	} call;
-	bool dialled;	 /* by us */
-	bool bound;	 /* it carries bulk, or we have offered that */
-	bool lives;	 /* the far kernel answers */
-	bool crowded;	 /* it takes a descriptor beyond our share */
-	uint64_t moved;	 /* bytes that any of the peer's streams have carried */
-	uint64_t resent; /* segments that it has sent again, or is about to */
+	bool dialled;	    /* by us */
+	bool bound;	    /* it carries bulk, or we have offered that */
+	bool lives;	    /* the far kernel answers */
+	bool crowded;	    /* it takes a descriptor beyond our share */
+	uint64_t moved;	    /* bytes that any of the peer's streams have carried */
+	uint64_t resent;    /* segments that it has sent again, or is about to */
+	uint32_t overflows; /* rises when either side loses frames because it is swamped */
 	size_t segment_size;
 	uint64_t round_trip_ns;
 };
@@ -65,6 +66,7 @@ struct via_choice {
 	bool distrusts;		   /* the far side has taken a call and dropped it, as proxies do */
 	unsigned failures, trials; /* in a row: of calls, and of the route from a tunnel */
 	unsigned bad_periods;
+	uint32_t overflows; /* when the confirmation began */
 	uint64_t dialled_ns, redial_ns, confirm_ns, trial_ns;
 	uint64_t tolerant_ns; /* until then loss is put up with, since a tunnel lost as much */
 	struct via_period {

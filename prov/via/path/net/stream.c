@@ -140,7 +140,8 @@ void via_stream_release(struct via_stream *stream)
 		via_stream_close(stream, 0);
 }
 
-void via_stream_note(struct via_stream *stream, enum via_note kind, const void *bytes, size_t length)
+void via_stream_note(struct via_stream *stream, enum via_note kind, const void *bytes,
+		     size_t length)
 {
 	uint8_t *room = via_xtp_stream_note(&stream->xtp, kind, length, VIA_LANE_NORMAL);
 
@@ -156,9 +157,10 @@ void via_stream_note(struct via_stream *stream, enum via_note kind, const void *
 void via_stream_send_frames(struct via_stream *stream, const struct via_batch *batch)
 {
 	for (const struct via_batch_frame *frame = batch->frames;
-	     frame < batch->frames + batch->frame_count && stream->state == VIA_STREAM_OPEN; frame++) {
-		uint8_t *room =
-			via_xtp_stream_note(&stream->xtp, VIA_NOTE_FRAME, frame->length, batch->lane);
+	     frame < batch->frames + batch->frame_count && stream->state == VIA_STREAM_OPEN;
+	     frame++) {
+		uint8_t *room = via_xtp_stream_note(&stream->xtp, VIA_NOTE_FRAME, frame->length,
+						    batch->lane);
 
 		if (room)
 			via_gather(room, &batch->iov[frame->first_iov], frame->iov_count);
@@ -166,7 +168,8 @@ void via_stream_send_frames(struct via_stream *stream, const struct via_batch *b
 	via_stream_wake(stream);
 }
 
-static int noted(struct via_xtp_stream *xtp, enum via_note kind, const uint8_t *bytes, size_t length)
+static int noted(struct via_xtp_stream *xtp, enum via_note kind, const uint8_t *bytes,
+		 size_t length)
 {
 	struct via_stream *stream = via_container_of(xtp, struct via_stream, xtp);
 	struct via_origin origin = { .address = stream->far, .link = VIA_LINK_TCP };
@@ -180,8 +183,11 @@ static int noted(struct via_xtp_stream *xtp, enum via_note kind, const uint8_t *
 		via_net_arrived(stream->streams->paths,
 				&(struct via_arrival){ bytes, length, length, &origin, false });
 	} else if (kind == VIA_NOTE_PING) {
-		via_stream_note(stream, VIA_NOTE_PONG, NULL, 0);
-	} else if (kind == VIA_NOTE_PONG && stream->pings) {
+		uint32_t overflows = via_link_overflows(stream->streams->paths->link);
+
+		via_stream_note(stream, VIA_NOTE_PONG, &overflows, sizeof(overflows));
+	} else if (kind == VIA_NOTE_PONG && stream->pings && length == sizeof(stream->overflows)) {
+		memcpy(&stream->overflows, bytes, length);
 		stream->pings--;
 		if (stream->path)
 			via_way_stir(stream->path);
@@ -244,7 +250,8 @@ static void say_hello(struct via_stream *stream, uint16_t to_port)
 {
 	struct via_hello hello = { HELLO_MAGIC, XTP_VERSION, stream->streams->port, to_port,
 				   caller_key(stream) };
-	ssize_t length = via_tcp_write(&stream->socket, &(struct iovec){ &hello, sizeof(hello) }, 1);
+	ssize_t length =
+		via_tcp_write(&stream->socket, &(struct iovec){ &hello, sizeof(hello) }, 1);
 
 	if (length != sizeof(hello))
 		via_stream_close(stream, length < 0 ? (int)length : -EIO);
@@ -281,7 +288,8 @@ static bool greet(struct via_stream *stream)
 	stream->hello_size += length > 0 ? length : 0;
 	if (length >= 0 && stream->hello_size < sizeof(stream->hello))
 		return true;
-	if (length < 0 || stream->hello.magic != HELLO_MAGIC || stream->hello.version != XTP_VERSION)
+	if (length < 0 || stream->hello.magic != HELLO_MAGIC ||
+	    stream->hello.version != XTP_VERSION)
 		via_stream_close(stream, length < 0 ? (int)length : -EPROTO);
 	else if (stream->dialled)
 		open_stream(stream);
@@ -331,7 +339,8 @@ static unsigned visit_busy(struct via_streams *streams, bool (*visit)(struct via
 	via_list_init(&waiting);
 	via_list_splice(&waiting, &streams->busy);
 	while (!via_list_empty(&waiting)) {
-		struct via_stream *stream = via_container_of(waiting.next, struct via_stream, busy_node);
+		struct via_stream *stream =
+			via_container_of(waiting.next, struct via_stream, busy_node);
 
 		via_list_remove(&stream->busy_node);
 		via_list_append(&streams->busy, &stream->busy_node);
@@ -394,7 +403,8 @@ static bool read_some(struct via_stream *stream)
 		int error;
 
 		via_xtp_stream_room(&stream->xtp,
-				    (struct iovec){ streams->scratch, sizeof(streams->scratch) }, iov);
+				    (struct iovec){ streams->scratch, sizeof(streams->scratch) },
+				    iov);
 		if ((length = via_tcp_read(&stream->socket, iov, 2)) <= 0)
 			break;
 		total += length;
@@ -417,13 +427,14 @@ static bool read_some(struct via_stream *stream)
 }
 
 /*
- * After traffic every poll looks, to catch the answer. Later, most are spared that system call. With
- * no stream only a caller can come, and no message waits for one.
+ * After traffic every poll looks, to catch the answer. Later, most are spared that system call.
+ * With no stream only a caller can come, and no message waits for one.
  */
 static bool look_is_due(const struct via_streams *streams, uint64_t now_ns)
 {
 	return now_ns - streams->active_ns < VIA_RECHECK_NS ||
-	       now_ns - streams->looked_ns >= (streams->count ? 4 * VIA_INSTANT_NS : VIA_RECHECK_NS);
+	       now_ns - streams->looked_ns >=
+		       (streams->count ? 4 * VIA_INSTANT_NS : VIA_RECHECK_NS);
 }
 
 static void look(struct via_streams *streams)

@@ -17,7 +17,8 @@
 struct via_hello {
 	uint32_t magic : 24, version : 8;
 	uint16_t from_port, to_port; /* of UDP; the second is 0 for the endpoint that listens */
-	/* The via_address_key of the caller's socket, as this side sees it; 0 from a sandbox's TCP. */
+	/* The via_address_key of the caller's socket, as this side sees it; 0 from a sandbox's TCP.
+	 */
 	uint64_t caller;
 };
 
@@ -32,11 +33,13 @@ struct via_stream {
 		VIA_STREAM_CLOSED,  /* and freed once it has no users */
 	} state;
 	bool dialled;
-	bool direct;  /* no proxy lies between the two kernels, so an acknowledgement is the peer's */
+	bool direct;  /* no proxy lies between the two kernels, so an acknowledgement is the peer's
+		       */
 	bool offered; /* we have sent a bind */
 	bool kept_alive;
 	uint8_t card; /* by which we dialled it; 0 is the main one */
-	unsigned pings; /* that are yet to be answered */
+	unsigned pings;	    /* that are yet to be answered */
+	uint32_t overflows; /* of the peer's link, as its latest pong gave them */
 	unsigned users;
 	struct via_streams *streams;
 	struct via_path *path; /* that hears of its changes; may be NULL */
@@ -98,7 +101,8 @@ void via_stream_close(struct via_stream *stream, int error);
 bool via_stream_write(struct via_stream *stream);
 /* It has something to write. */
 void via_stream_wake(struct via_stream *stream);
-void via_stream_note(struct via_stream *stream, enum via_note kind, const void *bytes, size_t length);
+void via_stream_note(struct via_stream *stream, enum via_note kind, const void *bytes,
+		     size_t length);
 /* As a link, it may lose them. */
 void via_stream_send_frames(struct via_stream *stream, const struct via_batch *batch);
 

@@ -396,6 +396,8 @@ static struct via_sight look(const struct via_path *path)
 									 : VIA_CALL_ANSWERED;
 	sight.dialled = stream->dialled;
 	sight.bound = stream->offered || stream->path != path;
+	if (path->way->choice.frames != VIA_BY_ROUTE)
+		sight.overflows = stream->overflows + via_link_overflows(path->paths->link);
 	sight.lives = health.answered;
 	sight.crowded =
 		!stream->offered && via_tcp_exceeds_share(&stream->streams->tcp, &stream->socket);

@@ -21,6 +21,7 @@ struct via_tx {
 	bool open; /* a request may be written at once */
 	uint32_t counts[VIA_CHANNEL_COUNT];
 	struct via_requests backlog[VIA_CHANNEL_COUNT];
+	struct via_requests shown; /* sends that are written, and whose buffer a stream still uses */
 };
 
 /* rx.c: the record that is arriving on a channel. Its handler chooses where the body goes. */

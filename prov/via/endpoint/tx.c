@@ -65,11 +65,26 @@ static bool lend_body(struct via_peer *peer, enum via_channel channel, struct vi
 /* The caller of an inject may reuse its buffer at once, so the path must let go of it. */
 static bool show_body(struct via_peer *peer, struct via_request *request)
 {
-	bool shown =
-		via_tx_write_body(peer, VIA_CHANNEL_REQUEST, &request->buffer, &request->written,
-				  request->record.head.length, via_tx_shows(peer, request));
+	bool shows = via_tx_shows(peer, request);
+	bool shown = via_tx_write_body(peer, VIA_CHANNEL_REQUEST, &request->buffer, &request->written,
+				       request->record.head.length, shows);
 
-	return via_net_take_shown(&peer->path, request->flags & FI_INJECT) && shown;
+	/* An earlier call may have shown a part, so the position counts in any case. */
+	request->position = via_net_send_shown(&peer->path, shows && request->flags & FI_INJECT);
+	if (shown && request->position && !(request->flags & FI_INJECT))
+		request->flags |= VIA_LENT;
+	return shown;
+}
+
+bool via_tx_settle(struct via_peer *peer)
+{
+	uint64_t settled = via_net_settle_shown(&peer->path);
+
+	/* Without memory for a copy the peer has ended, and the sends must fail. */
+	while (peer->tx.shown.first && peer->tx.shown.first->position <= settled &&
+	       !via_peer_has_ended(peer))
+		via_complete(via_peer_strand(peer), via_requests_pop(&peer->tx.shown));
+	return !peer->tx.shown.first;
 }
 
 bool via_tx_write_request(struct via_peer *peer, enum via_channel channel,

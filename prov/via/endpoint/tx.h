@@ -99,12 +99,27 @@ bool via_tx_write_body(struct via_peer *peer, enum via_channel channel,
 static inline bool via_tx_shows(const struct via_peer *peer, const struct via_request *request)
 {
 	return request->record.head.type == VIA_RECORD_SEND && via_path_has_circuit(&peer->path) &&
+	       !(request->flags & FI_INJECT && peer->tx.shown.first) &&
 	       via_net_streaming(&peer->path) == VIA_STREAMS_AND_FORGETS;
 }
 
 /* Goes on with a request's record and buffer. Returns whether all is written. */
 via_write_step via_tx_write_request;
 void via_tx_send_datagram(struct via_peer *peer, const struct via_request *request);
+
+/* Completes a send that is written, as soon as the path has let go of its buffer. */
+VIA_INLINE void via_tx_complete(struct via_peer *peer, struct via_request *request)
+{
+	if (via_likely(!(request->flags & VIA_LENT))) {
+		via_complete(via_peer_strand(peer), request);
+		return;
+	}
+	via_requests_push(&peer->tx.shown, request);
+	via_peer_make_busy(peer);
+}
+
+/* Completes those that it has let go of since. Returns whether none is left. */
+bool via_tx_settle(struct via_peer *peer);
 
 /* Something found no room: has the peer served again, even if the application does not poll. */
 void via_tx_await_room(struct via_peer *peer);

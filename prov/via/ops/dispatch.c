@@ -93,15 +93,18 @@ static void peer_created(struct via_peer *peer)
 
 static bool serve(struct via_peer *peer)
 {
+	bool idle;
+
 	via_reply_flush(peer);
-	return via_tx_is_idle(peer) || via_tx_pump(peer);
+	idle = via_tx_is_idle(peer) || via_tx_pump(peer);
+	return (!peer->tx.shown.first || via_tx_settle(peer)) && idle;
 }
 
 static bool pending(const struct via_peer *peer)
 {
 	const struct via_ops_peer *ops = via_ops_peer(peer);
 
-	return !via_tx_is_idle(peer) || !via_rx_is_idle(peer) || via_has_outstanding(peer) ||
+	return !via_tx_is_idle(peer) || peer->tx.shown.first || !via_rx_is_idle(peer) || via_has_outstanding(peer) ||
 	       ops->transfers.sinks[VIA_TRANSFER_SEND].first;
 }
 
@@ -132,6 +135,7 @@ static void peer_ended(struct via_peer *peer, int error, const char *cause, bool
 	struct via_ep *ep = peer->ep;
 	size_t failed = via_requests_fail(peer, error, cause);
 
+	failed += via_fail_all(ep->poller.strand, &peer->tx.shown, error, cause);
 	failed += via_transfers_fail(peer, error, cause);
 	via_tx_fail(peer, VIA_CHANNEL_REPLY, error, NULL);
 	via_arrival_abandon(peer, error, cause);

@@ -55,7 +55,7 @@ bool via_peer_must_part(const struct via_peer *peer)
 {
 	const struct via_ops_peer *ops = via_ops_peer(peer);
 
-	return ops->parting.ours || ops->credit.unfinished || ops->transfers.reads ||
+	return ops->parting.ours || ops->credit.unfinished || peer->tx.shown.first || ops->transfers.reads ||
 	       holds(&ops->asked.requests, via_request_is_unfinished) ||
 	       holds(&ops->transfers.finishing, via_request_is_unfinished) ||
 	       holds(&peer->tx.backlog[VIA_CHANNEL_REQUEST], via_request_is_unfinished) ||

@@ -67,7 +67,7 @@ VIA_INLINE void data_written(struct via_peer *peer, struct via_request *request)
 	if (request->record.head.flags & VIA_RECORD_CONFIRM)
 		via_await_answer(peer, request);
 	else
-		via_complete(via_peer_strand(peer), request);
+		via_tx_complete(peer, request);
 }
 
 VIA_INLINE void send_eagerly(struct via_peer *peer, struct via_request *request)
@@ -141,7 +141,7 @@ ssize_t via_send_classified(struct via_ep *ep, const struct via_message *message
 	via_path_posted(&peer->path, flags);
 	/* The program may now compute, and the helper then goes on with the transfer. */
 	if (via_unlikely(length > VIA_EAGER_MAX) && via_path_has_circuit(&peer->path) &&
-	    (length > VIA_STREAMED_EAGER_MAX || !peer->tx.open))
+	    (length > VIA_STREAMED_EAGER_MAX || !peer->tx.open || via_xtp_unsent(peer->path.circuit)))
 		via_helper_follow_up(via_peer_strand(peer));
 	return 0;
 }

@@ -173,10 +173,11 @@ enum via_streaming {
 
 enum via_streaming via_net_streaming(const struct via_path *path);
 /*
- * Sends the request that was shown, and returns true once its memory is the caller's again. That is
- * when the kernel has taken it all or, by a copy of the rest, `at_once`.
+ * Sends the requests that were shown. Returns 0 if their memory is the caller's again, which `let_go`
+ * brings about by a copy. Otherwise it is once via_net_settle_shown gives at least the same position.
  */
-bool via_net_take_shown(struct via_path *path, bool at_once);
+uint64_t via_net_send_shown(struct via_path *path, bool let_go);
+uint64_t via_net_settle_shown(struct via_path *path);
 
 static inline bool via_path_unread(const struct via_path *path, enum via_channel channel)
 {

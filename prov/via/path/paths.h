@@ -84,6 +84,7 @@ struct via_paths {
 	struct via_streams *streams; /* NULL: none */
 	bool streams_tried;
 	uint64_t now_ns, serve_ns;
+	size_t spare_pieces; /* how many pieces of shown memory this poll has the time to copy */
 	uint64_t posted_ns; /* when the clock was last read for a post of a burst */
 	bool in_burst;	    /* no poll has come since */
 	uint8_t lateness;   /* how often computing has followed a burst of late */

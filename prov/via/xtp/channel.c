@@ -85,7 +85,8 @@ static bool copy_tail(struct xtp_outflow *out, struct via_spares *spares, struct
 	return true;
 }
 
-bool xtp_outflow_keep_shown(struct xtp_outflow *out, struct via_spares *spares, uint64_t from)
+bool xtp_outflow_settle(struct xtp_outflow *out, struct via_spares *spares, uint64_t from,
+			uint64_t until, size_t pieces)
 {
 	for (; out->shown; out->shown = out->shown->next) {
 		struct xtp_extent *shown = out->shown;
@@ -93,16 +94,24 @@ bool xtp_outflow_keep_shown(struct xtp_outflow *out, struct via_spares *spares, 
 
 		if (shown->kind != XTP_EXTENT_SHOWN)
 			continue;
-		/* In pieces that the spares keep. */
-		while ((end = shown->offset + shown->length) > start)
+		/* From the end, since the start is the first to become safe. */
+		while ((end = shown->offset + shown->length) > start) {
+			if (end > until || !pieces--)
+				return true;
 			if (!copy_tail(out, spares, shown, end - via_min(end - start, LARGE_ROOM)))
 				return false;
+		}
 		shown->kind = XTP_EXTENT_ENTRUSTED;
 		out->entrusted += shown->length;
 	}
 	/* What is left of an extent may hold nothing that is owed, and must not look stranded. */
 	xtp_outflow_release(out, spares, out->taken);
 	return true;
+}
+
+bool xtp_outflow_keep_shown(struct xtp_outflow *out, struct via_spares *spares, uint64_t from)
+{
+	return xtp_outflow_settle(out, spares, from, UINT64_MAX, SIZE_MAX);
 }
 
 /* The oldest goes first, since a receiver that has no room to hold data can take no other. */

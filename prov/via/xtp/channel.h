@@ -65,6 +65,9 @@ bool xtp_outflow_lend(struct xtp_outflow *out, struct via_spares *spares, enum x
 		      const void *bytes, size_t length);
 /* Lets go of shown memory: before `from` it is entrusted, and the rest is copied. May fail. */
 bool xtp_outflow_keep_shown(struct xtp_outflow *out, struct via_spares *spares, uint64_t from);
+/* The same for extents that end by `until`, with at most so many pieces of 64 KiB copied. */
+bool xtp_outflow_settle(struct xtp_outflow *out, struct via_spares *spares, uint64_t from,
+			uint64_t until, size_t pieces);
 /* Notes that a span must be sent again. False without memory. */
 bool xtp_outflow_lose(struct xtp_outflow *out, struct xtp_span span);
 struct xtp_span xtp_outflow_next_rare(struct xtp_outflow *out);

@@ -114,8 +114,8 @@ bool via_xtp_shows(const struct via_xtp_circuit *circuit, enum via_channel chann
 		   const void *start, size_t length);
 /* Replaces the channel's shown memory by copies. Without memory for that, the circuit ends. */
 void via_xtp_keep_shown(struct via_xtp_circuit *circuit, enum via_channel channel);
-/* Whether the stream has taken all of the channel's data. */
-bool via_xtp_stream_has_written(const struct via_xtp_stream *stream, enum via_channel channel);
+/* The offset of the first byte that is still shown, or UINT64_MAX. */
+uint64_t via_xtp_shown_from(const struct via_xtp_circuit *circuit, enum via_channel channel);
 /*
  * As via_xtp_keep_shown, for the only stream of its circuit, of whose bytes the peer's kernel has
  * all but the last `in_flight`. The peer reads a stream to its end even if it breaks, so what has
@@ -123,6 +123,9 @@ bool via_xtp_stream_has_written(const struct via_xtp_stream *stream, enum via_ch
  */
 void via_xtp_stream_entrust(struct via_xtp_stream *stream, enum via_channel channel,
 			    size_t in_flight);
+/* The same only for bodies that are all written, and with at most so many pieces copied. */
+void via_xtp_stream_settle(struct via_xtp_stream *stream, enum via_channel channel, size_t in_flight,
+			   size_t pieces);
 
 /* Whether the next bytes lie behind a gap in their channel, and so would have to be copied. */
 bool via_xtp_stream_is_early(const struct via_xtp_stream *stream);

@@ -99,16 +99,11 @@ bool via_xtp_shows(const struct via_xtp_circuit *circuit, enum via_channel chann
 	return false;
 }
 
-static void keep_shown(struct via_xtp_circuit *circuit, enum via_channel channel, uint64_t from)
-{
-	if (!circuit->out[channel].withheld &&
-	    !xtp_outflow_keep_shown(&circuit->out[channel], &circuit->xtp->spares, from))
-		xtp_circuit_end(circuit, -ENOMEM, "there is no memory to keep data for it");
-}
-
 void via_xtp_keep_shown(struct via_xtp_circuit *circuit, enum via_channel channel)
 {
-	keep_shown(circuit, channel, 0);
+	if (!circuit->out[channel].withheld &&
+	    !xtp_outflow_keep_shown(&circuit->out[channel], &circuit->xtp->spares, 0))
+		xtp_circuit_end(circuit, -ENOMEM, "there is no memory to keep data for it");
 }
 
 static size_t data_left(const struct via_xtp_stream *stream)
@@ -116,23 +111,40 @@ static size_t data_left(const struct via_xtp_stream *stream)
 	return via_min(stream->begun_left, stream->begun.length);
 }
 
-bool via_xtp_stream_has_written(const struct via_xtp_stream *stream, enum via_channel channel)
+uint64_t via_xtp_shown_from(const struct via_xtp_circuit *circuit, enum via_channel channel)
 {
-	const struct xtp_outflow *out = &stream->circuit->out[channel];
+	for (const struct xtp_extent *next = circuit->out[channel].shown; next; next = next->next)
+		if (next->kind == XTP_EXTENT_SHOWN)
+			return next->offset;
+	return UINT64_MAX;
+}
 
-	return out->sent == out->end && !(stream->begun_left && stream->begun.kind == channel);
+static void entrust(struct via_xtp_stream *stream, enum via_channel channel, size_t in_flight,
+		    bool all, size_t pieces)
+{
+	struct via_xtp_circuit *circuit = stream->circuit;
+	struct xtp_outflow *out = &circuit->out[channel];
+	uint64_t written = out->sent - (stream->begun.kind == channel ? data_left(stream) : 0);
+
+	assert(channel == VIA_CHANNEL_REQUEST); /* a status looks for stranded data only there */
+	assert(circuit->writers == 1 && !xtp_keyed(circuit->xtp));
+	stream->unasked += pieces && in_flight ? via_min(in_flight, ASK_BYTES / 4) : 0;
+	if (!out->withheld &&
+	    !xtp_outflow_settle(out, &circuit->xtp->spares, written - via_min(written, in_flight),
+				all ? UINT64_MAX : written, pieces))
+		xtp_circuit_end(circuit, -ENOMEM, "there is no memory to keep data for it");
 }
 
 void via_xtp_stream_entrust(struct via_xtp_stream *stream, enum via_channel channel,
 			    size_t in_flight)
 {
-	struct xtp_outflow *out = &stream->circuit->out[channel];
-	size_t unsafe = via_min(out->sent, in_flight + data_left(stream));
+	entrust(stream, channel, in_flight, true, SIZE_MAX);
+}
 
-	assert(channel == VIA_CHANNEL_REQUEST); /* a status looks for stranded data only there */
-	assert(stream->circuit->writers == 1 && !xtp_keyed(stream->circuit->xtp));
-	stream->unasked += out->shown ? via_min(unsafe, out->end - out->shown->offset) : 0;
-	keep_shown(stream->circuit, channel, out->sent - unsafe);
+void via_xtp_stream_settle(struct via_xtp_stream *stream, enum via_channel channel, size_t in_flight,
+			   size_t pieces)
+{
+	entrust(stream, channel, in_flight, false, pieces);
 }
 
 /* Frames may have delivered the rest of the block already. The peer then ignores what it holds. */

@@ -234,6 +234,8 @@ unsigned via_net_poll(struct via_paths *paths, bool thorough)
 	}
 	if (paths->streams)
 		events += via_streams_poll(paths->streams, thorough);
+	/* A thorough poll may be the last before a sleep. */
+	paths->spare_pieces = thorough ? SIZE_MAX : !events;
 	/* After the arrivals, which may be the very answers that a timer waits for. */
 	if (paths->now_ns >= via_xtp_deadline(paths->xtp)) {
 		via_xtp_tick(paths->xtp, paths->now_ns);

@@ -90,22 +90,36 @@ enum via_streaming via_net_streaming(const struct via_path *path)
 							       : VIA_STREAMS_NOT;
 }
 
-bool via_net_take_shown(struct via_path *path, bool at_once)
+uint64_t via_net_send_shown(struct via_path *path, bool let_go)
 {
+	uint64_t end = via_xtp_position(path->circuit, VIA_CHANNEL_REQUEST);
 	struct via_stream *stream;
 
-	if (!via_xtp_shows(path->circuit, VIA_CHANNEL_REQUEST, NULL, SIZE_MAX))
-		return true;
+	if (via_xtp_shown_from(path->circuit, VIA_CHANNEL_REQUEST) >= end)
+		return 0;
 	while ((stream = trusted_stream(path)) && via_stream_write(stream))
 		continue;
-	if (!(stream = trusted_stream(path)))
-		via_xtp_keep_shown(path->circuit, VIA_CHANNEL_REQUEST);
-	else if (at_once || via_xtp_stream_has_written(&stream->xtp, VIA_CHANNEL_REQUEST))
+	if (!let_go)
+		return end;
+	if ((stream = trusted_stream(path)))
 		via_xtp_stream_entrust(&stream->xtp, VIA_CHANNEL_REQUEST,
 				       via_tcp_in_flight(&stream->socket));
 	else
-		return false;
-	return true;
+		via_xtp_keep_shown(path->circuit, VIA_CHANNEL_REQUEST);
+	return 0;
+}
+
+/* The peer's kernel often acknowledges all in a moment, so only a poll with nothing to do copies. */
+uint64_t via_net_settle_shown(struct via_path *path)
+{
+	struct via_stream *stream = trusted_stream(path);
+
+	if (stream)
+		via_xtp_stream_settle(&stream->xtp, VIA_CHANNEL_REQUEST,
+				      via_tcp_in_flight(&stream->socket), path->paths->spare_pieces);
+	else
+		via_xtp_keep_shown(path->circuit, VIA_CHANNEL_REQUEST);
+	return via_xtp_shown_from(path->circuit, VIA_CHANNEL_REQUEST);
 }
 
 void via_net_recall(struct via_paths *paths, const struct via_buffer *memory)

@@ -21,7 +21,7 @@ enum {
 	/* Two blocks keep the link busy between polls. More would only delay the other channels. */
 	UNSENT_MAX = 2 << 20,
 	SHARING_UNSENT_MAX = 256 << 10,
-	URGENT_EXTRAS = 4,
+	URGENT_EXTRAS = 2,
 	REPEATS_MAX = 3,
 };
 

@@ -250,8 +250,10 @@ TEST(exit_ends_though_nobody_receives, .paths = PATH_SHM)
 
 static void inject_and_exit(void *pointer)
 {
-	struct endpoint *e = LONE_ENDPOINT();
+	struct endpoint *e;
 
+	setting("MESSAGE_MEMORY", NULL);
+	e = LONE_ENDPOINT();
 	e->partner = address_insert(e, job.board);
 	inject_all(e);
 	exit(*(int *)pointer);
@@ -264,7 +266,8 @@ TEST(exit_gives_up_only_after_a_failure, .ranks = 1, .paths = PATH_SHM, .seconds
 	int status;
 
 	setting("UNEXPECTED_DATA", "4K");
-	setting("MESSAGE_MEMORY", "650K");
+	/* Too little to fetch all that either child holds. */
+	setting("MESSAGE_MEMORY", "560K");
 	setting("QUIET", "on");
 	e = LONE_ENDPOINT();
 	*(struct name *)job.board = e->name;

@@ -287,13 +287,16 @@ void via_tcp_keep_alive(const struct via_tcp_socket *socket)
 
 struct via_tcp_health via_tcp_health(const struct via_tcp_socket *socket)
 {
+	/* The C library's struct ends before the count of repeats that proved needless. */
+	enum { NEEDLESS_AT = 216 };
+	uint32_t words[NEEDLESS_AT / 4 + 1] = { 0 };
 	struct tcp_info info = { 0 };
-	socklen_t size = sizeof(info);
 
-	getsockopt(socket->fd, SOL_TCP, TCP_INFO, &info, &size);
+	getsockopt(socket->fd, SOL_TCP, TCP_INFO, words, &(socklen_t){ sizeof(words) });
+	memcpy(&info, words, via_min(sizeof(info), sizeof(words)));
 	return (struct via_tcp_health){
-		.resent = info.tcpi_total_retrans,
-		.missing = info.tcpi_lost,
+		.resent = info.tcpi_total_retrans -
+			  via_min(info.tcpi_total_retrans, words[NEEDLESS_AT / 4]),
 		.segment_size = info.tcpi_snd_mss,
 		.round_trip_ns = info.tcpi_rtt * VIA_MICROSECOND,
 		.answered = info.tcpi_state == TCP_ESTABLISHED && !info.tcpi_unacked &&

@@ -30,7 +30,7 @@ struct via_tcp {
 };
 
 struct via_tcp_health {
-	uint64_t resent, missing; /* in segments: ever, and now */
+	uint64_t resent; /* segments, without those that have since proved needless */
 	size_t segment_size;
 	uint64_t round_trip_ns;
 	bool answered; /* the far kernel has acknowledged all that was sent, or has no room for more */

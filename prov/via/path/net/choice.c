@@ -188,8 +188,7 @@ static bool step_bulk(struct via_choice *choice, const struct via_sight *sight, 
 	    (by_frames || (sight->bound && sight->call == VIA_CALL_ANSWERED)))
 		via_contest_note(&choice->contest, sight->acknowledged - choice->acknowledged,
 				 via_stopwatch_read(&watch, now_ns, 0), choice->round_trip_ns,
-				 (sight->resent - via_min(sight->resent, choice->resent)) *
-					 sight->segment_size);
+				 (int64_t)((sight->resent - choice->resent) * sight->segment_size));
 	if (sight->tunnelled)
 		choice->contest.frames = false;
 	if (choice->active || sight->moved != choice->moved)

@@ -30,7 +30,7 @@ struct via_sight {
 	bool lives;	    /* the far kernel answers */
 	bool crowded;	    /* it takes a descriptor beyond our share */
 	uint64_t moved;	    /* bytes that any of the peer's streams have carried */
-	uint64_t resent;    /* segments that it has sent again, or is about to */
+	uint64_t resent;    /* segments that it had to send again */
 	uint32_t overflows; /* rises when either side loses frames because it is swamped */
 	size_t segment_size;
 	uint64_t round_trip_ns;

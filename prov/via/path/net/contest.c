@@ -21,7 +21,7 @@ static void end_round(struct via_contest *contest, double rate)
 		contest->trial = false;
 	} else if (contest->rounds) {
 		contest->rounds--;
-	} else if (contest->frames || contest->lost > contest->bytes / LOSS_SHARE) {
+	} else if (contest->frames || contest->lost > (int64_t)(contest->bytes / LOSS_SHARE)) {
 		contest->holder_rate = rate;
 		contest->frames = !contest->frames;
 		contest->trial = true;
@@ -29,7 +29,7 @@ static void end_round(struct via_contest *contest, double rate)
 }
 
 void via_contest_note(struct via_contest *contest, uint64_t bytes, uint64_t busy_ns,
-		      uint64_t round_trip_ns, uint64_t lost)
+		      uint64_t round_trip_ns, int64_t lost)
 {
 	contest->bytes += bytes;
 	contest->busy_ns += busy_ns;
@@ -38,5 +38,6 @@ void via_contest_note(struct via_contest *contest, uint64_t bytes, uint64_t busy
 		return;
 	end_round(contest, (double)contest->bytes / (double)contest->busy_ns /
 				   (contest->frames ? FRAMES_HANDICAP : 1));
-	contest->bytes = contest->lost = contest->busy_ns = 0;
+	contest->bytes = contest->busy_ns = 0;
+	contest->lost = 0;
 }

@@ -401,7 +401,7 @@ static struct via_sight look(const struct via_path *path)
 	sight.lives = health.answered;
 	sight.crowded =
 		!stream->offered && via_tcp_exceeds_share(&stream->streams->tcp, &stream->socket);
-	sight.resent = is_forced(path) ? 0 : health.resent + health.missing;
+	sight.resent = is_forced(path) ? 0 : health.resent;
 	sight.segment_size = health.segment_size;
 	sight.round_trip_ns = health.round_trip_ns;
 	return sight;

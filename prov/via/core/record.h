@@ -2,7 +2,7 @@
 /*
  * The records that endpoints exchange on a path's channels; docs/protocol.md lists them. On a
  * channel a record is its head, its type's arguments, the optional words that its flags announce,
- * and a body. via_record_encode is the one way to write one, and via_record_decode to parse one.
+ * and a body. via_record_encode is the one way to write one, and via_record_load to parse one.
  */
 #pragma once
 
@@ -209,31 +209,43 @@ VIA_INLINE struct via_head via_head_load(const uint8_t *from)
 	return head;
 }
 
-VIA_INLINE void via_arguments_load(struct via_record *record, const uint8_t *from, size_t size)
+/*
+ * The one parser. The head is valid, and the record is all there. Its type is given apart, so that a
+ * constant can do most of the work when the code is compiled.
+ */
+VIA_INLINE void via_record_load(struct via_record *record, enum via_record_type type,
+				struct via_head head, const uint8_t *from)
 {
+	size_t size = via_record_formats[type].size;
+
+	record->head = head;
+	record->head.type = type;
 	if (size > 8)
 		record->arguments[0] = via_load64(from + 8);
 	if (size > 16)
 		record->arguments[1] = via_load64(from + 16);
 	if (size > 24)
 		record->arguments[2] = via_load64(from + 24);
+	record->cq_data = head.flags & VIA_RECORD_HAS_DATA ? via_load64(from + size) : 0;
+	if (via_unlikely(head.flags & VIA_RECORD_CHECKED))
+		record->crc = via_load64(from + via_record_size(head) - 8);
 }
 
 /*
- * The short form of via_record_decode. Returns the body if the bytes are exactly one record of this
- * type and with these flags, which announce no optional word. Otherwise NULL.
+ * Returns the body if the bytes are exactly one record of this type and with these flags, which
+ * announce no optional word. Otherwise NULL.
  */
 VIA_INLINE const uint8_t *via_record_expect(struct via_record *record, enum via_record_type type,
 					    unsigned flags, const uint8_t *from, size_t length)
 {
-	const struct via_record_format *format = &via_record_formats[type];
-	struct via_head head = via_head(type, flags, length - format->size);
+	size_t size = via_record_formats[type].size;
+	struct via_head head = via_head(type, flags, length - size);
 
-	if (length - format->size > format->body_max || via_load64(from) != via_load64(&head))
+	if (length - size > via_record_formats[type].body_max || via_load64(from) != via_load64(&head))
 		return NULL;
-	*record = (struct via_record){ .head = head };
-	via_arguments_load(record, from, format->size);
-	return from + format->size;
+	*record = (struct via_record){ 0 };
+	via_record_load(record, type, head, from);
+	return from + size;
 }
 
 /* Returns the record's size without its body, 0 if that much has not come, or -EPROTO. */
@@ -256,11 +268,7 @@ VIA_INLINE ssize_t via_record_decode(struct via_record *record, enum via_channel
 	size = via_record_size(head);
 	if (via_unlikely(length < size))
 		return 0;
-	record->head = head;
-	via_arguments_load(record, from, format->size);
-	record->cq_data = head.flags & VIA_RECORD_HAS_DATA ? via_load64(from + format->size) : 0;
-	if (via_unlikely(head.flags & VIA_RECORD_CHECKED))
-		record->crc = via_load64(from + size - 8);
+	via_record_load(record, head.type, head, from);
 	return size;
 }
 

@@ -288,11 +288,11 @@ VIA_INLINE bool arrive_plainly(struct via_ep *ep, const struct via_sender *sende
 {
 	struct via_list *posted =
 		&via_matcher_for(via_ops_ep(ep)->receives, record)->posted.entries;
-	struct via_request *request =
-		via_container_of(posted->next, struct via_request, match.node);
+	struct via_list *oldest = posted->next;
+	struct via_request *request = via_container_of(oldest, struct via_request, match.node);
 	struct via_binding *binding = &ep->bindings.rx;
 
-	if (via_unlikely(via_list_empty(posted) || via_source_is_stale(ep, sender) ||
+	if (via_unlikely(oldest == posted || via_source_is_stale(ep, sender) ||
 			 !via_matches(&request->match, record->message.tag, sender->source) ||
 			 request->match.filed ||
 			 request->flags & (FI_MULTI_RECV | VIA_OWN_COUNTER) ||
@@ -306,52 +306,34 @@ VIA_INLINE bool arrive_plainly(struct via_ep *ep, const struct via_sender *sende
 	return true;
 }
 
-VIA_INLINE size_t short_head_size(struct via_head head)
-{
-	return head.flags & VIA_RECORD_HAS_DATA ? 24 : 16;
-}
-
-VIA_INLINE void decode_short(struct via_record *record, struct via_head head, const uint8_t *bytes)
-{
-	record->head = head;
-	record->head.type = VIA_RECORD_SEND;
-	record->message.tag = via_load64(bytes + 8);
-	record->message.size = head.length;
-	record->cq_data = head.flags & VIA_RECORD_HAS_DATA ? via_load64(bytes + 16) : 0;
-}
-
 /* It has a record of its own, so that its caller's can stay in registers. */
 static VIA_NOINLINE bool arrive_otherwise(struct via_peer *peer, struct via_head head,
 					  const uint8_t *bytes)
 {
 	struct via_record record;
 
-	decode_short(&record, head, bytes);
-	return via_message_arrived(peer->ep, peer->sender, &record, bytes + short_head_size(head));
+	via_record_load(&record, VIA_RECORD_SEND, head, bytes);
+	return via_message_arrived(peer->ep, peer->sender, &record, bytes + via_record_size(head));
 }
 
-/*
- * The inline short form of the parser. The head is checked by comparing it with what it must be,
- * given its space, its remote data, its wish for an answer and a length of 16 bits.
- */
+/* Takes a whole SEND whose head differs from zero only in the bits that commonly vary. */
 VIA_INLINE size_t take_short(struct via_peer *peer, const uint8_t *bytes, size_t length)
 {
-	const struct via_head may_vary = { .flags = VIA_RECORD_SPACE | VIA_RECORD_HAS_DATA |
-						    VIA_RECORD_CONFIRM,
-					   .length = UINT16_MAX };
+	enum { FLAGS = VIA_RECORD_SPACE | VIA_RECORD_HAS_DATA | VIA_RECORD_CONFIRM };
+	const struct via_head may_vary = via_head(VIA_RECORD_SEND, FLAGS, UINT16_MAX);
 	struct via_record record;
 	struct via_head head;
 	size_t size;
 
 	_Static_assert(VIA_RECORD_SEND == 0, "the type is among the bits that must be clear");
-	if (via_unlikely(length < 16 || via_peer_has_ended(peer)))
+	if (via_unlikely(length < sizeof(head) || via_peer_has_ended(peer)))
 		return 0;
 	head = via_head_load(bytes);
-	size = short_head_size(head);
+	size = via_record_formats[VIA_RECORD_SEND].size + (head.flags & VIA_RECORD_HAS_DATA ? 8 : 0);
 	if (via_load64(&head) & ~via_load64(&may_vary) ||
 	    (head.flags & VIA_RECORD_SPACE) >= VIA_SPACES || size + head.length > length)
 		return 0;
-	decode_short(&record, head, bytes);
+	via_record_load(&record, VIA_RECORD_SEND, head, bytes);
 	if (!arrive_plainly(peer->ep, peer->sender, &record, bytes + size) &&
 	    !arrive_otherwise(peer, head, bytes))
 		return 0;

@@ -106,6 +106,26 @@ TEST(counters_of_remote_accesses_leave_them_direct, ANY_MEMORY, ROWS(memories),
 	CHECK_EQ(fi_cntr_read(w.e->counters[REMOTE_READS]), job.rank ? 150 : 0);
 }
 
+/* As OpenSHMEM waits for a word: for one more write than the counter has shown, again and again. */
+TEST(a_stream_of_injected_writes_is_counted_exactly_at_both_ends, ROWS(memories), .paths = PATH_SHM)
+{
+	enum { COUNT = 20000 };
+	struct window w = WINDOW(.counters = FI_WRITE | FI_REMOTE_WRITE, .wait = FI_WAIT_UNSPEC);
+	struct fid_cntr *counter = w.e->counters[job.rank ? REMOTE_WRITES : WRITES];
+	uint64_t seen;
+
+	BARRIER();
+	for (uint64_t i = 1; job.rank == 0 && i <= COUNT; i++)
+		POST(w.e, fi_inject_write(w.e->ep, &i, sizeof(i), w.e->partner, w.address, w.key));
+	while ((seen = fi_cntr_read(counter)) < COUNT) {
+		CHECK(job.rank == 0 || *(volatile uint64_t *)w.memory >= seen);
+		CHECK_OK(fi_cntr_wait(counter, seen + 1, -1));
+	}
+	BARRIER();
+	CHECK_EQ(fi_cntr_read(counter), COUNT);
+	CHECK_EQ(fi_cntr_wait(counter, COUNT + 1, 1), -FI_ETIMEDOUT);
+}
+
 TEST(vectors_on_both_sides_count_once, ANY_MEMORY, ROWS(memories), .paths = PATH_EACH_KIND)
 {
 	enum { SIZE = 90000 };

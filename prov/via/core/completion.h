@@ -26,6 +26,7 @@ struct via_counter {
 	struct via_wait wait;
 	uint64_t value_seen, errors_seen; /* by the application, for wait and poll sets */
 	uint64_t value_read, errors_reported;
+	unsigned waits;
 	struct via_task firing; /* its function is set with the first trigger */
 	uint64_t number;	/* in its strand's table of counters, or 0 */
 };

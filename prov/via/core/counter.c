@@ -87,13 +87,28 @@ static bool reached(void *argument)
 	return waiting->result != -FI_ETIMEDOUT;
 }
 
-int via_counter_wait(struct via_counter *counter, uint64_t threshold, int timeout_ms)
+static VIA_NOINLINE int leave_and_wait(struct via_counter *counter, uint64_t threshold,
+				       int timeout_ms, struct via_strand *strand)
 {
-	struct via_strand *strand = via_enter(counter->wait.strand);
 	/* An error that the helper counted before this call is as new to the caller. */
 	struct waiting waiting = { counter, threshold, counter->errors_reported, -FI_ETIMEDOUT };
 
+	if (timeout_ms && counter->value < threshold)
+		via_tallies_give_respite(strand);
 	via_leave(strand);
 	via_wait_until(&counter->wait, timeout_ms, reached, &waiting);
 	return waiting.result;
+}
+
+/* OpenSHMEM waits after each get, and twice in each quiet, mostly for what has been done. */
+int via_counter_wait(struct via_counter *counter, uint64_t threshold, int timeout_ms)
+{
+	struct via_strand *strand = via_enter(counter->wait.strand);
+
+	if (counter->value < threshold || via_poll_is_owed(strand, &counter->waits))
+		return leave_and_wait(counter, threshold, timeout_ms, strand);
+	/* The caller may be spinning on a peer's lock, and that peer may need this core. */
+	strand->idle_polls++;
+	via_leave_after_progress(strand);
+	return 0;
 }

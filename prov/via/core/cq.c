@@ -5,9 +5,6 @@
 #include "core/completion.h"
 #include "core/progress.h"
 
-/* Entries that are ready spare a poll, but a steady supply of them must not starve the paths. */
-enum { READS_PER_POLL = 16 };
-
 void via_complete_slowly(struct via_strand *strand, struct via_request *request)
 {
 	struct via_binding *binding = request->binding;
@@ -143,8 +140,7 @@ static VIA_NOINLINE ssize_t read_and_leave(struct via_cq *cq, void *buffer, size
 {
 	ssize_t result;
 
-	if (!cq->entries.first || !count || !(++cq->reads % READS_PER_POLL) ||
-	    atomic_load_explicit(&strand->unflushed_ns, memory_order_relaxed))
+	if (!cq->entries.first || !count || via_poll_is_owed(strand, &cq->reads))
 		via_progress_to_lull(strand);
 	result = take(strand, cq, buffer, count, sources);
 	if (result > 0) {

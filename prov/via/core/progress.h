@@ -63,6 +63,18 @@ VIA_INLINE void via_progress(struct via_strand *strand)
 	strand->idle_polls = via_strand_poll(strand, due) ? 0 : strand->idle_polls + 1;
 }
 
+/*
+ * A call whose result is ready may skip its poll, but a steady supply of results must not starve
+ * the paths. `calls` counts such calls.
+ */
+VIA_INLINE bool via_poll_is_owed(const struct via_strand *strand, unsigned *calls)
+{
+	enum { CALLS_PER_POLL = 16 };
+
+	return !(++*calls % CALLS_PER_POLL) ||
+	       atomic_load_explicit(&strand->unflushed_ns, memory_order_relaxed);
+}
+
 /* Returns whether it has stood in for a poll that finds nothing, after which no yield is due. */
 VIA_INLINE bool via_glance(struct via_strand *strand)
 {

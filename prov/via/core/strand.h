@@ -86,7 +86,10 @@ struct via_strand {
 		uint64_t round, until_ns;
 		size_t first_fd, fd_count; /* in that round's watchlist */
 	} rest;
-	unsigned naps; /* preparations for sleep since the last event */
+	uint64_t tallied; /* accesses by peers since our own last one, or the last respite */
+	unsigned respite_polls;
+	bool in_respite; /* polls leave the tallies alone; see via_tallies_give_respite */
+	unsigned naps;	 /* preparations for sleep since the last event */
 	/* Deferred work names its counter by number, since that may close before the work ends. */
 	struct via_table counters;
 	uint64_t last_counter_number;

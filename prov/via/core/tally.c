@@ -3,6 +3,13 @@
 #include "core/tally.h"
 
 #include "core/completion.h"
+#include "core/progress.h"
+
+/*
+ * A look costs a peer 0.06 to 0.3 us, a small part of the longest respite. The shortest lasts about
+ * as long as a cache line takes to get back to the peer.
+ */
+enum { RESPITE_POLLS_MIN = 16, RESPITE_POLLS_MAX = 512 };
 
 void via_tally_start(struct via_strand *strand, struct via_tally *tally,
 		     struct via_shared_tally *shared, struct via_counter *counter)
@@ -20,6 +27,7 @@ static bool collect(struct via_strand *strand, struct via_tally *tally)
 	if (count == tally->seen)
 		return false;
 	tally->counter->value += count - tally->seen;
+	strand->tallied += count - tally->seen;
 	tally->seen = count;
 	via_counter_changed(strand, tally->counter);
 	return true;
@@ -39,9 +47,31 @@ VIA_NOINLINE unsigned via_tallies_collect(struct via_strand *strand)
 {
 	unsigned moved = 0;
 
+	if (strand->in_respite)
+		return 0;
 	via_list_for_each(tally, &strand->tallies, struct via_tally, node)
 		moved += collect(strand, tally);
 	return moved;
+}
+
+void via_tallies_give_respite(struct via_strand *strand)
+{
+	unsigned polls = strand->respite_polls;
+
+	/* Doubling delays the waiter by no more than the stream has lasted. */
+	if (strand->tallied > 1)
+		polls = via_min(via_max(2 * polls, RESPITE_POLLS_MIN), RESPITE_POLLS_MAX);
+	else
+		polls /= 2;
+	strand->respite_polls = polls;
+	strand->tallied = 0;
+	strand->in_respite = true;
+	while (polls--) {
+		via_progress(strand);
+		if (!strand->idle_polls)
+			break;
+	}
+	strand->in_respite = false;
 }
 
 void via_tallies_arm(struct via_strand *strand)

@@ -7,7 +7,7 @@
 
 #include "core/progress.h"
 #include "endpoint/device/hmem.h"
-#include "ops/issue.h"
+#include "ops/direct.h"
 
 VIA_INLINE void prepare(struct via_request *request, struct via_ep *ep,
 			const struct via_access *access)
@@ -147,12 +147,7 @@ VIA_INLINE ssize_t start_classified(struct via_ep *ep, const struct via_access *
 	prepare(request, ep, access);
 	if (may_go_direct && via_direct_may_reach(peer, access->targets->npa.place.key) &&
 	    (error = via_direct_access(peer, access)) != VIA_NOT_DIRECT) {
-		if (counter && !via_list_empty(&counter->turns))
-			via_turn_take(counter, request);
-		if (via_unlikely(error))
-			via_request_refused(peer, request, error);
-		else
-			via_complete(ep->poller.strand, request);
+		via_direct_complete(peer, request, counter, error);
 		return 0;
 	}
 	error = 0;

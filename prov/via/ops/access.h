@@ -57,28 +57,3 @@ VIA_INLINE uint64_t via_atomic_word(uint8_t datatype, uint8_t op, uint8_t form, 
 {
 	return datatype | op << 8 | form << 16 | (uint64_t)size << 32 | (uint64_t)total << 48;
 }
-
-/* direct.c: access through a mapping of the peer's segment. */
-enum { VIA_NOT_DIRECT = 1 };
-
-/* False if the peer is known to have published no segment under the key. Most never publish one. */
-VIA_INLINE bool via_direct_may_reach(const struct via_peer *peer, uint64_t key)
-{
-	const struct via_direct *direct = &via_ops_peer(peer)->direct;
-	uint64_t version;
-
-	if (!direct->directory)
-		return peer->directory && !direct->unusable;
-	version = direct->directory->version;
-	return version && (key != direct->unmapped_key || version != direct->directory_version);
-}
-
-/* Returns VIA_NOT_DIRECT if it did nothing; otherwise 0 or the error of the R-MMU. */
-int via_direct_access(struct via_peer *peer, const struct via_access *access);
-/* Opens a mapping that outlives the peer, if the range is in a published segment. */
-void via_direct_view(struct via_peer *peer, const struct via_place *place, size_t size,
-		     struct via_view *view);
-/* The same for a segment on a device. Returns the range's address here, or NULL. */
-void *via_direct_open(struct via_peer *peer, const struct via_place *place, size_t size,
-		      struct via_device *device, struct via_device_memory **memory);
-void via_direct_detach(struct via_peer *peer);

@@ -1,18 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/*
- * Access through a mapping of a local peer's segment: the R-MMU's check, and then a load, a store
- * or a CPU atomic. The owner revokes a segment before it takes the pages away, and we look at its
- * generation again after the access, so one that may have missed them is reported as failed.
- * tests/models/revocation.pml checks this.
- */
-#include "ops/access.h"
-#include "ops/issue.h"
-
-struct via_mapping {
-	struct via_mapping *next;
-	struct via_directory_entry *entry;
-	struct via_segment segment; /* our copy, with the memory where we have mapped it */
-};
+/* Maps the segments that local peers have published, and accesses them in any form. */
+#include "ops/direct.h"
 
 static struct via_direct *direct_of(const struct via_peer *peer)
 {
@@ -37,11 +25,6 @@ void via_direct_detach(struct via_peer *peer)
 	if (direct->directory)
 		via_local_unmap(&peer->path, direct->directory);
 	direct->directory = NULL;
-}
-
-static bool is_current(const struct via_mapping *mapping)
-{
-	return mapping->entry->generation == mapping->segment.generation;
 }
 
 static struct via_mapping *map_segment(struct via_peer *peer, uint64_t key)
@@ -89,7 +72,7 @@ static VIA_NOINLINE struct via_mapping *find_mapping(struct via_peer *peer, uint
 		return NULL;
 	for (struct via_mapping **link = &direct->mappings; *link && !mapping;) {
 		/* Only a peer that reuses a generation has more than its directory holds. */
-		if (!is_current(*link) || ++kept > VIA_DIRECTORY_ENTRIES) {
+		if (!via_mapping_is_current(*link) || ++kept > VIA_DIRECTORY_ENTRIES) {
 			drop(peer, link);
 		} else if ((*link)->segment.key == key) {
 			mapping = *link;
@@ -140,17 +123,6 @@ void *via_direct_open(struct via_peer *peer, const struct via_place *place, size
 	return NULL;
 }
 
-/* A direct access would overtake whatever is still on its way. */
-VIA_INLINE bool may_overtake(const struct via_peer *peer, uint64_t flags)
-{
-	const struct via_ops_peer *ops = via_ops_peer(peer);
-
-	if (!peer->tx.open || ops->asked.count | ops->transfers.open)
-		return false;
-	return !(flags & FI_FENCE || peer->ep->attributes.orders_after_sends) ||
-	       (!via_has_outstanding(peer) && !peer->path.ops->unsent(&peer->path));
-}
-
 static bool apply_atomic(const struct via_access *access, void *target)
 {
 	bool fetches = access->kind & FI_READ, compares = access->form == VIA_ATOMIC_COMPARE;
@@ -171,17 +143,13 @@ static bool apply_atomic(const struct via_access *access, void *target)
 int via_direct_access(struct via_peer *peer, const struct via_access *access)
 {
 	const struct via_place *place = &access->targets->npa.place;
-	struct via_direct *direct = direct_of(peer);
-	struct via_mapping *mapping = direct->mappings;
-	bool modifies = access->kind & FI_WRITE, wakes;
+	struct via_mapping *mapping = via_mapping_used_last(peer, place->key);
 	struct via_spa spa;
 	int error;
 
-	if (via_unlikely(!mapping || mapping->segment.key != place->key || !is_current(mapping)) &&
-	    !(mapping = find_mapping(peer, place->key)))
+	if (via_unlikely(!mapping) && !(mapping = find_mapping(peer, place->key)))
 		return VIA_NOT_DIRECT;
-	if (access->target_count > 1 || access->flags & FI_REMOTE_CQ_DATA ||
-	    !may_overtake(peer, access->flags))
+	if (access->target_count > 1 || !via_direct_allowed(peer, access->flags))
 		return VIA_NOT_DIRECT;
 	error = via_rmmu_check(&mapping->segment, place->offset, access->length, 0, &spa);
 	if (via_unlikely(error))
@@ -189,22 +157,21 @@ int via_direct_access(struct via_peer *peer, const struct via_access *access)
 	if (access->kind & FI_ATOMIC) {
 		if (!apply_atomic(access, via_buffer_start(&spa.memory)))
 			return VIA_NOT_DIRECT;
-		modifies = access->op != FI_ATOMIC_READ;
-	} else if (modifies) {
+	} else if (access->kind & FI_WRITE) {
 		via_buffer_store(&spa.memory, &access->source, access->length);
-		atomic_thread_fence(memory_order_seq_cst);
 	} else {
 		via_buffer_write(&access->result, 0, via_buffer_start(&spa.memory), access->length);
-		atomic_thread_fence(memory_order_acquire);
 	}
-	if (via_unlikely(!is_current(mapping)))
-		return -ENOKEY;
-	direct->accesses++;
-	wakes = modifies && via_tally_add(&mapping->entry->writes);
-	if (via_likely(!(access->flags & VIA_PROBE)))
-		wakes |= via_tally_add(&direct->tallies[access->kind & FI_READ ? VIA_TALLY_READS
-									       : VIA_TALLY_WRITES]);
-	if (via_unlikely(wakes))
-		via_local_wake(&peer->path);
-	return 0;
+	return via_direct_confirm(peer, mapping, access->kind, access->op, access->flags);
+}
+
+void via_direct_complete(struct via_peer *peer, struct via_request *request,
+			 struct via_counter *counter, int error)
+{
+	if (counter && !via_list_empty(&counter->turns))
+		via_turn_take(counter, request);
+	if (via_unlikely(error))
+		via_request_refused(peer, request, error);
+	else
+		via_complete(via_peer_strand(peer), request);
 }

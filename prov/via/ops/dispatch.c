@@ -3,11 +3,11 @@
 #include <rdma/fi_errno.h>
 
 #include "endpoint/device/hmem.h"
-#include "ops/access.h"
 #include "ops/age.h"
 #include "ops/arrival.h"
 #include "ops/collective.h"
 #include "ops/connection.h"
+#include "ops/direct.h"
 #include "ops/drain.h"
 #include "ops/ep.h"
 #include "ops/reply.h"

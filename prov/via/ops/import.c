@@ -4,8 +4,8 @@
 
 #include <rdma/fi_errno.h>
 
-#include "ops/access.h"
 #include "ops/blocking.h"
+#include "ops/direct.h"
 
 static void probe_ended(struct via_strand *strand, struct via_request *parent,
 			struct via_request *probe)

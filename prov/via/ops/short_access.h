@@ -3,8 +3,7 @@
 #pragma once
 
 #include "core/progress.h"
-#include "ops/access.h"
-#include "ops/issue.h"
+#include "ops/direct.h"
 
 /* As via_access, with one target, buffers in one piece, and none of via's own flags. */
 struct via_short_access {
@@ -47,9 +46,54 @@ VIA_INLINE void via_access_widen(struct via_access *wide, const struct via_short
 	}
 }
 
+/* Returns false, with nothing done, unless the mapping that was used last serves the access. */
+VIA_INLINE bool via_access_mapped(struct via_ep *ep, struct via_strand *strand,
+				  struct via_peer *peer, const struct via_short_access *access)
+{
+	struct via_mapping *mapping = via_mapping_used_last(peer, access->npa.place.key);
+	struct via_counter *counter;
+	struct via_request *request;
+	struct via_spa spa;
+	void *target;
+	int error;
+
+	if (via_unlikely(!mapping || ep->attributes.inspects || !strand->spare_requests ||
+			 !via_direct_allowed(peer, access->flags) ||
+			 via_rmmu_check(&mapping->segment, access->npa.place.offset, access->length,
+					0, &spa)))
+		return false;
+	target = via_buffer_start(&spa.memory);
+	if (access->kind & FI_ATOMIC) {
+		if (!via_atomic_lock_free(access->datatype, target))
+			return false;
+		via_atomic_apply(access->datatype, access->op, target, access->source,
+				 access->compare, access->result,
+				 via_atomic_count(access->datatype, access->length));
+	} else if (access->kind & FI_WRITE) {
+		struct via_buffer source;
+
+		via_buffer_one(&source, access->source, access->length);
+		via_buffer_store(&spa.memory, &source, access->length);
+	} else {
+		via_copy(access->result, target, access->length);
+	}
+	error = via_direct_confirm(peer, mapping, access->kind, access->op, access->flags);
+	counter = via_binding_counter(&ep->bindings.tx, access->kind);
+	if (!error && !(access->flags & FI_COMPLETION) &&
+	    (!counter || via_list_empty(&counter->turns))) {
+		via_count(strand, counter);
+		return true;
+	}
+	request = via_request_spare(strand);
+	via_access_prepare(request, ep, access->kind, access->flags, access->length,
+			   access->context);
+	via_direct_complete(peer, request, counter, error);
+	return true;
+}
+
 /* Returns false, with nothing done, unless the access can leave now as one plain record. */
-VIA_INLINE bool via_access_at_once(struct via_ep *ep, struct via_strand *strand,
-				   struct via_peer *peer, const struct via_short_access *access)
+VIA_INLINE bool via_access_by_record(struct via_ep *ep, struct via_strand *strand,
+				     struct via_peer *peer, const struct via_short_access *access)
 {
 	size_t source_length = via_short_source_length(access);
 	size_t length = source_length << (access->form == VIA_ATOMIC_COMPARE);
@@ -60,11 +104,9 @@ VIA_INLINE bool via_access_at_once(struct via_ep *ep, struct via_strand *strand,
 	struct via_request *request;
 	uint8_t *room;
 
-	if (via_unlikely(via_direct_may_reach(peer, access->npa.place.key) ||
-			 access->flags & (FI_FENCE | FI_REMOTE_CQ_DATA) ||
-			 length > VIA_PATH_SHORT_MAX || ep->attributes.inspects ||
-			 !peer->tx.open || via_unfenced_must_wait(peer, false) ||
-			 !strand->spare_requests))
+	if (via_unlikely(access->flags & (FI_FENCE | FI_REMOTE_CQ_DATA) ||
+			 length > VIA_PATH_SHORT_MAX || ep->attributes.inspects || !peer->tx.open ||
+			 via_unfenced_must_wait(peer, false) || !strand->spare_requests))
 		return false;
 	via_access_record(&record, via_head(type, VIA_RECORD_CONFIRM, length), access->npa.place,
 			  type == VIA_RECORD_ATOMIC
@@ -90,6 +132,14 @@ VIA_INLINE bool via_access_at_once(struct via_ep *ep, struct via_strand *strand,
 	via_await_answer(peer, request);
 	via_path_posted(&peer->path, access->flags);
 	return true;
+}
+
+VIA_INLINE bool via_access_at_once(struct via_ep *ep, struct via_strand *strand,
+				   struct via_peer *peer, const struct via_short_access *access)
+{
+	return via_direct_may_reach(peer, access->npa.place.key)
+		       ? via_access_mapped(ep, strand, peer, access)
+		       : via_access_by_record(ep, strand, peer, access);
 }
 
 VIA_INLINE ssize_t via_access_short(struct via_ep *ep, const struct via_short_access *access)

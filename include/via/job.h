@@ -16,6 +16,14 @@ bool via_job_has_unseen_ranks(void);
 /* The size above which the user has told MPICH to use its own rendezvous, or SIZE_MAX. */
 size_t via_job_eager_threshold(void);
 
+/* Messages are counted by size. A class ends at its limit, but the last one has no end. */
+enum { VIA_SIZE_CLASSES = 5 };
+
+static inline size_t via_size_class_limit(unsigned size_class)
+{
+	return (size_t)256 << 4 * size_class;
+}
+
 enum via_figure {
 	VIA_FIGURE_HINDRANCES,
 	VIA_FIGURE_SHM_BYTES,
@@ -25,7 +33,12 @@ enum via_figure {
 	VIA_FIGURE_FRAMES_SENT,
 	VIA_FIGURE_FRAMES_RESENT,
 	VIA_FIGURE_PEERS_LOST,
-	VIA_FIGURES
+	VIA_FIGURE_ELAPSED_NS,	 /* since the process's first domain, or its previous report */
+	VIA_FIGURE_WAITED_NS,	 /* a part of that */
+	VIA_FIGURE_UNSEEN_RANKS, /* not 0 if via_job_has_unseen_ranks */
+	VIA_FIGURE_MESSAGES,	 /* one for each class of size, and so is the next */
+	VIA_FIGURE_MESSAGE_BYTES = VIA_FIGURE_MESSAGES + VIA_SIZE_CLASSES,
+	VIA_FIGURES = VIA_FIGURE_MESSAGE_BYTES + VIA_SIZE_CLASSES
 };
 
 /* What made a path slower than it could be. */

@@ -15,6 +15,15 @@ on_via() {
 	if grep -v '^via: ' errors; then false; fi
 }
 
+# reports_sizes_and_waits LAUNCHER...: it starts two ranks. MPI may send short messages of its own.
+reports_sizes_and_waits() {
+	on_via "$@" ./sizes
+	grep -Eq '^via:   up to  64 KiB +3 .* with 135 kB' errors
+	grep -Eq '^via:   up to   1 MiB +1 .* with 65.5 kB' errors
+	grep -Eq '^via: ranks waited for [0-9]+% of their time \([0-9.]*[1-9]' errors
+	if grep 'own shared memory' errors; then false; fi
+}
+
 # MPICH's greatest tag depends on its network module, and may only grow.
 comparable() {
 	awk -v least="$1" '/^greatest tag:/ && $3 >= least { next } { print }' "$2"
@@ -60,6 +69,10 @@ test_mpich() {
 	on_via "$1" ./spawn
 	grep -qx '3 children answered' output
 
+	reports_sizes_and_waits "$1" -hosts host1,host2 -n 2
+	on_via "$1" -hosts host1:2,host2 -n 3 ./window
+	grep -q 'their own shared memory is not counted' errors
+
 	# MPICH's own shared memory is no cause for a warning.
 	ends_with 0 --report "$1" -hosts host1 -n 2 ./window
 	[[ $(<errors) = 'via: the job had nothing for via to send;'* ]]
@@ -83,6 +96,7 @@ test_open_mpi() {
 	local pair=(--host 'host1,host2' -n 2) four=(--host 'host1:2,host2:2' -n 4) merge
 
 	launcher_carries_no_secret "${start[@]}" "${four[@]}"
+	reports_sizes_and_waits "${start[@]}" "${pair[@]}"
 	fails_on_host2 FI_VIA_JOB_KEY_FILE=missing 'copy it to this host' "${start[@]}" "${pair[@]}"
 	if ends_with 0 --key "${start[@]}" "${pair[@]}" --mca pml ob1 ./window; then false; fi
 	grep -q 'has a key, but would not use via' errors
@@ -137,7 +151,7 @@ test_open_mpi() {
 
 for launcher in "${@:2}"; do
 	echo "$launcher"
-	for program in observe spawn window; do
+	for program in observe sizes spawn window; do
 		compile "$launcher" $program
 	done
 	if [[ $launcher = *mpirun* ]]; then

@@ -31,9 +31,10 @@ ends_with 0 ss -Hlntu
 [[ ! -s output && ! -s errors ]]
 cat >tell <<'END'
 #!/bin/bash
-# tell TOKEN SERIAL: reports 100 bytes by shared memory.
+# tell TOKEN SERIAL: reports 100 bytes by shared memory, a wait of 1 s in 4, and four messages.
 IFS=, read -r token port address _ <<<"$FI_VIA_REPORT_TO"
-printf '%s%016x%016x%016x%096x' "${1:-$token}" "$2" 0 100 0 | tr a-f A-F | basenc -d --base16 >datagram
+printf %016x "0x${1:-$token}" "$2" 0 100 0 0 0 0 0 0 4000000000 1000000000 0 3 0 0 0 1 24 0 0 0 2000000 |
+	tr a-f A-F | basenc -d --base16 >datagram
 exec 3<>"/dev/udp/$address/$port"
 cat datagram >&3
 [ -n "$1" ] || head -c 8 <&3 >answer
@@ -41,6 +42,12 @@ END
 chmod +x tell
 ends_with 0 --report sh -ec './tell 0123456789abcdef 1; ./tell "" 2; ./tell "" 2; ./tell "" 3'
 grep -q '^via: sent 200 B by shared memory' errors
+diff - <(tail -n +2 errors) <<'END'
+via: messages and one-sided operations, by size:
+via:   up to 256 B              6 ( 75%) with 48 B (0%)
+via:   over    1 MiB            2 ( 25%) with 4 MB (100%)
+via: ranks waited for 25% of their time (2.000 of 8.000 s, all ranks together)
+END
 ends_with 0 --report true
 grep -q 'did not use via' errors
 

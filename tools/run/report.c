@@ -135,6 +135,54 @@ static void print_bytes(const char *before, uint64_t bytes, const char *after)
 	fprintf(stderr, "%s%.3g %s %s", before, amount, units[unit], after);
 }
 
+static double percent(uint64_t part, uint64_t whole)
+{
+	return whole ? 100 * (double)part / (double)whole : 0;
+}
+
+static void print_waits(const uint64_t *figures)
+{
+	uint64_t waited_ns = figures[VIA_FIGURE_WAITED_NS],
+		 elapsed_ns = figures[VIA_FIGURE_ELAPSED_NS];
+
+	fprintf(stderr,
+		"via: ranks waited for %.0f%% of their time (%.3f of %.3f s, all ranks together)\n",
+		percent(waited_ns, elapsed_ns), (double)waited_ns / 1e9, (double)elapsed_ns / 1e9);
+}
+
+static void print_size_class(unsigned size_class)
+{
+	bool is_last = size_class + 1 == VIA_SIZE_CLASSES;
+	size_t limit = via_size_class_limit(size_class - is_last);
+	int shift = limit >= VIA_MIB ? 20 : limit >= VIA_KIB ? 10 : 0;
+
+	fprintf(stderr, "via:   %-5s %3zu %-3s", is_last ? "over" : "up to", limit >> shift,
+		shift == 20 ? "MiB"
+		: shift	    ? "KiB"
+			    : "B");
+}
+
+static void print_sizes(const uint64_t *counts, const uint64_t *bytes)
+{
+	uint64_t all_counts = 0, all_bytes = 0;
+
+	for (unsigned i = 0; i < VIA_SIZE_CLASSES; i++) {
+		all_counts += counts[i];
+		all_bytes += bytes[i];
+	}
+	if (all_counts)
+		fputs("via: messages and one-sided operations, by size:\n", stderr);
+	for (unsigned i = 0; i < VIA_SIZE_CLASSES; i++) {
+		if (!counts[i])
+			continue;
+		print_size_class(i);
+		fprintf(stderr, " %12" PRIu64 " (%3.0f%%)", counts[i],
+			percent(counts[i], all_counts));
+		print_bytes(" with ", bytes[i], "");
+		fprintf(stderr, "(%.0f%%)\n", percent(bytes[i], all_bytes));
+	}
+}
+
 static void print_figures(const uint64_t *figures)
 {
 	uint64_t sent = figures[VIA_FIGURE_FRAMES_SENT], resent = figures[VIA_FIGURE_FRAMES_RESENT];
@@ -148,10 +196,16 @@ static void print_figures(const uint64_t *figures)
 			figures[VIA_FIGURE_DIRECT_ACCESSES]);
 	if (sent)
 		fprintf(stderr, "via: %" PRIu64 " of %" PRIu64 " frames were sent again (%.1f%%)\n",
-			resent, sent, 100 * (double)resent / (double)sent);
+			resent, sent, percent(resent, sent));
 	if (figures[VIA_FIGURE_PEERS_LOST])
 		fprintf(stderr, "via: peers were lost %" PRIu64 " times\n",
 			figures[VIA_FIGURE_PEERS_LOST]);
+	print_sizes(figures + VIA_FIGURE_MESSAGES, figures + VIA_FIGURE_MESSAGE_BYTES);
+	print_waits(figures);
+	if (figures[VIA_FIGURE_UNSEEN_RANKS])
+		fputs("via: what MPICH and Intel MPI pass through their own shared memory is not "
+		      "counted, and waits for it may not be\n",
+		      stderr);
 	for (size_t i = 0; i < via_count_of(hindrances); i++)
 		if (figures[VIA_FIGURE_HINDRANCES] & hindrances[i].which)
 			fprintf(stderr, "via: slower than it could be: %s\n", hindrances[i].text);

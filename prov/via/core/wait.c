@@ -10,6 +10,7 @@
 
 #include "core/helper.h"
 #include "core/progress.h"
+#include "core/waiting.h"
 
 struct sleeper {
 	struct via_list node;
@@ -244,6 +245,9 @@ static bool sleep_once(struct via_wait *wait, struct sleeper *sleeper,
 bool via_wait_until(struct via_wait *wait, int timeout_ms, bool (*done)(void *argument),
 		    void *argument)
 {
+	/* An event queue has no strand, and a thread that sleeps on it holds up no transfer. */
+	bool is_event_queue = !wait->strand && wait->ready;
+	uint64_t start_ns = via_waiting_is_timed() && !is_event_queue ? via_now_ns() : 0;
 	struct sleeper sleeper = { .fd = -1 };
 	uint64_t deadline_ns = 0, spin_until_ns = 0;
 	struct via_watchlist watchlist;
@@ -278,5 +282,7 @@ bool via_wait_until(struct via_wait *wait, int timeout_ms, bool (*done)(void *ar
 	}
 	via_fd_close(sleeper.fd);
 	via_watchlist_clear(&watchlist);
+	if (start_ns)
+		via_waiting_blocked(start_ns, via_now_ns());
 	return finished;
 }

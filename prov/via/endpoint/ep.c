@@ -86,11 +86,11 @@ static int open_paths(struct via_ep *ep, const struct via_ep_config *config)
 			       .deliver = ep->ops->deliver,
 			       .place = via_rx_place,
 			       .placed = via_rx_placed,
- .is_unseen = via_rx_is_unseen,
+			       .is_unseen = via_rx_is_unseen,
 			       .fetch = via_rx_fetch,
 			       .datagram = via_rx_datagram },
 		.poller = &ep->poller,
- .timers = &ep->timers.heap,
+		.timers = &ep->timers.heap,
 		.settings = &ep->domain->settings,
 		.key = &ep->key,
 		.greeting = &ep->greeting,
@@ -127,7 +127,8 @@ int via_ep_init(struct via_ep *ep, const struct via_ep_ops *ops, const struct vi
 	};
 	ep->attributes.verify = domain->settings.verify;
 	ep->attributes.devices = domain->devices;
-	ep->attributes.inspects = ep->attributes.verify || ep->attributes.devices;
+	ep->attributes.inspects =
+		ep->attributes.verify || ep->attributes.devices || domain->settings.report_to.count;
 	via_list_init(&ep->hmem_peers);
 	via_list_init(&ep->poller.node);
 	via_list_init(&ep->av_node);

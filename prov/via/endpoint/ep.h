@@ -46,7 +46,7 @@ struct via_ep_ops {
 
 /* What the application asked for. */
 struct via_ep_attributes {
-	bool inspects; /* one of the last two holds, so no buffer takes a short way */
+	bool inspects; /* buffers are verified, classified or counted, so none takes a fast path */
 	bool datagrams, connected, source_errors;
 	bool orders_after_reads, orders_after_sends;
 	bool orders_writes;   /* against anything, before or after them */

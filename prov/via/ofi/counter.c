@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* fi_cntr(3). */
+#include "core/waiting.h"
 #include "ofi/object.h"
 #include "ops/trigger.h"
 
@@ -11,6 +12,16 @@ static struct via_counter *core_of(struct fid_cntr *counter)
 static uint64_t counter_read(struct fid_cntr *counter)
 {
 	return via_counter_read(core_of(counter), false);
+}
+
+static uint64_t timed_read(struct fid_cntr *fid)
+{
+	struct via_fid_counter *counter = via_fid_cast(via_fid_counter, fid);
+	uint64_t start_ns = via_now_ns(), value = counter_read(fid);
+
+	via_waiting_polled(start_ns, via_now_ns(),
+			   atomic_exchange(&counter->timed_value, value) != value);
+	return value;
 }
 
 static uint64_t counter_readerr(struct fid_cntr *counter)
@@ -60,16 +71,15 @@ static int counter_close(struct fid *fid)
 
 static struct fi_ops fid_ops = VIA_FID_OPS(counter_close, via_fid_no_bind, via_fid_wait_control);
 
-static struct fi_ops_cntr counter_ops = {
-	.size = sizeof(counter_ops),
-	.read = counter_read,
-	.readerr = counter_readerr,
-	.add = counter_add,
-	.set = counter_set,
-	.wait = counter_wait,
-	.adderr = counter_adderr,
-	.seterr = counter_seterr,
-};
+#define COUNTER_OPS(read_call)                                                                     \
+	{                                                                                          \
+		.size = sizeof(struct fi_ops_cntr), .read = (read_call),                           \
+		.readerr = counter_readerr, .add = counter_add, .set = counter_set,                \
+		.wait = counter_wait, .adderr = counter_adderr, .seterr = counter_seterr           \
+	}
+
+static struct fi_ops_cntr counter_ops = COUNTER_OPS(counter_read);
+static struct fi_ops_cntr timed_ops = COUNTER_OPS(timed_read);
 
 int via_fid_counter_open(struct fid_domain *fid, struct fi_cntr_attr *attr,
 			 struct fid_cntr **opened, void *context)
@@ -89,7 +99,8 @@ int via_fid_counter_open(struct fid_domain *fid, struct fi_cntr_attr *attr,
 		free(counter);
 		return -FI_ENOMEM;
 	}
-	counter->fid = (struct fid_cntr){ { FI_CLASS_CNTR, context, &fid_ops }, &counter_ops };
+	counter->fid = (struct fid_cntr){ { FI_CLASS_CNTR, context, &fid_ops },
+					  via_waiting_is_timed() ? &timed_ops : &counter_ops };
 	counter->domain = domain;
 	via_fid_object_init(&counter->object, &domain->object);
 	error = via_counter_init(&counter->core, strand, attr ? attr->wait_obj : FI_WAIT_UNSPEC,

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* fi_cq(3). */
+#include "core/waiting.h"
 #include "ofi/object.h"
 
 static struct via_cq *core_of(struct fid_cq *cq)
@@ -16,6 +17,20 @@ __attribute__((flatten)) static ssize_t cq_read(struct fid_cq *cq, void *buffer,
 static ssize_t cq_readfrom(struct fid_cq *cq, void *buffer, size_t count, fi_addr_t *sources)
 {
 	return via_cq_read(core_of(cq), buffer, count, sources);
+}
+
+static ssize_t timed_readfrom(struct fid_cq *cq, void *buffer, size_t count, fi_addr_t *sources)
+{
+	uint64_t start_ns = via_now_ns();
+	ssize_t result = cq_readfrom(cq, buffer, count, sources);
+
+	via_waiting_polled(start_ns, via_now_ns(), result != -FI_EAGAIN);
+	return result;
+}
+
+static ssize_t timed_read(struct fid_cq *cq, void *buffer, size_t count)
+{
+	return timed_readfrom(cq, buffer, count, NULL);
 }
 
 static ssize_t cq_readerr(struct fid_cq *cq, struct fi_cq_err_entry *entry, uint64_t flags)
@@ -73,16 +88,15 @@ static int cq_close(struct fid *fid)
 
 static struct fi_ops fid_ops = VIA_FID_OPS(cq_close, via_fid_no_bind, via_fid_wait_control);
 
-static struct fi_ops_cq cq_ops = {
-	.size = sizeof(cq_ops),
-	.read = cq_read,
-	.readfrom = cq_readfrom,
-	.readerr = cq_readerr,
-	.sread = cq_sread,
-	.sreadfrom = cq_sreadfrom,
-	.signal = cq_signal,
-	.strerror = cq_strerror,
-};
+#define CQ_OPS(read_call, readfrom_call)                                                           \
+	{                                                                                          \
+		.size = sizeof(struct fi_ops_cq), .read = (read_call),                             \
+		.readfrom = (readfrom_call), .readerr = cq_readerr, .sread = cq_sread,             \
+		.sreadfrom = cq_sreadfrom, .signal = cq_signal, .strerror = cq_strerror            \
+	}
+
+static struct fi_ops_cq cq_ops = CQ_OPS(cq_read, cq_readfrom);
+static struct fi_ops_cq timed_ops = CQ_OPS(timed_read, timed_readfrom);
 
 int via_fid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **opened,
 		    void *context)
@@ -105,7 +119,8 @@ int via_fid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct f
 	cq = via_fid_allocate(sizeof(*cq));
 	if (!cq)
 		return -FI_ENOMEM;
-	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &fid_ops }, &cq_ops };
+	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &fid_ops },
+				   via_waiting_is_timed() ? &timed_ops : &cq_ops };
 	cq->domain = via_fid_cast(via_fid_domain, domain);
 	via_fid_object_init(&cq->object, &cq->domain->object);
 	strand = via_domain_strand(&cq->domain->core);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The domain. */
+#include "core/waiting.h"
 #include "ofi/endpoint.h"
 #include "ofi/nic.h"
 
@@ -149,6 +150,8 @@ int via_fid_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct 
 		return error;
 	}
 	domain->region_flags = region_flags(domain);
+	if (domain->core.settings.report_to.count)
+		via_waiting_start_timing(via_now_ns());
 	*opened = &domain->fid;
 	return 0;
 }

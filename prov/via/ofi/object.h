@@ -90,6 +90,7 @@ struct via_fid_counter {
 	struct via_counter core;
 	struct via_fid_object object;
 	struct via_fid_domain *domain;
+	_Atomic uint64_t timed_value; /* of the latest read, while waits are timed */
 };
 
 struct via_fid_av {

@@ -8,6 +8,7 @@
 #include "core/progress.h"
 #include "endpoint/device/hmem.h"
 #include "ops/direct.h"
+#include "ops/report.h"
 
 VIA_INLINE void prepare(struct via_request *request, struct via_ep *ep,
 			const struct via_access *access)
@@ -196,8 +197,14 @@ static VIA_NOINLINE ssize_t inspect_and_start(struct via_ep *ep, const struct vi
 	if (!ep->poller.strand)
 		return -FI_EOPBADSTATE;
 	error = ep->attributes.devices ? classify(ep->domain, &access, rooms, &on_device) : 0;
-	if (!error)
-		return start_classified(ep, &access, !on_device && !ep->attributes.verify);
+	if (!error) {
+		ssize_t result =
+			start_classified(ep, &access, !on_device && !ep->attributes.verify);
+
+		if (!result && !(access.flags & VIA_PROBE))
+			via_report_count(ep, access.length);
+		return result;
+	}
 	request = via_request_new(ep->poller.strand);
 	if (!request)
 		return -FI_ENOMEM;

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <via/system.h>
 
+#include "core/waiting.h"
 #include "endpoint/device/hmem.h"
 #include "ops/state.h"
 
@@ -128,14 +129,30 @@ void via_report_print(struct via_ep *ep)
 	fprintf(stderr, "via: %s", line);
 }
 
+void via_report_count(struct via_ep *ep, size_t size)
+{
+	uint64_t *figures = via_ops_ep(ep)->figures;
+	unsigned size_class = 0;
+
+	while (size_class + 1 < VIA_SIZE_CLASSES && size > via_size_class_limit(size_class))
+		size_class++;
+	figures[VIA_FIGURE_MESSAGES + size_class]++;
+	figures[VIA_FIGURE_MESSAGE_BYTES + size_class] += size;
+}
+
 void via_report_to_launcher(struct via_ep *ep)
 {
 	const struct via_collector *collector = &ep->domain->settings.report_to;
 	const struct fi_via_stats *totals = &via_ops_ep(ep)->totals;
 	uint64_t *figures = via_ops_ep(ep)->figures;
+	struct via_lap lap;
 
-	if (!collector->count)
+	if (!collector->count || !via_waiting_is_timed())
 		return;
+	lap = via_waiting_lap(via_now_ns());
+	figures[VIA_FIGURE_ELAPSED_NS] = lap.elapsed_ns;
+	figures[VIA_FIGURE_WAITED_NS] = lap.waited_ns;
+	figures[VIA_FIGURE_UNSEEN_RANKS] = via_job_has_unseen_ranks();
 	figures[VIA_FIGURE_DIRECT_ACCESSES] = totals->direct_accesses;
 	figures[VIA_FIGURE_FRAMES_SENT] = totals->frames_sent;
 	figures[VIA_FIGURE_FRAMES_RESENT] = totals->frames_resent;

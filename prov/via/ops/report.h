@@ -11,6 +11,8 @@
 void via_stats_retire(const struct via_peer *peer);
 void via_stats_count_datagram(struct via_ep *ep, const struct via_record *record);
 void via_stats_read(struct via_ep *ep, struct fi_via_stats *stats);
+/* Counts a message or a one-sided operation of the application's by its size. */
+void via_report_count(struct via_ep *ep, size_t size);
 /* Once its peers have gone. */
 void via_report_to_launcher(struct via_ep *ep);
 void via_report_print(struct via_ep *ep);

@@ -7,6 +7,7 @@
 
 #include "core/helper.h"
 #include "endpoint/device/hmem.h"
+#include "ops/report.h"
 #include "ops/transfer.h"
 
 static bool is_unreliable(const struct via_peer *peer)
@@ -141,7 +142,8 @@ ssize_t via_send_classified(struct via_ep *ep, const struct via_message *message
 	via_path_posted(&peer->path, flags);
 	/* The program may now compute, and the helper then goes on with the transfer. */
 	if (via_unlikely(length > VIA_EAGER_MAX) && via_path_has_circuit(&peer->path) &&
-	    (length > VIA_STREAMED_EAGER_MAX || !peer->tx.open || via_xtp_unsent(peer->path.circuit)))
+	    (length > VIA_STREAMED_EAGER_MAX || !peer->tx.open ||
+	     via_xtp_unsent(peer->path.circuit)))
 		via_helper_follow_up(via_peer_strand(peer));
 	return 0;
 }
@@ -166,10 +168,20 @@ static VIA_NOINLINE ssize_t classify_and_send(struct via_ep *ep, const struct vi
 	return 0;
 }
 
+static VIA_NOINLINE ssize_t inspect_and_send(struct via_ep *ep, const struct via_message *message)
+{
+	ssize_t result = ep->attributes.devices ? classify_and_send(ep, message)
+						: via_send_classified(ep, message);
+
+	if (!result)
+		via_report_count(ep, message->buffer.length);
+	return result;
+}
+
 ssize_t via_send_inside(struct via_ep *ep, const struct via_message *message)
 {
-	return via_unlikely(ep->attributes.devices) ? classify_and_send(ep, message)
-						    : via_send_classified(ep, message);
+	return via_unlikely(ep->attributes.inspects) ? inspect_and_send(ep, message)
+						     : via_send_classified(ep, message);
 }
 
 /*

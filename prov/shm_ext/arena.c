@@ -16,8 +16,11 @@
 #include <via/system.h>
 
 #define ARENA_SIZE (UINT64_C(1) << 56)
-/* Small objects share a mapping, since the kernel allows a process only 65,530 of them. */
-#define WINDOW_SIZE (8 * VIA_MIB)
+/*
+ * Small objects share a mapping, since the kernel allows a process only 65,530 of them. A window is
+ * no larger than that needs, since a job may have a limit on its address space.
+ */
+#define WINDOW_SIZE (256 * VIA_KIB)
 /* Peers choose where their objects lie, and get no more than a quarter of those. */
 #define PEER_WINDOWS_MAX 16384
 /*
@@ -258,7 +261,7 @@ static struct window *open_window(struct via_process *process, uint64_t offset, 
 	struct window *window;
 
 	via_list_for_each(known, &process->windows, struct window, node)
-		if (known->offset == offset && known->size == size)
+		if (known->offset <= offset && offset + size <= known->offset + known->size)
 			return known;
 	if (process != own && window_count >= PEER_WINDOWS_MAX)
 		return NULL;
@@ -292,7 +295,7 @@ void *via_process_map(struct via_process *process, uint64_t offset, size_t size)
 	if (window)
 		window->users++;
 	release();
-	return window ? window->start + (offset - first) : NULL;
+	return window ? window->start + (offset - window->offset) : NULL;
 }
 
 static struct window *window_with(struct via_process *process, const void *start)

@@ -16,11 +16,11 @@ static struct endpoint *lending_endpoint(const char *choice)
 
 static const struct choice {
 	const char *name, *settings[2];
-	bool lends;
-} choices[] = { { "on", { "on", " Yes" }, true },
-		{ "auto", { NULL, "AUTO" }, true },
-		{ "off", { "off", "off" }, false },
-		{ "off_on_one_side", { "on", "off" }, false } };
+	bool lends, by_chance; /* the default depends on which side is faster */
+} choices[] = { { "on", { "on", " Yes" }, .lends = true },
+		{ "auto", { NULL, "AUTO" }, .by_chance = true },
+		{ "off", { "off", "off" }, .lends = false },
+		{ "off_on_one_side", { "on", "off" }, .lends = false } };
 
 TEST(long_transfers_are_copied_once_if_both_sides_allow_it, ROWS(choices), .paths = PATH_SHM)
 {
@@ -37,7 +37,8 @@ TEST(long_transfers_are_copied_once_if_both_sides_allow_it, ROWS(choices), .path
 		CHECK_PATTERN(back, size, 1 + size);
 		CHECK_BLANK(back + size, BLANK_MARGIN);
 	}
-	CHECK_EQ(stats_of(e).bytes_copied_once > 0, choice->lends);
+	if (!choice->by_chance)
+		CHECK_EQ(stats_of(e).bytes_copied_once > 0, choice->lends);
 }
 
 static const struct consent {

@@ -2,6 +2,7 @@
 /*
  * CMA transfers: a long piece stays in the writer's memory, and cross-memory attach (CMA) copies it
  * once. The reader takes the first half, and the second goes to whichever side claims it.
+ * A standby offer is for a writer that may not come back soon. One that does withdraws it.
  * tests/models/cma.pml checks the handshake.
  */
 #include <errno.h>
@@ -17,6 +18,9 @@ enum { SHARED_MIN = 32 * 1024 }; /* half of less is not worth the writer's syste
 
 /* Another process may inherit a dead peer's number, but not this soon. */
 #define PID_TRUSTED_NS (200 * VIA_MICROSECOND)
+
+/* A writer that polls comes back within the time that it takes to read a peer's blocks. */
+#define STANDBY_NS (100 * VIA_MICROSECOND)
 
 /* Yama keeps one tracer for a process, so peers cannot be named singly. Without Yama it fails. */
 void via_shm_allow_ptrace(void)
@@ -91,6 +95,9 @@ ssize_t via_cma_collect(struct via_shm_pair *pair, enum via_channel channel)
 
 	if (channel != pair->cma_channel && !pair->withdrawn)
 		return 0;
+	if (state == VIA_CMA_OFFERED && pair->cma_standby &&
+	    via_shm_reserve(pair, VIA_SHM_PIECE_MAX))
+		pair->withdrawn |= move(transfer, VIA_CMA_OFFERED, VIA_CMA_RECALLED);
 	if (state == VIA_CMA_SHARED && !pair->cma_refused && !pair->withdrawn &&
 	    move(transfer, VIA_CMA_SHARED, VIA_CMA_HELPING)) {
 		help(pair, transfer);
@@ -106,15 +113,17 @@ ssize_t via_cma_collect(struct via_shm_pair *pair, enum via_channel channel)
 }
 
 void via_cma_offer(struct via_shm_pair *pair, enum via_channel channel, const void *bytes,
-		   size_t length)
+		   size_t length, bool standby)
 {
 	assert(!pair->cma_from && pair->written != pair->write_limit);
 	pair->cma_from = bytes;
 	pair->cma_from_length = length;
 	pair->cma_channel = channel;
+	pair->cma_standby = standby;
 	pair->shm->cma_transfers++;
 	atomic_store_explicit(&pair->out->transfer.state, VIA_CMA_OFFERED, memory_order_relaxed);
-	via_store64(via_shm_next_slot(pair), (uintptr_t)bytes);
+	via_store64(via_shm_next_slot(pair)->bytes, (uintptr_t)bytes);
+	via_store64(via_shm_next_slot(pair)->bytes + 8, standby);
 	via_shm_publish(pair, channel | VIA_WAY_CMA << VIA_SHM_WAY_SHIFT, length);
 	pair->withdrawn = false;
 }
@@ -133,7 +142,6 @@ static void begin_reading(struct via_shm_pair *pair, enum via_channel channel, u
 	pair->cma_to_length = via_min(via_min(length, VIA_SHM_CMA_MAX), place.iov_len);
 	if (!pair->cma_to_length || pair->cma_refused || pair->shm->cma == VIA_CMA_OFF)
 		return;
-	pair->cma_read_ns = via_now_ns();
 	atomic_store_explicit(&transfer->to, (uintptr_t)place.iov_base, memory_order_relaxed);
 	atomic_store_explicit(&transfer->length, pair->cma_to_length, memory_order_relaxed);
 	half = first_half(pair->cma_to_length);
@@ -152,15 +160,30 @@ static bool still_wanted(struct via_shm_pair *pair, enum via_channel channel)
 	return place.iov_base == pair->cma_to && place.iov_len >= pair->cma_to_length;
 }
 
-bool via_cma_take(struct via_shm_pair *pair, enum via_channel channel, uint64_t from, size_t length)
+/* Whether to leave the writer more time to withdraw a standby offer. */
+static bool stands_by(struct via_shm_pair *pair)
+{
+	uint64_t now_ns = via_now_ns();
+
+	if (!pair->standby_until_ns)
+		pair->standby_until_ns = now_ns + STANDBY_NS;
+	return pair->in->transfer.state == VIA_CMA_OFFERED && now_ns < pair->standby_until_ns;
+}
+
+bool via_cma_take(struct via_shm_pair *pair, enum via_channel channel, uint64_t from, size_t length,
+		  bool standby)
 {
 	struct via_shm_cma *transfer = &pair->in->transfer;
 	uint32_t state;
 	size_t half;
 	bool whole;
 
-	if (!pair->cma_reading)
+	if (!pair->cma_reading) {
+		if (standby && stands_by(pair))
+			return false;
+		pair->standby_until_ns = 0;
 		begin_reading(pair, channel, from, length);
+	}
 	state = transfer->state;
 	if (state == VIA_CMA_HELPING && !pair->dead)
 		return false;
@@ -174,7 +197,6 @@ bool via_cma_take(struct via_shm_pair *pair, enum via_channel channel, uint64_t 
 	pair->shm->cma_transfers--;
 	/* A writer that has recalled the CMA transfer may have freed what we read. */
 	if (whole && move(transfer, state, VIA_CMA_TAKEN)) {
-		via_bulk_was_read(pair, VIA_WAY_CMA, via_now_ns() - pair->cma_read_ns, length);
 		pair->shm->callbacks->placed(pair->peer, channel, length);
 	} else {
 		if (pair->cma_refused || pair->shm->cma == VIA_CMA_OFF)

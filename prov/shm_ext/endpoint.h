@@ -11,8 +11,9 @@ enum { VIA_SHM_POLLED_MAX = 24, VIA_SHM_CALLERS_MAX = 16 };
 enum { VIA_SHM_PAIRS_MAX = 8192 };
 /* Enough to keep the writer and the reader both copying, and few enough to stay in the cache. */
 enum { VIA_SHM_BLOCKS_PER_PAIR = 8 };
+enum { VIA_SHM_PIECE_MAX = 32 * 1024 }; /* of a long body: two fit a block */
 /* A shorter CMA transfer cannot earn its system calls, and a longer one would hold up a poll. */
-enum { VIA_SHM_LONG_MIN = 4096, VIA_SHM_CMA_MIN = 8 * 1024, VIA_SHM_CMA_MAX = 1 << 20 };
+enum { VIA_SHM_CMA_MIN = 8 * 1024, VIA_SHM_CMA_MAX = 1 << 20 };
 
 /* Where an endpoint has its sockets. */
 enum via_shm_place { VIA_SHM_ABSTRACT, VIA_SHM_FOLDER, VIA_SHM_PLACES };
@@ -86,16 +87,11 @@ void via_writer_reclaim(struct via_shm *shm);
 void via_writer_release(struct via_shm_pair *pair);
 
 /* bulk.c */
-/* The way that has lately been fastest, or now and then another, to time it again. */
-enum via_shm_way via_bulk_choose(struct via_shm_pair *pair, size_t length, bool may_use_cma);
+/* The way that has lately been fastest, or now and then the other, to time it again. */
+enum via_shm_way via_bulk_choose(struct via_shm_pair *pair, size_t length);
 /* The reader notes what a piece cost it, and shows that to the writer. */
 void via_bulk_was_read(struct via_shm_pair *pair, enum via_shm_way way, uint64_t took_ns,
 		       size_t length);
-
-static inline unsigned via_bulk_grade(size_t length)
-{
-	return length >= VIA_SHM_LONG_MIN;
-}
 
 /*
  * Whether to time a piece: a sample of them, since the clock costs, and each that changes the way,
@@ -109,20 +105,21 @@ static inline bool via_bulk_times(size_t length, uint32_t slot, enum via_shm_way
 	if (length < VIA_SHM_TIMED_MIN)
 		return false;
 	*previous = way;
-	return changed || via_hash(slot) % (via_bulk_grade(length) ? 8 : 32) == 0;
+	return changed || via_hash(slot) % 8 == 0;
 }
 
 /* cma.c */
 /* A slot is free, and no CMA transfer is out. */
 void via_cma_offer(struct via_shm_pair *pair, enum via_channel channel, const void *bytes,
-		   size_t length);
+		   size_t length, bool standby);
 /* Returns how many bytes the reader took, or -EAGAIN while the channel has to wait for it. */
 ssize_t via_cma_collect(struct via_shm_pair *pair, enum via_channel channel);
 /*
- * For a slot that holds a CMA transfer. Returns false while the writer is still copying its half.
+ * For a slot that holds a CMA transfer. Returns false while the writer is still copying its half,
+ * or may yet withdraw a standby offer.
  */
-bool via_cma_take(struct via_shm_pair *pair, enum via_channel channel, uint64_t from,
-		  size_t length);
+bool via_cma_take(struct via_shm_pair *pair, enum via_channel channel, uint64_t from, size_t length,
+		  bool standby);
 void via_cma_end(struct via_shm_pair *pair);
 
 /* sockets.c */

@@ -16,34 +16,53 @@ enum {
 	VIA_SHM_NAME_MAX = 96,
 	VIA_SHM_SLOTS = 256,
 	VIA_SHM_INLINE_MAX = 56,
+	VIA_SHM_RUN_MAX = VIA_SHM_INLINE_MAX + 1024, /* a record with a body of 1 KiB */
 	/* With more ranks than cores, each further piece of a message waits for a turn on a core.
 	 */
 	VIA_SHM_SPARE_SIZE = 20 * 1024 - 6 * VIA_CACHE_LINE,
 	VIA_SHM_BLOCK_SIZE = 68 * 1024,
 	VIA_SHM_BLOCKS = 18,
 	VIA_SHM_DOORBELLS = 64,
-	VIA_SHM_GRADES = 2,    /* short and long pieces are timed apart */
-	VIA_SHM_WAY_SHIFT = 6, /* a slot's way lies above its channel */
+	VIA_SHM_WAY_SHIFT = 5, /* a slot's way lies above its channel */
 };
 
+/* Where a piece lies that is too long for one slot. */
 enum via_shm_way {
-	VIA_WAY_CACHED,
-	VIA_WAY_UNCACHED,
-	VIA_WAY_CMA, /* the slot holds an address in the writer's memory */
-	VIA_WAYS,
-	/* Not ours to choose: the slot holds an offset in the writer's device pool, and a length.
-	 */
-	VIA_WAY_DEVICE = VIA_WAYS
+	VIA_WAY_CACHED,	  /* in the pool, by ordinary stores */
+	VIA_WAY_UNCACHED, /* in the pool, by stores that bypass the cache */
+	VIA_WAY_RUN,	  /* in this slot and those that follow, over their marks */
+	VIA_WAY_CMA,	  /* the slot holds an address in the writer's memory */
+	VIA_WAY_DEVICE,	  /* the slot holds an offset in the writer's device pool, and a length */
 };
+
+enum { VIA_POOL_WAYS = VIA_WAY_UNCACHED + 1 };
 
 /* One cache line. The mark is written last, and tells the reader that the rest is there. */
 struct via_shm_slot {
+	_Atomic uint64_t mark; /* number of the slot + 1: 32 bits; channel and way: 8; length: 24 */
 	union {
 		uint8_t bytes[VIA_SHM_INLINE_MAX];
 		uint32_t place; /* of a longer piece: its offset in the pool, or VIA_SHM_IN_SPARE */
 	};
-	_Atomic uint64_t mark; /* number of the slot + 1: 32 bits; channel: 8; length: 24 */
 };
+
+struct via_shm_run {
+	uint32_t offset; /* of its bytes, from the first slot of the ring */
+	uint32_t slots;	 /* that it takes, with its mark's and any that it skips */
+};
+
+/* A run does not wrap: if it would, its bytes begin in the ring's first slot, apart from its mark.
+ */
+static inline struct via_shm_run via_shm_run_at(uint32_t number, size_t length)
+{
+	enum { MARK_SIZE = offsetof(struct via_shm_slot, bytes) };
+	uint32_t index = number % VIA_SHM_SLOTS;
+	uint32_t filled = (MARK_SIZE + length + VIA_CACHE_LINE - 1) / VIA_CACHE_LINE;
+
+	if (index + filled > VIA_SHM_SLOTS)
+		return (struct via_shm_run){ MARK_SIZE, VIA_SHM_SLOTS - index + filled };
+	return (struct via_shm_run){ index * VIA_CACHE_LINE + MARK_SIZE, filled };
+}
 
 #define VIA_SHM_IN_SPARE UINT32_MAX
 
@@ -74,15 +93,15 @@ struct via_shm_ring {
 	_Atomic uint32_t attended;     /* the reader polls this ring, and needs no doorbell */
 	_Atomic uint32_t holds_header; /* it was closed with pieces in the pool still to be read */
 	_Atomic uint32_t refuses_cma;
-	_Atomic uint32_t read_costs[VIA_SHM_GRADES]
-				   [VIA_WAYS]; /* in ns per KiB, as the reader has measured them */
+	_Atomic uint32_t
+		read_costs[VIA_POOL_WAYS]; /* in ns per KiB, as the reader has timed them */
 	_Atomic uint64_t receipt;
 	_Alignas(2 * VIA_CACHE_LINE) _Atomic uint32_t taken;
 	_Alignas(2 * VIA_CACHE_LINE) struct via_shm_cma transfer; /* one at a time */
+	_Alignas(2 * VIA_CACHE_LINE) struct via_shm_slot slots[VIA_SHM_SLOTS];
 	/* Keeps a pair moving while other peers hold the whole pool, and is untouched until then.
 	 */
-	_Alignas(2 * VIA_CACHE_LINE) uint8_t spare[VIA_SHM_SPARE_SIZE];
-	struct via_shm_slot slots[VIA_SHM_SLOTS];
+	uint8_t spare[VIA_SHM_SPARE_SIZE];
 };
 
 /* One for each endpoint: where writers ring, and the pool that its own longer pieces go through. */
@@ -128,5 +147,6 @@ struct via_shm_hello {
 };
 
 _Static_assert(sizeof(struct via_shm_slot) == VIA_CACHE_LINE, "a small message is one line");
+_Static_assert(VIA_CHANNEL_COUNT <= 1 << VIA_SHM_WAY_SHIFT, "a channel leaves room for a way");
 _Static_assert(sizeof(struct via_shm_ring) == 36 * 1024, "a ring is a whole number of pages");
 _Static_assert(2 * VIA_RESERVE_MAX <= VIA_SHM_BLOCK_SIZE, "a block takes two full pieces");

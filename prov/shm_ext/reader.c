@@ -55,13 +55,27 @@ static bool read_elsewhere(struct via_shm_pair *pair, unsigned channel, unsigned
 	const volatile via_unaligned64 *words = (const volatile via_unaligned64 *)slot->bytes;
 	const struct via_shm_callbacks *callbacks = pair->shm->callbacks;
 
-	if (channel >= VIA_CHANNEL_COUNT || (way == VIA_WAY_DEVICE && !callbacks->fetch)) {
+	if (channel >= VIA_CHANNEL_COUNT || way > VIA_WAY_DEVICE ||
+	    (way == VIA_WAY_DEVICE && !callbacks->fetch)) {
 		via_pair_end(pair, -EPROTO, "its ring is damaged");
 		return false;
 	}
 	if (way == VIA_WAY_CMA)
-		return via_cma_take(pair, channel, words[0], length);
+		return via_cma_take(pair, channel, words[0], length, words[1]);
 	callbacks->fetch(pair->peer, channel, words[0], words[1]);
+	return true;
+}
+
+/* The caller counts the first slot as read. */
+static bool read_run(struct via_shm *shm, struct via_shm_pair *pair, unsigned channel,
+		     size_t length)
+{
+	struct via_shm_run run = via_shm_run_at(pair->read, length);
+	const uint8_t *bytes = (const uint8_t *)pair->in->slots + run.offset;
+
+	if (!deliver(shm, pair, channel, length <= VIA_SHM_RUN_MAX ? bytes : NULL, length))
+		return false;
+	pair->read += run.slots - 1;
 	return true;
 }
 
@@ -69,16 +83,15 @@ static VIA_NOINLINE bool read_long(struct via_shm *shm, struct via_shm_pair *pai
 				   const struct via_shm_slot *slot, size_t length)
 {
 	uint64_t where = *(const volatile via_unaligned64 *)slot->bytes, start_ns = 0;
-	enum via_shm_way *previous = &pair->timings[via_bulk_grade(length)].read_way;
 	unsigned way = channel >> VIA_SHM_WAY_SHIFT;
 	bool whole;
 
 	channel -= way << VIA_SHM_WAY_SHIFT;
-	if (way >= VIA_WAY_CMA) {
-		*previous = VIA_WAY_CMA;
+	if (way == VIA_WAY_RUN)
+		return read_run(shm, pair, channel, length);
+	if (way >= VIA_POOL_WAYS)
 		return read_elsewhere(pair, channel, way, slot, length);
-	}
-	if (via_bulk_times(length, pair->read, way, previous))
+	if (via_bulk_times(length, pair->read, way, &pair->timing.read_way))
 		start_ns = via_now_ns();
 	whole = deliver(shm, pair, channel, locate(pair, where, length), length);
 	if (start_ns && whole)

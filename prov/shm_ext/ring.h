@@ -12,6 +12,7 @@ struct via_process;
 struct via_shm_pair {
 	struct via_shm_ring *out;
 	uint32_t written, write_limit; /* slots; equal until the peer has answered */
+	uint32_t scrub_until;	       /* a lap after the end of the latest run */
 	uint8_t *room;		       /* what is left of the newest block */
 	uint32_t room_left;
 	uint32_t room_place;
@@ -27,16 +28,17 @@ struct via_shm_pair {
 	char *cma_to;	      /* where the peer's CMA transfer goes */
 	uint32_t cma_from_length, cma_to_length;
 	uint8_t cma_channel;
-	bool withdrawn; /* we have recalled our CMA transfer */
+	bool cma_standby; /* we recall our CMA transfer if the pool has room first */
+	bool withdrawn;	  /* we have recalled our CMA transfer */
 	bool cma_reading, declining, cma_refused;
 	int pid; /* of the process that said hello */
 	struct via_shm_timing {
-		uint32_t since_trial, trial_interval, trials;
-		uint32_t write_costs[VIA_WAYS], read_costs[VIA_WAYS];
+		uint32_t since_trial, trial_interval;
+		uint32_t write_costs[VIA_POOL_WAYS], read_costs[VIA_POOL_WAYS];
 		enum via_shm_way written_way, read_way; /* of the latest piece */
-	} timings[VIA_SHM_GRADES];
+	} timing;
 	uint32_t cold; /* bytes of our blocks that were last written past the cache */
-	uint64_t cma_read_ns, pid_checked_ns;
+	uint64_t standby_until_ns, pid_checked_ns;
 
 	struct via_shm *shm;
 	struct via_process *process;
@@ -57,13 +59,26 @@ struct via_shm_pair {
 };
 
 bool via_shm_refresh_limit(struct via_shm_pair *pair);
-bool via_shm_find_room(struct via_shm_pair *pair, size_t length);
+/* The parts of a reserve and a commit for more than VIA_SHM_INLINE_MAX bytes. */
+void *via_shm_reserve_long(struct via_shm_pair *pair, size_t length);
+void via_shm_commit_long(struct via_shm_pair *pair, unsigned channel, size_t length);
 /* Makes the peer look at this pair, and wakes it if it sleeps. */
 void via_shm_ring_doorbell(struct via_shm_pair *pair);
 
-VIA_INLINE void *via_shm_next_slot(const struct via_shm_pair *pair)
+VIA_INLINE struct via_shm_slot *via_shm_next_slot(const struct via_shm_pair *pair)
 {
-	return pair->out->slots[pair->written % VIA_SHM_SLOTS].bytes;
+	return &pair->out->slots[pair->written % VIA_SHM_SLOTS];
+}
+
+/* Takes a line from the reader's cache early, so that a later store need not wait for it. */
+VIA_INLINE void via_prefetch_for_writing(const void *line)
+{
+#ifdef __x86_64__
+	/* The builtin would prefetch for reading, unless the build is for a particular CPU. */
+	__asm__("prefetchw %0" : : "m"(*(const char *)line));
+#else
+	__builtin_prefetch(line, 1);
+#endif
 }
 
 /*
@@ -74,20 +89,22 @@ VIA_INLINE void *via_shm_reserve(struct via_shm_pair *pair, size_t length)
 {
 	if (via_unlikely(pair->written == pair->write_limit) && !via_shm_refresh_limit(pair))
 		return NULL;
-	if (length <= VIA_SHM_INLINE_MAX)
-		return via_shm_next_slot(pair);
-	if (length > pair->room_left && !via_shm_find_room(pair, length))
-		return NULL;
-	return pair->room;
+	if (via_likely(length <= VIA_SHM_INLINE_MAX))
+		return via_shm_next_slot(pair)->bytes;
+	return via_shm_reserve_long(pair, length);
 }
 
 VIA_INLINE void via_shm_publish(struct via_shm_pair *pair, unsigned channel, size_t length)
 {
+	/* The reader polls the very next slot, and its CPU fetches the one after that unasked. */
+	enum { PREFETCH_AHEAD = 3 };
 	struct via_shm_ring *ring = pair->out;
-	struct via_shm_slot *slot = &ring->slots[pair->written++ % VIA_SHM_SLOTS];
+	struct via_shm_slot *slot = via_shm_next_slot(pair);
 
+	pair->written++;
 	atomic_store_explicit(&slot->mark, pair->written | (uint64_t)channel << 32 | length << 40,
 			      memory_order_release);
+	via_prefetch_for_writing(slot + PREFETCH_AHEAD);
 	/* No fence: a reader that stops attending looks once more, after a grace period. */
 	atomic_signal_fence(memory_order_seq_cst);
 	if (via_unlikely(!atomic_load_explicit(&ring->attended, memory_order_relaxed)))
@@ -97,15 +114,8 @@ VIA_INLINE void via_shm_publish(struct via_shm_pair *pair, unsigned channel, siz
 /* Publishes what was just reserved, with the same length. */
 VIA_INLINE void via_shm_commit(struct via_shm_pair *pair, unsigned channel, size_t length)
 {
-	if (length > VIA_SHM_INLINE_MAX) {
-		uint32_t used = via_round_up(length, VIA_CACHE_LINE);
-
-		pair->out->slots[pair->written % VIA_SHM_SLOTS].place = pair->room_place;
-		*pair->room_until = pair->written + 1;
-		/* The spare holds one piece, however much of it was reserved. */
-		pair->room_left -= pair->room_place == VIA_SHM_IN_SPARE ? pair->room_left : used;
-		pair->room += used;
-		pair->room_place += used;
-	}
-	via_shm_publish(pair, channel, length);
+	if (via_likely(length <= VIA_SHM_INLINE_MAX))
+		via_shm_publish(pair, channel, length);
+	else
+		via_shm_commit_long(pair, channel, length);
 }

@@ -18,7 +18,9 @@
 #include "shm_ext/folder.h"
 #include "shm_ext/ring.h"
 
-enum { VIA_SHM_FDS_MAX = 4, VIA_SHM_TIMED_MIN = 1024 };
+enum { VIA_SHM_FDS_MAX = 4 };
+/* A shorter piece cannot earn the trip to memory and back that uncached stores cost. */
+enum { VIA_SHM_TIMED_MIN = 8 * 1024 };
 
 struct via_shm_callbacks {
 	/*
@@ -104,7 +106,7 @@ unsigned via_shm_serve(struct via_shm *shm, uint64_t now_ns);
 int via_shm_arm(struct via_shm *shm, struct pollfd fds[VIA_SHM_FDS_MAX], uint64_t now_ns,
 		uint64_t *deadline_ns);
 
-/* How many commits the peer has not yet taken. */
+/* How many slots the peer has not yet taken. */
 size_t via_shm_backlog(const struct via_shm_pair *pair);
 /* Whether any of those is on this channel. */
 bool via_shm_unread(const struct via_shm_pair *pair, enum via_channel channel);

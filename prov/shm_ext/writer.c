@@ -1,8 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The writer's slow paths: a full ring, the endpoint's pool of blocks, and the reader's doorbell.
+ * The writer's slower paths: a full ring, runs of slots, the endpoint's pool of blocks, and the
+ * reader's doorbell.
  */
 #include "shm_ext/endpoint.h"
+
+/*
+ * A run saves a waiting reader a cache miss. A reader that lags gains nothing by it, so runs leave
+ * this many slots to pieces in the pool, which take one each.
+ */
+enum { KEPT_FROM_RUNS = VIA_SHM_SLOTS / 2 };
 
 static uint32_t taken(const struct via_shm_pair *pair)
 {
@@ -16,11 +23,15 @@ size_t via_shm_backlog(const struct via_shm_pair *pair)
 
 bool via_shm_unread(const struct via_shm_pair *pair, enum via_channel channel)
 {
-	for (uint32_t left = via_shm_backlog(pair); left; left--) {
+	for (int left = (int)via_shm_backlog(pair); left > 0;) {
 		uint64_t mark = pair->out->slots[(pair->written - left) % VIA_SHM_SLOTS].mark;
+		uint8_t kind = mark >> 32;
 
-		if ((mark >> 32) % (1 << VIA_SHM_WAY_SHIFT) == channel)
+		if (kind % (1 << VIA_SHM_WAY_SHIFT) == channel)
 			return true;
+		left -= kind >> VIA_SHM_WAY_SHIFT == VIA_WAY_RUN
+				? (int)via_shm_run_at(pair->written - left, mark >> 40).slots
+				: 1;
 	}
 	return false;
 }
@@ -31,11 +42,33 @@ bool via_shm_has_taken(const struct via_shm_pair *pair, uint32_t until)
 	return pair->written - until >= via_shm_backlog(pair);
 }
 
+/* A run leaves its bytes where marks belong. Spoils those that would pass for this slot's mark. */
+static void scrub(struct via_shm_pair *pair, uint32_t number)
+{
+	_Atomic uint64_t *mark = &pair->out->slots[number % VIA_SHM_SLOTS].mark;
+
+	if ((uint32_t)atomic_load_explicit(mark, memory_order_relaxed) == number + 1)
+		atomic_store_explicit(mark, number, memory_order_relaxed);
+}
+
+/*
+ * The reader looks at the slot after the last one that was written. So the slot at the limit is
+ * free too, and each slot is scrubbed before the limit reaches it.
+ */
 bool via_shm_refresh_limit(struct via_shm_pair *pair)
 {
-	if (pair->answered && !pair->ended)
-		pair->write_limit = pair->written + VIA_SHM_SLOTS - via_shm_backlog(pair);
-	return pair->write_limit != pair->written;
+	uint32_t known = pair->write_limit - pair->written, vacant;
+
+	if (!pair->answered || pair->ended)
+		return known;
+	vacant = VIA_SHM_SLOTS - via_shm_backlog(pair);
+	if (vacant <= known + 1)
+		return known;
+	if (pair->scrub_until - pair->written - 1 < VIA_SHM_SLOTS)
+		for (uint32_t ahead = known + 1; ahead < vacant; ahead++)
+			scrub(pair, pair->written + ahead);
+	pair->write_limit = pair->written + vacant - 1;
+	return true;
 }
 
 static void release_block(struct via_shm_block *block)
@@ -87,7 +120,7 @@ static bool take_block(struct via_shm_pair *pair)
 	return false;
 }
 
-bool via_shm_find_room(struct via_shm_pair *pair, size_t length)
+static bool find_room(struct via_shm_pair *pair, size_t length)
 {
 	if (take_block(pair))
 		return true;
@@ -104,6 +137,55 @@ bool via_shm_find_room(struct via_shm_pair *pair, size_t length)
 	pair->room_left = via_round_up(length, VIA_CACHE_LINE);
 	pair->room_until = &pair->spare_until;
 	return true;
+}
+
+static bool fits_run(const struct via_shm_pair *pair, size_t length)
+{
+	return length <= VIA_SHM_RUN_MAX &&
+	       pair->write_limit - pair->written >=
+		       via_shm_run_at(pair->written, length).slots + KEPT_FROM_RUNS;
+}
+
+void *via_shm_reserve_long(struct via_shm_pair *pair, size_t length)
+{
+	if (length <= VIA_SHM_RUN_MAX && !fits_run(pair, length))
+		via_shm_refresh_limit(pair);
+	if (fits_run(pair, length))
+		return (char *)pair->out->slots + via_shm_run_at(pair->written, length).offset;
+	return length <= pair->room_left || find_room(pair, length) ? pair->room : NULL;
+}
+
+static void commit_run(struct via_shm_pair *pair, unsigned channel, size_t length)
+{
+	uint32_t slots = via_shm_run_at(pair->written, length).slots;
+
+	via_shm_publish(pair, channel | VIA_WAY_RUN << VIA_SHM_WAY_SHIFT, length);
+	pair->written += slots - 1;
+	pair->scrub_until = pair->written + VIA_SHM_SLOTS;
+	/* The next piece is likely to be as long. Its first slot is left to the polling reader. */
+	for (uint32_t ahead = 1; ahead < slots; ahead++)
+		via_prefetch_for_writing(via_shm_next_slot(pair) + ahead);
+}
+
+static void commit_to_pool(struct via_shm_pair *pair, unsigned channel, size_t length)
+{
+	uint32_t used = via_round_up(length, VIA_CACHE_LINE);
+
+	via_shm_next_slot(pair)->place = pair->room_place;
+	*pair->room_until = pair->written + 1;
+	/* The spare holds one piece, however much of it was reserved. */
+	pair->room_left -= pair->room_place == VIA_SHM_IN_SPARE ? pair->room_left : used;
+	pair->room += used;
+	pair->room_place += used;
+	via_shm_publish(pair, channel, length);
+}
+
+void via_shm_commit_long(struct via_shm_pair *pair, unsigned channel, size_t length)
+{
+	if (fits_run(pair, length))
+		commit_run(pair, channel, length);
+	else
+		commit_to_pool(pair, channel, length);
 }
 
 bool via_shm_refer(struct via_shm_pair *pair, enum via_channel channel, uint64_t offset,

@@ -57,7 +57,7 @@ static void meddle_with_transfer(struct via_shm_pair *pair, struct input *input)
 	transfer->to = (uintptr_t)target;
 	transfer->length = take(input, 4);
 	transfer->state = take(input, 1);
-	pair->out->read_costs[1][take(input, 1) % VIA_WAYS] = take(input, 4);
+	pair->out->read_costs[take(input, 1) % VIA_POOL_WAYS] = take(input, 4);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
@@ -86,6 +86,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 		size_t length = 1 + take(&input, 2) % VIA_RESERVE_MAX;
 		void *room;
 
+		/* Half of the pieces are short enough for a run. */
+		if (length % 2)
+			length = 1 + length / 2 % VIA_SHM_RUN_MAX;
 		if (action == 0) {
 			slot->place = take(&input, 4);
 			slot->mark = take(&input, 4) << 32 | (pair->read + 1);

@@ -5,6 +5,7 @@
 #include <criterion/criterion.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -19,9 +20,11 @@ enum { ENDPOINTS = 128 };
 static struct side {
 	struct via_shm *shm;
 	struct via_shm_pair *pairs[ENDPOINTS];
-	size_t received, placed, ended, refused;
+	size_t received, placed, ended, refused, damaged;
 } sides[ENDPOINTS];
 static const struct via_key *keys[ENDPOINTS];
+static bool damage_expected;
+static enum via_cma cma = VIA_CMA_ON;
 
 static void *accept_pair(void *owner, const void *greeting, size_t size, struct via_shm_pair *pair)
 {
@@ -46,7 +49,8 @@ static void ended(void *peer, int error, const char *cause)
 {
 	struct side *side = peer;
 
-	cr_assert(error == -ESHUTDOWN || error == -ECONNREFUSED, "%s", cause);
+	cr_assert(error == -ESHUTDOWN || error == -ECONNREFUSED || damage_expected, "%s", cause);
+	side->damaged += error == -EPROTO;
 	side->ended += error == -ESHUTDOWN;
 	side->refused += error == -ECONNREFUSED;
 }
@@ -78,8 +82,7 @@ static void open_all(unsigned count, bool connected)
 
 		snprintf(name, sizeof(name), "q%u", i);
 		cr_assert_eq(via_shm_open(&(struct via_shm_config){ &callbacks, &sides[i], name,
-								    &greeting, 1, VIA_CMA_ON,
-								    keys[i], 0 },
+								    &greeting, 1, cma, keys[i], 0 },
 					  &sides[i].shm),
 			     0);
 		for (unsigned j = 0; connected && j < i; j++) {
@@ -143,11 +146,11 @@ Test(rings, the_spare_holds_one_piece_though_more_was_reserved)
 {
 	open_five_and_fill_the_pool();
 	cr_assert(via_shm_reserve(sides[0].pairs[4], 2000));
-	for (size_t length = 100; length < 103; length++) {
+	for (size_t length = 1500; length < 1503; length++) {
 		cr_assert(send_piece(sides[0].pairs[4], length));
 		via_shm_poll(sides[4].shm);
 	}
-	cr_assert_eq(sides[4].received, 303);
+	cr_assert_eq(sides[4].received, 4503);
 	for (unsigned i = 0; i < 5; i++)
 		via_shm_close(sides[i].shm);
 }
@@ -174,6 +177,144 @@ static void close_all(unsigned count)
 		via_shm_close(sides[count].shm);
 }
 
+Test(rings, pieces_of_every_length_up_to_a_run_need_no_pool)
+{
+	size_t sent = 0;
+
+	open_all(2, true);
+	for (size_t length = 1; length <= VIA_SHM_RUN_MAX; sent += length++) {
+		cr_assert(send_piece(sides[0].pairs[1], length));
+		via_shm_poll(sides[1].shm);
+	}
+	cr_assert(sides[1].received == sent && !sides[0].pairs[1]->block_count);
+	close_all(2);
+}
+
+Test(rings, runs_leave_half_the_ring_to_a_reader_that_lags)
+{
+	size_t count = 0;
+
+	open_all(2, true);
+	while (send_piece(sides[0].pairs[1], VIA_SHM_RUN_MAX))
+		count++;
+	cr_assert_gt(count, VIA_SHM_SLOTS / 2);
+	while (via_shm_poll(sides[1].shm))
+		continue;
+	cr_assert_eq(sides[1].received, count * VIA_SHM_RUN_MAX);
+	close_all(2);
+}
+
+/* Where each later slot has its mark, the run holds what would be a sound one in the next lap. */
+static size_t send_forged_marks(struct via_shm_pair *pair, size_t length)
+{
+	uint8_t *room = via_shm_reserve(pair, length);
+	uint32_t number = pair->written + VIA_SHM_SLOTS;
+
+	if (!room)
+		return 0;
+	memset(room, (uint8_t)length, length);
+	for (size_t at = VIA_SHM_INLINE_MAX; at + 8 < length; at += VIA_CACHE_LINE)
+		via_store64(room + at,
+			    (++number + 1) | (uint64_t)VIA_CHANNEL_DATA << 32 | UINT64_C(8) << 40);
+	via_shm_commit(pair, VIA_CHANNEL_DATA, length);
+	return length;
+}
+
+Test(rings, the_bytes_of_an_old_run_never_pass_for_a_mark)
+{
+	struct via_shm_pair *pair;
+	size_t sent = 0;
+
+	open_all(2, true);
+	pair = sides[0].pairs[1];
+	for (uint64_t i = 0; i < 100000; i++) {
+		uint64_t random = via_hash(i);
+		/* Laps with runs and without, and a reader that keeps up or lets the ring fill. */
+		bool runs = i / 700 % 2 && random % 4 == 0, lags = i / 1900 % 2;
+		size_t length =
+			send_forged_marks(pair, runs ? 1 + (random >> 8) % VIA_SHM_RUN_MAX : 8);
+
+		sent += length;
+		if (lags && length)
+			continue;
+		while (via_shm_poll(sides[1].shm))
+			continue;
+		if (sides[1].received != sent)
+			cr_assert_fail("piece %u", (unsigned)i);
+	}
+	close_all(2);
+}
+
+Test(rings, the_bytes_of_a_run_do_not_count_as_unread_pieces)
+{
+	open_all(2, true);
+	cr_assert(send_piece(sides[0].pairs[1], 3 * 256 + VIA_CHANNEL_DATA + 1));
+	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
+		cr_assert_eq(via_shm_unread(sides[0].pairs[1], channel),
+			     channel == VIA_CHANNEL_DATA);
+	close_all(2);
+}
+
+Test(rings, a_run_that_is_too_long_ends_the_pair)
+{
+	open_all(2, true);
+	damage_expected = true;
+	via_shm_publish(sides[0].pairs[1], VIA_CHANNEL_DATA | VIA_WAY_RUN << VIA_SHM_WAY_SHIFT,
+			VIA_SHM_RUN_MAX + 1);
+	via_shm_poll(sides[1].shm);
+	cr_assert(sides[1].damaged == 1 && !sides[1].received);
+	close_all(2);
+}
+
+/* Writes as much of a long body as the pair takes. Its pieces pass the check in deliver(). */
+static size_t write_long_body(struct via_shm_pair *pair, size_t done)
+{
+	static char zeroes[VIA_SHM_CMA_MAX], to[VIA_SHM_CMA_MAX];
+	size_t length = 1;
+
+	wanted = (struct iovec){ to, sizeof(to) };
+	for (; length && done < sizeof(zeroes); done += length)
+		length = via_shm_write(pair, VIA_CHANNEL_DATA, zeroes + done, sizeof(zeroes) - done,
+				       sizeof(zeroes));
+	return done;
+}
+
+Test(rings, by_default_a_writer_that_keeps_polling_uses_only_the_pool, .timeout = 20)
+{
+	cma = VIA_CMA_AUTO;
+	open_all(2, true);
+	for (size_t done = 0; done < VIA_SHM_CMA_MAX;) {
+		done = write_long_body(sides[0].pairs[1], done);
+		via_shm_poll(sides[1].shm);
+	}
+	cr_assert(sides[1].received == VIA_SHM_CMA_MAX && !sides[1].placed);
+	close_all(2);
+}
+
+Test(rings, by_default_the_reader_finishes_a_long_body_while_its_writer_computes, .timeout = 20)
+{
+	size_t done;
+
+	cma = VIA_CMA_AUTO;
+	open_all(2, true);
+	done = write_long_body(sides[0].pairs[1], 0);
+	while (!sides[1].placed)
+		via_shm_poll(sides[1].shm);
+	cr_assert(sides[1].received == done && sides[1].placed == VIA_SHM_CMA_MAX - done);
+	cr_assert_eq(write_long_body(sides[0].pairs[1], done), VIA_SHM_CMA_MAX);
+	close_all(2);
+}
+
+Test(rings, by_default_a_long_body_is_copied_once_while_others_hold_the_pool)
+{
+	cma = VIA_CMA_AUTO;
+	open_five_and_fill_the_pool();
+	cr_assert_eq(write_long_body(sides[0].pairs[4], 0), 0);
+	via_shm_poll(sides[4].shm);
+	cr_assert_eq(sides[4].placed, VIA_SHM_CMA_MAX);
+	close_all(5);
+}
+
 /* As the pair's endpoint has sent it. */
 static struct via_shm_hello hello_of(const struct via_shm_pair *pair)
 {
@@ -196,10 +337,10 @@ Test(rings, a_peer_that_asks_writes_and_leaves_before_we_look_is_still_heard)
 	ask(0, 1);
 	serve(1);
 	serve(0);
-	cr_assert(send_piece(sides[0].pairs[1], 1000));
+	cr_assert(send_piece(sides[0].pairs[1], 1000) && send_piece(sides[0].pairs[1], 2000));
 	via_shm_close(sides[0].shm);
 	serve(1);
-	cr_assert(sides[1].received == 1000 && sides[1].ended == 1);
+	cr_assert(sides[1].received == 3000 && sides[1].ended == 1);
 	via_shm_close(sides[1].shm);
 }
 
@@ -307,6 +448,46 @@ Test(rings, a_peer_that_scatters_its_objects_gets_a_bounded_number_of_mappings)
 		via_process_unmap(peer, starts[i]);
 	via_process_release(peer);
 	via_process_release(self);
+}
+
+/* Adds up this process's mappings of the file that is called "peer". */
+static size_t mapped_of_peer(void)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	char line[512], *end;
+	size_t total = 0;
+
+	cr_assert(maps);
+	while (fgets(line, sizeof(line), maps)) {
+		size_t start = strtoul(line, &end, 16);
+
+		if (strstr(line, "/memfd:peer"))
+			total += strtoul(end + 1, NULL, 16) - start;
+	}
+	fclose(maps);
+	return total;
+}
+
+Test(rings, a_peer_takes_at_most_one_and_a_half_mib_of_address_space)
+{
+	int fd = memfd_create("peer", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	struct via_process *peer;
+	void *header, *ring;
+
+	cr_assert(!ftruncate(fd, 1LL << 40) && !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK));
+	cr_assert(!via_process_meet(1, fd, &peer));
+	/* The objects lie where an endpoint of ours has them. */
+	open_all(16, true);
+	header = via_process_map(peer, sides[15].pairs[0]->header_offset,
+				 sizeof(struct via_shm_header));
+	ring = via_process_map(peer, sides[15].pairs[0]->in_offset, sizeof(struct via_shm_ring));
+	cr_assert(header && ring);
+	cr_assert_gt(mapped_of_peer(), sizeof(struct via_shm_header));
+	cr_assert_leq(mapped_of_peer(), 3 * VIA_MIB / 2);
+	via_process_unmap(peer, header);
+	via_process_unmap(peer, ring);
+	via_process_release(peer);
+	close_all(16);
 }
 
 Test(rings, the_last_reader_gives_back_the_pool_of_a_closed_endpoint)

@@ -14,7 +14,7 @@
 #include "shm_ext/mappable.h"
 
 /* A shorter body is copied straight into reserved room; for a longer one a path may know better. */
-enum { VIA_PATH_SHORT_MAX = VIA_SHM_TIMED_MIN - 1 };
+enum { VIA_PATH_SHORT_MAX = 1024 };
 
 /* What both kinds do. The first five need a path that has channels. */
 struct via_path_ops {
@@ -173,8 +173,9 @@ enum via_streaming {
 
 enum via_streaming via_net_streaming(const struct via_path *path);
 /*
- * Sends the requests that were shown. Returns 0 if their memory is the caller's again, which `let_go`
- * brings about by a copy. Otherwise it is once via_net_settle_shown gives at least the same position.
+ * Sends the requests that were shown. Returns 0 if their memory is the caller's again, which
+ * `let_go` brings about by a copy. Otherwise it is once via_net_settle_shown gives at least the
+ * same position.
  */
 uint64_t via_net_send_shown(struct via_path *path, bool let_go);
 uint64_t via_net_settle_shown(struct via_path *path);

@@ -3,12 +3,13 @@
  * Drives fast paths for callgrind, which counts what `measured` executes. Both ends are in one
  * thread and the clock is simulated, so that the count does not depend on timing.
  *
- *	paths plain|safe|scalable|counted [OPERATION BYTES ROUNDS]...
+ *	paths plain|safe|scalable|counted|mapped [OPERATION BYTES ROUNDS]...
  */
 #include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -198,17 +199,31 @@ static void make_counted(struct session *s)
 		die(EXIT_PROBLEM, "cannot open an endpoint with a counter");
 }
 
+/* Gives a session buffers that via adopts, so that its peers map them. */
+static void plan_to_be_mapped(struct session_plan *plan)
+{
+	plan->buffer_size = 2 * VIA_MIB;
+	plan->in = plan->out = mmap(NULL, plan->buffer_size, PROT_READ | PROT_WRITE,
+				    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (plan->in == MAP_FAILED)
+		die(EXIT_PROBLEM, "cannot map a buffer");
+}
+
 int main(int argc, char **argv)
 {
 	struct session_plan plan = { "via",
 				     .caps = FI_TAGGED | FI_DIRECTED_RECV | FI_RMA | FI_ATOMIC,
 				     .buffer_size = VIA_MIB, .tagged_entries = true };
 	struct fid_ep *contexts[4] = { 0 };
+	bool mapped;
 
 	if (argc % 3 != 2)
 		die(EXIT_USAGE, "this program is run by tests/cost/run");
+	mapped = !strcmp(argv[1], "mapped");
 	plan.thread_safe = !strcmp(argv[1], "safe");
 	session_open(&near, &plan);
+	if (mapped)
+		plan_to_be_mapped(&plan);
 	session_open(&far, &plan);
 	if (near.card.error || far.card.error)
 		die(EXIT_PROBLEM, "cannot open via");
@@ -216,7 +231,7 @@ int main(int argc, char **argv)
 		make_scalable(&near, contexts);
 		make_scalable(&far, contexts + 2);
 	}
-	if (!strcmp(argv[1], "counted"))
+	if (mapped || !strcmp(argv[1], "counted"))
 		make_counted(&near);
 	sender = contexts[0] ? contexts[0] : near.ep;
 	receiver = contexts[3] ? contexts[3] : far.ep;

@@ -12,8 +12,8 @@ struct via_fork_hook {
 
 /*
  * At file scope: `function` runs in every forked child, in no particular order among the others.
- * `mutex`, unless NULL, is held across the fork and the call, so that the child finds what it guards
- * whole. Whoever holds such a mutex must not wait for another such.
+ * `mutex`, unless NULL, is held across the fork and the call, so that the child finds what it
+ * guards whole. Whoever holds such a mutex must not wait for another such.
  */
 #define VIA_AT_FORK(function, mutex)                                                               \
 	__attribute__((constructor)) static void add_##function(void)                              \

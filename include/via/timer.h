@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Timers, back-off, and a clock that skips suspensions. Nothing here reads the time: callers give it. */
+/* Timers, back-off, and a clock that skips suspensions. Callers give the time. */
 #pragma once
 
 #include <via/times.h>
@@ -41,7 +41,7 @@ static inline uint64_t via_timers_deadline(const struct via_timer_heap *heap)
 /* Runs the timers that are due. They may set any timer, but none to `now_ns` or before for ever. */
 void via_timers_run(struct via_timer_heap *heap, uint64_t now_ns);
 
-/* The wait after so many failures in a row: `first_ns` after none, then doubling up to `most_ns`. */
+/* The wait after so many failures in a row: `first_ns` after none, doubling up to `most_ns`. */
 static inline uint64_t via_backoff_ns(uint64_t first_ns, unsigned failures, uint64_t most_ns)
 {
 	return failures < 64 && first_ns <= most_ns >> failures ? first_ns << failures : most_ns;

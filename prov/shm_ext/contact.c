@@ -80,8 +80,7 @@ static bool may_pass_later(struct via_shm_pair *pair, int error)
 		return error == -EAGAIN || error == -EPIPE || error == -ECONNRESET;
 	if (!pair->crowded_ns)
 		pair->crowded_ns = via_now_ns();
-	/* The kernel limits descriptors in flight. Hellos to a stopped peer may hold that for good.
-	 */
+	/* The kernel limits descriptors in flight. Hellos to a stopped peer may fill that. */
 	return (pair->asked && !pair->in) || via_now_ns() - pair->crowded_ns < VIA_SETTLE_NS;
 }
 
@@ -338,6 +337,7 @@ static void go_deaf(struct via_shm *shm, uint64_t now_ns, int error)
 		 strerror(-error));
 	for (unsigned place = 0; place < VIA_SHM_PLACES; place++)
 		shutdown(shm->listeners[place], SHUT_RDWR);
+	/* Shut for several reviews, so that waiting callers notice. */
 	shm->deaf_until_ns = now_ns + VIA_CHORE_NS;
 	via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node)
 		if (!pair->in)

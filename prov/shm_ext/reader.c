@@ -226,8 +226,7 @@ void via_reader_park(struct via_shm *shm, bool all, uint64_t now_ns)
 			if (next_mark(pair, &mark))
 				shm->doorbells_owed |= UINT64_C(1) << pair->own_doorbell;
 			shm->doorbells_in_grace |= UINT64_C(1) << pair->own_doorbell;
-			/* A writer uses no fence and may miss that we stopped polling, so look
-			 * again. */
+			/* A writer has no fence, so it may miss that we stopped polling. */
 			shm->grace_ns = now_ns + VIA_STORE_SEEN_NS;
 		}
 		pair->read_at_sweep = pair->read;

@@ -219,7 +219,7 @@ static void visit(struct via_strand *strand, struct via_watchlist *watchlist, ui
 	}
 	if (polled)
 		strand->due = true;
-	/* Under FI_PROGRESS_AUTO the application relies on the helper, which so comes sooner. */
+	/* Under FI_PROGRESS_AUTO the application relies on the helper, so it comes sooner. */
 	if (polled && strand->automatic)
 		via_watchlist_limit(watchlist, now_ns + VIA_PROMPT_NS);
 	if (unflushed_ns) {

@@ -37,7 +37,8 @@ static VIA_NOINLINE unsigned poll_by_the_clock(struct via_ep *ep, bool thorough)
 {
 	unsigned events = via_paths_poll_by_the_clock(&ep->paths, thorough);
 
-	if (via_unlikely(ep->paths.now_ns >= via_timers_deadline(&ep->timers.heap)))
+	/* The review is always set, so the heap is never empty. */
+	if (via_unlikely(ep->paths.now_ns >= ep->timers.heap.first->due_ns))
 		via_timers_run(&ep->timers.heap, ep->paths.now_ns);
 	return events;
 }

@@ -103,7 +103,7 @@ struct via_xtp {
 	uint64_t now_ns;
 	struct via_list ready;
 	struct via_timer_heap timers;
-	int waiting;			   /* circuits that have a deadline */
+	size_t waiting;			   /* circuits that have a deadline */
 	struct via_xtp_circuit **circuits; /* by id */
 	uint32_t id_count, id_capacity;
 	struct via_fifo free_ids;

@@ -23,15 +23,19 @@ enum { GHOST_STEPS = 16 }; /* a ghost ages in steps, so a suspension costs it on
  */
 #define CLOSED_MIN_NS VIA_SECOND
 
-static void set_deadline(struct via_xtp_circuit *circuit, uint64_t deadline_ns)
+static void clear_deadline(struct via_xtp_circuit *circuit)
 {
-	circuit->xtp->waiting += (deadline_ns != VIA_NEVER) - (circuit->deadline_ns != VIA_NEVER);
-	circuit->deadline_ns = deadline_ns;
+	if (circuit->deadline_ns != VIA_NEVER)
+		circuit->xtp->waiting--;
+	circuit->deadline_ns = VIA_NEVER;
 }
 
 void xtp_schedule(struct via_xtp_circuit *circuit, uint64_t deadline_ns)
 {
-	set_deadline(circuit, deadline_ns);
+	assert(deadline_ns != VIA_NEVER);
+	if (circuit->deadline_ns == VIA_NEVER)
+		circuit->xtp->waiting++;
+	circuit->deadline_ns = deadline_ns;
 	via_timer_hasten(&circuit->xtp->timers, &circuit->timer, deadline_ns);
 }
 
@@ -43,7 +47,7 @@ void xtp_schedule_release(struct via_xtp_circuit *circuit, uint64_t release_ns)
 
 void xtp_unschedule(struct via_xtp_circuit *circuit)
 {
-	set_deadline(circuit, VIA_NEVER);
+	clear_deadline(circuit);
 	via_timer_set(&circuit->xtp->timers, &circuit->timer, VIA_NEVER);
 }
 
@@ -111,7 +115,7 @@ void xtp_reschedule(struct via_xtp_circuit *circuit)
 		return;
 	}
 	circuit->draining = false;
-	set_deadline(circuit, VIA_NEVER);
+	clear_deadline(circuit);
 }
 
 /* A half-open peer may be forged, so its timeout is capped once such peers fill their quota. */
@@ -227,7 +231,7 @@ static void expire(struct via_xtp_circuit *circuit)
 		xtp_redeliver(circuit);
 	if (wait_ns(circuit) != VIA_NEVER)
 		probe(circuit);
-	set_deadline(circuit, VIA_NEVER);
+	clear_deadline(circuit);
 	if (circuit->state < XTP_ENDED)
 		xtp_reschedule(circuit);
 }

@@ -145,6 +145,7 @@ bool via_hmem_pool_record(struct via_peer *peer, const struct via_record *record
 	hmem->shares_card = step == VIA_POOL_OPENED_ON_SAME_CARD;
 	hmem->our_pool =
 		step == VIA_POOL_OPENED || hmem->shares_card ? VIA_POOL_IN_USE : VIA_POOL_UNOFFERED;
+	/* A peer opens no pool before it uses a device, so it is asked again. */
 	hmem->next_offer_ns = step == VIA_POOL_TOO_EARLY ? via_now_ns() + VIA_CHORE_NS : VIA_NEVER;
 	return false;
 }

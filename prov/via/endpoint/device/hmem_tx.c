@@ -103,6 +103,7 @@ static int take_chunk(struct via_hmem_tx *out, enum via_chunk_kind kind, size_t 
 		return 0;
 	if (kind == VIA_CHUNK_ON_DEVICE) {
 		out->starved_ns = out->starved_ns ? out->starved_ns : via_now_ns();
+		/* A peer that is stopped keeps its chunks, and must not hold up the others. */
 		if (via_now_ns() - out->starved_ns < VIA_RESPONSE_NS)
 			return 0;
 		*chunk = via_chunk_take(VIA_CHUNK_PINNED, wanted);

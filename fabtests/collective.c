@@ -95,6 +95,203 @@ TEST(all_nine_in_groups_of_every_size, ANY_MEMORY, .ranks = 7, .paths = PATH_EAC
 	}
 }
 
+static struct group join_all(void)
+{
+	struct fid_eq *eq;
+	struct endpoint *e = endpoint_with_eq(DOMAIN(.caps = FI_COLLECTIVE), &eq);
+
+	return join(e, eq, job.ranks);
+}
+
+/* Around each change of method: in lines, staged whole, in shares, and in several pieces. */
+static void try_every_method(void)
+{
+	static const size_t counts[] = { 1, 12, 13, 300, 2049, 70001 };
+	struct group g = join_all();
+
+	for (unsigned i = 0; i < COUNT(counts); i++)
+		try_all(g, counts[i], i * 3 % g.size);
+}
+
+TEST(two_members_on_one_host_use_every_method, .paths = PATH_SHM)
+{
+	try_every_method();
+}
+
+TEST(many_members_on_one_host_form_a_tree, .ranks = 10, .paths = PATH_SHM)
+{
+	try_every_method();
+}
+
+TEST(one_member_speaks_for_each_host, .ranks = 6, .placement = "010201", .paths = PATH_AUTO)
+{
+	try_every_method();
+}
+
+/* Sums of these depend on their order, and a minimum of the two zeroes on its operands' order. */
+TEST(all_get_the_same_bits_in_place_and_not, .ranks = 5, .placement = "00120",
+     .paths = PATH_RELIABLE)
+{
+	struct group g = join_all();
+	struct op *op;
+
+	for (size_t count = 2; count < 300000; count *= 19) {
+		for (enum fi_op how = FI_MIN; how <= FI_SUM; how += FI_SUM - FI_MIN) {
+			size_t size = count * sizeof(double);
+			double *in = allocate(size), *out = allocate(size);
+			uint64_t digest = 0, digests[RANKS_MAX], word;
+
+			for (size_t i = 0; i < count; i++)
+				in[i] = (i + job.rank) % 2 ? -0.0 : 0.0;
+			for (size_t i = 0; how == FI_SUM && i < count; i++)
+				in[i] = 1.0 / (value(job.rank, i) % 997 + 3);
+			for (unsigned in_place = 0; in_place < 2; in_place++) {
+				CHECK_OK(fi_allreduce(g.e->ep, in, count, NULL, in_place ? in : out,
+						      NULL, g.address, FI_DOUBLE, how, 0,
+						      op = op_new()));
+				AWAIT(g.e, op);
+			}
+			for (size_t i = 0; i < count; i++) {
+				memcpy(&word, &out[i], sizeof(word));
+				digest = digest * 31 + word + (word >> 63);
+			}
+			CHECK(!memcmp((void *)in, (void *)out, size));
+			allgather(&digest, sizeof(digest), digests);
+			CHECK_EQ(digest, digests[0]);
+		}
+	}
+}
+
+TEST(a_reduce_and_an_allgather_work_in_place, .ranks = 4, .placement = "0010",
+     .paths = PATH_RELIABLE)
+{
+	struct group g = join_all();
+	struct op *op;
+
+	for (size_t count = 1; count < 100000; count *= 40) {
+		uint32_t *all = allocate(4 * count * g.size), *own = all + job.rank * count;
+
+		for (size_t i = 0; i < count; i++)
+			own[i] = value(job.rank, i);
+		CHECK_OK(fi_allgather(g.e->ep, own, count, NULL, all, NULL, g.address, FI_UINT32, 0,
+				      op = op_new()));
+		AWAIT(g.e, op);
+		for (size_t i = 0; i < count * g.size; i++)
+			CHECK_EQ(all[i], value(i / count, i % count));
+		CHECK_OK(fi_reduce(g.e->ep, own, count, NULL, job.rank == 3 ? own : NULL, NULL,
+				   g.address, 3, FI_UINT32, FI_SUM, 0, op = op_new()));
+		AWAIT(g.e, op);
+		for (size_t i = 0; i < count; i++)
+			CHECK_EQ(own[i], job.rank == 3 ? sum(g.size, i) : value(job.rank, i));
+	}
+}
+
+TEST(local_members_send_no_messages, .ranks = 3, .paths = PATH_SHM)
+{
+	struct group g = join_all();
+	uint32_t *words = zeroed(MIB);
+	uint64_t sent;
+	struct op *op;
+
+	BARRIER();
+	sent = stats_of(g.e).bytes_sent;
+	CHECK_OK(fi_allreduce(g.e->ep, words, MIB / 4, NULL, words, NULL, g.address, FI_UINT32,
+			      FI_SUM, 0, op = op_new()));
+	AWAIT(g.e, op);
+	CHECK_LE(stats_of(g.e).bytes_sent - sent, KIB);
+}
+
+TEST(a_root_that_runs_ahead_overwrites_nothing, .ranks = 3, .paths = PATH_SHM)
+{
+	enum { CALLS = 200 };
+	struct group g = join_all();
+	uint32_t words[CALLS] = { 0 };
+	struct op *ops[CALLS];
+
+	if (job.rank)
+		BARRIER();
+	for (unsigned i = 0; i < CALLS; i++) {
+		words[i] = job.rank ? 0 : i;
+		CHECK_OK(fi_broadcast(g.e->ep, &words[i], 1, NULL, g.address, 0, FI_UINT32, 0,
+				      ops[i] = op_new()));
+	}
+	if (!job.rank)
+		BARRIER();
+	for (unsigned i = 0; i < CALLS; i++) {
+		AWAIT(g.e, ops[i]);
+		CHECK_EQ(words[i], i);
+	}
+}
+
+/* There are more groups than an endpoint has stages. */
+TEST(long_calls_of_many_groups_may_start_in_any_order, .paths = PATH_SHM)
+{
+	enum { GROUPS = 40, WORDS = 1000 };
+	struct fid_eq *eq;
+	struct endpoint *e = endpoint_with_eq(DOMAIN(.caps = FI_COLLECTIVE), &eq);
+	uint32_t(*words)[WORDS] = allocate(GROUPS * sizeof(*words));
+	struct group groups[GROUPS];
+	struct op *ops[GROUPS];
+
+	for (unsigned i = 0; i < GROUPS; i++)
+		groups[i] = join(e, eq, 2);
+	for (unsigned lap = 0; lap < 3; lap++) {
+		for (unsigned i = 0; i < GROUPS; i++) {
+			unsigned at = job.rank && lap != 1 ? GROUPS - 1 - i : i;
+
+			for (unsigned j = 0; j < WORDS; j++)
+				words[at][j] = value(job.rank, lap + at + j);
+			CHECK_OK(fi_allreduce(e->ep, words[at], WORDS, NULL, words[at], NULL,
+					      groups[at].address, FI_UINT32, FI_SUM, 0,
+					      ops[at] = op_new()));
+		}
+		for (unsigned i = 0; i < GROUPS; i++) {
+			AWAIT(e, ops[i]);
+			for (unsigned j = 0; j < WORDS; j++)
+				CHECK_EQ(words[i][j], sum(2, lap + i + j));
+		}
+	}
+}
+
+TEST(unequal_lengths_fail_and_the_group_goes_on, .ranks = 5, .placement = "01230",
+     .paths = PATH_RELIABLE)
+{
+	static const size_t counts[][2] = {
+		{ 1, 2 }, { 1, 100000 }, { 100000, 50000 }, { 100000, 1 }
+	};
+	struct group g = join_all();
+	uint32_t *words = zeroed(400000);
+	struct op *op;
+
+	for (unsigned i = 0; i < COUNT(counts); i++) {
+		CHECK_OK(fi_allreduce(g.e->ep, words, counts[i][job.rank == 1], NULL, words, NULL,
+				      g.address, FI_UINT32, FI_SUM, 0, op = op_new()));
+		CHECK(FINISH(g.e, op) != 0);
+	}
+	try_all(g, 3, 1);
+}
+
+TEST(a_member_may_close_while_its_data_is_unread, .paths = PATH_SHM)
+{
+	struct fid_eq *eq;
+	struct endpoint *e = endpoint_with_eq(DOMAIN(.caps = FI_COLLECTIVE), &eq);
+	uint32_t word = job.rank ? 0 : 77;
+	struct fi_eq_entry entry;
+	struct op *op = op_new();
+	struct fid_mc *mc;
+
+	CHECK_OK(fi_join_collective(e->ep, FI_ADDR_NOTAVAIL, set_of_first(e, 2), 0, &mc, e));
+	eq_await(eq, FI_JOIN_COMPLETE, &entry, sizeof(entry));
+	if (job.rank)
+		BARRIER();
+	CHECK_OK(fi_broadcast(e->ep, &word, 1, NULL, fi_mc_addr(mc), 0, FI_UINT32, 0, op));
+	AWAIT(e, op);
+	CHECK_OK(fi_close(&mc->fid));
+	if (!job.rank)
+		BARRIER();
+	CHECK_EQ(word, 77);
+}
+
 TEST(sets_combine_and_serve_without_a_join, .ranks = 3, .paths = PATH_SHM)
 {
 	struct endpoint *e = ENDPOINT(.caps = FI_COLLECTIVE);

@@ -7,6 +7,14 @@
 /* The cores that hwloc finds or, without it, the CPUs. */
 unsigned via_core_count(void);
 
+/*
+ * Where this process was bound when it first asked. Places are equal within a last-level cache, and
+ * equal under VIA_PLACE_PACKAGE within a package. A process that is not bound so closely has 0
+ * there.
+ */
+uint32_t via_cpu_place(void);
+#define VIA_PLACE_PACKAGE UINT32_C(0xffff0000)
+
 #ifdef HAVE_HWLOC
 #include <hwloc.h>
 
@@ -14,7 +22,8 @@ unsigned via_core_count(void);
 #define VIA_HWLOC_FUNCTIONS(X) \
 	X(topology_init) X(topology_set_io_types_filter) X(topology_load) X(topology_destroy) \
 	X(get_obj_by_depth) X(get_type_depth) X(get_nbobjs_by_depth) X(get_cpubind) \
-	X(set_area_membind) X(bitmap_alloc) X(bitmap_free) X(bitmap_and) X(bitmap_weight)
+	X(set_area_membind) X(bitmap_alloc) X(bitmap_free) X(bitmap_and) X(bitmap_weight) \
+	X(bitmap_isincluded)
 /* clang-format on */
 #define VIA_HWLOC_DECLARE(name) __typeof__(hwloc_##name) *name;
 

@@ -297,6 +297,34 @@ void via_view_close(struct via_view *view)
 	view->start = NULL;
 }
 
+uint64_t via_view_create(struct via_view *view, size_t size)
+{
+	uint64_t offset;
+
+	if (via_process_self(&view->process))
+		return 0;
+	offset = via_arena_carve_region(view->process, size);
+	view->start = offset ? via_process_map(view->process, offset, size) : NULL;
+	if (!view->start) {
+		via_process_release(view->process);
+		return 0;
+	}
+	via_view_hold(view);
+	return offset;
+}
+
+void via_view_hold(const struct via_view *view)
+{
+	atomic_fetch_add((_Atomic uint64_t *)view->start, 1);
+}
+
+void via_view_release(struct via_view *view, uint64_t offset, size_t size)
+{
+	if (view->start && atomic_fetch_sub((_Atomic uint64_t *)view->start, 1) == 1)
+		via_arena_punch(view->process, offset, size);
+	via_view_close(view);
+}
+
 int via_view_claim(const struct via_view *view, uint64_t offset)
 {
 	return via_process_mark(view->process, offset);

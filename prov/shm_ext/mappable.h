@@ -51,6 +51,16 @@ void via_view_open(struct via_view *view, struct via_shm_pair *pair, void *start
 void via_view_close(struct via_view *view);
 
 /*
+ * Zeroed memory that stays until the last of its holders, in any process, has released it. Its
+ * first word counts them. The first call returns its offset, or 0; a peer opens a view, and then
+ * holds it.
+ */
+uint64_t via_view_create(struct via_view *view, size_t size);
+void via_view_hold(const struct via_view *view);
+/* Closes the view too, unless it is closed. */
+void via_view_release(struct via_view *view, uint64_t offset, size_t size);
+
+/*
  * Shows the owner that we depend on the memory at this offset, until the descriptor that is
  * returned goes to via_fd_close, or we die. The owner asks with the second.
  */

@@ -47,7 +47,45 @@ void via_topology_close(struct via_topology *topology)
 	topology->topology_destroy(topology->machine);
 	dlclose(topology->library);
 }
+
+/* One more than the index of the object of this type that holds all of `cpus`, or 0. */
+static uint32_t holder_of(const struct via_topology *topology, hwloc_obj_type_t type,
+			  hwloc_const_cpuset_t cpus)
+{
+	int depth = topology->get_type_depth(topology->machine, type);
+	hwloc_obj_t object;
+
+	for (unsigned i = 0; (object = topology->get_obj_by_depth(topology->machine, depth, i));
+	     i++)
+		if (topology->bitmap_isincluded(cpus, object->cpuset))
+			return i + 1;
+	return 0;
+}
 #endif
+
+uint32_t via_cpu_place(void)
+{
+	static _Atomic int64_t known = -1;
+	uint32_t place = 0;
+
+	if (known >= 0)
+		return known;
+#ifdef HAVE_HWLOC
+	struct via_topology topology;
+
+	if (via_topology_open(&topology, false)) {
+		hwloc_cpuset_t cpus = topology.bitmap_alloc();
+
+		if (cpus && !topology.get_cpubind(topology.machine, cpus, HWLOC_CPUBIND_PROCESS))
+			place = holder_of(&topology, HWLOC_OBJ_PACKAGE, cpus) << 16 |
+				holder_of(&topology, HWLOC_OBJ_L3CACHE, cpus);
+		topology.bitmap_free(cpus);
+		via_topology_close(&topology);
+	}
+#endif
+	known = place;
+	return place;
+}
 
 unsigned via_core_count(void)
 {

@@ -37,6 +37,9 @@ struct via_ep_ops {
 	/* Just before its path closes, and just after, with what the first returned. */
 	bool (*peer_ending)(struct via_peer *peer);
 	void (*peer_ended)(struct via_peer *peer, int error, const char *cause, bool in_doubt);
+	/* While `awaits_memory` is set: its part in a poll, and in the preparation for sleep. */
+	unsigned (*poll_memory)(struct via_ep *ep);
+	bool (*arm_memory)(struct via_ep *ep, struct via_watchlist *watchlist, uint64_t now_ns);
 	/* A few times a second, and before a sleep that may last longer. */
 	void (*review)(struct via_ep *ep, uint64_t now_ns);
 	/* The time that was given to via_ep_set_alarm has come. */
@@ -93,6 +96,7 @@ struct via_ep {
 	struct via_poller poller;
 	struct via_strand *home; /* to enter; `poller` has what it was merged into */
 	struct via_ep_attributes attributes;
+	bool awaits_memory; /* the layer above waits for a peer's store to shared memory */
 	enum { VIA_EP_OPEN, VIA_EP_CLOSING, VIA_EP_EXITING } state;
 	const struct via_ep_ops *ops;
 	struct via_domain *domain;

@@ -47,6 +47,8 @@ VIA_INLINE unsigned poll_ep(struct via_strand *strand, struct via_ep *ep, bool t
 {
 	unsigned events = via_paths_begin_poll(&ep->paths);
 
+	if (via_unlikely(ep->awaits_memory))
+		events += ep->ops->poll_memory(ep);
 	if (via_unlikely(via_paths_need_clock(&ep->paths, strand, events) || thorough))
 		events += poll_by_the_clock(ep, thorough);
 	if (!via_list_empty(&ep->peers.busy))
@@ -76,7 +78,8 @@ static uint64_t nap_ns(const struct via_strand *strand)
 
 static bool arm_ep(struct via_ep *ep, struct via_watchlist *watchlist, uint64_t now_ns)
 {
-	if (!via_paths_arm(&ep->paths, watchlist, now_ns))
+	if (!via_paths_arm(&ep->paths, watchlist, now_ns) ||
+	    (ep->awaits_memory && !ep->ops->arm_memory(ep, watchlist, now_ns)))
 		return false;
 	if (ep->peers.count || (via_fd_losses() && !ep->peers.severed))
 		via_watchlist_limit(watchlist, ep->timers.review.due_ns);
@@ -118,7 +121,7 @@ static uint32_t lull_all(struct via_strand *strand)
 	uint32_t polls = UINT32_MAX;
 
 	via_for_each_ep(ep, strand) {
-		if (!via_list_empty(&ep->peers.busy))
+		if (!via_list_empty(&ep->peers.busy) || ep->awaits_memory)
 			return 0;
 		polls = via_min(polls, via_paths_lull(&ep->paths, &strand->lull.watches));
 	}

@@ -61,6 +61,9 @@ static ssize_t start(struct fid_ep *ep, fi_addr_t address, fi_addr_t root, size_
 		return error;
 	if (call.flags & (FI_TRIGGER | FI_FENCE | FI_INJECT))
 		return -FI_EBADFLAGS;
+	/* Addresses are often ranks. */
+	if (rooted && root < group->size && group->members[root] == root)
+		call.root = root;
 	while (rooted && call.root < group->size && group->members[call.root] != root)
 		call.root++;
 	call.length = via_min(count, BLOCK_MAX + 1) * via_datatype_size(call.datatype);

@@ -7,8 +7,6 @@ static void release(struct via_fid_mc *mc)
 {
 	struct via_av *av = mc->endpoint->av;
 
-	if (mc->group)
-		via_collectives_mute(mc->endpoint->core, mc);
 	if (mc->listening)
 		via_ep_leave(mc->endpoint->core, &mc->address);
 	if (!mc->group && mc->fid.fi_addr != FI_ADDR_NOTAVAIL) {
@@ -16,8 +14,8 @@ static void release(struct via_fid_mc *mc)
 		via_av_remove(av, mc->fid.fi_addr);
 		via_av_end(av);
 	}
+	via_group_leave(mc->group);
 	via_fid_object_clear(&mc->object);
-	free(mc->group);
 	free(mc);
 }
 
@@ -55,9 +53,7 @@ static int join_collective(struct via_fid_mc *mc, const struct fi_collective_add
 	if (error)
 		return error;
 	mc->fid.fi_addr = (uintptr_t)&mc->fid.fid;
-	return via_collective_start(mc->group, &(struct via_collective_call){ .kind = FI_BARRIER,
-									      .context = mc,
-									      .ended = report });
+	return via_group_join(mc->group, report, mc);
 }
 
 static int join_multicast(struct via_fid_mc *mc, const void *raw, uint64_t flags)

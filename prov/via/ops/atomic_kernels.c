@@ -85,16 +85,72 @@
 		}                                                                                  \
 	}
 
+/* At -O2, gcc makes vector instructions only of a loop of fixed length and independent turns. */
+enum { VECTOR_SIZE = 32 };
+#ifdef __clang__
+#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#pragma clang diagnostic ignored "-Wpass-failed"
+#else
+#define INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+#define VECTOR_CASE(number, condition, outcome)                                                    \
+	case number:                                                                               \
+		for (size_t at = 0; (number) <= FI_BXOR && at < length; at += VECTOR_SIZE) {       \
+			const char *target = left + at, *operand = right + at, *compare = operand; \
+			element *to = (element *)(result + at);                                    \
+                                                                                                   \
+			(void)compare;                                                             \
+			INDEPENDENT                                                                \
+			for (size_t i = 0; i < VECTOR_SIZE / sizeof(element); i++)                 \
+				to[i].value = (condition) ? (plain)(outcome) : TARGET;             \
+		}                                                                                  \
+		break;
+
+#define VECTOR_KERNEL(name, type, wrapping_type, family)                                           \
+	static void name(unsigned op, char *result, const char *left, const char *right,           \
+			 size_t length)                                                            \
+	{                                                                                          \
+		typedef type plain;                                                                \
+		typedef wrapping_type wrapping;                                                    \
+		typedef struct __attribute__((packed, may_alias)) {                                \
+			plain value;                                                               \
+		} element;                                                                         \
+                                                                                                   \
+		switch (op) {                                                                      \
+			family##_OPS(VECTOR_CASE)                                                  \
+		}                                                                                  \
+	}
+
+/* Memory, and not arithmetic, bounds a reduction from AVX2 on. Other CPUs have one vector unit. */
+#ifdef __x86_64__
+#define WIDE __attribute__((target("avx2")))
+#define HAS_WIDE_VECTORS __builtin_cpu_supports("avx2")
+#else
+#define WIDE
+#define HAS_WIDE_VECTORS false
+#endif
+
+#define VECTOR_KERNELS(number, ...)                                                                \
+	VECTOR_KERNEL(narrow_##number, __VA_ARGS__) WIDE VECTOR_KERNEL(wide_##number, __VA_ARGS__)
+
 #define OP_BIT(number, condition, outcome) | 1U << (number)
 #define ROW(number, type, wrapping_type, family)                                                   \
-	[number] = { kernel_##number, sizeof(type), 0 family##_OPS(OP_BIT) },
+	[number] = { kernel_##number,                                                              \
+		     { narrow_##number, wide_##number },                                           \
+		     sizeof(type),                                                                 \
+		     0 family##_OPS(OP_BIT) },
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-DATATYPES(KERNEL) /* NOLINT(readability-function-*) */
+DATATYPES(KERNEL)	  /* NOLINT(readability-function-*) */
+DATATYPES(VECTOR_KERNELS) /* NOLINT(readability-function-*) */
 
 static const struct datatype {
 	void (*kernel)(unsigned op, void *target, const void *operand, const void *compare,
 		       size_t count);
+	/* For whole vectors, without and with the wide instructions. */
+	void (*vectors[2])(unsigned op, char *result, const char *left, const char *right,
+			   size_t length);
 	uint32_t size;
 	uint32_t ops; /* a bit for each */
 } datatypes[] = { DATATYPES(ROW) };
@@ -261,8 +317,18 @@ void via_atomic_apply_any(unsigned datatype, unsigned op, void *target, const vo
 		apply_array(datatype, op, target, operand, compare, result, count);
 }
 
-void via_reduce(unsigned datatype, unsigned op, void *accumulator, const void *operand,
-		size_t count)
+void via_reduce(unsigned datatype, unsigned op, void *result, const void *left, const void *right,
+		size_t length)
 {
-	datatypes[datatype].kernel(op, accumulator, operand, NULL, count);
+	const struct datatype *type = &datatypes[datatype];
+	size_t rest = length % VECTOR_SIZE, whole = length - rest;
+	char last[VECTOR_SIZE];
+
+	if (whole)
+		type->vectors[!!HAS_WIDE_VECTORS](op, result, left, right, whole);
+	if (!rest)
+		return;
+	via_copy(last, (const char *)left + whole, rest);
+	type->kernel(op, last, (const char *)right + whole, NULL, via_atomic_count(datatype, rest));
+	via_copy((char *)result + whole, last, rest);
 }

@@ -56,6 +56,9 @@ VIA_INLINE void via_atomic_apply(unsigned datatype, unsigned op, void *target, c
 		via_store64(result, before);
 }
 
-/* Not atomic, for collectives. The operation must be valid in the plain form. */
-void via_reduce(unsigned datatype, unsigned op, void *accumulator, const void *operand,
-		size_t count);
+/*
+ * Not atomic, for collectives: `length` bytes of `result` become `left` op `right`. It may be the
+ * same as either. The operation is FI_BXOR or below, and valid in the plain form.
+ */
+void via_reduce(unsigned datatype, unsigned op, void *result, const void *left, const void *right,
+		size_t length);

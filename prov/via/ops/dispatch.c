@@ -123,6 +123,7 @@ static bool peer_ending(struct via_peer *peer)
 	via_stats_retire(peer);
 	via_grant_clear(peer);
 	via_direct_detach(peer);
+	via_collectives_peer_ending(peer);
 	return via_peer_is_lost(peer) && !peer->ep->attributes.datagrams &&
 	       (via_path_unread(&peer->path, VIA_CHANNEL_REQUEST) ||
 		(via_ops_peer(peer)->transfers.sent_unconfirmed &&
@@ -177,6 +178,8 @@ const struct via_ep_ops via_operations = {
 	.watched = watched,
 	.peer_ending = peer_ending,
 	.peer_ended = peer_ended,
+	.poll_memory = via_collectives_poll,
+	.arm_memory = via_collectives_arm,
 	.review = review,
 	.alarm = alarm_rang,
 	.addresses_changed = addresses_changed,

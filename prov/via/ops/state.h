@@ -122,11 +122,13 @@ struct via_grants {
 	unsigned vain_reviews; /* in a row, between which the program polled and took no message */
 };
 
-/* collective.c */
+/* collective/ */
 struct via_collectives {
-	struct via_list running;
-	struct via_table join_counts; /* of groups, by the hash of their members */
-	struct via_inbox *inbox;      /* meeting.c; NULL before the first meeting */
+	struct via_list running;	/* calls by messages */
+	struct via_list teams, waiting; /* all, and those that a poll has to look at */
+	struct via_staging *staging;	/* NULL before the first join */
+	struct via_table join_counts;	/* of groups, by the hash of their members */
+	struct via_inbox *inbox;	/* meeting.c; NULL before the first meeting */
 };
 
 struct via_ops_ep {

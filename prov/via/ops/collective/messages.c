@@ -7,7 +7,6 @@
 
 #include "endpoint/device/hmem.h"
 #include "ops/atomic_kernels.h"
-#include "ops/blocking.h"
 #include "ops/meeting.h"
 #include "ops/send.h"
 
@@ -20,96 +19,9 @@ struct collective {
 	struct via_schedule schedule;
 	uint64_t tag;
 	size_t rank;
+	struct via_request *outcome;
 	bool abandoned;
 };
-
-void via_collectives_init(struct via_ep *ep)
-{
-	via_list_init(&via_ops_ep(ep)->collectives.running);
-}
-
-void via_collectives_clear(struct via_ep *ep)
-{
-	via_table_clear(&via_ops_ep(ep)->collectives.join_counts);
-	via_meetings_clear(ep);
-}
-
-static bool is_us(const struct via_ep *ep, const union via_address *address)
-{
-	const union via_address *name = &ep->greeting.name;
-
-	return via_address_port(address) == via_address_port(name) &&
-	       (via_address_same_host(address, name) || via_address_is_loopback(address) ||
-		via_address_is_wildcard(address));
-}
-
-static int identify(struct via_group *group)
-{
-	struct via_ep *ep = group->ep;
-
-	for (size_t i = 0; i < group->size; i++) {
-		const union via_address *address =
-			ep->av ? via_av_address(ep->av, group->members[i]) : NULL;
-
-		if (!address)
-			return -FI_EINVAL;
-		if (is_us(ep, address))
-			group->rank = i;
-		group->id = via_hash(group->id + via_address_key(address));
-	}
-	return group->rank == group->size ? -FI_EINVAL : 0;
-}
-
-/* Groups of the same members differ by the order in which they were made. */
-static int count_join(struct via_group *group)
-{
-	struct via_table *counts = &via_ops_ep(group->ep)->collectives.join_counts;
-	uintptr_t joins = (uintptr_t)via_table_get(counts, group->id) + 1;
-
-	if (!via_table_put(counts, group->id, (void *)joins))
-		return -FI_ENOMEM;
-	group->id = via_hash(group->id + joins);
-	return 0;
-}
-
-static int create(struct via_ep *ep, const uint64_t *members, size_t count, bool meets,
-		  struct via_group **created)
-{
-	struct via_group *group = malloc(sizeof(*group) + count * sizeof(*members));
-	struct via_strand *strand;
-	int error;
-
-	if (!group)
-		return -FI_ENOMEM;
-	*group = (struct via_group){ .ep = ep, .rank = count, .size = count };
-	via_copy(group->members, members, count * sizeof(*members));
-	strand = via_enter_control(ep->home);
-	error = ep->poller.strand ? identify(group) : -FI_EOPBADSTATE;
-	if (!error && !meets)
-		error = count_join(group);
-	via_leave_control(strand);
-	/* If a member dies, the meeting may succeed at others, who then wait for us in a barrier.
-	 */
-	if (!error && meets && (error = via_meet(group)) && error != -FI_EINVAL)
-		via_collective_withdraw(group);
-	if (error)
-		free(group);
-	else
-		*created = group;
-	return error;
-}
-
-int via_group_create(struct via_ep *ep, const uint64_t *members, size_t count,
-		     struct via_group **group)
-{
-	return create(ep, members, count, false, group);
-}
-
-int via_group_convene(struct via_ep *ep, const uint64_t *members, size_t count,
-		      struct via_group **group)
-{
-	return create(ep, members, count, true, group);
-}
 
 static void message_ended(struct via_strand *strand, struct via_request *parent,
 			  struct via_request *part)
@@ -185,6 +97,8 @@ static void finish(struct via_strand *strand, struct collective *collective)
 	via_list_remove(&collective->task.node);
 	via_fifo_clear(&collective->schedule.steps);
 	free(collective->schedule.scratch);
+	if (collective->outcome && request->error)
+		via_request_set_error(collective->outcome, request->error, request->detail);
 	if (collective->call.ended)
 		collective->call.ended(collective->call.context, request->error);
 	via_complete(strand, request);
@@ -204,8 +118,7 @@ static int reduce_on_device(const struct via_collective_call *call, const struct
 		if ((error = via_buffer_read(sum, at, pieces, size)) ||
 		    (error = via_buffer_read(operand, at, pieces + most, size)))
 			break;
-		via_reduce(call->datatype, call->op, pieces, pieces + most,
-			   via_atomic_count(call->datatype, size));
+		via_reduce(call->datatype, call->op, pieces, pieces, pieces + most, size);
 		error = via_buffer_write(sum, at, pieces, size);
 	}
 	free(pieces);
@@ -228,8 +141,7 @@ static int copy_or_reduce(const struct collective *collective, const struct via_
 		return step->to == step->from ? 0 : via_buffer_copy(&to, &from);
 	if (via_buffer_on_device(&to) || via_buffer_on_device(&from))
 		return reduce_on_device(call, &to, &from);
-	via_reduce(call->datatype, call->op, step->to, step->from,
-		   via_atomic_count(call->datatype, step->length));
+	via_reduce(call->datatype, call->op, step->to, step->to, step->from, step->length);
 	return 0;
 }
 
@@ -256,11 +168,10 @@ static void advance(struct via_strand *strand, struct via_task *task)
 		finish(strand, collective);
 }
 
-int via_collective_start(struct via_group *group, const struct via_collective_call *call)
+int via_messages_start(struct via_ep *ep, const struct via_roster *roster,
+		       const struct via_collective_call *call, struct via_request *outcome)
 {
 	struct collective *collective = malloc(sizeof(*collective));
-	struct via_ep *ep = group->ep;
-	struct via_strand *strand;
 	struct via_fifo *steps;
 
 	if (!collective)
@@ -274,10 +185,12 @@ int via_collective_start(struct via_group *group, const struct via_collective_ca
 		.task.run = advance,
 		.ep = ep,
 		.call = *call,
-		.rank = group->rank,
+		.tag = via_hash(roster->id),
+		.rank = roster->rank,
+		.outcome = outcome,
 	};
 	steps = &collective->schedule.steps;
-	via_schedule_build(&collective->schedule, call, group->rank, group->size);
+	via_schedule_build(&collective->schedule, call, roster->rank, roster->size);
 	if (collective->schedule.out_of_memory) {
 		via_fifo_clear(steps);
 		free(collective->schedule.scratch);
@@ -286,31 +199,15 @@ int via_collective_start(struct via_group *group, const struct via_collective_ca
 	}
 	for (uint32_t i = 0; i < steps->count; i++)
 		via_fifo_at(steps, struct via_step, i)->node =
-			group->members[via_fifo_at(steps, struct via_step, i)->rank];
+			roster->nodes[via_fifo_at(steps, struct via_step, i)->rank];
 	via_list_init(&collective->task.node);
 	if (call->withdraws)
 		via_request_set_error(&collective->request, -FI_ECANCELED, NULL);
-	strand = via_enter(ep->home);
-	collective->tag = via_hash(group->id + group->sequence++);
+	else if (outcome && outcome->error)
+		via_request_set_error(&collective->request, outcome->error, NULL);
 	via_list_append(&via_ops_ep(ep)->collectives.running, &collective->node);
-	via_task_defer(strand, &collective->task);
-	return via_leave_post(strand, 0);
-}
-
-int via_collective_run(struct via_group *group, struct via_collective_call call)
-{
-	struct via_blocking blocking;
-
-	via_blocking_init(&blocking, group->ep);
-	call.context = &blocking;
-	call.ended = via_blocking_end;
-	return via_blocking_await(&blocking, via_collective_start(group, &call));
-}
-
-void via_collective_withdraw(struct via_group *group)
-{
-	via_collective_start(
-		group, &(struct via_collective_call){ .kind = FI_BARRIER, .withdraws = true });
+	via_task_defer(ep->poller.strand, &collective->task);
+	return 0;
 }
 
 void via_collectives_peer_ended(struct via_ep *ep, uint64_t source, int error, const char *cause)
@@ -321,16 +218,6 @@ void via_collectives_peer_ended(struct via_ep *ep, uint64_t source, int error, c
 					   error, cause);
 }
 
-void via_collectives_mute(struct via_ep *ep, const void *context)
-{
-	struct via_strand *strand = via_enter_control(ep->home);
-
-	via_list_for_each(collective, &via_ops_ep(ep)->collectives.running, struct collective, node)
-		if (collective->call.context == context)
-			collective->call.ended = NULL;
-	via_leave_control(strand);
-}
-
 void via_collectives_abandon(struct via_ep *ep)
 {
 	via_list_for_each(collective, &via_ops_ep(ep)->collectives.running, struct collective,
@@ -338,8 +225,10 @@ void via_collectives_abandon(struct via_ep *ep)
 		collective->abandoned = true;
 		collective->request.binding = NULL;
 		collective->call.ended = NULL;
+		collective->outcome = NULL;
 		via_list_remove(&collective->node);
 	}
+	via_teams_abandon(ep);
 	via_receive_queue_withdraw(ep->poller.strand, via_ops_ep(ep)->receives, ep, VIA_NO_SOURCE,
 				   -FI_ECANCELED, NULL);
 }

@@ -1,0 +1,130 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A member that meets an error still passes its lines on, with the error, so nobody waits for ever.
+ */
+#include "ops/collective/round.h"
+
+#include <rdma/fi_errno.h>
+
+#include "ops/atomic_kernels.h"
+
+void via_rounds_link(struct via_rounds *rounds, const uint16_t *parents, size_t count)
+{
+	size_t links = 0;
+
+	for (size_t i = 0; i < count; i++)
+		if (parents[i] == rounds->own)
+			rounds->links[links++] = i;
+	rounds->child_count = links;
+	rounds->at_top = parents[rounds->own] == VIA_TREE_TOP;
+	for (size_t i = 0; i < count; i++)
+		if (rounds->at_top ? parents[i] == VIA_TREE_TOP : i == parents[rounds->own])
+			rounds->links[links++] = i;
+	rounds->link_count = links;
+	rounds->flat = count <= VIA_TREE_RADIX;
+}
+
+void via_round_begin(struct via_rounds *rounds, int needs)
+{
+	rounds->number++;
+	rounds->published = false;
+	rounds->next = 0;
+	rounds->first_above = rounds->child_count;
+	rounds->end = rounds->link_count;
+	/* Twice in a lap of the board all wait for all, so nobody overwrites an unread line. */
+	if (needs != VIA_NEEDS_ALL && rounds->flat && rounds->number % (VIA_BOARD_LINES / 2)) {
+		rounds->first_above = needs == VIA_NEEDS_NONE ? 0 : needs;
+		rounds->end = needs == VIA_NEEDS_NONE ? 0 : needs + 1;
+	}
+}
+
+VIA_INLINE const struct via_line *awaited(const struct via_rounds *rounds)
+{
+	size_t member = rounds->links[rounds->next];
+
+	return rounds->published && !rounds->at_top ? &rounds->members[member].board->down
+						    : via_round_line(rounds, member);
+}
+
+/* Negative while the line is yet to come. The acquire pairs with the release in `publish`. */
+VIA_INLINE int32_t lead_of(const struct via_rounds *rounds, const struct via_line *line)
+{
+	return (int32_t)(atomic_load_explicit(&line->round, memory_order_acquire) - rounds->number);
+}
+
+bool via_round_is_blocked(const struct via_rounds *rounds)
+{
+	return lead_of(rounds, awaited(rounds)) < 0 &&
+	       rounds->members[rounds->links[rounds->next]].peer;
+}
+
+/* Merges the next line into ours, unless it is yet to come. The `first` replaces our operand. */
+VIA_INLINE bool take(struct via_rounds *rounds, bool first)
+{
+	const struct via_line *line = awaited(rounds);
+	struct via_line *ours = &rounds->line;
+	int32_t lead = lead_of(rounds, line);
+
+	if (via_unlikely(lead)) {
+		if (lead < 0 && rounds->members[rounds->links[rounds->next]].peer)
+			return false;
+		ours->error = FI_ECONNRESET;
+		return true;
+	}
+	ours->flags |= line->flags;
+	if (via_unlikely(line->error) && !ours->error)
+		ours->error = FI_EREMOTEIO;
+	if (via_unlikely(line->body.signature != ours->body.signature))
+		ours->flags |= VIA_LINE_UNEQUAL;
+	else if (rounds->reduces && !first)
+		via_reduce(rounds->datatype, rounds->op, ours->body.bytes, ours->body.bytes,
+			   line->body.bytes, rounds->length);
+	else if (rounds->reduces || line->flags & VIA_LINE_SOURCE)
+		memcpy(ours->body.bytes, line->body.bytes, VIA_LINE_BYTES);
+	return true;
+}
+
+/* Writes our line for the members from link `reader` up to `end`. */
+VIA_INLINE void publish(struct via_rounds *rounds, struct via_line *line, size_t reader, size_t end)
+{
+	line->flags = rounds->line.flags;
+	line->error = rounds->line.error;
+	line->body = rounds->line.body;
+	atomic_store_explicit(&line->round, rounds->number, memory_order_release);
+	/* No fence: a member that begins to sleep looks once more, after a grace period. */
+	atomic_signal_fence(memory_order_seq_cst);
+	for (; reader < end; reader++) {
+		const struct via_neighbour *member = &rounds->members[rounds->links[reader]];
+
+		if (member->peer &&
+		    via_unlikely(atomic_load_explicit(&member->board->sleeps_in,
+						      memory_order_relaxed) == rounds->number))
+			rounds->wake(member->peer);
+	}
+}
+
+bool via_round_advance(struct via_rounds *rounds)
+{
+	if (!rounds->published) {
+		for (; rounds->next < rounds->child_count; rounds->next++)
+			if (!take(rounds, false))
+				return false;
+		publish(rounds, via_round_line(rounds, rounds->own), rounds->child_count,
+			rounds->link_count);
+		rounds->published = true;
+		rounds->next = rounds->first_above;
+	}
+	for (; rounds->next < rounds->end; rounds->next++)
+		if (!take(rounds, rounds->next == rounds->first_above))
+			return false;
+	if (rounds->child_count)
+		publish(rounds, &rounds->members[rounds->own].board->down, 0, rounds->child_count);
+	return true;
+}
+
+/* A line from far ahead is an error to its reader. */
+void via_rounds_refuse(struct via_board *board)
+{
+	board->down.round = INT32_MAX;
+	for (size_t i = 0; i < VIA_BOARD_LINES; i++)
+		board->up[i].round = INT32_MAX;
+}

@@ -1,0 +1,253 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Runs a joined group's calls. On one host a call is one local collective. Between hosts it has up
+ * to three phases: each host reduces to its speaker, the speakers exchange messages, and each
+ * broadcasts on its host. A root speaks for its own host. Every phase is taken even after an error.
+ */
+#include "ops/collective/team.h"
+
+#include <rdma/fi_errno.h>
+#include <via/times.h>
+
+#include "core/progress.h"
+
+/* In their order. */
+enum phase { ONE_HOST = 1, ALL_BY_MESSAGES = 2, TO_SPEAKER = 4, SPEAKERS = 8, FROM_SPEAKER = 16 };
+
+void via_team_set_state(struct via_team *team, enum via_team_state state)
+{
+	struct via_list *waiting = &via_ops_ep(team->ep)->collectives.waiting;
+
+	team->state = state;
+	via_list_remove(&team->waiting_node);
+	if (state == VIA_TEAM_AWAITS_ROUND || state == VIA_TEAM_AWAITS_PEERS)
+		via_list_append(waiting, &team->waiting_node);
+	team->ep->awaits_memory = !via_list_empty(waiting);
+}
+
+static struct via_team_call *first_call(const struct via_team *team)
+{
+	return via_fifo_at(&team->calls, struct via_team_call, 0);
+}
+
+static unsigned phases_of(const struct via_team *team, enum fi_collective_op kind)
+{
+	unsigned local = team->local_count > 1 ? TO_SPEAKER | FROM_SPEAKER : 0;
+
+	if (!team->shares_memory)
+		return ALL_BY_MESSAGES;
+	if (team->host_count == 1)
+		return ONE_HOST;
+	if (kind == FI_BARRIER || kind == FI_ALLREDUCE)
+		return SPEAKERS | local;
+	if (kind == FI_REDUCE || kind == FI_BROADCAST)
+		return SPEAKERS | (local & (kind == FI_REDUCE ? TO_SPEAKER : FROM_SPEAKER));
+	return ALL_BY_MESSAGES;
+}
+
+static void messages_ended(void *team, int error)
+{
+	(void)error;
+	via_team_run(team);
+}
+
+/* Returns whether the team now waits for them. */
+static bool send_messages(struct via_team *team, struct via_collective_call call,
+			  struct via_roster roster)
+{
+	struct via_team_call *first = first_call(team);
+
+	call.context = team;
+	call.ended = messages_ended;
+	/* A local phase that goes by messages has tags of its own. */
+	roster.id =
+		first->id + (roster.nodes == team->local_nodes ? via_hash(team->phases + 1) : 0);
+	if (via_messages_start(team->ep, &roster, &call, first->request)) {
+		via_request_set_error(first->request, -FI_ENOMEM, NULL);
+		return false;
+	}
+	via_team_set_state(team, VIA_TEAM_AWAITS_MESSAGES);
+	return true;
+}
+
+static size_t speaker_index(const struct via_team *team, const struct via_collective_call *call)
+{
+	const struct via_whereabouts *root = &team->whereabouts[call->root];
+
+	return root->host == team->whereabouts[team->group->rank].host ? root->index : 0;
+}
+
+static bool speak(struct via_team *team, struct via_collective_call call)
+{
+	size_t root_host = team->whereabouts[call.root].host;
+	uint64_t usual = team->speakers[root_host];
+	bool waits;
+
+	if (speaker_index(team, &call) != team->rounds.own)
+		return false;
+	if (team->local_count > 1)
+		call.input = team->partial ? team->partial : call.output;
+	team->speakers[root_host] = team->group->members[call.root];
+	call.root = root_host;
+	waits = send_messages(team, call,
+			      (struct via_roster){ team->speakers, team->host_count,
+						   team->whereabouts[team->group->rank].host, 0 });
+	team->speakers[root_host] = usual;
+	return waits;
+}
+
+/* Turns the call into its part on this host. */
+static void localize(struct via_team *team, struct via_collective_call *call, enum phase phase)
+{
+	bool lacks_output = call->kind == FI_REDUCE && call->root != team->group->rank;
+
+	call->root = speaker_index(team, call);
+	call->kind = phase == TO_SPEAKER ? FI_REDUCE : FI_BROADCAST;
+	if (!lacks_output || call->root != team->rounds.own)
+		return;
+	call->output = team->partial = malloc(call->length + 1);
+	if (!team->partial) {
+		via_request_set_error(first_call(team)->request, -FI_ENOMEM, NULL);
+		first_call(team)->call.length = call->length = 0;
+	}
+}
+
+/* Returns whether the team has to wait for messages in its place. */
+static VIA_NOINLINE bool local_call_failed(struct via_team *team)
+{
+	struct via_request *request = first_call(team)->request;
+	const struct via_line *line = &team->rounds.line;
+
+	if (line->flags & VIA_LINE_UNEQUAL) {
+		via_request_set_error(request, -FI_EINVAL, "the members made unequal calls");
+		return false;
+	}
+	if (line->error)
+		via_request_set_error(request, -line->error,
+				      line->error == FI_ECONNRESET
+					      ? "a member on this host has died or left"
+					      : "the collective failed at another member");
+	return line->flags & VIA_LINE_DECLINED &&
+	       send_messages(team, team->local.call,
+			     (struct via_roster){ team->local_nodes, team->local_count,
+						  team->rounds.own, 0 });
+}
+
+/* This and the next return whether the team has to wait. */
+VIA_INLINE bool advance_locally(struct via_team *team)
+{
+	const struct via_line *line = &team->rounds.line;
+
+	if (!via_local_call_advance(team)) {
+		if (team->state != VIA_TEAM_AWAITS_ROUND)
+			via_team_set_state(team, VIA_TEAM_AWAITS_ROUND);
+		return true;
+	}
+	return via_unlikely(line->error || line->flags & ~VIA_LINE_SOURCE) &&
+	       local_call_failed(team);
+}
+
+VIA_INLINE bool begin_phase(struct via_team *team, const struct via_team_call *first)
+{
+	enum phase phase = team->phases & -team->phases;
+
+	team->phases -= phase;
+	if (phase == ALL_BY_MESSAGES)
+		return send_messages(team, first->call, via_group_roster(team->group, 0));
+	if (phase == SPEAKERS)
+		return speak(team, first->call);
+	team->local.call = first->call;
+	if (phase != ONE_HOST)
+		localize(team, &team->local.call, phase);
+	via_local_call_begin(team, first->request->error);
+	return advance_locally(team);
+}
+
+void via_team_run(struct via_team *team)
+{
+	while (team->calls.count) {
+		struct via_team_call *first = first_call(team);
+
+		if (!first->begun)
+			team->phases = phases_of(team, first->call.kind);
+		first->begun = true;
+		while (team->phases)
+			if (begin_phase(team, first))
+				return;
+		if (via_unlikely(team->partial)) {
+			free(team->partial);
+			team->partial = NULL;
+		}
+		via_complete(team->ep->poller.strand, first->request);
+		via_fifo_pop(&team->calls);
+	}
+	if (team->state != VIA_TEAM_IDLE)
+		via_team_set_state(team, VIA_TEAM_IDLE);
+	if (via_unlikely(team->users == 1))
+		via_team_release(team);
+	else
+		team->users--;
+}
+
+int via_team_start(struct via_team *team, const struct via_collective_call *call)
+{
+	struct via_strand *strand = via_enter(team->ep->home);
+	struct via_request *request;
+
+	if (!via_fifo_prepare(&team->calls, struct via_team_call, 1) ||
+	    !(request = via_request_new(strand)))
+		return (int)via_leave_post(strand, -FI_ENOMEM);
+	request->entry = (struct fi_cq_tagged_entry){ .op_context = call->context,
+						      .flags = FI_COLLECTIVE | FI_SEND };
+	request->flags = call->flags & FI_COMPLETION;
+	request->binding = &team->ep->bindings.tx;
+	*via_fifo_push(&team->calls, struct via_team_call) =
+		(struct via_team_call){ *call, request, team->group->id + team->group->sequence++,
+					false };
+	if (team->state == VIA_TEAM_IDLE) {
+		team->users++;
+		via_team_run(team);
+	}
+	return (int)via_leave_post(strand, 0);
+}
+
+unsigned via_collectives_poll(struct via_ep *ep)
+{
+	unsigned events = 0;
+
+	via_list_for_each(team, &via_ops_ep(ep)->collectives.waiting, struct via_team,
+			  waiting_node) {
+		if (via_unlikely(team->state == VIA_TEAM_AWAITS_PEERS)) {
+			events += via_team_meet_peers(team);
+		} else if (!via_round_is_blocked(&team->rounds)) {
+			events++;
+			if (!advance_locally(team))
+				via_team_run(team);
+		}
+	}
+	return events;
+}
+
+bool via_collectives_arm(struct via_ep *ep, struct via_watchlist *watchlist, uint64_t now_ns)
+{
+	via_list_for_each(team, &via_ops_ep(ep)->collectives.waiting, struct via_team,
+			  waiting_node) {
+		struct via_rounds *rounds = &team->rounds;
+
+		if (team->state == VIA_TEAM_AWAITS_PEERS) {
+			via_watchlist_limit(watchlist, now_ns + VIA_PROMPT_NS);
+			continue;
+		}
+		/* A writer uses no fence, and may miss this store. By then we see its line. */
+		if (team->grace_round != rounds->number) {
+			rounds->members[rounds->own].board->sleeps_in = rounds->number;
+			team->grace_round = rounds->number;
+			team->grace_ns = via_now_ns() + VIA_STORE_SEEN_NS;
+		}
+		if (now_ns < team->grace_ns)
+			via_watchlist_limit(watchlist, team->grace_ns);
+		if (!via_round_is_blocked(rounds))
+			return false;
+	}
+	return true;
+}

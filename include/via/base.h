@@ -75,6 +75,17 @@ static inline void via_store64(void *to, uint64_t value)
 	memcpy(to, &value, sizeof(value));
 }
 
+/* Takes a line from the reader's cache early, so that a later store need not wait for it. */
+VIA_INLINE void via_prefetch_for_writing(const void *line)
+{
+#ifdef __x86_64__
+	/* The builtin would prefetch for reading, unless the build is for a particular CPU. */
+	__asm__("prefetchw %0" : : "m"(*(const char *)line));
+#else
+	__builtin_prefetch(line, 1);
+#endif
+}
+
 /* memcpy that takes NULL with length 0, and makes no call for a word or two. */
 VIA_INLINE void via_copy(void *to, const void *from, size_t length)
 {

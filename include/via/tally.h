@@ -14,6 +14,13 @@ struct via_shared_tally {
 /* An endpoint has one for each of these. */
 enum via_tally_kind { VIA_TALLY_READS, VIA_TALLY_WRITES, VIA_TALLY_KINDS };
 
+/* Precedes a write, so that the tally's cache line and the data's are fetched side by side. */
+VIA_INLINE void via_tally_prefetch(struct via_shared_tally *tally)
+{
+	if (tally->wanted)
+		via_prefetch_for_writing(tally);
+}
+
 /* Returns whether the owner must be woken. */
 VIA_INLINE bool via_tally_add(struct via_shared_tally *tally)
 {

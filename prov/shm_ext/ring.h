@@ -70,17 +70,6 @@ VIA_INLINE struct via_shm_slot *via_shm_next_slot(const struct via_shm_pair *pai
 	return &pair->out->slots[pair->written % VIA_SHM_SLOTS];
 }
 
-/* Takes a line from the reader's cache early, so that a later store need not wait for it. */
-VIA_INLINE void via_prefetch_for_writing(const void *line)
-{
-#ifdef __x86_64__
-	/* The builtin would prefetch for reading, unless the build is for a particular CPU. */
-	__asm__("prefetchw %0" : : "m"(*(const char *)line));
-#else
-	__builtin_prefetch(line, 1);
-#endif
-}
-
 /*
  * Contiguous room for at most VIA_RESERVE_MAX bytes, or NULL until the peer has answered or caught
  * up. A failure for a large length does not mean that a smaller one will fail.

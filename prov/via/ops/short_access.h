@@ -63,6 +63,8 @@ VIA_INLINE bool via_access_mapped(struct via_ep *ep, struct via_strand *strand,
 					0, &spa)))
 		return false;
 	target = via_buffer_start(&spa.memory);
+	if (access->kind & FI_WRITE)
+		via_tally_prefetch(&mapping->entry->writes);
 	if (access->kind & FI_ATOMIC) {
 		if (!via_atomic_lock_free(access->datatype, target))
 			return false;

@@ -4,7 +4,7 @@
 ACLOCAL_AMFLAGS = -I m4
 ARFLAGS = cr
 AM_CPPFLAGS = -D_GNU_SOURCE -include config.h \
-	-I$(srcdir)/include -I$(srcdir)/prov -I$(srcdir)/prov/via $(FABRIC_CFLAGS)
+	-I$(srcdir)/include -I$(srcdir)/prov -I$(srcdir)/prov/via $(FABRIC_CFLAGS) $(CRYPTO_CFLAGS)
 AM_CFLAGS = $(VIA_CFLAGS)
 
 provider_sources =
@@ -58,8 +58,8 @@ include examples/Makefile.include
 
 # The provider's objects, compiled once for the plug-in and for the tests.
 libvia_la_SOURCES = $(provider_sources)
-libvia_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden $(LTO_CFLAGS) $(ISAL_CFLAGS) $(CRYPTO_CFLAGS)
-libvia_la_LIBADD = $(FABRIC_LIBS) $(ISAL_LIBS) $(CRYPTO_LIBS) $(ATOMIC_LIBS)
+libvia_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden $(LTO_CFLAGS)
+libvia_la_LIBADD = $(FABRIC_LIBS) $(ATOMIC_LIBS)
 
 # In a build tree, FI_PROVIDER_PATH is .libs. The plug-in is never unmapped (nodelete), because
 # libfabric unloads providers at exit even if an endpoint, and so the helper thread, is still alive.
@@ -77,7 +77,7 @@ TESTS += tests/unit
 tests_unit_SOURCES = $(unit_sources)
 tests_unit_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/tests $(CRITERION_CFLAGS)
 tests_unit_LDFLAGS = -no-install $(LTO_CFLAGS) $(unit_ldflags)
-tests_unit_LDADD = libvia.la $(CRITERION_LIBS)
+tests_unit_LDADD = libvia.la $(CRITERION_LIBS) $(CRYPTO_LIBS)
 endif
 
 # libtool's description of a plug-in is of no use to libfabric.

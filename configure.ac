@@ -53,15 +53,15 @@ CPPFLAGS=$saved_CPPFLAGS LIBS=$saved_LIBS
 
 # Other libraries
 
-PKG_CHECK_MODULES([ISAL], [libisal], [],
-  [AC_MSG_ERROR([install ISA-L's headers (Debian: libisal-dev)])])
+# The provider loads libcrypto with dlopen. Only the unit tests link with it.
 PKG_CHECK_MODULES([CRYPTO], [libcrypto >= 1.1.1], [],
   [AC_MSG_ERROR([install OpenSSL's headers (Debian: libssl-dev)])])
 AC_SEARCH_LIBS([dlopen], [dl])
 AC_SEARCH_LIBS([sqrt], [m])
-saved_LIBS=$LIBS
-AC_CHECK_LIB([atomic], [main], [ATOMIC_LIBS=-latomic])
-LIBS=$saved_LIBS
+AC_MSG_CHECKING([whether atomic operations need libatomic])
+AC_LINK_IFELSE([AC_LANG_PROGRAM([[_Atomic char narrow; _Atomic long long wide;]],
+    [[return (narrow *= 3) + (wide *= 3);]])],
+  [AC_MSG_RESULT([no])], [AC_MSG_RESULT([yes]); ATOMIC_LIBS=-latomic])
 AC_SUBST([ATOMIC_LIBS])
 
 # VIA_OPTIONAL(name, NAME, header, purpose): the provider loads such a library with dlopen, when
@@ -112,9 +112,26 @@ AS_CASE([$enable_sanitize], [*thread*],
   [VIA_IF_FLAGS([-Wtsan], [VIA_CFLAGS="$VIA_CFLAGS -Wno-tsan"])])
 AS_IF([test "$enable_coverage" = yes], [VIA_CFLAGS="$VIA_CFLAGS --coverage"])
 
+# via_archives_lto AR RANLIB: whether a program links with an archive of link-time objects that they
+# made. A plain ar needs the compiler's plug-in to index those, and does not always find it.
+via_archives_lto() {
+  echo 'int part(void) { return 0; }' >conftest1.c
+  echo 'int part(void); int main(void) { return part(); }' >conftest2.c
+  rm -f conftest.a
+  $CC $CFLAGS -flto=auto -c conftest1.c && $[1] cr conftest.a conftest1.o && $[2] conftest.a &&
+    $CC $CFLAGS -flto=auto $LDFLAGS -o conftest conftest2.c conftest.a
+} >&AS_MESSAGE_LOG_FD 2>&1
+
 AS_IF([test "$enable_lto,$enable_sanitize,$enable_coverage" = auto,no,no || test "$enable_lto" = yes],
-  [VIA_IF_FLAGS([-flto=auto], [LTO_CFLAGS=-flto=auto],
-     [AS_IF([test "$enable_lto" = yes], [AC_MSG_ERROR([$CC cannot optimize at link time])])])])
+  [AC_MSG_CHECKING([for an archiver that allows link-time optimization])
+   for tools in "$AR,$RANLIB" "$CC-ar,$CC-ranlib" "$host_alias-gcc-ar,$host_alias-gcc-ranlib" \
+       gcc-ar,gcc-ranlib llvm-ar,llvm-ranlib none; do
+     AS_IF([test "$tools" != none && via_archives_lto "${tools%,*}" "${tools@%:@*,}"],
+       [AR=${tools%,*} RANLIB=${tools@%:@*,} LTO_CFLAGS=-flto=auto; break])
+   done
+   rm -f conftest conftest.a conftest1.* conftest2.*
+   AC_MSG_RESULT([${tools%,*}])
+   AS_IF([test "$enable_lto,$tools" = yes,none], [AC_MSG_ERROR([$CC cannot optimize at link time])])])
 
 # Clang leaves a sanitizer's run-time library for the program to bring.
 AS_IF([test "$enable_sanitize" = no], [NO_UNDEFINED_LDFLAGS=-Wl,-z,defs])

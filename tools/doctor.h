@@ -13,6 +13,8 @@ VIA_PRINTF(4, 5)
 void finding(enum verdict verdict, const char *topic, const char *remedy, const char *format, ...);
 
 void check_library(void);
+/* The loader's reason why via cannot load beside this libfabric (NULL: ours), or NULL if it can. */
+const char *why_provider_fails(void *libfabric);
 /* False if the settings make no sense. */
 bool check_settings(struct via_settings *settings);
 void check_host(const struct via_settings *settings);

@@ -11,7 +11,9 @@
 #include <sys/uio.h>
 #include <unistd.h>
 #include <via/compat.h>
+#include <via/crc.h>
 #include <via/gcm.h>
+#include <via/libcrypto.h>
 #include <via/system.h>
 #include <via/topology.h>
 
@@ -145,8 +147,15 @@ static void check_cores(void)
 static void check_cipher(const struct via_settings *settings)
 {
 	enum via_gcm_reason reason;
-	const char *library = via_gcm_chosen(&reason)->version();
+	const char *failure = via_libcrypto_load(), *library;
 
+	if (failure) {
+		finding(settings->job_key.size ? PROBLEM : NOTE, "cipher",
+			"install OpenSSL's libcrypto (Debian: libssl3)",
+			"a job with a key cannot start: %s", failure);
+		return;
+	}
+	library = via_gcm_chosen(&reason)->version();
 	if (reason == VIA_GCM_NO_IPSEC_MB)
 		finding(settings->job_key.size ? WARNING : NOTE, "cipher",
 			"on x86-64, use OpenSSL 3.1 or later, or install intel-ipsec-mb (Debian: "
@@ -157,11 +166,21 @@ static void check_cipher(const struct via_settings *settings)
 			reason == VIA_GCM_FIPS ? ", in FIPS mode" : "");
 }
 
+static void check_checksum(void)
+{
+	const char *failure = via_crc_load();
+
+	if (failure)
+		finding(WARNING, "checksum", "install ISA-L (Debian: libisal2)",
+			"long frames are checked more slowly: %s", failure);
+}
+
 void check_host(const struct via_settings *settings)
 {
 	check_shared_memory(settings);
 	check_limits();
 	check_cores();
+	check_checksum();
 	check_cipher(settings);
 }
 

@@ -3,13 +3,14 @@
 #include <dlfcn.h>
 #include <rdma/fabric.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "doctor.h"
 #include "identify.h"
 
-enum { PATIENCE_S = 30 };
+enum { PATIENCE_S = 30, REASON_MAX = 1024 };
 
 /* The first of the files under the launcher's prefix that is a libfabric, or links to one. */
 static bool find_libfabric(const char *launcher, const char *files, char path[PATH_MAX],
@@ -44,29 +45,32 @@ static bool find_libfabric(const char *launcher, const char *files, char path[PA
 enum outcome { FOUND, NOT_FOUND, UNTRIED };
 
 /* It has the same soname as ours, so it needs a namespace of its own. */
-static enum outcome list_providers(const char *libfabric)
+static enum outcome list_providers(const char *libfabric, char reason[REASON_MAX])
 {
 	void *library = dlmopen(LM_ID_NEWLM, libfabric, RTLD_LAZY);
 	__typeof__(fi_getinfo) *getinfo = library ? dlsym(library, "fi_getinfo") : NULL;
 	struct fi_info *info = NULL;
+	const char *failure;
 
 	if (!getinfo)
 		return UNTRIED;
 	getinfo(FI_VERSION(1, 9), NULL, NULL, FI_PROV_ATTR_ONLY, NULL, &info);
 	while (info && strcmp(info->fabric_attr->prov_name, "via") != 0)
 		info = info->next;
+	if (!info && (failure = why_provider_fails(library)))
+		snprintf(reason, REASON_MAX, ": %s", failure);
 	return info ? FOUND : NOT_FOUND;
 }
 
-/* In a child, since another's library may crash or hang. */
-static enum outcome look_for_via(const char *libfabric)
+/* In a child, since another's library may crash or hang. `reason` is shared with it. */
+static enum outcome look_for_via(const char *libfabric, char reason[REASON_MAX])
 {
 	pid_t child = fork();
 	int status;
 
 	if (!child) {
 		alarm(PATIENCE_S);
-		_exit(list_providers(libfabric));
+		_exit(list_providers(libfabric, reason));
 	}
 	if (child < 0 || waitpid(child, &status, 0) < 0 || !WIFEXITED(status))
 		return UNTRIED;
@@ -75,17 +79,21 @@ static enum outcome look_for_via(const char *libfabric)
 
 static void check_its_libfabric(const char *name, const char *libfabric)
 {
-	enum outcome outcome = look_for_via(libfabric);
+	char *reason =
+		mmap(NULL, REASON_MAX, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	enum outcome outcome = reason == MAP_FAILED ? UNTRIED : look_for_via(libfabric, reason);
 
 	if (outcome == FOUND)
 		finding(FINE, "MPI", NULL, "%s loads %s, which finds via", name, libfabric);
 	else if (outcome == NOT_FOUND)
 		finding(PROBLEM, "MPI",
 			"install via again, or use an MPI whose libfabric loads providers",
-			"%s loads %s, which does not find via", name, libfabric);
+			"%s loads %s, which does not find via%s", name, libfabric, reason);
 	else
 		finding(NOTE, "MPI", "`via run --report` shows whether a job uses via",
 			"%s loads %s, which could not be tried", name, libfabric);
+	if (reason != MAP_FAILED)
+		munmap(reason, REASON_MAX);
 }
 
 static void check_its_cuda(const char *name, enum cuda_support support)

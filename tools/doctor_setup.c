@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "doctor.h"
+#include "install.h"
 
 struct search {
 	const char *part, *path;
@@ -31,6 +32,31 @@ static const char *loaded_from(const char *part)
 	return search.path;
 }
 
+/* libfabric keeps the loader's reason to itself. `via` has put the provider's folder first. */
+const char *why_provider_fails(void *libfabric)
+{
+	const char *folders = getenv("FI_PROVIDER_PATH");
+	Lmid_t namespace = LM_ID_BASE;
+	char path[PATH_MAX];
+
+	if (!folders || (libfabric && dlinfo(libfabric, RTLD_DI_LMID, &namespace)))
+		return NULL;
+	snprintf(path, sizeof(path), "%.*s/" PROVIDER_FILE, (int)strcspn(folders, ":"), folders);
+	return access(path, F_OK) || dlmopen(namespace, path, RTLD_NOW) ? NULL : dlerror();
+}
+
+static void report_no_provider(void)
+{
+	const char *reason = why_provider_fails(NULL);
+
+	if (reason)
+		finding(PROBLEM, "provider", "install what is missing, or build via on this host",
+			"cannot be loaded: %s", reason);
+	else
+		finding(PROBLEM, "provider", "install via, or name its folder in FI_PROVIDER_PATH",
+			"this libfabric does not find " PROVIDER_FILE);
+}
+
 void check_library(void)
 {
 	const char *chosen = getenv("FI_PROVIDER"), *library = loaded_from("/libfabric.so");
@@ -51,8 +77,7 @@ void check_library(void)
 	if (!quiet_given)
 		unsetenv("FI_VIA_QUIET");
 	if (!loaded_from("libvia-fi.so"))
-		finding(PROBLEM, "provider", "install via, or name its folder in FI_PROVIDER_PATH",
-			"this libfabric does not find libvia-fi.so");
+		report_no_provider();
 	else if (error)
 		finding(PROBLEM, "provider", "see the findings below; FI_LOG_LEVEL=info says more",
 			"%s is loaded, and refuses: %s", loaded_from("libvia-fi.so"),

@@ -27,6 +27,7 @@ struct via_gcm {
 	bool (*decrypt)(void *key, const struct via_gcm_message *message, const uint8_t *tag);
 };
 
+/* Returns NULL if this host lacks libcrypto. */
 const struct via_gcm *via_gcm_libcrypto(void);
 /* Loads intel-ipsec-mb. Returns NULL if this build, this host or this CPU lacks it. */
 const struct via_gcm *via_gcm_ipsec_mb(void);
@@ -38,5 +39,8 @@ enum via_gcm_reason {
 	VIA_GCM_NO_IPSEC_MB,
 };
 
-/* The library that this process uses. The first call starts it. `reason` may be NULL. */
+/*
+ * The library that this process uses, or NULL without libcrypto. The first call starts it. `reason`
+ * may be NULL.
+ */
 const struct via_gcm *via_gcm_chosen(enum via_gcm_reason *reason);

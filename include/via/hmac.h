@@ -6,9 +6,6 @@
 
 enum { VIA_HMAC_SIZE = 32 };
 
-/* Returns false if libcrypto fails. */
+/* Returns false if libcrypto is missing or fails. */
 bool via_hmac(const void *key, size_t key_size, const void *text, size_t size,
 	      uint8_t digest[VIA_HMAC_SIZE]);
-
-/* Tells the user, once, that libcrypto has just refused an algorithm. */
-void via_crypto_alert(const char *algorithm);

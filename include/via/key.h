@@ -19,8 +19,9 @@ const char *via_key_from_text(struct via_key *key, const char *text, size_t size
 const char *via_key_from_file(struct via_key *key, const char *path, bool must_be_private);
 
 /*
- * key.c. Both replace the key, and return 0, or -ENOPKG if libcrypto fails. Stretching makes a
- * password slow to guess, and leaves a random key as it is. Mixing gives each nonce its own key.
+ * key.c. Both replace the key, and return 0, or -ENOPKG if libcrypto is missing or fails.
+ * Stretching makes a password slow to guess, and leaves a random key as it is. Mixing gives each
+ * nonce its own key.
  */
 int via_key_stretch(struct via_key *key);
 int via_key_mix(struct via_key *key, const char *nonce);

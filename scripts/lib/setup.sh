@@ -9,7 +9,7 @@ cores=$(nproc)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/via
 readonly skipped=77
 build_packages=(autoconf automake gcc libc6-dev libfabric-dev libhwloc-dev libibverbs-dev
-	libisal-dev libssl-dev libtool make pkgconf)
+	libisal2 libssl-dev libtool make pkgconf)
 [ "$(uname -m)" != x86_64 ] || build_packages+=(libipsec-mb-dev)
 readonly build_packages
 readonly host_packages=(conntrack ethtool hostname iproute2 mount nftables util-linux)

@@ -157,6 +157,7 @@ stage_tools() {
 	need_hosts
 	use_tree gcc all
 	on_hosts 2 "$root/tests/tools/commands.sh" "$work/gcc"
+	on_hosts 1 "$root/tests/tools/loading.sh" "$work/gcc"
 }
 
 stage networks "checked traffic with unequal rates, fewer offloads and small socket buffers"
@@ -364,7 +365,7 @@ stage_cuda() {
 	mutant cuCtxSetFlags device_copy/only_the_first_buffer_waits_for_kernels/vmm 'wait for the kernel'
 }
 
-stage libfabric2 "the same binary in libfabric 2"
+stage libfabric2 "the same binary in libfabric 2, and one that is linked with 2 in the system's"
 stage_libfabric2() {
 	need_hosts
 	need_mpich
@@ -373,6 +374,13 @@ stage_libfabric2() {
 	ldd gcc/fabtests/via-fabtests | grep "$mpich/lib/libfabric" ||
 		skip "$mpich/lib has no libfabric"
 	summarized gcc/fabtests/via-fabtests --path shm --path auto message/ objects/
+
+	mkdir -p relinked
+	gcc -shared -pthread -O0 -flto=auto -o relinked/libvia-fi.so -Wl,--whole-archive gcc/.libs/libvia.a \
+		-Wl,--no-whole-archive,-z,nodelete,--version-script="$root/prov/via/libvia-fi.map" \
+		"$mpich/lib/libfabric.so.1" -lm
+	unset LD_LIBRARY_PATH
+	FI_PROVIDER_PATH=$work/relinked summarized gcc/fabtests/via-fabtests --path shm objects/
 }
 
 stage tsan "the threaded cases of via-fabtests under TSan"
@@ -460,7 +468,7 @@ stage_rhel8() {
 	read -ra flags <<<"$(variable_of gcc AM_CPPFLAGS) $(variable_of gcc VIA_CFLAGS)"
 	# Of this machine's headers, only the other libraries' may be found.
 	mkdir -p rhel8
-	ln -sft rhel8 /usr/include/{hwloc,hwloc.h,infiniband,intel-ipsec-mb.h,isa-l,openssl,rdma}
+	ln -sft rhel8 /usr/include/{hwloc,hwloc.h,infiniband,intel-ipsec-mb.h,openssl,rdma}
 	ln -sfn "/usr/include/$(gcc -print-multiarch)" rhel8/multiarch
 	{ variable_of gcc provider_sources && variable_of gcc tools_via_SOURCES &&
 		variable_of gcc tools_via_measure_SOURCES; } | tr ' ' '\n' | sort -u |

@@ -1,12 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The choice of a library for AES-GCM. */
-#include <openssl/crypto.h>
-#include <openssl/evp.h>
 #include <pthread.h>
 #include <via/gcm.h>
-#if OPENSSL_VERSION_NUMBER >= 0x30000000
-#include <openssl/provider.h>
-#endif
+#include <via/libcrypto.h>
 
 /* OpenSSL 3.1 is the first to use VAES, which encrypts four times as fast as AES-NI. */
 enum { FIRST_FAST_LIBCRYPTO = 0x30100000 };
@@ -14,22 +10,14 @@ enum { FIRST_FAST_LIBCRYPTO = 0x30100000 };
 static const struct via_gcm *chosen;
 static enum via_gcm_reason why;
 
-static bool in_fips_mode(void)
-{
-#if OPENSSL_VERSION_NUMBER >= 0x30000000
-	return EVP_default_properties_is_fips_enabled(NULL) ||
-	       OSSL_PROVIDER_available(NULL, "fips");
-#else
-	return FIPS_mode();
-#endif
-}
-
 static void choose(void)
 {
-	OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CONFIG, NULL);
-	if (in_fips_mode())
+	if (via_libcrypto_load())
+		return;
+	via_libcrypto.OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CONFIG, NULL);
+	if (via_libcrypto_in_fips_mode())
 		why = VIA_GCM_FIPS;
-	else if (OpenSSL_version_num() >= FIRST_FAST_LIBCRYPTO)
+	else if (via_libcrypto.OpenSSL_version_num() >= FIRST_FAST_LIBCRYPTO)
 		why = VIA_GCM_LIBCRYPTO_IS_FAST;
 	else
 		why = via_gcm_ipsec_mb() ? VIA_GCM_IPSEC_MB_IS_FASTER : VIA_GCM_NO_IPSEC_MB;

@@ -1,18 +1,22 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* AES-128-GCM by intel-ipsec-mb, which is loaded at run time and never unloaded once in use. */
+/* AES-128-GCM by intel-ipsec-mb, which is loaded at run time. */
 #include <via/gcm.h>
 
 /* A cross compiler may find the header of the machine that it runs on. */
 #if defined(HAVE_IPSEC_MB) && defined(__x86_64__)
-#include <dlfcn.h>
 #include <intel-ipsec-mb.h>
-#include <openssl/crypto.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <via/libcrypto.h>
 #include <via/vectors.h>
 
-#define FIND(library, name) ((__typeof__(name) *)dlsym(library, #name))
+#define FUNCTIONS(X)                                                                               \
+	X(imb_get_version) X(imb_get_errno) X(alloc_mb_mgr) X(init_mb_mgr_auto) X(free_mb_mgr)
+
+static struct {
+	FUNCTIONS(VIA_LIBRARY_POINTER)
+} library;
 
 /* The library wants this of an expanded key, but its header says so only if LINUX is defined. */
 enum { KEY_ALIGNMENT = 64 };
@@ -72,7 +76,7 @@ static bool decrypt_message(void *key, const struct via_gcm_message *message, co
 	bool authentic;
 
 	transform(routines.decrypt, key, message, expected);
-	authentic = !CRYPTO_memcmp(expected, tag, sizeof(expected));
+	authentic = !via_libcrypto.CRYPTO_memcmp(expected, tag, sizeof(expected));
 	explicit_bzero(expected, sizeof(expected));
 	return authentic;
 }
@@ -84,47 +88,40 @@ static bool can_run(uint64_t features)
 	       (!(features & IMB_FEATURE_AVX512F) || __builtin_cpu_supports("avx512f"));
 }
 
-static bool take_routines(void *library)
+static void take_routines(void)
 {
-	__typeof__(imb_get_version) *get_version = FIND(library, imb_get_version);
-	__typeof__(imb_get_errno) *get_error = FIND(library, imb_get_errno);
-	__typeof__(alloc_mb_mgr) *allocate = FIND(library, alloc_mb_mgr);
-	__typeof__(init_mb_mgr_auto) *initialize = FIND(library, init_mb_mgr_auto);
-	__typeof__(free_mb_mgr) *release = FIND(library, free_mb_mgr);
 	IMB_MGR *manager;
 	bool ready;
 
 	/* Callers allocate the library's structures, so only our header's minor version is safe. */
-	if (!get_version || !get_error || !allocate || !initialize || !release ||
-	    get_version() >> 8 != IMB_VERSION_NUM >> 8)
-		return false;
-	manager = allocate(0);
+	if (library.imb_get_version() >> 8 != IMB_VERSION_NUM >> 8)
+		return;
+	manager = library.alloc_mb_mgr(0);
 	if (!manager)
-		return false;
+		return;
 	ready = can_run(manager->features);
 	if (ready) {
-		initialize(manager, NULL);
-		ready = !get_error(manager);
+		library.init_mb_mgr_auto(manager, NULL);
+		ready = !library.imb_get_errno(manager);
 	}
 	if (ready) {
 		routines.expand = manager->gcm128_pre;
 		routines.encrypt = manager->gcm128_enc;
 		routines.decrypt = manager->gcm128_dec;
 	}
-	release(manager);
+	library.free_mb_mgr(manager);
 	via_vectors_clear();
-	return ready;
 }
 
 static void load(void)
 {
+	static const char *const names[] = { FUNCTIONS(VIA_LIBRARY_NAME) NULL };
 	char name[32];
-	void *library;
 
 	snprintf(name, sizeof(name), "libIPSec_MB.so.%d", IMB_VERSION_NUM >> 16);
-	library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
-	if (library && !take_routines(library))
-		dlclose(library);
+	/* libcrypto compares the tags. */
+	if (!via_libcrypto_load() && via_library_load(name, names, &library, NULL))
+		take_routines();
 }
 
 const struct via_gcm *via_gcm_ipsec_mb(void)

@@ -2,12 +2,12 @@
 /* Derives a job's key from the user's secret. */
 #include <ctype.h>
 #include <errno.h>
-#include <openssl/evp.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <via/hmac.h>
 #include <via/key.h>
+#include <via/libcrypto.h>
 #include <via/vectors.h>
 
 enum {
@@ -38,15 +38,15 @@ static bool run_pbkdf2(const struct via_key *password, struct via_key *stretched
 {
 	static const unsigned char salt[] = "libfabric via job key";
 	uint8_t digest[VIA_HMAC_SIZE];
-	bool done = PKCS5_PBKDF2_HMAC((const char *)password->bytes, (int)password->size, salt,
-				      sizeof(salt) - 1, ITERATIONS, EVP_sha256(), sizeof(digest),
-				      digest);
+	bool done = via_libcrypto.PKCS5_PBKDF2_HMAC(
+		(const char *)password->bytes, (int)password->size, salt, sizeof(salt) - 1,
+		ITERATIONS, via_libcrypto.EVP_sha256(), sizeof(digest), digest);
 
 	via_vectors_clear();
 	if (done)
 		take_digest(stretched, digest);
 	else
-		via_crypto_alert("PBKDF2");
+		via_libcrypto_alert("PBKDF2");
 	return done;
 }
 
@@ -60,7 +60,11 @@ int via_key_stretch(struct via_key *key)
 	static struct via_key password, stretched;
 	bool done;
 
-	if (!key->size || looks_random(key))
+	if (!key->size)
+		return 0;
+	if (!via_libcrypto_require())
+		return -ENOPKG;
+	if (looks_random(key))
 		return 0;
 	pthread_mutex_lock(&lock);
 	done = (password.size == key->size && !memcmp(password.bytes, key->bytes, key->size)) ||

@@ -4,6 +4,7 @@
 
 #include <rdma/fi_errno.h>
 #include <stdlib.h>
+#include <via/library.h>
 
 #include "core/limits.h"
 
@@ -47,7 +48,7 @@ void via_eq_clear(struct via_eq *eq)
 {
 	via_list_splice(&eq->events, &eq->errors);
 	via_list_for_each(event, &eq->events, struct event, node) {
-		fi_freeinfo(event->info);
+		via_library_free_info(event->info);
 		via_list_remove(&event->node);
 		free(event);
 	}
@@ -128,7 +129,7 @@ ssize_t via_eq_read(struct via_eq *eq, uint32_t *kind, void *buffer, size_t size
 		*kind = event->kind;
 		if (!peek) {
 			if (!buffer)
-				fi_freeinfo(event->info);
+				via_library_free_info(event->info);
 			via_list_remove(&event->node);
 			free(event);
 		}

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* An endpoint's address, and its place in a strand. */
 #include <rdma/fi_errno.h>
+#include <via/crc.h>
 #include <via/system.h>
 
 #include "core/helper.h"
@@ -132,6 +133,7 @@ int via_ep_init(struct via_ep *ep, const struct via_ep_ops *ops, const struct vi
 	via_list_init(&ep->hmem_peers);
 	via_list_init(&ep->poller.node);
 	via_list_init(&ep->av_node);
+	via_crc_load();
 	via_peers_init(ep);
 	via_timers_init(&ep->timers);
 	if (domain->directory)

@@ -8,8 +8,8 @@
 #include "route.h"
 
 #include <errno.h>
-#include <openssl/crypto.h>
 #include <via/hmac.h>
+#include <via/libcrypto.h>
 #include <via/timer.h>
 
 enum control_type { ASK, TELL, DECLINE, PROBE, PASSED };
@@ -42,8 +42,9 @@ static bool is_authentic(const struct via_link *link, const struct control *cont
 {
 	uint8_t tag[32];
 
-	return !link->key || (make_tag(link, control, tag) &&
-			      !CRYPTO_memcmp(tag, control->tag, sizeof(control->tag)));
+	return !link->key ||
+	       (make_tag(link, control, tag) &&
+		!via_libcrypto.CRYPTO_memcmp(tag, control->tag, sizeof(control->tag)));
 }
 
 static void wrap(const struct via_link *link, struct via_batch *batch, struct control *control,

@@ -16,6 +16,7 @@
 #include <infiniband/verbs.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <via/library.h>
 #include <via/log.h>
 
 #include "verbs_port.h"
@@ -38,7 +39,7 @@ enum {
 	X(modify_qp) X(destroy_qp) X(create_ah) X(destroy_ah) X(get_cq_event) X(ack_cq_events)
 /* clang-format on */
 #define DECLARE(name) __typeof__(ibv_##name) *name;
-#define RESOLVE(name) found = found && (ibv.name = dlsym(library, "ibv_" #name));
+#define NAME(name) "ibv_" #name,
 
 static struct {
 	CALLS(DECLARE)
@@ -85,12 +86,11 @@ struct verbs {
 
 static void load(void)
 {
-	void *library = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_LOCAL);
-	bool found = library;
+	static const char *const names[] = { CALLS(NAME) NULL };
+	void *library = via_library_load("libibverbs.so.1", names, &ibv, NULL);
 
-	CALLS(RESOLVE)
-	loaded = found;
-	if (!found)
+	loaded = library;
+	if (!loaded)
 		return;
 	queries = (struct via_verbs_queries){ ibv.query_port, ibv.query_gid, ibv.query_pkey,
 					      dlsym(library, "_ibv_query_gid_ex") };

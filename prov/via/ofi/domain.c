@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The domain. */
 #include "core/waiting.h"
+
 #include "ofi/endpoint.h"
 #include "ofi/nic.h"
+#include <via/library.h>
 
 /* FI_MR_BASIC, and FI_REG_MR as a flag of fi_domain_bind: 2.x no longer has their names. */
 enum { MR_LEGACY_BASIC = 1 };
@@ -16,7 +18,7 @@ static int domain_close(struct fid *fid)
 	if (!via_fid_object_may_close(&domain->object, &result))
 		return result;
 	via_domain_clear(&domain->core);
-	fi_freeinfo(domain->info);
+	via_library_free_info(domain->info);
 	via_fid_object_clear(&domain->object);
 	free(domain);
 	return 0;
@@ -143,7 +145,7 @@ int via_fid_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct 
 	explicit_bzero(&key, sizeof(key));
 	if (!error && info->caps & FI_HMEM)
 		error = via_domain_take_devices(&domain->core);
-	if (!error && !(domain->info = fi_dupinfo(info)))
+	if (!error && !(domain->info = via_library_copy_info(info)))
 		error = -FI_ENOMEM;
 	if (error) {
 		domain_close(&domain->fid.fid);

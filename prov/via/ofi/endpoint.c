@@ -2,6 +2,7 @@
 /* fi_endpoint(3): opening, enabling, aliasing and closing. */
 #include "ofi/endpoint.h"
 
+#include <via/library.h>
 #include <via/log.h>
 
 #define ORDERS_AFTER_READS                                                                         \
@@ -35,7 +36,7 @@ struct via_fid_ep *via_fid_ep_new(struct via_fid_domain *domain, struct via_fid_
 
 void via_fid_ep_free(struct via_fid_ep *endpoint)
 {
-	fi_freeinfo(endpoint->info);
+	via_library_free_info(endpoint->info);
 	via_fid_object_clear(&endpoint->object);
 	free(endpoint);
 }
@@ -48,7 +49,7 @@ int via_fid_ep_adopt_info(struct via_fid_ep *endpoint, const struct fi_info *inf
 		via_warn("the endpoint has FI_HMEM, so its domain must be opened with that too");
 		return -FI_EINVAL;
 	}
-	endpoint->info = fi_dupinfo(info);
+	endpoint->info = via_library_copy_info(info);
 	if (!endpoint->info)
 		return -FI_ENOMEM;
 	endpoint->caps = info->caps | (info->rx_attr ? info->rx_attr->caps : 0);

@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <unistd.h>
 #include <via/job.h>
+#include <via/library.h>
 #include <via/topology.h>
 
 #include "core/limits.h"
@@ -73,22 +74,22 @@ void via_hints_init(struct via_hints *hints, uint32_t version, const struct fi_i
 	*hints = (struct via_hints){ .version = version };
 	if (!given)
 		return;
-	hints->info = *given;
+	/* The caller's structures may be shorter than those of our headers. */
+	memcpy(&hints->info, given, VIA_OLDEST_INFO_SIZE);
 	if (given->tx_attr)
-		hints->tx = *given->tx_attr;
+		memcpy(&hints->tx, given->tx_attr, VIA_OLDEST_TX_ATTR_SIZE);
 	if (given->rx_attr)
-		hints->rx = *given->rx_attr;
+		memcpy(&hints->rx, given->rx_attr, VIA_OLDEST_RX_ATTR_SIZE);
 	if (given->ep_attr)
-		hints->ep = *given->ep_attr;
-	/* Built on 2.x and run on 1.x this would read too far, but such a build does not load. */
+		memcpy(&hints->ep, given->ep_attr, VIA_OLDEST_EP_ATTR_SIZE);
 	if (given->domain_attr)
-		hints->domain = *given->domain_attr;
+		memcpy(&hints->domain, given->domain_attr, VIA_OLDEST_DOMAIN_ATTR_SIZE);
 	if (given->domain_attr && !FI_VERSION_LT(version, FI_VERSION(1, 20)))
 		hints->max_ep_auth_key = via_domain_attr_tail(given->domain_attr)->max_ep_auth_key;
 	if (given->domain_attr && !FI_VERSION_LT(version, FI_VERSION(2, 0)))
 		hints->max_group_id = via_domain_attr_tail(given->domain_attr)->max_group_id;
 	if (given->fabric_attr)
-		hints->fabric = *given->fabric_attr;
+		memcpy(&hints->fabric, given->fabric_attr, VIA_OLDEST_FABRIC_ATTR_SIZE);
 }
 
 static uint64_t hint_or(uint64_t hint, uint64_t otherwise)

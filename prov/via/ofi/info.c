@@ -235,7 +235,7 @@ static struct fi_info *make_entry(struct query *query, const struct via_offer *o
 {
 	union via_address source = query->source;
 	const struct via_hints *hints = &query->hints;
-	struct fi_info *draft = fi_allocinfo();
+	struct fi_info *draft = via_library_copy_info(NULL);
 	struct fi_info *entry;
 
 	if (!draft)
@@ -273,9 +273,9 @@ static struct fi_info *make_entry(struct query *query, const struct via_offer *o
 	draft->src_addr = draft->dest_addr = NULL;
 	draft->ep_attr->auth_key = draft->domain_attr->auth_key = NULL;
 	draft->domain_attr->name = draft->fabric_attr->name = NULL;
-	fi_freeinfo(draft);
+	via_library_free_info(draft);
 	if (entry && !(entry->nic = via_fid_nic_new(offer))) {
-		fi_freeinfo(entry);
+		via_library_free_info(entry);
 		return NULL;
 	}
 	return entry;
@@ -291,7 +291,7 @@ static int make_list(struct query *query, struct fi_info **list)
 			continue;
 		*tail = make_entry(query, &query->offers[i / types], endpoint_types[i % types]);
 		if (!*tail) {
-			fi_freeinfo(*list);
+			via_library_free_info(*list);
 			*list = NULL;
 			return -FI_ENOMEM;
 		}

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Passive endpoints. One takes its address when that is first asked for, or when it listens. */
 #include "ofi/endpoint.h"
+
 #include "ofi/nic.h"
+#include <via/library.h>
 
 static void release_address(struct via_fid_listener *listener)
 {
@@ -89,7 +91,7 @@ static int listener_close(struct fid *fid)
 		return result;
 	release_address(listener);
 	via_domain_clear(&listener->domain);
-	fi_freeinfo(listener->info);
+	via_library_free_info(listener->info);
 	via_fid_object_clear(&listener->object);
 	free(listener);
 	return 0;
@@ -130,7 +132,7 @@ static int configure(struct via_fid_listener *listener, const struct fi_info *in
 	explicit_bzero(&key, sizeof(key));
 	if (!error)
 		error = via_fid_source_address(info, &listener->address);
-	if (!error && !(listener->info = fi_dupinfo(info)))
+	if (!error && !(listener->info = via_library_copy_info(info)))
 		error = -FI_ENOMEM;
 	return error;
 }

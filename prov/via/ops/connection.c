@@ -369,7 +369,7 @@ static bool add_connreq(struct via_connection *listener, const struct via_peer *
 	entry.info = describe(listener, peer, connreq);
 	if (entry.info && !via_eq_post_request(listener->eq, &entry, data, size))
 		return true;
-	fi_freeinfo(entry.info);
+	via_library_free_info(entry.info);
 	forget(connreq);
 	return false;
 }

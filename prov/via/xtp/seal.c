@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <via/gcm.h>
 #include <via/hmac.h>
+#include <via/libcrypto.h>
 
 #include "xtp/xtp.h"
 
@@ -67,7 +68,7 @@ bool xtp_seal_init(struct xtp_seal *seal, const struct via_key *key, uint64_t se
 	if (derive(key, FOR_CIPHER, sender_nonce, salt, cipher->secret) &&
 	    set_epoch(cipher, &cipher->current, 0))
 		return true;
-	via_crypto_alert("AES-GCM");
+	via_libcrypto_alert("AES-GCM");
 	xtp_seal_clear(seal);
 	return false;
 }

@@ -267,6 +267,7 @@ TEST(a_job_key_hides_the_data_and_keeps_strangers_out, ROWS(keyings), .paths = P
 	if (keying->keys[1] || job.rank == 1)
 		CHECK_EQ(saw_on_the_wire(fd, text), !keying->keys[1]);
 	close(fd);
+	BARRIER();
 	if (keying->agrees)
 		sweep(e);
 	CHECK_EQ(log_count(OUR_KEY), 0);

@@ -271,6 +271,43 @@ TEST(unequal_lengths_fail_and_the_group_goes_on, .ranks = 5, .placement = "01230
 	try_all(g, 3, 1);
 }
 
+/* The odd one is the root, an inner member and a leaf of the tree. */
+TEST(a_broadcast_of_unequal_lengths_leaves_nobody_waiting, .ranks = 4, .paths = PATH_RELIABLE)
+{
+	struct group g = join_all();
+	uint32_t *words = zeroed(400000);
+	struct op *op;
+
+	for (unsigned i = 0; i < 6; i++) {
+		unsigned odd = i / 2 ? i / 2 + 1 : 0;
+		int error;
+
+		CHECK_OK(fi_broadcast(g.e->ep, words, (job.rank == odd) == i % 2 ? 1 : 100000, NULL,
+				      g.address, 0, FI_UINT32, 0, op = op_new()));
+		error = FINISH(g.e, op);
+		CHECK(error || job.rank != (odd ? odd : 3));
+	}
+	try_all(g, 3, 1);
+}
+
+/* Each missed wake-up would last until the next review, and together they would miss the deadline.
+ */
+TEST(a_member_that_sleeps_is_woken, .paths = PATH_SHM)
+{
+	struct fid_eq *eq;
+	struct endpoint *e =
+		endpoint_with_eq(DOMAIN(.caps = FI_COLLECTIVE, .wait = FI_WAIT_UNSPEC), &eq);
+	struct group g = join(e, eq, 2);
+	struct fi_cq_tagged_entry entry;
+
+	for (unsigned i = 0; i < 400; i++) {
+		if (i % 2 == job.rank)
+			usleep(i % 50 ? i : 20000);
+		CHECK_OK(fi_barrier(e->ep, g.address, NULL));
+		CHECK_EQ(fi_cq_sread(e->cq, &entry, 1, NULL, -1), 1);
+	}
+}
+
 TEST(a_member_may_close_while_its_data_is_unread, .paths = PATH_SHM)
 {
 	struct fid_eq *eq;

@@ -16,7 +16,7 @@ static const size_t blocks[] = { 0, 1, 24, SHORT_BLOCK_MAX, SHORT_BLOCK_MAX + 1 
 static struct member {
 	struct via_schedule schedule;
 	const struct via_step *posted[2 * MEMBERS_MAX]; /* the oldest first */
-	size_t posted_count;
+	size_t posted_count, sent, received;		/* the last two in bytes */
 	uint64_t heard_of; /* a bit for each member whose start is known here */
 	uint8_t *input, *output;
 } members[MEMBERS_MAX];
@@ -132,10 +132,10 @@ static void advance(struct member *member)
 				return;
 		} else if (step->kind == VIA_STEP_COPY) {
 			memmove(step->to, step->from, step->length);
-		} else if (step->kind == VIA_STEP_REDUCE) {
+		} else if (step->kind == VIA_STEP_REDUCE || step->kind == VIA_STEP_REDUCE_AFTER) {
 			for (size_t at = 0; at < step->length; at++)
 				step->to[at] = (char)combine(step->to[at], step->from[at]);
-		} else {
+		} else if (step->kind <= VIA_STEP_RECEIVE) {
 			REQUIRE(step->rank < size &&
 				member->posted_count < via_count_of(member->posted));
 			member->posted[member->posted_count++] = step;
@@ -174,6 +174,8 @@ static bool deliver(size_t from, size_t to, uint64_t heard_of)
 	receive = take(to, oldest(to, VIA_STEP_RECEIVE, from));
 	REQUIRE(send->length == receive->length);
 	via_copy(receive->to, send->from, send->length);
+	members[from].sent += send->length;
+	members[to].received += send->length;
 	members[to].heard_of |= heard_of;
 	return true;
 }
@@ -245,7 +247,7 @@ static void run_case(void)
 		REQUIRE(!members[rank].schedule.steps.count);
 	for (size_t rank = 0; rank < size; rank++)
 		finish(rank);
-	REQUIRE(rounds == rounds_wanted());
+	REQUIRE(block >= VIA_SCHEDULE_LONG || rounds == rounds_wanted());
 }
 
 static void run_cases(enum fi_collective_op which, bool rooted)
@@ -304,4 +306,22 @@ Test(schedule, an_allreduce_gives_all_the_sum)
 Test(schedule, a_reduce_scatter_gives_each_its_part_of_the_sum)
 {
 	run_cases(FI_REDUCE_SCATTER, false);
+}
+
+/* The bound for an allreduce is 2 (n - 1) / n blocks. A broadcast that scatters and gathers has it
+ * too. */
+Test(schedule, no_member_moves_a_long_block_more_than_twice)
+{
+	static const size_t long_sizes[] = { 3, 4, 5, 8, 11 };
+
+	block = VIA_SCHEDULE_LONG + 8;
+	for (size_t i = 0; i < 2 * via_count_of(long_sizes); i++) {
+		kind = i % 2 ? FI_BROADCAST : FI_ALLREDUCE;
+		size = long_sizes[i / 2];
+		root = kind == FI_BROADCAST ? size / 2 : 0;
+		run_case();
+		for (size_t rank = 0; rank < size; rank++)
+			REQUIRE(via_max(members[rank].sent, members[rank].received) <=
+				2 * (size - 1) * (block / size + VIA_CACHE_LINE));
+	}
 }

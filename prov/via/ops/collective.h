@@ -107,13 +107,23 @@ struct via_step {
 		VIA_STEP_RECEIVE,
 		VIA_STEP_WAIT,
 		VIA_STEP_COPY,
-		VIA_STEP_REDUCE
+		VIA_STEP_REDUCE,       /* `to` op `from` */
+		VIA_STEP_REDUCE_AFTER, /* `from` op `to` */
+		/* These act only once the members' lengths are known to differ. */
+		VIA_STEP_OBJECT,  /* sends no bytes to `rank` */
+		VIA_STEP_GIVE_UP, /* skips all later steps */
 	} kind;
 	size_t rank, length;
 	const char *from;
 	char *to;
 	uint64_t node; /* the address of that rank */
 };
+
+/*
+ * From here on, an allreduce or a broadcast among three or more is cut into a part for each member.
+ * That takes up to three times the rounds, which at 10 us each cost what it saves at 25 Gbit/s.
+ */
+enum { VIA_SCHEDULE_LONG = 256 << 10 };
 
 struct via_schedule {
 	struct via_fifo steps;

@@ -10,6 +10,9 @@
 #include "ops/meeting.h"
 #include "ops/send.h"
 
+/* A message's remote CQ data holds these, and above them the length of its sender's call. */
+enum { DATA_FAILED = 1, DATA_UNEQUAL = 2, DATA_LENGTH_SHIFT = 2 };
+
 struct collective {
 	struct via_request request; /* the parent of its messages; freed as any request is */
 	struct via_task task;
@@ -20,20 +23,25 @@ struct collective {
 	uint64_t tag;
 	size_t rank;
 	struct via_request *outcome;
-	bool abandoned;
+	bool abandoned, unequal;
 };
 
 static void message_ended(struct via_strand *strand, struct via_request *parent,
 			  struct via_request *part)
 {
 	struct collective *collective = via_container_of(parent, struct collective, request);
+	bool received = part->entry.flags & FI_RECV && (!part->error || part->error == -FI_ETRUNC);
+	uint64_t data = part->entry.data;
 
+	if (received &&
+	    (data & DATA_UNEQUAL || data >> DATA_LENGTH_SHIFT != collective->call.length))
+		collective->unequal = true;
 	if (part->error)
 		via_request_set_error(parent, part->error, part->detail);
-	else if (part->entry.flags & FI_RECV && part->entry.data)
+	else if (received && data & DATA_FAILED)
 		via_request_set_error(parent, -FI_EREMOTEIO,
 				      "the collective failed at another member");
-	else if (part->entry.len != part->buffer.length)
+	else if (collective->unequal || part->entry.len != part->buffer.length)
 		via_request_set_error(parent, -FI_EINVAL, "the members gave different sizes");
 	via_request_free(strand, part);
 	if (!--parent->parts)
@@ -51,7 +59,7 @@ static void post(struct via_strand *strand, struct collective *collective,
 {
 	struct via_request *parent = &collective->request;
 	struct via_ep *ep = collective->ep;
-	bool sends = step->kind == VIA_STEP_SEND;
+	bool sends = step->kind != VIA_STEP_RECEIVE;
 	struct via_message message = {
 		.address = sends ? step->node : VIA_NO_SOURCE,
 		.tag = sends ? tag_of(collective, collective->rank, step->rank)
@@ -74,7 +82,10 @@ static void post(struct via_strand *strand, struct collective *collective,
 		via_request_set_error(parent, error, NULL);
 		via_buffer_one(&message.buffer, NULL, 0);
 	}
-	message.data = sends ? (uint64_t)parent->error : step->node;
+	message.data = sends ? collective->call.length << DATA_LENGTH_SHIFT |
+				       (collective->unequal ? DATA_UNEQUAL : 0) |
+				       (parent->error ? DATA_FAILED : 0)
+			     : step->node;
 	error = sends ? via_send_classified(ep, &message)
 		      : via_receive_inside(strand, via_ops_ep(ep)->receives, &message);
 	if (error) {
@@ -104,9 +115,18 @@ static void finish(struct via_strand *strand, struct collective *collective)
 	via_complete(strand, request);
 }
 
+static void reduce(const struct via_collective_call *call, const struct via_step *step, char *sum,
+		   const char *operand, size_t length)
+{
+	bool after = step->kind == VIA_STEP_REDUCE_AFTER;
+
+	via_reduce(call->datatype, call->op, sum, after ? operand : sum, after ? sum : operand,
+		   length);
+}
+
 /* We run no kernel, so the elements come to the host, in pieces that bound the memory for them. */
-static int reduce_on_device(const struct via_collective_call *call, const struct via_buffer *sum,
-			    const struct via_buffer *operand)
+static int reduce_on_device(const struct via_collective_call *call, const struct via_step *step,
+			    const struct via_buffer *sum, const struct via_buffer *operand)
 {
 	size_t most = via_min(sum->length, VIA_MIB);
 	char *pieces = malloc(2 * most);
@@ -118,7 +138,7 @@ static int reduce_on_device(const struct via_collective_call *call, const struct
 		if ((error = via_buffer_read(sum, at, pieces, size)) ||
 		    (error = via_buffer_read(operand, at, pieces + most, size)))
 			break;
-		via_reduce(call->datatype, call->op, pieces, pieces, pieces + most, size);
+		reduce(call, step, pieces, pieces + most, size);
 		error = via_buffer_write(sum, at, pieces, size);
 	}
 	free(pieces);
@@ -140,8 +160,8 @@ static int copy_or_reduce(const struct collective *collective, const struct via_
 	if (step->kind == VIA_STEP_COPY)
 		return step->to == step->from ? 0 : via_buffer_copy(&to, &from);
 	if (via_buffer_on_device(&to) || via_buffer_on_device(&from))
-		return reduce_on_device(call, &to, &from);
-	via_reduce(call->datatype, call->op, step->to, step->to, step->from, step->length);
+		return reduce_on_device(call, step, &to, &from);
+	reduce(call, step, step->to, step->from, step->length);
 	return 0;
 }
 
@@ -157,9 +177,14 @@ static void advance(struct via_strand *strand, struct via_task *task)
 
 		if (step->kind == VIA_STEP_WAIT && collective->request.parts && !call->withdraws)
 			break;
-		if (step->kind == VIA_STEP_SEND || step->kind == VIA_STEP_RECEIVE)
+		if (step->kind == VIA_STEP_WAIT ||
+		    (step->kind >= VIA_STEP_OBJECT && !collective->unequal))
+			continue;
+		if (step->kind == VIA_STEP_GIVE_UP)
+			steps->count = 1;
+		else if (step->kind <= VIA_STEP_RECEIVE || step->kind == VIA_STEP_OBJECT)
 			post(strand, collective, step);
-		else if (step->kind != VIA_STEP_WAIT && (error = copy_or_reduce(collective, step)))
+		else if ((error = copy_or_reduce(collective, step)))
 			via_request_set_error(&collective->request, error, NULL);
 	}
 	if (!collective->abandoned)

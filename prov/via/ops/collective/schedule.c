@@ -43,7 +43,10 @@ static void fold_in(const struct plan *plan, size_t rank, char *sum, char *other
 {
 	receive_from(plan, rank, other, length);
 	await(plan);
-	add(plan, (struct via_step){ VIA_STEP_REDUCE, 0, length, other, sum, 0 });
+	/* Two members that fold in each other's sums must get the same bits, also of -0 and NaN. */
+	add(plan, (struct via_step){ rank % plan->size < plan->rank ? VIA_STEP_REDUCE_AFTER
+								    : VIA_STEP_REDUCE,
+				     0, length, other, sum, 0 });
 }
 
 /* Block i of `to` becomes block i + shift of `from`. */
@@ -163,6 +166,124 @@ static void allgather(const struct plan *plan, char *blocks)
 	}
 }
 
+static bool is_long(const struct plan *plan)
+{
+	return plan->size > 2 && plan->block >= VIA_SCHEDULE_LONG;
+}
+
+/* Where a member's part of a long block begins. No datatype is wider than a cache line. */
+static size_t part_start(const struct plan *plan, size_t part)
+{
+	size_t length = via_round_up((plan->block + plan->size - 1) / plan->size, VIA_CACHE_LINE);
+
+	return via_min(part * length, plan->block);
+}
+
+/* Adds `step`, whose pointers are to whole blocks, for `count` parts. They may wrap round. */
+static void add_parts(const struct plan *plan, struct via_step step, size_t first, size_t count)
+{
+	step.rank %= plan->size;
+	for (first %= plan->size; count; first = 0) {
+		size_t run = via_min(count, plan->size - first), at = part_start(plan, first);
+
+		add(plan,
+		    (struct via_step){ step.kind, step.rank, part_start(plan, first + run) - at,
+				       step.from ? step.from + at : NULL,
+				       step.to ? step.to + at : NULL, 0 });
+		count -= run;
+	}
+}
+
+/* Bruck's allgather in place. The member i ranks above `first` has part i; a `source` has all. */
+static void gather_parts(const struct plan *plan, char *block, size_t first, bool source)
+{
+	size_t size = plan->size, own = relative_to(plan, first);
+
+	for (size_t have = 1; have < size; have *= 2) {
+		size_t count = via_min(have, size - have);
+
+		if (!source || own)
+			add_parts(plan,
+				  (struct via_step){ VIA_STEP_RECEIVE, plan->rank + have,
+						     .to = block },
+				  own + have, count);
+		if (!source || own != have)
+			add_parts(plan,
+				  (struct via_step){ VIA_STEP_SEND, plan->rank + size - have,
+						     .from = block },
+				  own, count);
+		await(plan);
+	}
+}
+
+/* The same backwards, which leaves each member with the sum of its part. */
+static void reduce_parts(const struct plan *plan, char *sum, char *other)
+{
+	size_t size = plan->size, own = plan->rank;
+
+	for (size_t have = span_of(plan, 0) / 2; have; have /= 2) {
+		size_t count = via_min(have, size - have);
+
+		add_parts(plan,
+			  (struct via_step){ VIA_STEP_RECEIVE, own + size - have, .to = other },
+			  own, count);
+		add_parts(plan, (struct via_step){ VIA_STEP_SEND, own + have, .from = sum },
+			  own + have, count);
+		await(plan);
+		add_parts(plan, (struct via_step){ VIA_STEP_REDUCE, .from = other, .to = sum }, own,
+			  count);
+	}
+}
+
+static void give_up_if_unequal(const struct plan *plan)
+{
+	await(plan);
+	add(plan, (struct via_step){ .kind = VIA_STEP_GIVE_UP });
+}
+
+/* It opens with the short one's messages, empty, so that a member with a short block is noticed. */
+static void long_allreduce(const struct plan *plan, char *sum, char *other)
+{
+	allreduce(&(struct plan){ plan->schedule, plan->rank, plan->size, 0 }, sum, other);
+	give_up_if_unequal(plan);
+	reduce_parts(plan, sum, other);
+	gather_parts(plan, sum, 0, false);
+}
+
+/*
+ * A long one opens in the same way. Answers go up the tree, among them the objection of a member
+ * with a short block, and the verdict comes down. Then the parts are scattered and gathered.
+ */
+static void broadcast(const struct plan *plan, size_t root, char *block)
+{
+	const struct plan empty = { plan->schedule, plan->rank, plan->size, 0 };
+	size_t own = relative_to(plan, root), span = span_of(plan, own), size = plan->size;
+
+	descend(is_long(plan) ? &empty : plan, root, block, true);
+	if (own && size > 2)
+		add(plan,
+		    (struct via_step){ VIA_STEP_OBJECT, (root + own - span) % size, .length = 0 });
+	if (!is_long(plan))
+		return;
+	give_up_if_unequal(plan);
+	gather(&empty, root, block);
+	descend(&empty, root, block, true);
+	give_up_if_unequal(plan);
+	if (own)
+		add_parts(plan,
+			  (struct via_step){ VIA_STEP_RECEIVE, root + own - span, .to = block },
+			  own, via_min(span, size - own));
+	await(plan);
+	while (span /= 2)
+		if (own + span < size)
+			add_parts(plan,
+				  (struct via_step){ VIA_STEP_SEND, plan->rank + span,
+						     .from = block },
+				  own + span, via_min(span, size - own - span));
+	await(plan);
+	gather_parts(plan, block, root, true);
+}
+
 static void alltoall(const struct plan *plan, const char *input, char *output, char *blocks)
 {
 	size_t size = plan->size, block = plan->block;
@@ -201,7 +322,6 @@ static size_t scratch_size(const struct plan *plan, const struct via_collective_
 	size_t all = plan->size * plan->block;
 
 	switch (call->kind) {
-	case FI_ALLREDUCE:
 	case FI_REDUCE:
 		return 2 * plan->block;
 	case FI_ALLGATHER:
@@ -213,6 +333,7 @@ static size_t scratch_size(const struct plan *plan, const struct via_collective_
 		return 2 * all;
 	case FI_ALLTOALL:
 		return plan->block > SHORT_BLOCK_MAX ? 0 : 3 * all;
+	case FI_ALLREDUCE:
 	case FI_BARRIER:
 		return plan->block;
 	default:
@@ -227,14 +348,14 @@ static void build(const struct plan *plan, const struct via_collective_call *cal
 
 	switch (call->kind) {
 	case FI_BROADCAST:
-		descend(plan, call->root, call->output, true);
+		broadcast(plan, call->root, call->output);
 		break;
 	case FI_ALLTOALL:
 		alltoall(plan, call->input, call->output, scratch);
 		break;
 	case FI_ALLREDUCE:
 		copy(plan, call->output, call->input, block);
-		allreduce(plan, call->output, scratch);
+		(is_long(plan) ? long_allreduce : allreduce)(plan, call->output, scratch);
 		break;
 	case FI_ALLGATHER:
 		copy(plan, scratch, call->input, block);

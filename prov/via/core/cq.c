@@ -141,7 +141,7 @@ static VIA_NOINLINE ssize_t read_and_leave(struct via_cq *cq, void *buffer, size
 	ssize_t result;
 
 	if (!cq->entries.first || !count || via_poll_is_owed(strand, &cq->reads))
-		via_progress_to_lull(strand);
+		via_progress_or_begin_idle(strand);
 	result = take(strand, cq, buffer, count, sources);
 	if (result > 0) {
 		strand->idle_polls = 0;
@@ -154,7 +154,7 @@ static VIA_NOINLINE ssize_t read_and_leave(struct via_cq *cq, void *buffer, size
 
 VIA_INLINE bool stays_empty(struct via_cq *cq, struct via_strand *strand)
 {
-	return !cq->entries.first && via_glance(strand);
+	return !cq->entries.first && via_quick_poll(strand);
 }
 
 static VIA_NOINLINE ssize_t lock_and_read(struct via_cq *cq, void *buffer, size_t count,
@@ -168,7 +168,7 @@ static VIA_NOINLINE ssize_t lock_and_read(struct via_cq *cq, void *buffer, size_
 	return -FI_EAGAIN;
 }
 
-/* Its only calls are its last acts, so a glance saves no registers. */
+/* Its only calls are its last acts, so a quick poll saves no registers. */
 ssize_t via_cq_read(struct via_cq *cq, void *buffer, size_t count, fi_addr_t *sources)
 {
 	struct via_strand *strand = cq->wait.strand;

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What a strand does between polls: deferred tasks, lulls, and preparing for sleep. */
+/* What a strand does between polls: deferred tasks, idle periods, and preparing for sleep. */
 #include "core/progress.h"
 
 VIA_NOINLINE void via_run_tasks(struct via_strand *strand)
 {
-	via_lull_end(&strand->lull);
+	via_idle_period_end(&strand->idle_period);
 	while (!via_list_empty(&strand->tasks)) {
 		struct via_task *task = via_container_of(strand->tasks.next, struct via_task, node);
 
@@ -13,20 +13,20 @@ VIA_NOINLINE void via_run_tasks(struct via_strand *strand)
 	}
 }
 
-VIA_NOINLINE void via_lull_begin(struct via_strand *strand)
+VIA_NOINLINE void via_idle_period_begin(struct via_strand *strand)
 {
 	uint32_t polls = 0;
 
-	strand->lull.left = 0;
-	via_watches_init(&strand->lull.watches);
+	strand->idle_period.left = 0;
+	via_watches_init(&strand->idle_period.watches);
 	if (via_list_empty(&strand->tallies) && via_list_empty(&strand->tasks) &&
 	    !atomic_load_explicit(&strand->unflushed_ns, memory_order_relaxed))
-		polls = strand->ops.lull(strand);
-	if (polls && !via_watches_empty(&strand->lull.watches))
-		strand->lull.left =
+		polls = strand->ops.watch(strand);
+	if (polls && !via_watches_empty(&strand->idle_period.watches))
+		strand->idle_period.left =
 			(int32_t)via_min(polls, strand->yield_after - strand->idle_polls);
 	else
-		strand->lull.delay = VIA_LULL_RETRY;
+		strand->idle_period.delay = VIA_IDLE_PERIOD_RETRY;
 }
 
 bool via_strand_arm(struct via_strand *strand, struct via_watchlist *watchlist)

@@ -17,7 +17,7 @@ VIA_INLINE unsigned via_strand_poll(struct via_strand *strand, bool thorough)
 /* Adds what a sleeper must watch. Returns false if there is work already. */
 bool via_strand_arm(struct via_strand *strand, struct via_watchlist *watchlist);
 void via_run_tasks(struct via_strand *strand);
-void via_lull_begin(struct via_strand *strand);
+void via_idle_period_begin(struct via_strand *strand);
 /* yield.c. Leaves, and gives the core away if that may help. */
 void via_leave_and_yield(struct via_strand *strand);
 /* Some poll in this process has found work. Only a process under a CPU quota ever clears it. */
@@ -76,13 +76,13 @@ VIA_INLINE bool via_poll_is_owed(const struct via_strand *strand, unsigned *call
 }
 
 /* Returns whether it has stood in for a poll that finds nothing, after which no yield is due. */
-VIA_INLINE bool via_glance(struct via_strand *strand)
+VIA_INLINE bool via_quick_poll(struct via_strand *strand)
 {
-	if (--strand->lull.left < 0) {
-		strand->lull.left = 0;
+	if (--strand->idle_period.left < 0) {
+		strand->idle_period.left = 0;
 		return false;
 	}
-	if (!via_watches_unchanged(&strand->lull.watches) ||
+	if (!via_watches_unchanged(&strand->idle_period.watches) ||
 	    atomic_load_explicit(&strand->due, memory_order_relaxed))
 		return false;
 	strand->idle_polls++;
@@ -90,16 +90,16 @@ VIA_INLINE bool via_glance(struct via_strand *strand)
 	return true;
 }
 
-/* The poll of a caller that has entered quietly, and may glance next time. */
-VIA_INLINE void via_progress_to_lull(struct via_strand *strand)
+/* The poll of a caller that has entered quietly, and may quick poll next time. */
+VIA_INLINE void via_progress_or_begin_idle(struct via_strand *strand)
 {
 	via_progress(strand);
 	if (!strand->idle_polls || strand->idle_polls >= strand->yield_after)
-		via_lull_end(&strand->lull);
-	else if (strand->lull.delay)
-		strand->lull.delay--;
+		via_idle_period_end(&strand->idle_period);
+	else if (strand->idle_period.delay)
+		strand->idle_period.delay--;
 	else
-		via_lull_begin(strand);
+		via_idle_period_begin(strand);
 }
 
 VIA_INLINE void via_leave_after_progress(struct via_strand *strand)

@@ -28,7 +28,7 @@ VIA_NOINLINE void via_strand_reclaim(struct via_strand *strand)
 	pthread_mutex_lock(&strand->mutex);
 	atomic_store(&strand->inside, true);
 	atomic_store(&strand->claimed, false);
-	via_lull_end(&strand->lull);
+	via_idle_period_end(&strand->idle_period);
 	atomic_store_explicit(&strand->undisturbed, false, memory_order_relaxed);
 	pthread_mutex_unlock(&strand->mutex);
 }
@@ -38,7 +38,7 @@ static bool displace(struct via_strand *strand, uint64_t patience_ns)
 {
 	/* That of a biased strand is the application's to end, when it sees the claim. */
 	if (!strand->biased)
-		via_lull_end(&strand->lull);
+		via_idle_period_end(&strand->idle_period);
 	if (!strand->biased || atomic_load(&strand->claimed))
 		return true;
 	atomic_store(&strand->claimed, true);
@@ -140,7 +140,7 @@ void via_strand_release(struct via_strand *strand)
 void via_strand_merge(struct via_strand *into, struct via_strand *from)
 {
 	assert(!from->counters.count);
-	via_lull_end(&into->lull);
+	via_idle_period_end(&into->idle_period);
 	via_list_for_each(poller, &from->pollers, struct via_poller, node)
 		poller->strand = into;
 	via_list_splice(&into->pollers, &from->pollers);

@@ -15,7 +15,7 @@
 #include <via/system.h>
 #include <via/table.h>
 
-#include "core/lull.h"
+#include "core/idle_period.h"
 
 struct via_request;
 struct via_strand;
@@ -46,14 +46,14 @@ struct via_company {
 typedef unsigned via_poll_function(struct via_strand *strand, bool thorough);
 typedef bool via_arm_function(struct via_strand *strand, struct via_watchlist *watchlist);
 typedef void via_look_function(struct via_strand *strand, struct via_company *company);
-/* Adds to the lull's watches, and returns for how many polls they may stand in, or 0. */
-typedef uint32_t via_lull_function(struct via_strand *strand);
+/* Adds to the idle period's watches, and returns for how many polls they may stand in, or 0. */
+typedef uint32_t via_watch_function(struct via_strand *strand);
 
 struct via_strand_ops {
 	via_poll_function *poll;
 	via_arm_function *arm;
 	via_look_function *look;
-	via_lull_function *lull;
+	via_watch_function *watch;
 };
 
 struct via_strand {
@@ -71,7 +71,7 @@ struct via_strand {
 	size_t spare_count;
 	struct via_list pollers, tasks, tallies;
 	struct via_strand_ops ops;
-	struct via_lull lull;
+	struct via_idle_period idle_period;
 
 	pthread_mutex_t mutex;
 	struct via_strand *_Atomic merged_into; /* set once, under the mutex */
@@ -110,7 +110,7 @@ VIA_INLINE bool via_enter_biased(struct via_strand *strand)
 	return via_likely(!atomic_load_explicit(&strand->claimed, memory_order_acquire));
 }
 
-/* As via_enter, for a caller that leaves no work for a poll, so that a lull may go on. */
+/* As via_enter, for a caller that leaves no work for a poll, so that an idle period may go on. */
 VIA_INLINE struct via_strand *via_enter_quietly(struct via_strand *strand)
 {
 	if (via_unlikely(!strand->biased))
@@ -124,7 +124,7 @@ VIA_INLINE struct via_strand *via_enter_quietly(struct via_strand *strand)
 VIA_INLINE struct via_strand *via_enter(struct via_strand *strand)
 {
 	strand = via_enter_quietly(strand);
-	via_lull_end(&strand->lull);
+	via_idle_period_end(&strand->idle_period);
 	return strand;
 }
 

@@ -116,16 +116,17 @@ static void look_all(struct via_strand *strand, struct via_company *company)
 	}
 }
 
-static uint32_t lull_all(struct via_strand *strand)
+static uint32_t watch_all(struct via_strand *strand)
 {
 	uint32_t polls = UINT32_MAX;
 
 	via_for_each_ep(ep, strand) {
 		if (!via_list_empty(&ep->peers.busy) || ep->awaits_memory)
 			return 0;
-		polls = via_min(polls, via_paths_lull(&ep->paths, &strand->lull.watches));
+		polls = via_min(polls,
+				via_paths_watch_idle(&ep->paths, &strand->idle_period.watches));
 	}
 	return polls;
 }
 
-const struct via_strand_ops via_eps_ops = { poll_all, arm_all, look_all, lull_all };
+const struct via_strand_ops via_eps_ops = { poll_all, arm_all, look_all, watch_all };

@@ -115,7 +115,7 @@ bool via_paths_arm(struct via_paths *paths, struct via_watchlist *watchlist, uin
 	return !paths->streams || via_streams_arm(paths->streams, watchlist);
 }
 
-uint32_t via_paths_lull(struct via_paths *paths, struct via_watches *watches)
+uint32_t via_paths_watch_idle(struct via_paths *paths, struct via_watches *watches)
 {
 	if (paths->remote_count || paths->asking_count || paths->emit_due ||
 	    (paths->shm && !via_shm_watch(paths->shm, watches)))

@@ -56,7 +56,8 @@ struct via_path_callbacks {
 struct via_paths_config {
 	struct via_path_callbacks callbacks;
 	const struct via_poller *poller;
-	struct via_timer_heap *timers; /* the owner runs them, after each poll that read the clock */
+	struct via_timer_heap
+		*timers; /* the owner runs them, after each poll that read the clock */
 	const struct via_settings *settings;
 	const struct via_key *key;
 	struct via_greeting
@@ -85,9 +86,9 @@ struct via_paths {
 	bool streams_tried;
 	uint64_t now_ns, serve_ns;
 	size_t spare_pieces; /* how many pieces of shown memory this poll has the time to copy */
-	uint64_t posted_ns; /* when the clock was last read for a post of a burst */
-	bool in_burst;	    /* no poll has come since */
-	uint8_t lateness;   /* how often computing has followed a burst of late */
+	uint64_t posted_ns;  /* when the clock was last read for a post of a burst */
+	bool in_burst;	     /* no poll has come since */
+	uint8_t lateness;    /* how often computing has followed a burst of late */
 	struct via_list remote;
 	struct via_shm_callbacks shm_callbacks;
 	struct via_xtp_callbacks xtp_callbacks;
@@ -112,7 +113,7 @@ unsigned via_paths_poll_by_the_clock(struct via_paths *paths, bool thorough);
 /* Adds what a sleeper must watch. Returns false if there is work already. */
 bool via_paths_arm(struct via_paths *paths, struct via_watchlist *watchlist, uint64_t now_ns);
 /* Adds the words that announce work, and returns how many polls may look at only those, or 0. */
-uint32_t via_paths_lull(struct via_paths *paths, struct via_watches *watches);
+uint32_t via_paths_watch_idle(struct via_paths *paths, struct via_watches *watches);
 void via_paths_look(struct via_paths *paths, struct via_company *company);
 /* On return, peers write no more to that memory (NULL: any), and what they read does not count. */
 void via_paths_recall(struct via_paths *paths, const struct via_buffer *memory);

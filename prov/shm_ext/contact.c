@@ -88,11 +88,11 @@ static int say_hello(struct via_shm_pair *pair)
 {
 	struct via_shm *shm = pair->shm;
 	/* The arena goes only to a name that is known to be our user's. */
-	bool knocks = !pair->welcomed && !via_connections_name_peers();
+	bool is_probe = !pair->welcomed && !via_connections_name_peers();
 	struct via_shm_hello hello = hello_for(shm, pair->name,
-					       pair->in ? VIA_SHM_ANSWER
-					       : knocks ? VIA_SHM_KNOCK
-							: VIA_SHM_ASK);
+					       pair->in	  ? VIA_SHM_ANSWER
+					       : is_probe ? VIA_SHM_PROBE
+							  : VIA_SHM_ASK);
 	int error = -ENOMEM;
 
 	hello.ring = pair->out_offset;
@@ -280,14 +280,14 @@ void via_contact_hello(struct via_shm *shm, const struct via_shm_hello *hello, s
 		     hello->greeting_size <= VIA_GREETING_MAX;
 	bool proven = sound && !sender.stranger && has_our_key(shm, hello) &&
 		      (hello->kind != VIA_SHM_ASK || hello->ticket == shm->ticket);
-	bool knocks = named && hello->kind == VIA_SHM_KNOCK;
-	bool asks = knocks || (named && hello->kind == VIA_SHM_ASK);
+	bool is_probe = named && hello->kind == VIA_SHM_PROBE;
+	bool asks = is_probe || (named && hello->kind == VIA_SHM_ASK);
 	struct via_shm_pair *pair = NULL;
 
-	if (asks ? proven && !knocks : named && (sound || !sender.stranger))
+	if (asks ? proven && !is_probe : named && (sound || !sender.stranger))
 		pair = find_pair(shm, hello);
 	if (!pair) {
-		if (asks && proven && !knocks)
+		if (asks && proven && !is_probe)
 			admit(shm, hello, &sender);
 		else if (asks)
 			reply(shm, hello, proven ? VIA_SHM_WELCOME : VIA_SHM_REFUSE);

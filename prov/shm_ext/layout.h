@@ -127,7 +127,7 @@ enum via_shm_hello_kind {
 	VIA_SHM_ASK,
 	VIA_SHM_ANSWER,
 	VIA_SHM_REFUSE,
-	VIA_SHM_KNOCK,
+	VIA_SHM_PROBE,
 	VIA_SHM_WELCOME
 };
 

@@ -103,7 +103,7 @@ Test(closed_port, refuses_a_first_contact_unless_the_answer_is_just_behind)
 }
 
 /* The simulator fails the test if the first frame is accepted again. */
-Test(ghosts, outlive_a_suspension_and_the_repeats_of_their_opener)
+Test(time_wait_circuits, outlive_a_suspension_and_the_repeats_of_their_opener)
 {
 	struct simulator s = { .weather = { NEARBY } };
 	struct flow *flow;
@@ -126,7 +126,7 @@ Test(ghosts, outlive_a_suspension_and_the_repeats_of_their_opener)
 	simulator_stop(&s);
 }
 
-Test(ghosts, that_have_expired_still_keep_a_first_message_from_arriving_twice)
+Test(time_wait_circuits, that_have_expired_still_keep_a_first_message_from_arriving_twice)
 {
 	struct simulator s = { .weather = { NEARBY } };
 	struct flow *flow;
@@ -145,14 +145,14 @@ Test(ghosts, that_have_expired_still_keep_a_first_message_from_arriving_twice)
 	simulator_stop(&s);
 }
 
-Test(ghosts, at_their_limit_hold_up_first_contacts_until_one_expires)
+Test(time_wait_circuits, at_their_limit_hold_up_first_contacts_until_one_expires)
 {
 	struct simulator s = { .weather = { NEARBY } };
 	struct flow *flow;
 
 	simulator_start(&s, 3, NULL);
 	s.nodes[0].xtp->config.wall_ns += HOUR;
-	s.nodes[1].xtp->ghosts = XTP_GHOSTS_MAX - 1;
+	s.nodes[1].xtp->time_wait_count = XTP_TIME_WAIT_MAX - 1;
 	flow = simulator_open(&s, 0, 1, 10);
 	cr_assert(simulator_settle(&s, VIA_SECOND));
 	close_flow(flow->other);

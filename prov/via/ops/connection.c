@@ -14,16 +14,17 @@
 #include "ops/issue.h"
 #include "ops/reply.h"
 
-enum step { STEP_REQUEST, STEP_ACCEPT, STEP_REJECT, STEP_REFER, STEP_KNOCK };
+enum step { STEP_REQUEST, STEP_ACCEPT, STEP_REJECT, STEP_REFER, STEP_PUNCH };
 
 /*
  * NAT and stateful firewalls let the accepting endpoint in only after the client has sent to it.
- * So the listener refers the client to that endpoint's port, and the client knocks there.
+ * So the listener refers the client to that endpoint's port, and the client sends a hole punch
+ * there.
  */
 struct referral {
 	uint64_t ticket;
 	uint32_t port;
-	uint32_t translated; /* the knock is certainly needed */
+	uint32_t translated; /* the hole punch is certainly needed */
 };
 
 static void announce(struct via_connection *connection, enum via_connection_state state,
@@ -71,7 +72,7 @@ int via_connection_init(struct via_connection *connection, struct via_ep *ep, st
 		(struct via_connection){ .ep = ep,
 					 .fid = fid,
 					 .deadline_ns = VIA_NEVER,
-					 .knock_ns = VIA_NEVER,
+					 .punch_ns = VIA_NEVER,
 					 .confirmation = calloc(1, sizeof(struct via_request)) };
 	via_list_init(&connection->connreqs);
 	if (!connection->confirmation)
@@ -160,8 +161,8 @@ void via_connection_take(struct via_connection *connection, struct via_connreq *
 	struct via_peer *peer;
 
 	if (connreq->remote) {
-		via_paths_open_door(&connection->ep->paths,
-				    via_address_port(&listener->greeting.name));
+		via_paths_share_listener(&connection->ep->paths,
+					 via_address_port(&listener->greeting.name));
 		send_step(connreq->listener, &connreq->address, STEP_REFER, connreq->token,
 			  &referral, sizeof(referral), &peer);
 	}
@@ -188,7 +189,7 @@ int via_connection_accept(struct via_connection *connection, const void *data, s
 		error = take_partner(connection, peer);
 	/* First, so that the event precedes all that the other side does on hearing of it. */
 	if (!error) {
-		via_net_await_knock(&peer->path);
+		via_net_await_hole_punch(&peer->path);
 		connection->accepted = true;
 		announce(connection, VIA_CONNECTED, NULL, 0);
 		if (send_step(connection, &connection->far_address, STEP_ACCEPT, connection->token,
@@ -281,8 +282,8 @@ void via_connection_peer_ended(struct via_peer *peer, int error, const char *cau
 	struct via_ep *ep = peer->ep;
 	struct via_connection *connection = via_ep_connection(ep);
 
-	if (peer == connection->knocked) {
-		connection->knocked = NULL;
+	if (peer == connection->punched) {
+		connection->punched = NULL;
 		await_acceptance(connection);
 	}
 	if (peer != connection->partner)
@@ -299,16 +300,16 @@ void via_connection_peer_ended(struct via_peer *peer, int error, const char *cau
 	}
 }
 
-static void knock(struct via_connection *connection)
+static void punch_hole(struct via_connection *connection)
 {
-	connection->knock_ns = VIA_NEVER;
-	if (via_peer_at(connection->ep, &connection->referred, 0, &connection->knocked))
+	connection->punch_ns = VIA_NEVER;
+	if (via_peer_at(connection->ep, &connection->referred, 0, &connection->punched))
 		return;
-	if (connection->knocked->state == VIA_PEER_DIALLING)
-		via_net_set_door(&connection->knocked->path,
-				 via_address_port(&connection->far_name));
-	send_step(connection, &connection->referred, STEP_KNOCK, connection->token, NULL, 0,
-		  &connection->knocked);
+	if (connection->punched->state == VIA_PEER_DIALLING)
+		via_net_set_listener_port(&connection->punched->path,
+					  via_address_port(&connection->far_name));
+	send_step(connection, &connection->referred, STEP_PUNCH, connection->token, NULL, 0,
+		  &connection->punched);
 }
 
 void via_connection_review(struct via_ep *ep)
@@ -319,9 +320,9 @@ void via_connection_review(struct via_ep *ep)
 
 	if (connection->state != VIA_CONNECTING)
 		return;
-	if (ep->paths.now_ns >= connection->knock_ns)
-		knock(connection);
-	via_ep_set_alarm(ep, connection->knock_ns);
+	if (ep->paths.now_ns >= connection->punch_ns)
+		punch_hole(connection);
+	via_ep_set_alarm(ep, connection->punch_ns);
 	if (connection->deadline_ns == VIA_NEVER)
 		return;
 	if (via_stopwatch_read(&connection->waited, ep->paths.now_ns, VIA_REVIEW_NS) >
@@ -382,12 +383,12 @@ static void take_referral(struct via_connection *connection, const uint8_t *body
 	connection->referred = connection->far_name;
 	via_address_set_port(&connection->referred, referral.port);
 	via_address_set_ticket(&connection->referred, referral.ticket);
-	/* Most acceptances come soon, which spares their clients the knock. */
-	connection->knock_ns = via_now_ns() + (referral.translated ? 0 : VIA_RESPONSE_NS);
-	via_ep_set_alarm(connection->ep, connection->knock_ns);
+	/* Most acceptances come soon, which spares their clients the hole punch. */
+	connection->punch_ns = via_now_ns() + (referral.translated ? 0 : VIA_RESPONSE_NS);
+	via_ep_set_alarm(connection->ep, connection->punch_ns);
 }
 
-static void take_knock(struct via_connection *connection, struct via_peer *peer)
+static void take_hole_punch(struct via_connection *connection, struct via_peer *peer)
 {
 	if (connection->state == VIA_REQUESTED)
 		connection->far_address = peer->sender->reached;
@@ -416,9 +417,9 @@ void via_connect_end(struct via_peer *peer, struct via_rx *rx, const uint8_t *bo
 	else if (rx->record.connect.step == STEP_REFER && awaited &&
 		 size == sizeof(struct referral))
 		take_referral(connection, body);
-	else if (rx->record.connect.step == STEP_KNOCK && connection &&
+	else if (rx->record.connect.step == STEP_PUNCH && connection &&
 		 connection->token == rx->record.connect.token)
-		take_knock(connection, peer);
+		take_hole_punch(connection, peer);
 	else
 		error = -ECONNREFUSED;
 	via_reply_outcome(peer, VIA_CHANNEL_REQUEST, error);

@@ -24,10 +24,10 @@ struct via_connection {
 	struct via_eq *eq;
 	struct fid *fid;
 	struct via_peer *partner; /* while connecting, the listener */
-	struct via_peer *knocked;
+	struct via_peer *punched;
 	union via_address far_name, far_address;
 	union via_address referred; /* the endpoint that is going to accept */
-	uint64_t knock_ns;
+	uint64_t punch_ns;
 	uint64_t token, deadline_ns;	  /* by `waited` */
 	struct via_stopwatch waited;	  /* for an acceptance, since the other side closed */
 	struct via_request *confirmation; /* the parent of our CONNECT records */

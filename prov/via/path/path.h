@@ -158,11 +158,11 @@ void via_net_report(const struct via_path *path, FILE *out);
 /*
  * For a connection through NAT or a firewall; on other paths they do nothing. The accepting side's
  * dial may be refused, so it awaits the client's knock, and follows the path by which that came.
- * The client may get through only by the listener's port, the door.
+ * The client may get through only by the listener's port, the listener_port.
  */
-void via_net_await_knock(struct via_path *path);
+void via_net_await_hole_punch(struct via_path *path);
 void via_net_follow(struct via_path *path, const struct via_path *leader);
-void via_net_set_door(struct via_path *path, uint16_t door);
+void via_net_set_listener_port(struct via_path *path, uint16_t listener_port);
 
 /* How long requests leave on a path that has a circuit. */
 enum via_streaming {

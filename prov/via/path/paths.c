@@ -38,7 +38,7 @@ int via_paths_open(struct via_paths *paths, const struct via_paths_config *confi
 	if (error)
 		return error;
 	if (greeting->context)
-		via_paths_open_door(paths, via_address_port(&greeting->name));
+		via_paths_share_listener(paths, via_address_port(&greeting->name));
 	if (!via_address_port(&greeting->name))
 		via_address_set_port(&greeting->name, via_link_port(paths->link));
 	if (config->port_map)
@@ -148,10 +148,10 @@ struct via_shared_tally *via_paths_tallies(struct via_paths *paths)
 	return paths->shm ? via_shm_tallies(paths->shm) : NULL;
 }
 
-void via_paths_open_door(struct via_paths *paths, uint16_t door)
+void via_paths_share_listener(struct via_paths *paths, uint16_t listener_port)
 {
 	if (paths->streams)
-		via_callers_open_door(paths->streams, door);
+		via_callers_share_listener(paths->streams, listener_port);
 }
 
 uint64_t via_paths_strays(const struct via_paths *paths)

@@ -120,7 +120,7 @@ void via_paths_recall(struct via_paths *paths, const struct via_buffer *memory);
 /* Where peers count their accesses through mappings, by via_tally_kind; NULL if they make none. */
 struct via_shared_tally *via_paths_tallies(struct via_paths *paths);
 /* Peers may also come through the endpoint with this port, which is in our process. */
-void via_paths_open_door(struct via_paths *paths, uint16_t door);
+void via_paths_share_listener(struct via_paths *paths, uint16_t listener_port);
 /* Frames that belonged to no peer. */
 uint64_t via_paths_strays(const struct via_paths *paths);
 int via_paths_join(struct via_paths *paths, const union via_address *group);

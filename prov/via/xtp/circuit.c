@@ -131,7 +131,7 @@ void xtp_circuit_destroy(struct via_xtp_circuit *circuit)
 	struct via_xtp *xtp = circuit->xtp;
 
 	empty(circuit);
-	xtp->ghosts -= circuit->state == XTP_GHOST && !circuit->half_open;
+	xtp->time_wait_count -= circuit->state == XTP_TIME_WAIT && !circuit->half_open;
 	xtp_circuit_proven(circuit);
 	if (circuit->accepted) {
 		via_table_remove(&xtp->accepted, circuit->peer_nonce);
@@ -150,7 +150,7 @@ void xtp_circuit_bury(struct via_xtp_circuit *circuit)
 {
 	struct via_xtp *xtp = circuit->xtp;
 
-	if (xtp->burials.count == XTP_GHOSTS_MAX) {
+	if (xtp->burials.count == XTP_TIME_WAIT_MAX) {
 		via_table_remove(&xtp->buried, *via_fifo_at(&xtp->burials, uint64_t, 0));
 		via_fifo_pop(&xtp->burials);
 	}
@@ -209,10 +209,10 @@ void via_xtp_close(struct via_xtp_circuit *circuit)
 		return;
 	}
 	empty(circuit);
-	circuit->state = XTP_GHOST;
+	circuit->state = XTP_TIME_WAIT;
 	circuit->silence = via_stopwatch_start(xtp->now_ns);
-	xtp->ghosts += !circuit->half_open;
-	xtp_age_ghost(circuit);
+	xtp->time_wait_count += !circuit->half_open;
+	xtp_age_time_wait(circuit);
 }
 
 void via_xtp_set_frame_size(struct via_xtp_circuit *circuit, size_t frame_size)

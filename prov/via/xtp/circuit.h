@@ -13,7 +13,7 @@
 
 enum { XTP_TOMBSTONES = 256, XTP_SCRATCH_SIZE = VIA_BATCH_BYTES + 1024 };
 /* Ghosts take about 64 MiB at this count. A first contact then waits until one has expired. */
-enum { XTP_GHOSTS_MAX = 65536 };
+enum { XTP_TIME_WAIT_MAX = 65536 };
 /* Senders are counted in epochs of about 8 ms, many round trips of a LAN. */
 enum { XTP_EPOCH_SHIFT = 23 };
 enum { XTP_QUIET_PROBES = 3 }; /* later probes have long headers, so a restarted peer can refuse */
@@ -32,7 +32,7 @@ enum xtp_state {
 	XTP_ANSWERING, /* we accepted it, and the opener may not know our id */
 	XTP_OPEN_BOTH,
 	XTP_ENDED,
-	XTP_GHOST, /* closed, and kept only to refuse the opener's repeats */
+	XTP_TIME_WAIT, /* closed, and kept only to refuse the opener's repeats */
 };
 
 struct via_xtp_circuit {
@@ -111,8 +111,8 @@ struct via_xtp {
 	/* The nonces of the latest ghosts that have expired, as a set and in order. */
 	struct via_table buried;
 	struct via_fifo burials;
-	size_t half_open, ghosts; /* a half-open ghost counts only as half open */
-	size_t held;		  /* the memory of all fragments */
+	size_t half_open, time_wait_count; /* a half-open ghost counts only as half open */
+	size_t held;			   /* the memory of all fragments */
 	uint64_t nonce_count, strays;
 	uint64_t datagram_nonce;
 	bool listens; /* for streams */
@@ -187,7 +187,7 @@ void xtp_schedule(struct via_xtp_circuit *circuit, uint64_t deadline_ns);
 void xtp_schedule_release(struct via_xtp_circuit *circuit, uint64_t release_ns);
 void xtp_unschedule(struct via_xtp_circuit *circuit);
 /* Buries a ghost whose time is up, or sets its timer. */
-void xtp_age_ghost(struct via_xtp_circuit *circuit);
+void xtp_age_time_wait(struct via_xtp_circuit *circuit);
 void xtp_timer_expired(struct via_timer *timer, uint64_t now_ns);
 /* Sets the timer from what the circuit is waiting for. */
 void xtp_reschedule(struct via_xtp_circuit *circuit);

@@ -256,7 +256,7 @@ static void receive_first(struct via_xtp *xtp, struct contact *contact)
 			refuse(xtp, contact, XTP_REFUSE_CONTEXT);
 	} else if (via_table_get(&xtp->buried, header->from_nonce)) {
 		refuse(xtp, contact, XTP_REFUSE_UNKNOWN);
-	} else if (xtp->ghosts >= XTP_GHOSTS_MAX) {
+	} else if (xtp->time_wait_count >= XTP_TIME_WAIT_MAX) {
 		/* Dropping a ghost for room could deliver its data twice. The opener retries. */
 		return;
 	} else if (!proven && (xtp_keyed(xtp) || xtp->half_open >= xtp->config.max_half_open ||

@@ -12,8 +12,8 @@
 
 #include "xtp/circuit.h"
 
-enum { PROBES_MIN = 8 };   /* however short the timeout, a few lost frames are no death */
-enum { GHOST_STEPS = 16 }; /* a ghost ages in steps, so a suspension costs it only one */
+enum { PROBES_MIN = 8 };       /* however short the timeout, a few lost frames are no death */
+enum { TIME_WAIT_STEPS = 16 }; /* a ghost ages in steps, so a suspension costs it only one */
 
 /* Ghosts and half-open circuits must expire even if FI_VIA_PEER_TIMEOUT is longer, or off. */
 #define TIMEOUT_MAX_NS (600 * VIA_SECOND)
@@ -51,11 +51,11 @@ void xtp_unschedule(struct via_xtp_circuit *circuit)
 	via_timer_set(&circuit->xtp->timers, &circuit->timer, VIA_NEVER);
 }
 
-void xtp_age_ghost(struct via_xtp_circuit *circuit)
+void xtp_age_time_wait(struct via_xtp_circuit *circuit)
 {
 	struct via_xtp *xtp = circuit->xtp;
 	uint64_t life_ns = 2 * via_min(xtp->config.peer_timeout_ns, TIMEOUT_MAX_NS);
-	uint64_t step_ns = life_ns / GHOST_STEPS;
+	uint64_t step_ns = life_ns / TIME_WAIT_STEPS;
 
 	if (via_stopwatch_read(&circuit->silence, xtp->now_ns, step_ns) < life_ns)
 		xtp_schedule(circuit, xtp->now_ns + step_ns);
@@ -219,8 +219,8 @@ void via_xtp_port_closed(struct via_xtp_circuit *circuit, uint64_t now_ns)
 
 static void expire(struct via_xtp_circuit *circuit)
 {
-	if (circuit->state == XTP_GHOST) {
-		xtp_age_ghost(circuit);
+	if (circuit->state == XTP_TIME_WAIT) {
+		xtp_age_time_wait(circuit);
 		return;
 	}
 	if (circuit->state == XTP_OPENING && circuit->closed_ns != VIA_NEVER) {

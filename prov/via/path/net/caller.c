@@ -67,10 +67,10 @@ void via_callers_init(struct via_streams *streams)
 	via_list_init(&streams->handed);
 }
 
-void via_callers_open_door(struct via_streams *streams, uint16_t door)
+void via_callers_share_listener(struct via_streams *streams, uint16_t listener_port)
 {
 	pthread_mutex_lock(&mutex);
-	streams->door = door;
+	streams->listener_port = listener_port;
 	via_list_remove(&streams->guest_node);
 	via_list_append(&guests, &streams->guest_node);
 	pthread_mutex_unlock(&mutex);
@@ -105,7 +105,7 @@ void via_callers_accept(struct via_streams *streams)
 static struct via_streams *guest_at(const struct via_streams *streams, uint16_t port)
 {
 	via_list_for_each(guest, &guests, struct via_streams, guest_node)
-		if (guest->port == port && guest->door == streams->port &&
+		if (guest->port == port && guest->listener_port == streams->port &&
 		    guest->handed_count < SILENT_MAX)
 			return guest;
 	return NULL;

@@ -7,7 +7,7 @@
 
 /* Many lost probes, and ample for a peer that runs to answer in. Loss is counted over this too. */
 #define PATIENCE_NS (2 * VIA_RESPONSE_NS)
-/* The longest wait between two calls, or two trials of the route. They begin at PATIENCE_NS. */
+/* The longest wait between two calls, or two tests of the route. They begin at PATIENCE_NS. */
 #define RETRY_MAX_NS (60 * VIA_SECOND)
 /* After this long without bulk, a stream's descriptor is better spent on another peer. */
 #define IDLE_MAX_NS (5 * VIA_SECOND)
@@ -16,7 +16,7 @@ enum {
 	/* A route is degraded if so many frames, and so large a share, are lost in two periods. */
 	LOST_MIN = 16,
 	LOST_SHARE = 16,
-	/* A degraded route passes a trial and fails again, so it is first tried after 13 seconds.
+	/* A degraded route passes a test and fails again, so it is first tried after 13 seconds.
 	 */
 	DEGRADED_TRIALS = 6,
 };
@@ -73,7 +73,7 @@ unsigned via_choice_refuse(struct via_choice *choice, const struct via_sight *si
 	return choice->refused ? 0 : VIA_REPORT_CLOSED;
 }
 
-/* A policer on UDP shows as loss that TCP does not have. Loss among bulk is the contest's matter.
+/* A policer on UDP shows as loss that TCP does not have. Loss among bulk is the trial's matter.
  */
 static unsigned count_loss(struct via_choice *choice, const struct via_sight *sight,
 			   uint64_t now_ns)
@@ -94,7 +94,7 @@ static unsigned count_loss(struct via_choice *choice, const struct via_sight *si
 	    choice->bad_periods) {
 		choice->bad_periods = 0;
 		choice->tolerant_ns = now_ns + RETRY_MAX_NS;
-		choice->trial_ns = choice->trials = 0;
+		choice->route_test_ns = choice->route_tests = 0;
 		enter(choice, VIA_BY_ROUTE);
 		return VIA_LEAVE_TUNNEL;
 	}
@@ -113,9 +113,10 @@ static bool has_pong(struct via_choice *choice, const struct via_sight *sight, u
 	return false;
 }
 
-static void plan_trial(struct via_choice *choice, uint64_t now_ns)
+static void plan_route_test(struct via_choice *choice, uint64_t now_ns)
 {
-	choice->trial_ns = now_ns + via_backoff_ns(PATIENCE_NS, choice->trials++, RETRY_MAX_NS);
+	choice->route_test_ns =
+		now_ns + via_backoff_ns(PATIENCE_NS, choice->route_tests++, RETRY_MAX_NS);
 }
 
 /*
@@ -159,14 +160,15 @@ static unsigned step_frames(struct via_choice *choice, const struct via_sight *s
 		choice->refused = false;
 		choice->bad_periods = 0;
 		/* A route that has served for long starts afresh. */
-		if (now_ns > choice->trial_ns + RETRY_MAX_NS)
-			choice->trials = 0;
-		choice->trials = via_max(choice->trials, choice->degraded ? DEGRADED_TRIALS : 2);
-		plan_trial(choice, now_ns);
+		if (now_ns > choice->route_test_ns + RETRY_MAX_NS)
+			choice->route_tests = 0;
+		choice->route_tests =
+			via_max(choice->route_tests, choice->degraded ? DEGRADED_TRIALS : 2);
+		plan_route_test(choice, now_ns);
 		actions |= VIA_ENTER_TUNNEL;
 	} else if (choice->frames == VIA_BY_TUNNEL && sight->dialled &&
-		   now_ns >= choice->trial_ns) {
-		plan_trial(choice, now_ns);
+		   now_ns >= choice->route_test_ns) {
+		plan_route_test(choice, now_ns);
 		actions |= VIA_TRY_ROUTE;
 	}
 	if (sight->silence_ns && sight->lives && !choice->refused && !choice->distrusts)
@@ -177,20 +179,20 @@ static unsigned step_frames(struct via_choice *choice, const struct via_sight *s
 /* Returns whether frames have just taken the bulk over. */
 static bool step_bulk(struct via_choice *choice, const struct via_sight *sight, uint64_t now_ns)
 {
-	bool by_frames = choice->contest.frames, was_active = choice->active;
+	bool by_frames = choice->trial.frames, was_active = choice->active;
 	struct via_stopwatch watch = via_stopwatch_start(choice->stepped_ns);
 
 	choice->active = choice->wanted || (was_active && sight->has_bulk);
 	if (sight->bound && sight->round_trip_ns)
 		choice->round_trip_ns = sight->round_trip_ns;
-	/* A round counts only while the way that the contest chose is the one in use. */
+	/* A round counts only while the way that the trial chose is the one in use. */
 	if (was_active && choice->active && !sight->tunnelled &&
 	    (by_frames || (sight->bound && sight->call == VIA_CALL_ANSWERED)))
-		via_contest_note(&choice->contest, sight->acknowledged - choice->acknowledged,
-				 via_stopwatch_read(&watch, now_ns, 0), choice->round_trip_ns,
-				 (int64_t)((sight->resent - choice->resent) * sight->segment_size));
+		via_trial_note(&choice->trial, sight->acknowledged - choice->acknowledged,
+			       via_stopwatch_read(&watch, now_ns, 0), choice->round_trip_ns,
+			       (int64_t)((sight->resent - choice->resent) * sight->segment_size));
 	if (sight->tunnelled)
-		choice->contest.frames = false;
+		choice->trial.frames = false;
 	if (choice->active || sight->moved != choice->moved)
 		choice->used_ns = now_ns;
 	choice->wanted = false;
@@ -198,7 +200,7 @@ static bool step_bulk(struct via_choice *choice, const struct via_sight *sight, 
 	choice->acknowledged = sight->acknowledged;
 	choice->moved = sight->moved;
 	choice->resent = sight->resent;
-	return choice->contest.frames && !by_frames;
+	return choice->trial.frames && !by_frames;
 }
 
 /* A call to a peer that is only stopped stays, unless others need its descriptor. */
@@ -215,10 +217,10 @@ static bool call_has_failed(const struct via_choice *choice, const struct via_si
 }
 
 static unsigned step_stream(struct via_choice *choice, const struct via_sight *sight,
-			    bool lost_contest, uint64_t now_ns)
+			    bool lost_trial, uint64_t now_ns)
 {
 	bool for_frames = choice->frames != VIA_BY_ROUTE;
-	bool for_bulk = choice->active && !choice->contest.frames && sight->may_bind;
+	bool for_bulk = choice->active && !choice->trial.frames && sight->may_bind;
 	unsigned actions = for_bulk && !sight->bound ? VIA_BIND : 0;
 
 	if (for_bulk && (sight->behind_nat || choice->failures) && sight->call <= VIA_CALL_DIALLING)
@@ -240,7 +242,7 @@ static unsigned step_stream(struct via_choice *choice, const struct via_sight *s
 		if (now_ns - choice->dialled_ns > VIA_CALL_MAX_NS || for_frames)
 			choice->failures = 0;
 	}
-	if (!for_frames && (lost_contest || now_ns - choice->used_ns >= IDLE_MAX_NS ||
+	if (!for_frames && (lost_trial || now_ns - choice->used_ns >= IDLE_MAX_NS ||
 			    (!sight->bound && (!for_bulk || sight->crowded)))) {
 		choice->resent = choice->period.resent = 0;
 		return VIA_HANG_UP;
@@ -251,12 +253,12 @@ static unsigned step_stream(struct via_choice *choice, const struct via_sight *s
 unsigned via_choice_step(struct via_choice *choice, const struct via_sight *sight, uint64_t now_ns,
 			 uint64_t *next_ns)
 {
-	bool lost_contest = step_bulk(choice, sight, now_ns);
+	bool lost_trial = step_bulk(choice, sight, now_ns);
 	unsigned actions = count_loss(choice, sight, now_ns);
 
 	if (!actions) {
 		actions = step_frames(choice, sight, now_ns);
-		actions |= step_stream(choice, sight, lost_contest, now_ns);
+		actions |= step_stream(choice, sight, lost_trial, now_ns);
 	}
 	*next_ns = choice->active ? now_ns + VIA_ROUND_MIN_NS / 5 : VIA_NEVER;
 	if (choice->frames == VIA_CONFIRMING && now_ns < choice->confirm_ns)

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "path/net/contest.h"
+#include "path/net/trial.h"
 
 /* What is seen of the peer's circuit, and of its stream: the tunnel if it has one. */
 struct via_sight {
@@ -63,11 +63,11 @@ struct via_choice {
 	bool degraded;	 /* the route passes frames, but too few */
 	bool pinged;	 /* in this state, by this stream */
 	bool had_tunnel;
-	bool distrusts;		   /* the far side has taken a call and dropped it, as proxies do */
-	unsigned failures, trials; /* in a row: of calls, and of the route from a tunnel */
+	bool distrusts; /* the far side has taken a call and dropped it, as proxies do */
+	unsigned failures, route_tests; /* in a row: of calls, and of the route from a tunnel */
 	unsigned bad_periods;
 	uint32_t overflows; /* when the confirmation began */
-	uint64_t dialled_ns, redial_ns, confirm_ns, trial_ns;
+	uint64_t dialled_ns, redial_ns, confirm_ns, route_test_ns;
 	uint64_t tolerant_ns; /* until then loss is put up with, since a tunnel lost as much */
 	struct via_period {
 		uint64_t end_ns, frames_sent, frames_resent, resent;
@@ -76,7 +76,7 @@ struct via_choice {
 	bool wanted; /* a long body was written, or the peer has beckoned, since the last step */
 	bool active; /* bulk was under way at the last step */
 	uint64_t stepped_ns, used_ns, acknowledged, moved, resent, round_trip_ns;
-	struct via_contest contest;
+	struct via_trial trial;
 };
 
 /* A few times a second, after any change of the stream, and by *next_ns. Returns the actions. */

@@ -213,7 +213,7 @@ struct via_stream *via_stream_create(struct via_streams *streams, enum via_strea
 }
 
 int via_stream_dial(struct via_streams *streams, const union via_address *from,
-		    const union via_address *far, uint16_t door, bool urgent,
+		    const union via_address *far, uint16_t listener_port, bool urgent,
 		    struct via_stream **dialled)
 {
 	struct via_stream *stream = via_stream_create(streams, VIA_STREAM_DIALLING);
@@ -222,8 +222,8 @@ int via_stream_dial(struct via_streams *streams, const union via_address *from,
 
 	if (!stream)
 		return -ENOMEM;
-	if (door)
-		via_address_set_port(&to, door);
+	if (listener_port)
+		via_address_set_port(&to, listener_port);
 	error = via_tcp_dial(&streams->tcp, &stream->socket, from, &to, urgent);
 	if (error) {
 		free(stream);
@@ -231,7 +231,7 @@ int via_stream_dial(struct via_streams *streams, const union via_address *from,
 	}
 	stream->dialled = true;
 	stream->far = *far;
-	stream->hello.to_port = door ? via_address_port(far) : 0;
+	stream->hello.to_port = listener_port ? via_address_port(far) : 0;
 	streams->count++;
 	via_stream_hold(stream);
 	*dialled = stream;

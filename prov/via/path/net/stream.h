@@ -68,7 +68,7 @@ struct via_streams {
 	struct via_timer callers_timer;
 
 	/* Under caller.c's mutex. */
-	uint16_t port, door;
+	uint16_t port, listener_port;
 	struct via_list guest_node, handed;
 	size_t handed_count;
 
@@ -86,9 +86,10 @@ bool via_streams_arm(struct via_streams *streams, struct via_watchlist *watchlis
 
 /* It has no socket yet. NULL without memory. */
 struct via_stream *via_stream_create(struct via_streams *streams, enum via_stream_state state);
-/* To the endpoint at `far`, through the listener at `door` unless that is 0. It has one user. */
+/* To the endpoint at `far`, through the listener at `listener_port` unless that is 0. It has one
+ * user. */
 int via_stream_dial(struct via_streams *streams, const union via_address *from,
-		    const union via_address *far, uint16_t door, bool urgent,
+		    const union via_address *far, uint16_t listener_port, bool urgent,
 		    struct via_stream **dialled);
 /* Answers a caller's hello, and opens the stream. */
 void via_stream_welcome(struct via_stream *stream);
@@ -115,7 +116,7 @@ static inline bool via_stream_is_bound(const struct via_stream *stream)
 void via_callers_init(struct via_streams *streams);
 void via_callers_clear(struct via_streams *streams);
 /* Callers may also reach us through the listener on this port, which is in our process. */
-void via_callers_open_door(struct via_streams *streams, uint16_t door);
+void via_callers_share_listener(struct via_streams *streams, uint16_t listener_port);
 void via_callers_accept(struct via_streams *streams);
 /* A caller's hello has come. Returns false if the stream is no longer ours to touch. */
 bool via_caller_greeted(struct via_stream *stream);

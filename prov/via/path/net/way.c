@@ -126,7 +126,7 @@ struct via_stream *via_way_stream_for(const struct via_path *path, enum via_chan
 {
 	const struct via_way *way = path->way;
 
-	return way && via_stream_is_bound(way->streams[0]) && !way->choice.contest.frames &&
+	return way && via_stream_is_bound(way->streams[0]) && !way->choice.trial.frames &&
 			       suits_stream(path, channel)
 		       ? way->streams[0]
 		       : NULL;
@@ -291,7 +291,7 @@ void via_way_stream_closed(struct via_path *path, struct via_stream *stream, boo
 }
 
 /* Card 0 is the main one, and the further ones follow. */
-static int dial(struct via_path *path, unsigned slot, unsigned card, uint16_t door)
+static int dial(struct via_path *path, unsigned slot, unsigned card, uint16_t listener_port)
 {
 	struct via_streams *streams = path->paths->streams;
 	union via_address from, to = *via_route_address(path->route);
@@ -301,7 +301,7 @@ static int dial(struct via_path *path, unsigned slot, unsigned card, uint16_t do
 
 	if (card && !via_cards_meet(&streams->cards, card - 1, &way->their_cards, &from, &to))
 		return -ENETUNREACH;
-	error = via_stream_dial(streams, card ? &from : NULL, &to, door,
+	error = via_stream_dial(streams, card ? &from : NULL, &to, listener_port,
 				!slot && way->choice.frames != VIA_BY_ROUTE, &stream);
 	if (error)
 		return error;
@@ -311,15 +311,15 @@ static int dial(struct via_path *path, unsigned slot, unsigned card, uint16_t do
 }
 
 /*
- * Each failure tries the next card. Behind a firewall only the door may be open, but its listener
- * may also have closed, so every other call is to the peer's own port.
+ * Each failure tries the next card. Behind a firewall only the listener's port may be open, but its
+ * listener may also have closed, so every other call is to the peer's own port.
  */
 static void dial_first(struct via_path *path)
 {
 	struct via_way *way = path->way;
 	unsigned failures = way->choice.failures, for_bulk = way->choice.frames == VIA_BY_ROUTE;
 	unsigned card = failures % (1 + via_min(way->their_cards.count, VIA_CARDS_MAX));
-	int error = dial(path, 0, card, (failures + for_bulk) % 2 ? 0 : way->door);
+	int error = dial(path, 0, card, (failures + for_bulk) % 2 ? 0 : way->listener_port);
 
 	if (error)
 		lose_stream(path, false, error);
@@ -429,7 +429,7 @@ static void act(struct via_path *path, unsigned actions)
 	if (actions & VIA_HANG_UP) {
 		if (way->streams[0] && way->streams[0]->state == VIA_STREAM_DIALLING)
 			note_failure(path, false, -ETIMEDOUT);
-		else if (way->choice.contest.frames)
+		else if (way->choice.trial.frames)
 			way->reason =
 				"TCP loses data here, and frames are being measured or are faster";
 		via_way_hang_up(path);
@@ -573,13 +573,13 @@ void via_way_challenged(void *pointer, const struct via_origin *origin)
 	tell(path, "UDP passes again", "");
 }
 
-void via_net_set_door(struct via_path *path, uint16_t door)
+void via_net_set_listener_port(struct via_path *path, uint16_t listener_port)
 {
 	if (!path->circuit || !path->paths->streams)
 		return;
 	via_way_forget(path);
 	if (way_of(path))
-		path->way->door = door;
+		path->way->listener_port = listener_port;
 	via_way_begin(path, NULL);
 }
 
@@ -588,11 +588,11 @@ void via_way_redirected(void *pointer, const struct via_origin *origin)
 	struct via_path *path = pointer;
 
 	via_route_answered(path->route, origin);
-	via_net_set_door(path, via_address_port(&path->address));
+	via_net_set_listener_port(path, via_address_port(&path->address));
 }
 
 /* The client has that long to learn of our port, and to get through to it by a tunnel. */
-void via_net_await_knock(struct via_path *path)
+void via_net_await_hole_punch(struct via_path *path)
 {
 	if (path->circuit)
 		path->patient_ns = via_now_ns() + VIA_CALL_MAX_NS;

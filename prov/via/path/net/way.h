@@ -21,7 +21,7 @@ struct via_way {
 	uint64_t moved;
 	uint64_t spread_ns; /* when further streams may next be dialled */
 	unsigned spreads;   /* how often they have been, beside this first one */
-	uint16_t door;
+	uint16_t listener_port;
 	bool trying;	    /* the next batch takes the route too */
 	const char *reason; /* why there is no stream */
 };

@@ -128,6 +128,12 @@ TEST(one_member_speaks_for_each_host, .ranks = 6, .placement = "010201", .paths 
 	try_every_method();
 }
 
+TEST(hosts_with_equal_runs_of_ranks_gather_through_speakers, .ranks = 6, .placement = "001122",
+     .paths = PATH_AUTO)
+{
+	try_every_method();
+}
+
 /* Sums of these depend on their order, and a minimum of the two zeroes on its operands' order. */
 TEST(all_get_the_same_bits_in_place_and_not, .ranks = 5, .placement = "00120",
      .paths = PATH_RELIABLE)

@@ -111,6 +111,9 @@ static bool find_hosts(struct via_team *team)
 			rank == group->rank || (host && host == team->own.introduction.host);
 	}
 	via_table_clear(&latest);
+	team->in_blocks = found && team->host_count * team->local_count == group->size;
+	for (size_t rank = 0; team->in_blocks && rank < group->size; rank++)
+		team->in_blocks = team->whereabouts[rank].host == rank / team->local_count;
 	return found && team->local_count <= VIA_TEAM_LOCAL_MAX;
 }
 

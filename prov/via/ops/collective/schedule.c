@@ -39,14 +39,20 @@ static void copy(const struct plan *plan, char *to, const char *from, size_t len
 	add(plan, (struct via_step){ VIA_STEP_COPY, 0, length, from, to, 0 });
 }
 
-static void fold_in(const struct plan *plan, size_t rank, char *sum, char *other, size_t length)
+/*
+ * `sum` becomes `own` combined with a member's block. The lower rank's is the left operand, so two
+ * members that fold in each other's get the same bits, also of -0 and NaN.
+ */
+static void fold_in(const struct plan *plan, size_t rank, const char *own, char *sum, char *other,
+		    size_t length)
 {
-	receive_from(plan, rank, other, length);
+	bool in_place = own == sum, theirs_first = rank % plan->size < plan->rank;
+
+	receive_from(plan, rank, in_place ? other : sum, length);
 	await(plan);
-	/* Two members that fold in each other's sums must get the same bits, also of -0 and NaN. */
-	add(plan, (struct via_step){ rank % plan->size < plan->rank ? VIA_STEP_REDUCE_AFTER
-								    : VIA_STEP_REDUCE,
-				     0, length, other, sum, 0 });
+	add(plan,
+	    (struct via_step){ in_place == theirs_first ? VIA_STEP_REDUCE_AFTER : VIA_STEP_REDUCE,
+			       0, length, in_place ? other : own, sum, 0 });
 }
 
 /* Block i of `to` becomes block i + shift of `from`. */
@@ -125,31 +131,35 @@ static void reduce(const struct plan *plan, size_t root, char *sum, char *other,
 	size_t relative = relative_to(plan, root), span = span_of(plan, relative);
 
 	for (size_t child = 1; child < span && relative + child < plan->size; child *= 2)
-		fold_in(plan, plan->rank + child, sum, other, length);
+		fold_in(plan, plan->rank + child, sum, sum, other, length);
 	if (relative)
 		send_to(plan, root + relative - span, sum, length);
 	await(plan);
 }
 
 /* Recursive doubling. Members beyond the largest power of two go through a partner below it. */
-static void allreduce(const struct plan *plan, char *sum, char *other)
+static void allreduce(const struct plan *plan, const char *own, char *sum, char *other)
 {
 	size_t core = 1, rank = plan->rank;
 
 	while (2 * core <= plan->size)
 		core *= 2;
 	if (rank >= core) {
-		send_to(plan, rank - core, sum, plan->block);
+		send_to(plan, rank - core, own, plan->block);
 		await(plan);
 		receive_from(plan, rank - core, sum, plan->block);
 		return;
 	}
-	if (rank + core < plan->size)
-		fold_in(plan, rank + core, sum, other, plan->block);
-	for (size_t bit = 1; bit < core; bit *= 2) {
-		send_to(plan, rank ^ bit, sum, plan->block);
-		fold_in(plan, rank ^ bit, sum, other, plan->block);
+	if (rank + core < plan->size) {
+		fold_in(plan, rank + core, own, sum, other, plan->block);
+		own = sum;
 	}
+	for (size_t bit = 1; bit < core; bit *= 2, own = sum) {
+		send_to(plan, rank ^ bit, own, plan->block);
+		fold_in(plan, rank ^ bit, own, sum, other, plan->block);
+	}
+	if (own != sum)
+		copy(plan, sum, own, plan->block);
 	if (rank + core < plan->size)
 		send_to(plan, rank + core, sum, plan->block);
 }
@@ -242,10 +252,11 @@ static void give_up_if_unequal(const struct plan *plan)
 }
 
 /* It opens with the short one's messages, empty, so that a member with a short block is noticed. */
-static void long_allreduce(const struct plan *plan, char *sum, char *other)
+static void long_allreduce(const struct plan *plan, const char *own, char *sum, char *other)
 {
-	allreduce(&(struct plan){ plan->schedule, plan->rank, plan->size, 0 }, sum, other);
+	allreduce(&(struct plan){ plan->schedule, plan->rank, plan->size, 0 }, sum, sum, other);
 	give_up_if_unequal(plan);
+	copy(plan, sum, own, plan->block);
 	reduce_parts(plan, sum, other);
 	gather_parts(plan, sum, 0, false);
 }
@@ -354,8 +365,8 @@ static void build(const struct plan *plan, const struct via_collective_call *cal
 		alltoall(plan, call->input, call->output, scratch);
 		break;
 	case FI_ALLREDUCE:
-		copy(plan, call->output, call->input, block);
-		(is_long(plan) ? long_allreduce : allreduce)(plan, call->output, scratch);
+		(is_long(plan) ? long_allreduce : allreduce)(plan, call->input, call->output,
+							     scratch);
 		break;
 	case FI_ALLGATHER:
 		copy(plan, scratch, call->input, block);

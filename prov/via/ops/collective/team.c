@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Runs a joined group's calls. On one host a call is one local collective. Between hosts it has up
- * to three phases: each host reduces to its speaker, the speakers exchange messages, and each
- * broadcasts on its host. A root speaks for its own host. Every phase is taken even after an error.
+ * to three phases: each host reduces or gathers to its speaker, the speakers exchange messages, and
+ * each broadcasts on its host. A root speaks for its own host. Every phase is taken even after an
+ * error.
  */
 #include "ops/collective/team.h"
 
@@ -38,7 +39,7 @@ static unsigned phases_of(const struct via_team *team, enum fi_collective_op kin
 		return ALL_BY_MESSAGES;
 	if (team->host_count == 1)
 		return ONE_HOST;
-	if (kind == FI_BARRIER || kind == FI_ALLREDUCE)
+	if (kind == FI_BARRIER || kind == FI_ALLREDUCE || (kind == FI_ALLGATHER && team->in_blocks))
 		return SPEAKERS | local;
 	if (kind == FI_REDUCE || kind == FI_BROADCAST)
 		return SPEAKERS | (local & (kind == FI_REDUCE ? TO_SPEAKER : FROM_SPEAKER));
@@ -77,6 +78,12 @@ static size_t speaker_index(const struct via_team *team, const struct via_collec
 	return root->host == team->whereabouts[team->group->rank].host ? root->index : 0;
 }
 
+/* Where this host's blocks lie in the result of an allgather. */
+static char *blocks_of_host(const struct via_team *team, const struct via_collective_call *call)
+{
+	return (char *)call->output + (team->group->rank - team->rounds.own) * call->length;
+}
+
 static bool speak(struct via_team *team, struct via_collective_call call)
 {
 	size_t root_host = team->whereabouts[call.root].host;
@@ -85,8 +92,12 @@ static bool speak(struct via_team *team, struct via_collective_call call)
 
 	if (speaker_index(team, &call) != team->rounds.own)
 		return false;
-	if (team->local_count > 1)
+	if (call.kind == FI_ALLGATHER) {
+		call.input = blocks_of_host(team, &call);
+		call.length *= team->local_count;
+	} else if (team->local_count > 1) {
 		call.input = team->partial ? team->partial : call.output;
+	}
 	team->speakers[root_host] = team->group->members[call.root];
 	call.root = root_host;
 	waits = send_messages(team, call,
@@ -102,6 +113,12 @@ static void localize(struct via_team *team, struct via_collective_call *call, en
 	bool lacks_output = call->kind == FI_REDUCE && call->root != team->group->rank;
 
 	call->root = speaker_index(team, call);
+	if (call->kind == FI_ALLGATHER && phase == TO_SPEAKER) {
+		call->output = blocks_of_host(team, call);
+		return;
+	}
+	if (call->kind == FI_ALLGATHER)
+		call->length *= team->group->size;
 	call->kind = phase == TO_SPEAKER ? FI_REDUCE : FI_BROADCAST;
 	if (!lacks_output || call->root != team->rounds.own)
 		return;

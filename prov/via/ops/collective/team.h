@@ -81,6 +81,7 @@ struct via_team {
 	uint32_t staged_round; /* the last in which it did */
 
 	bool shares_memory; /* if not, all calls go by messages among all members */
+	bool in_blocks; /* all hosts have equally many members, whose ranks follow one another */
 	size_t local_count, host_count;
 	struct via_local_member *locals;
 	uint64_t *local_nodes, *speakers; /* addresses; the second by host */

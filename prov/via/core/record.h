@@ -109,7 +109,11 @@ struct via_record {
 			int32_t error;
 		} data;
 		struct {
-			uint64_t step, ledger; /* its offset in the sender's arena */
+			/*
+			 * `control` is the offset of the pool's control block in the sender's
+			 * arena.
+			 */
+			uint64_t step, control;
 		} pool;
 		uint64_t arguments[3];
 	};

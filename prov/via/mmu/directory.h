@@ -23,7 +23,10 @@ struct via_directory {
 	struct via_directory_entry entries[VIA_DIRECTORY_ENTRIES];
 };
 
-/* In a place: the memory is on a device, and what lies at the rest of the place is its ledger. */
+/*
+ * This bit of an entry's `place` says that the memory is on a device. The other bits are then the
+ * arena offset of its control block (see endpoint/device/device_memory.h).
+ */
 #define VIA_PLACE_ON_DEVICE UINT64_C(1)
 
 /* `place` says where the memory is mapped from. Returns NULL if the directory is full. */

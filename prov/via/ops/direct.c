@@ -107,12 +107,12 @@ void *via_direct_open(struct via_peer *peer, const struct via_place *place, size
 	struct via_direct *direct = direct_of(peer);
 	struct via_segment segment;
 	struct via_spa spa;
-	uint64_t ledger;
+	uint64_t control;
 
 	if (!peer->directory || (!direct->directory && !map_directory(peer)) ||
-	    !via_directory_find(direct->directory, place->key, &segment, &ledger) ||
-	    !(ledger & VIA_PLACE_ON_DEVICE) ||
-	    via_device_memory_open(&peer->path, ledger & ~VIA_PLACE_ON_DEVICE, device, memory))
+	    !via_directory_find(direct->directory, place->key, &segment, &control) ||
+	    !(control & VIA_PLACE_ON_DEVICE) ||
+	    via_device_memory_open(&peer->path, control & ~VIA_PLACE_ON_DEVICE, device, memory))
 		return NULL;
 	via_buffer_one(&segment.memory, (*memory)->start, (*memory)->size);
 	if (!((*memory)->on_other_card && peer->ep->domain->settings.no_p2p) &&

@@ -34,7 +34,7 @@ void via_chunks_hold(void);
 void via_chunks_release(void);
 /* If a pool cannot be made, we do without. -ENODEV if one has gone with its context. */
 int via_chunks_prepare(struct via_device *device, const struct via_settings *settings);
-/* The offset of the device pool's ledger in our arena, or 0 if there is none. */
+/* The arena offset of the device pool's control block, or 0 if there is no device pool. */
 uint64_t via_device_pool_place(void);
 /* Whether there is a device pool, on the card that this body lies on. */
 bool via_device_pool_serves(const struct via_buffer *body);

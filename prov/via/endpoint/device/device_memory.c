@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * An importer claims a ledger and then reads whether it is live. The owner retires it and then
- * looks for claims. So either the importer gives up, or the owner keeps the memory.
+ * An importer first claims the control block and then reads its `live` flag. The owner first clears
+ * that flag and then looks for claims. So when the two race, either the importer gives up or the
+ * owner keeps the memory.
  */
 #include "endpoint/device/device_memory.h"
 
@@ -10,8 +11,8 @@
 #include <via/system.h>
 #include <via/times.h>
 
-struct ledger {
-	_Atomic uint64_t live; /* a ledger that has been freed reads as zeroes */
+struct control_block {
+	_Atomic uint64_t live; /* a freed control block reads as zeroes, so it is not live */
 	uint64_t id, size;
 	struct via_share share;
 };
@@ -41,20 +42,23 @@ static struct via_device_memory *create(struct via_device *device)
 
 static void destroy(struct via_device_memory *memory)
 {
-	if (memory->start && memory->ledger)
+	if (memory->start && memory->control)
 		via_device_free(memory->device, memory->start);
 	else if (memory->start && via_device_close(memory->device, memory->start))
 		memory->claim =
 			-1; /* It is still open here, so the owner must keep it until we exit. */
-	if (memory->ledger)
-		via_mappable_release(memory->ledger);
+	if (memory->control)
+		via_mappable_release(memory->control);
 	via_fd_close(memory->claim);
 	via_list_remove(&memory->node);
 	free(memory);
 	via_devices_release();
 }
 
-/* A free may wait for kernels, and polls must not wait for the mutex that long. */
+/*
+ * Frees the retired memory that nobody uses any more. Freeing may wait for kernels, so it is done
+ * outside the mutex, which polls take too.
+ */
 void via_device_memory_sweep(void)
 {
 	struct via_list unused;
@@ -62,7 +66,7 @@ void via_device_memory_sweep(void)
 	via_list_init(&unused);
 	pthread_mutex_lock(&mutex);
 	via_list_for_each(memory, &memories, struct via_device_memory, node) {
-		if (!memory->users && !via_mappable_is_claimed(memory->ledger)) {
+		if (!memory->users && !via_mappable_is_claimed(memory->control)) {
 			via_list_remove(&memory->node);
 			via_list_append(&unused, &memory->node);
 		}
@@ -74,21 +78,21 @@ void via_device_memory_sweep(void)
 
 static int allocate(struct via_device_memory *memory, size_t size, bool zeroed)
 {
-	int error = via_mappable_allocate(sizeof(struct ledger), &memory->ledger);
-	struct ledger *ledger;
+	int error = via_mappable_allocate(sizeof(struct control_block), &memory->control);
+	struct control_block *control;
 	void *start;
 
 	if (error || (error = via_random(&memory->id, sizeof(memory->id))))
 		return error;
-	ledger = via_mappable_start(memory->ledger);
-	error = via_device_allocate(memory->device, size, zeroed, &start, &ledger->share);
+	control = via_mappable_start(memory->control);
+	error = via_device_allocate(memory->device, size, zeroed, &start, &control->share);
 	if (error)
 		return error;
 	memory->start = start;
-	memory->size = ledger->size = size;
-	memory->place = via_mappable_offset(memory->ledger);
-	ledger->id = memory->id;
-	ledger->live = true;
+	memory->size = control->size = size;
+	memory->place = via_mappable_offset(memory->control);
+	control->id = memory->id;
+	control->live = true;
 	return 0;
 }
 
@@ -115,7 +119,7 @@ int via_device_memory_allocate(struct via_device *device, size_t size, bool zero
 
 static int import(struct via_device_memory *memory, const struct via_view *view, uint64_t place)
 {
-	struct ledger *ledger = view->start;
+	struct control_block *control = view->start;
 	struct via_share share;
 	void *start;
 	int error;
@@ -123,14 +127,14 @@ static int import(struct via_device_memory *memory, const struct via_view *view,
 	memory->claim = via_view_claim(view, place);
 	if (memory->claim < 0)
 		return memory->claim;
-	if (!ledger->live)
+	if (!control->live)
 		return -ENOKEY;
-	memory->id = ledger->id;
-	share = ledger->share;
+	memory->id = control->id;
+	share = control->share;
 	if ((!memory->device && (error = via_device_near(&share, &memory->device))) ||
 	    (error = via_device_open(memory->device, &share, &start, &memory->size)))
 		return error;
-	memory->size = via_min(memory->size, ledger->size);
+	memory->size = via_min(memory->size, control->size);
 	memory->start = start;
 	memory->shares_card = via_device_holds_share(memory->device, &share);
 	memory->on_other_card = !memory->shares_card;
@@ -144,7 +148,7 @@ static int find_or_import(const struct via_view *view, uint64_t place, struct vi
 	int error;
 
 	via_list_for_each(known, &memories, struct via_device_memory, node) {
-		if (known->id != ((struct ledger *)view->start)->id)
+		if (known->id != ((struct control_block *)view->start)->id)
 			continue;
 		if (device && !via_device_shares_card(device, known->device))
 			return -EXDEV;
@@ -168,15 +172,16 @@ static int find_or_import(const struct via_view *view, uint64_t place, struct vi
 int via_device_memory_open(struct via_path *path, uint64_t place, struct via_device *device,
 			   struct via_device_memory **memory)
 {
-	void *ledger =
-		place % VIA_CACHE_LINE ? NULL : via_local_map(path, place, sizeof(struct ledger));
+	void *control = place % VIA_CACHE_LINE
+				? NULL
+				: via_local_map(path, place, sizeof(struct control_block));
 	struct via_view view;
 	int error;
 
-	if (!ledger)
+	if (!control)
 		return -EINVAL;
-	via_local_view(path, ledger, &view);
-	via_local_unmap(path, ledger);
+	via_local_view(path, control, &view);
+	via_local_unmap(path, control);
 	pthread_mutex_lock(&mutex);
 	error = find_or_import(&view, place, device, memory);
 	pthread_mutex_unlock(&mutex);
@@ -187,7 +192,7 @@ int via_device_memory_open(struct via_path *path, uint64_t place, struct via_dev
 void via_device_memory_close(struct via_device_memory *memory)
 {
 	pthread_mutex_lock(&mutex);
-	if (!--memory->users && !memory->ledger)
+	if (!--memory->users && !memory->control)
 		destroy(memory);
 	pthread_mutex_unlock(&mutex);
 }
@@ -196,8 +201,8 @@ void via_device_memory_retire(struct via_device_memory *memory, uint64_t patienc
 {
 	uint64_t until_ns = via_now_ns() + patience_ns;
 
-	((struct ledger *)via_mappable_start(memory->ledger))->live = false;
-	while (via_now_ns() < until_ns && via_mappable_is_claimed(memory->ledger))
+	((struct control_block *)via_mappable_start(memory->control))->live = false;
+	while (via_now_ns() < until_ns && via_mappable_is_claimed(memory->control))
 		nanosleep(&(struct timespec){ 0, VIA_PROMPT_NS }, NULL);
 	via_device_memory_close(memory);
 	via_device_memory_sweep();

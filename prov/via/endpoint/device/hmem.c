@@ -99,7 +99,7 @@ void via_hmem_recall(struct via_ep *ep)
 			recall_channel(hmem, channel);
 }
 
-static enum via_pool_step open_their_pool(struct via_peer *peer, uint64_t ledger)
+static enum via_pool_step open_their_pool(struct via_peer *peer, uint64_t control)
 {
 	struct via_hmem *hmem = peer->ep->attributes.devices && !via_hmem_forbids_p2p(peer->ep)
 					? via_hmem_of(peer)
@@ -109,7 +109,7 @@ static enum via_pool_step open_their_pool(struct via_peer *peer, uint64_t ledger
 	if (!hmem || hmem->distrusted_pool)
 		return VIA_POOL_REFUSED;
 	if (!hmem->their_pool)
-		error = via_device_memory_open(&peer->path, ledger, NULL, &hmem->their_pool);
+		error = via_device_memory_open(&peer->path, control, NULL, &hmem->their_pool);
 	if (!error && hmem->their_pool->on_other_card &&
 	    (error = via_device_pool_check(hmem->their_pool))) {
 		/* The pool stays open, since closing it could wait for a kernel. */
@@ -134,8 +134,8 @@ bool via_hmem_pool_record(struct via_peer *peer, const struct via_record *record
 
 	if (step == VIA_POOL_OFFER) {
 		*answer = (struct via_record){ { .type = VIA_RECORD_POOL },
-					       .pool.step =
-						       open_their_pool(peer, record->pool.ledger) };
+					       .pool.step = open_their_pool(peer,
+									    record->pool.control) };
 		return true;
 	}
 	if (!hmem || hmem->our_pool != VIA_POOL_ON_OFFER) {

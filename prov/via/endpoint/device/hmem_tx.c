@@ -80,7 +80,7 @@ static bool choose_kind(struct via_hmem *hmem, const struct via_buffer *body, si
 					  .pool = { VIA_POOL_OFFER, via_device_pool_place() } };
 
 	if (!via_path_is_local(&peer->path) || via_hmem_forbids_p2p(peer->ep) ||
-	    !offer.pool.ledger || (hmem->shares_card && total <= SHARED_CARD_STAGED_MAX) ||
+	    !offer.pool.control || (hmem->shares_card && total <= SHARED_CARD_STAGED_MAX) ||
 	    !via_device_pool_serves(body))
 		return true;
 	if (hmem->our_pool == VIA_POOL_IN_USE)

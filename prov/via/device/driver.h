@@ -9,7 +9,10 @@
 
 #include "device/device.h"
 
-/* What the driver knows of an address. It is never kept, since addresses are used again. */
+/*
+ * What the driver knows of an address. It is never cached, since an address may be freed and reused
+ * for another kind of memory.
+ */
 struct via_pointer {
 	bool on_device, managed, pinned;
 	bool synchronous; /* the application's own copies to it have landed when they return */
@@ -18,8 +21,7 @@ struct via_pointer {
 };
 
 struct via_driver {
-	/* Whether the driver can be used: if `load` at all, and otherwise only if the program does.
-	 */
+	/* Whether the driver can be used. Without `load`, only if the program has loaded it. */
 	bool (*find)(bool load);
 	const char *(*call_name)(unsigned call);
 	const char *(*code_name)(unsigned code);
@@ -28,14 +30,19 @@ struct via_driver {
 	int (*classify)(const void *address, struct via_pointer *pointer);
 	/* Whether the shared memory lies on this device. */
 	bool (*holds_share)(int ordinal, const struct via_share *share);
-	/* A device whose primary context exists: the one with the share if it can be; or else -1.
+	/*
+	 * Returns the ordinal of a device whose primary context exists, preferring the device that
+	 * holds the share, or -1 if there is none.
 	 */
 	int (*ordinal_in_use)(const struct via_share *share);
 	/* Whether the calling thread has a context, which is then given with its ordinal. */
 	bool (*current)(struct via_pointer *pointer);
 	int (*hold_primary)(int ordinal, void **context);
 	void (*release_primary)(int ordinal);
-	/* The calls below come between these two. `saved` passes from one to the other. */
+	/*
+	 * `enter` makes a context current, and `leave` undoes that, given the value that `enter`
+	 * saved. All the calls below must come between the two.
+	 */
 	int (*enter)(void *context, int *saved);
 	void (*leave)(int saved);
 
@@ -72,8 +79,12 @@ struct via_device {
 	int ordinal;
 	bool holds_primary;
 	void *streams[VIA_COPY_KINDS];
-	void *witness; /* a page that stays pinned for as long as the context lives; may be NULL */
-	pthread_mutex_t mutex; /* of the spare events */
+	/*
+	 * A page that we pinned in this context, or NULL. A reset of the context unpins it, which
+	 * is how via_device_check detects one.
+	 */
+	void *witness;
+	pthread_mutex_t mutex; /* guards the spare events */
 	size_t spare_count;
 	void *spare_events[VIA_SPARE_EVENTS_MAX];
 };

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * A fault is the error of a driver's call. It goes wherever a negative errno does, to a peer too,
- * and lies below all of them. It becomes an errno and a text only where the application gets it.
+ * A fault is the error of a call to the GPU's driver, encoded as a negative number below every
+ * negative errno. It can be passed wherever an errno can, even to a peer. It is turned into an
+ * errno and a text only when it is reported to the application.
  */
 #pragma once
 
@@ -15,9 +16,9 @@ static inline bool via_is_fault(int64_t error)
 	       error > -VIA_FAULT_FIRST - VIA_FAULT_CALLS * VIA_FAULT_CODES;
 }
 
-/* Makes one of the number of a call and the driver's code, and logs it. */
+/* Encodes the number of a driver call and the driver's error code as a fault, and logs it. */
 int via_fault(unsigned call, unsigned code);
 /* Writes which call failed and how, and returns `text`. The driver need not be loaded. */
 const char *via_fault_explain(int fault, char text[VIA_REASON_MAX]);
-/* Any other error stays as it is. */
+/* Turns a fault into a negative errno. Any other error is returned unchanged. */
 int via_fault_errno(int error);

@@ -35,6 +35,9 @@ struct via_directory_entry *via_directory_publish(struct via_directory *director
 						  uint64_t place);
 void via_directory_revoke(struct via_directory *directory, struct via_directory_entry *entry);
 
-/* Copies what a peer has published under a key, but for the address of the memory. */
+/*
+ * Finds what a peer has published under a key, and copies it to `segment` and `place`. The
+ * segment's address is left NULL, for the caller to map. Returns NULL if there is no such entry.
+ */
 struct via_directory_entry *via_directory_find(struct via_directory *directory, uint64_t key,
 					       struct via_segment *segment, uint64_t *place);

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The 64 bytes that name a segment to any process. The owner has the last word on their truth. */
+/*
+ * A handle is 64 bytes that name a segment to any process. It proves nothing: the segment's owner
+ * checks the key and the range when the handle is imported.
+ */
 #pragma once
 
 #include <via/address.h>

@@ -10,5 +10,5 @@
 int via_pages_pin(void *start, size_t size, bool pin);
 int via_pages_prefetch(void *start, size_t size);
 int via_pages_make_huge(void *start, size_t size);
-/* Binds them to one NUMA node, or interleaves them over all. */
+/* Binds the pages to one NUMA node, or interleaves them over all. */
 int via_pages_place(void *start, size_t size, uint64_t node);

@@ -10,7 +10,7 @@
 
 #include "mmu/segment.h"
 
-/* The part of an NPA that travels: the port table has used up its node. */
+/* The part of an NPA that is sent to the target. The node is needed only to choose the peer. */
 struct via_place {
 	uint64_t key, offset;
 };
@@ -25,7 +25,7 @@ struct via_spa {
 	struct via_buffer memory;
 };
 
-/* The last look into a segment table, which holds until that changes. Zero is an empty one. */
+/* Caches the last look-up in a segment table, until the table changes. All zeroes is empty. */
 struct via_rmmu_cache {
 	uint64_t key, table_generation;
 	const struct via_segment *segment;
@@ -64,7 +64,10 @@ VIA_INLINE int via_rmmu_translate(const struct via_segment_table *table,
 	return via_rmmu_check(segment, place->offset, length, rights, spa);
 }
 
-/* The segment for an access of one step, or NULL. Only the look-up is saved, and no check. */
+/*
+ * Returns the segment for an access that takes one step, or NULL. The cache saves only the hash
+ * look-up: the caller must still call via_rmmu_check.
+ */
 VIA_INLINE const struct via_segment *via_rmmu_look_up(const struct via_segment_table *table,
 						      struct via_rmmu_cache *cache, uint64_t key)
 {

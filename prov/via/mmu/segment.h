@@ -14,7 +14,9 @@ struct via_segment {
 	unsigned rights;
 	uint64_t generation; /* tells it from earlier segments with the same key; never 0 */
 	void *owner;
-	/* If set, it tells each access where its memory lies. Such a segment is not in one piece.
+	/*
+	 * If set, this is called for each access, to find out whether its range is host or device
+	 * memory. Such a segment always has several pieces, which keeps it off the fast paths.
 	 */
 	int (*classify)(const struct via_segment *segment, struct via_buffer *memory);
 };
@@ -27,7 +29,7 @@ struct via_segment_table {
 /* Sets the generation. Returns 0, -ENOKEY if the key is taken, or -ENOMEM. */
 int via_segment_add(struct via_segment_table *table, struct via_segment *segment);
 void via_segment_remove(struct via_segment_table *table, struct via_segment *segment);
-/* A range of its memory. Returns 0, or what `classify` does. */
+/* Sets `slice` to a range of the segment's memory. Returns 0, or the error of `classify`. */
 int via_segment_slice(const struct via_segment *segment, size_t offset, size_t length,
 		      struct via_buffer *slice);
 /* A key that is free, and that an application is unlikely ever to ask for. */

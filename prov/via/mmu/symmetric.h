@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * The layout of a symmetric heap, and the local translation. The allocator is deterministic and
- * keeps its books outside the heap, so equal requests give equal offsets in every process, and no
- * remote write can damage it.
+ * keeps its metadata outside the heap, so equal requests give equal offsets in every process, and
+ * no remote write can damage it.
  */
 #pragma once
 
@@ -31,7 +31,10 @@ struct via_symmetric {
 int via_symmetric_init(struct via_symmetric *heap, void *memory, size_t size, size_t member_count);
 void via_symmetric_clear(struct via_symmetric *heap);
 
-/* Returns 0 or -ENOMEM. After 0, the next allocation depends on the heap alone. */
+/*
+ * Reserves the metadata for one allocation, and returns 0 or -ENOMEM. After 0, the next allocation
+ * cannot fail for lack of process memory, so it has the same outcome on every member.
+ */
 int via_symmetric_prepare(struct via_symmetric *heap);
 /* The alignment is a power of two. Both return 0 or a negative errno. */
 int via_symmetric_allocate(struct via_symmetric *heap, size_t size, size_t alignment,

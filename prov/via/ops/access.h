@@ -9,7 +9,9 @@
 #include "ops/atomic_kernels.h"
 #include "ops/state.h"
 
-/* All lengths are in bytes, and those of the targets add up to that of the local side. */
+/*
+ * One RMA or atomic operation. Lengths are in bytes, and the targets' lengths add up to `length`.
+ */
 struct via_access {
 	uint64_t kind; /* FI_RMA or FI_ATOMIC, and FI_READ if data comes back, or else FI_WRITE */
 	uint64_t data, flags;
@@ -22,7 +24,7 @@ struct via_access {
 		struct via_npa npa; /* all have the same node */
 		size_t length;
 	} targets[VIA_IOV_MAX];
-	struct via_buffer source, result, compare; /* those that the kind has */
+	struct via_buffer source, result, compare; /* only those that `kind` uses are set */
 	uint8_t datatype, op, form;
 };
 
@@ -39,8 +41,8 @@ VIA_INLINE void via_access_prepare(struct via_request *request, struct via_ep *e
 }
 
 /*
- * A WRITE, READ or ATOMIC, whose third argument is `last`. It is made of whole words, as it is
- * encoded, so that it can stay in registers.
+ * Fills in a WRITE, READ or ATOMIC record, whose third argument is `last`. The record is written in
+ * whole words, as it is later encoded, so that the compiler can keep it in registers.
  */
 VIA_INLINE void via_access_record(struct via_record *record, struct via_head head,
 				  struct via_place place, uint64_t last)
@@ -51,7 +53,7 @@ VIA_INLINE void via_access_record(struct via_record *record, struct via_head hea
 	record->arguments[2] = last;
 }
 
-/* The rest of a via_atomic_record. */
+/* Packs the fields of a via_atomic_record that follow its place into the record's third word. */
 VIA_INLINE uint64_t via_atomic_word(uint8_t datatype, uint8_t op, uint8_t form, uint16_t size,
 				    uint16_t total)
 {

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * How long operations have waited. Posting one reads no clock: it is dated by the first review that
- * finds it, so an age is short by up to the time between two reviews.
+ * How long operations have waited. To keep posting cheap, it reads no clock: the first periodic
+ * review that finds an operation gives it a timestamp. An age may therefore be too small by up to
+ * the time between two reviews.
  */
 #pragma once
 
@@ -9,5 +10,8 @@
 
 /* Inside the strand. Afterwards each posted receive and unmatched send has its `since_ns`. */
 void via_ages_review(struct via_ep *ep, uint64_t now_ns);
-/* The first operation that waits for the peer's side of the path, and for what. May be NULL. */
+/*
+ * Returns the first operation that waits for the peer or for the path to it, or NULL if none does.
+ * Sets `awaits` to a text that says what the operation waits for.
+ */
 const struct via_request *via_first_under_way(const struct via_peer *peer, const char **awaits);

@@ -11,7 +11,7 @@
 
 enum via_atomic_form { VIA_ATOMIC_PLAIN, VIA_ATOMIC_FETCH, VIA_ATOMIC_COMPARE };
 
-/* 0 if unknown. */
+/* The size of one element in bytes, or 0 for an unknown datatype. */
 size_t via_datatype_size(unsigned datatype);
 
 /* How many elements of a known datatype, whose size is a power of two, a length holds. */
@@ -29,9 +29,10 @@ void via_atomic_apply_any(unsigned datatype, unsigned op, void *target, const vo
 			  const void *compare, void *result, size_t count);
 
 /*
- * Atomic per element, and ordered as a lock would be. Any pointer may be unaligned; `operand`,
- * `compare` and `result` may be NULL where unused, and `result` may be the same as either of the
- * others. Wide or misaligned targets go under locks that only this process sees.
+ * Applies `op` to `count` elements. It is atomic per element, and ordered as a lock would be. Any
+ * pointer may be unaligned; `operand`, `compare` and `result` may be NULL where unused, and
+ * `result` may be the same as either of the others. Wide or misaligned targets go under locks that
+ * only this process sees.
  */
 VIA_INLINE void via_atomic_apply(unsigned datatype, unsigned op, void *target, const void *operand,
 				 const void *compare, void *result, size_t count)

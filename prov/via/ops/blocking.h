@@ -16,7 +16,7 @@ static inline void via_blocking_init(struct via_blocking *blocking, struct via_e
 	via_wait_init(&blocking->wait, FI_WAIT_UNSPEC, NULL, ep->home, NULL);
 }
 
-/* Inside the strand. */
+/* Records the operation's result and wakes the waiting call. Call it inside the strand. */
 static inline void via_blocking_end(void *pointer, int error)
 {
 	struct via_blocking *blocking = pointer;
@@ -31,7 +31,10 @@ static inline bool via_blocking_ended(void *blocking)
 	return ((struct via_blocking *)blocking)->ended;
 }
 
-/* `started` is what the call that started the operation returned. */
+/*
+ * Waits for the operation and returns its result. `started` is the return value of the call that
+ * started it; if that is an error, it is returned at once.
+ */
 static inline int via_blocking_await(struct via_blocking *blocking, int started)
 {
 	if (started)

@@ -28,8 +28,10 @@ struct via_connection {
 	union via_address far_name, far_address;
 	union via_address referred; /* the endpoint that is going to accept */
 	uint64_t punch_ns;
-	uint64_t token, deadline_ns;	  /* by `waited` */
-	struct via_stopwatch waited;	  /* for an acceptance, since the other side closed */
+	/* `deadline_ns` is compared with the time on the `waited` stopwatch. */
+	uint64_t token, deadline_ns;
+	/* How long we have waited to be accepted since the other side closed. */
+	struct via_stopwatch waited;
 	struct via_request *confirmation; /* the parent of our CONNECT records */
 	const struct fi_info *info;	  /* a listener's */
 	struct via_list connreqs;
@@ -48,11 +50,12 @@ struct via_connreq {
 	bool remote, translated;
 };
 
-/* The endpoint is not yet enabled. */
+/* Call this before the endpoint is enabled. */
 int via_connection_init(struct via_connection *connection, struct via_ep *ep, struct fid *fid);
 /*
- * The first comes before the endpoint closes, and refuses whoever still waits; the second after.
- * Their connection requests stay on the list, since the application may hold them.
+ * Call via_connection_close before the endpoint closes: it rejects the clients that still wait.
+ * Their connection requests stay on the list, since the application may still hold them. Call
+ * via_connection_clear after the endpoint has closed.
  */
 void via_connection_close(struct via_connection *connection);
 void via_connection_clear(struct via_connection *connection);

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Access through a mapping of a local peer's segment: the R-MMU's check, and then a load, a store
- * or a CPU atomic. The owner revokes a segment before it takes the pages away, and we look at its
- * generation again after the access, so one that may have missed them is reported as failed.
- * tests/models/revocation.pml checks this.
+ * or a CPU atomic. The owner revokes a segment before it takes the pages away, and we read the
+ * segment's generation again after the access. So an access that may have come after the pages were
+ * gone is reported as failed. tests/models/revocation.pml checks this.
  */
 #pragma once
 
@@ -18,7 +18,10 @@ struct via_mapping {
 
 enum { VIA_NOT_DIRECT = 1 };
 
-/* False if the peer is known to have published no segment under the key. Most never publish one. */
+/*
+ * Returns false if the peer is known to have published no segment under the key. This check comes
+ * first because most peers never publish any segment.
+ */
 VIA_INLINE bool via_direct_may_reach(const struct via_peer *peer, uint64_t key)
 {
 	const struct via_direct *direct = &via_ops_peer(peer)->direct;
@@ -32,10 +35,13 @@ VIA_INLINE bool via_direct_may_reach(const struct via_peer *peer, uint64_t key)
 
 /* Returns VIA_NOT_DIRECT if it did nothing; otherwise 0 or the error of the R-MMU. */
 int via_direct_access(struct via_peer *peer, const struct via_access *access);
-/* Ends the request of a direct access. `counter` is the one whose order it keeps, or NULL. */
+/*
+ * Completes the request of a direct access. If `counter` is not NULL, the access is counted there
+ * only after the operations that were posted before it.
+ */
 void via_direct_complete(struct via_peer *peer, struct via_request *request,
 			 struct via_counter *counter, int error);
-/* Opens a mapping that outlives the peer, if the range is in a published segment. */
+/* If the range is in a published segment, opens a view of it, which outlives the peer. */
 void via_direct_view(struct via_peer *peer, const struct via_place *place, size_t size,
 		     struct via_view *view);
 /* The same for a segment on a device. Returns the range's address here, or NULL. */
@@ -57,7 +63,10 @@ VIA_INLINE struct via_mapping *via_mapping_used_last(const struct via_peer *peer
 											 : NULL;
 }
 
-/* A direct access cannot carry remote data, and would overtake whatever is still on its way. */
+/*
+ * Whether an access may use a mapping now. A direct access cannot carry remote CQ data, and it must
+ * not overtake earlier operations that are still on their way to the peer.
+ */
 VIA_INLINE bool via_direct_allowed(const struct via_peer *peer, uint64_t flags)
 {
 	const struct via_ops_peer *ops = via_ops_peer(peer);
@@ -69,7 +78,7 @@ VIA_INLINE bool via_direct_allowed(const struct via_peer *peer, uint64_t flags)
 }
 
 /*
- * Follows the load, store or atomic `op`. Returns -ENOKEY if the segment has been revoked
+ * Call this after the load, store or atomic `op`. Returns -ENOKEY if the segment has been revoked
  * meanwhile. Otherwise it adds the access to the owner's tallies, and returns 0.
  */
 VIA_INLINE int via_direct_confirm(struct via_peer *peer, const struct via_mapping *mapping,

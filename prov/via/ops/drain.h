@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The wait in which an endpoint pays what it owes its peers, at fi_close and at exit. */
+/*
+ * Draining: at fi_close and at exit, an endpoint waits until its peers have the data and the
+ * replies that are still due to them.
+ */
 #pragma once
 
 #include <via/timer.h>
@@ -7,11 +10,11 @@
 #include "core/watchlist.h"
 #include "ops/state.h"
 
-/* What a peer is still owed, the gravest last. */
+/* What is still due to a peer, in rising order of importance. */
 enum via_debt {
 	VIA_DEBT_NONE,
 	VIA_DEBT_COURTESY, /* operations that have not completed, and so may be abandoned */
-	VIA_DEBT_ANSWERS,  /* word of what it has delivered to us */
+	VIA_DEBT_ANSWERS,  /* replies and acknowledgements for what it has sent us */
 	VIA_DEBT_DATA,	   /* sends that the application was told had succeeded */
 };
 
@@ -20,14 +23,15 @@ struct via_drain {
 	void (*round)(struct via_drain *drain);
 	/* Whether the wait concerns this peer. */
 	bool (*concerns)(const struct via_drain *drain, const struct via_peer *peer);
-	bool impatient; /* it gives up on data too when nothing moves, and awaits no farewell */
+	/* If set, a stalled wait ends even with data undelivered, and no farewell is awaited. */
+	bool impatient;
 
-	/* The rest is drain.c's. Times leave out what passed while we did not run. */
+	/* The other fields are private to drain.c. Times omit periods in which we did not run. */
 	bool saying_farewell;
 	struct via_stopwatch waited;
 	uint64_t owing_ns, moved_ns;
 	size_t least_left;
-	/* Of one round. */
+	/* The results of the current round. */
 	enum via_debt debt;
 	size_t left;
 	bool idle;
@@ -36,29 +40,36 @@ struct via_drain {
 
 /* Waits until peers have what was sent and know that we are going, or are gone themselves. */
 void via_drain_run(struct via_drain *drain);
-/* Makes progress on an entered strand, and adds what it owes to the round. */
+/* Polls a strand that the caller has entered, and adds what is due to its peers to the round. */
 void via_drain_visit(struct via_drain *drain, struct via_strand *strand);
 
 /*
- * The wait of one endpoint. `cq`, which may be NULL, hears of a loss. If the endpoint stays, only
- * peers that must part are waited for. The strand was entered for control.
+ * Drains one endpoint. If a peer is lost before it has all its data, an error entry goes to `cq`,
+ * which may be NULL. If the endpoint stays open, the wait covers only its connection or the peers
+ * for which via_peer_must_part holds. The caller has entered the strand with via_enter_control; it
+ * is left during the wait, and the strand that is entered afterwards is returned.
  */
 struct via_strand *via_ep_drain(struct via_ep *ep, struct via_strand *strand, struct via_cq *cq);
 
 via_end_step via_parting_end;
-/* Just before an ended peer's path closes. */
+/* Notes whether an ended peer was lost with data undelivered. Call it before its path closes. */
 void via_drain_note_end(struct via_peer *peer);
-/* An error entry with no context, for sends that had completed. */
+/* Reports that sends which had already completed may be lost, by an error entry with no context. */
 void via_report_loss(struct via_strand *strand, struct via_binding *binding, int error,
 		     const char *cause);
 
 /* Whether sends that succeeded have yet to reach a peer that still wants them. */
 bool via_peer_is_owed_data(const struct via_peer *peer);
-/* Whether it must end if sending stops: it was told so, or has operations on the caller's memory.
+/*
+ * Whether the peer must be disconnected when the endpoint stops sending. That is so if we have told
+ * it that we are going, or if operations to it still use the caller's memory.
  */
 bool via_peer_must_part(const struct via_peer *peer);
 
-/* exit.c. On the helper, which attends them no longer. `steps` goes up while it is not stuck. */
+/*
+ * exit.c. Drains all strands at process exit. It runs on the helper thread, which no longer polls
+ * them otherwise. It increments `steps` as it goes, so that another thread can tell if it is stuck.
+ */
 void via_strands_exit(struct via_list *strands, atomic_uint *steps);
-/* An endpoint is opening: what happens at exit now concerns us. */
+/* Installs the exit handlers, once. `keyed` says that the opening endpoint has a job key. */
 void via_exit_watch(bool keyed);

@@ -4,16 +4,19 @@
 
 #include "ops/state.h"
 
-/* Once, before anything is opened. It starts nothing. */
+/* Call this once, before anything is opened. It only registers the helper thread's callbacks. */
 void via_ops_init(void);
 
 int via_ep_open(const struct via_ep_config *config, struct via_ep **ep);
-/* Returns -FI_EINVAL if it has a shared one already. */
+/* Makes the endpoint use a shared receive queue. Returns -FI_EINVAL if it already uses one. */
 int via_ep_share_receives(struct via_ep *ep, struct via_receive_queue *shared);
 /* Each silently drops what is pending in one direction, after sending what was injected. */
 void via_ep_stop_sending(struct via_ep *ep);
 void via_ep_stop_receiving(struct via_ep *ep);
-/* Inside the strand: nothing more is written to the buffers of these receives, or reported. */
+/*
+ * Drops these receives without completions, and makes sure that nothing more is written to their
+ * buffers. Call it inside the strand.
+ */
 void via_ep_forsake_receives(struct via_ep *ep, struct via_strand *strand,
 			     struct via_receive_queue *receives);
 void via_ep_close(struct via_ep *ep);

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Flow control for messages; docs/protocol.md explains it. A receiver keeps the envelope of every
- * message, so that a later one can always match. Data needs its credit. While it has room it gives
- * more; once it is full it says so, and senders keep the data and send only an RTS.
+ * message, so that a later one can always match. A sender may send a message's data only against
+ * credit from the receiver. The receiver gives more credit while it has room. Once it is full it
+ * says so, and senders then keep the data and send only a request to send (RTS).
  */
 #pragma once
 
@@ -19,11 +20,14 @@ void via_credit_init(struct via_peer *peer);
 int via_credit_admit(struct via_peer *peer, const struct via_message *message);
 /* Takes over a send whose RTS has been written. */
 void via_rts_add(struct via_peer *peer, struct via_request *request);
-/* Gives back the send that a CTS names, or NULL unless there is one with that many bytes. */
+/* Removes and returns the send that a CTS names. NULL if there is none of at least `size` bytes. */
 struct via_request *via_rts_take(struct via_peer *peer, uint64_t number, size_t size);
-/* The data of a transfer has left. */
+/* Call this when a transfer is over, so that an inject no longer counts as held for the peer. */
 void via_credit_transfer_ended(struct via_peer *peer, const struct via_request *request);
-/* The peer has ended. Ends what waits for an answer, a CTS or its turn, and returns how many. */
+/*
+ * Fails the requests to an ended peer that wait for an answer, for a CTS or in the backlog. Returns
+ * how many there were.
+ */
 size_t via_requests_fail(struct via_peer *peer, int error, const char *cause);
 via_end_step via_credit_end;
 
@@ -43,14 +47,20 @@ void via_grant_init(struct via_peer *peer);
 void via_grant_clear(struct via_peer *peer);
 /* Tops up the peer's credit, or holds it back. */
 void via_grant_review(struct via_peer *peer);
-/* An RTS of this length has come. With more credit, the next such message may need none. */
+/*
+ * Call this when an RTS for `length` bytes arrives. It may top up the peer's credit, so that the
+ * next message of that length can be sent eagerly.
+ */
 void via_grant_widen(struct via_peer *peer, size_t length);
 /* Gives the peers that are held back credit again, if there is room. */
 void via_grants_resume(struct via_receive_queue *receives);
-/* A few times a second: looks after those who wait for a program that takes no messages. */
+/*
+ * Runs a few times a second. If the program takes none of its unexpected messages, this fetches the
+ * injects of peers that want to close, and after some seconds warns that the job may hang.
+ */
 void via_grants_review(struct via_ep *ep);
 
-/* A SEND has been dealt with. */
+/* Charges an accepted SEND to the peer's credit, and reviews that once half the window is spent. */
 VIA_INLINE void via_grant_charge(struct via_peer *peer, size_t length)
 {
 	if (length > VIA_CREDIT_FREE_MAX &&

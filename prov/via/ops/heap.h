@@ -12,13 +12,14 @@ struct via_heap {
 	const struct via_region *region;
 	struct via_group *group;
 	struct via_window *windows; /* by member, each opened when it is first asked for */
-	int failure; /* of an exchange; every later collective call gives it at once */
+	/* The error of a failed exchange, which every later collective call returns at once. */
+	int failure;
 };
 
 /*
- * All but the last are collective, and unless a member dies they give an error on every member or
- * on none. `heap` is zeroed at first. `region` is the caller's, and NULL after a `failure` to make
- * it.
+ * All of these but via_heap_pointer are collective. Unless a member dies, they fail on every member
+ * or on none. via_heap_create takes a zeroed `heap` and a `region` that the caller owns. A caller
+ * that could not make its region still has to take part, with NULL and the error in `failure`.
  */
 int via_heap_create(struct via_heap *heap, struct via_ep *ep, const uint64_t *members, size_t count,
 		    size_t size, const struct via_region *region, int failure);

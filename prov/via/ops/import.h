@@ -7,17 +7,17 @@
 #include "ops/region.h"
 #include "shm_ext/mappable.h"
 
-/* A range of it that is mapped here, in host memory or on a device. */
+/* A range of such a segment that is mapped into this process, in host memory or on a device. */
 struct via_window {
-	void *start; /* NULL: it is not */
+	void *start; /* NULL if the range is not mapped */
 	struct via_view view;
 	struct via_device_memory *device_memory;
 };
 
 /*
  * Asks the owner whether the range exists, and waits for the answer. If it does and can be mapped,
- * `window` is opened on it. A device's memory is opened for `device`, or for NULL one that is in
- * use.
+ * `window` is opened on it. A device's memory is opened for `device`, or, if that is NULL, for any
+ * device that this process already uses.
  */
 int via_segment_reach(struct via_ep *ep, const struct via_npa *npa, size_t size,
 		      struct via_device *device, struct via_window *window);

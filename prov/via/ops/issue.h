@@ -1,12 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Our requests to a peer: what must wait for what, and the answers, which come in their order. */
+/*
+ * Issues our requests to a peer: decides which must wait for earlier ones, and takes the peer's
+ * answers, which come in the order of the requests.
+ */
 #pragma once
 
 #include "ops/flow.h"
 
 /*
- * Confirmed requests and open transfers at which further requests wait. It bounds the replies that
- * a peer keeps for them; CTSs are bounded by its own receives.
+ * Once a peer has this many unanswered requests and open transfers of ours, further requests wait.
+ * This bounds the replies that the peer has to queue. Its CTSs are bounded by its own receives.
  */
 enum { VIA_UNANSWERED_MAX = 4096 };
 
@@ -23,7 +26,10 @@ static inline bool via_has_outstanding(const struct via_peer *peer)
 	return ops->asked.count || ops->transfers.open || ops->credit.waiting.count;
 }
 
-/* An inject that a full receiver has heard of is as good as delivered: its match may never come. */
+/*
+ * Whether an operation with FI_FENCE must still wait. An inject whose RTS has gone to a full
+ * receiver counts as delivered, because a receive for it may never be posted.
+ */
 static inline bool via_fence_holds(const struct via_peer *peer)
 {
 	const struct via_ops_peer *ops = via_ops_peer(peer);
@@ -39,7 +45,10 @@ VIA_INLINE bool via_too_many_unanswered(const struct via_peer *peer)
 	return ops->asked.count + ops->transfers.open >= VIA_UNANSWERED_MAX;
 }
 
-/* A long read takes its bytes late, so whatever must not overtake it waits too. */
+/*
+ * Whether an operation without FI_FENCE must wait. The target reads the bytes of a long read only
+ * as it sends them, so an operation that is ordered after reads waits until long reads have ended.
+ */
 VIA_INLINE bool via_unfenced_must_wait(const struct via_peer *peer, bool is_long_read)
 {
 	const struct via_ops_peer *ops = via_ops_peer(peer);
@@ -56,7 +65,7 @@ VIA_INLINE bool via_must_wait(const struct via_peer *peer, const struct via_requ
 		       : via_unfenced_must_wait(peer, via_is_long_read(&request->record));
 }
 
-/* For a confirmed request that has been written. */
+/* Queues a written request that asked for confirmation, until the peer's answer comes. */
 VIA_INLINE void via_await_answer(struct via_peer *peer, struct via_request *request)
 {
 	struct via_asked *asked = &via_ops_peer(peer)->asked;
@@ -65,10 +74,16 @@ VIA_INLINE void via_await_answer(struct via_peer *peer, struct via_request *requ
 	asked->count++;
 }
 
-/* Takes over a request whose record and buffer are set, to write in its turn. It may have ended. */
+/*
+ * Takes over a request whose record and buffer are set, and writes it when its turn comes. The
+ * request may already have ended, and been freed, on return.
+ */
 void via_issue_later(struct via_peer *peer, struct via_request *request);
 
-/* The same for a confirmed one. It may leave at once if its body and its answer are short. */
+/*
+ * As via_issue_later, for a request that asks for confirmation. It may be written at once if
+ * `is_short` says that both its body and its answer are short.
+ */
 VIA_INLINE void via_issue(struct via_peer *peer, struct via_request *request, bool is_short)
 {
 	if (via_likely(is_short && !via_buffer_on_device(&request->buffer) && peer->tx.open &&
@@ -83,15 +98,18 @@ VIA_INLINE void via_issue(struct via_peer *peer, struct via_request *request, bo
 via_write_step via_request_write;
 via_written_step via_request_written;
 via_end_step via_done_end, via_fail_end, via_result_end;
-/* As via_rx_deliver on the reply channel, with a short way for a DONE or RESULT that came alone. */
+/* As via_rx_deliver on the reply channel, with a fast path for a DONE or RESULT that came alone. */
 size_t via_replies_deliver(struct via_peer *peer, const uint8_t *bytes, size_t length);
 
 /* Ends a request with the error that the peer, or its directory, gives for it. */
 void via_request_refused(struct via_peer *peer, struct via_request *request, int64_t error);
-/* Returns false, and ends the peer, if it cannot have had a request that it answers. */
+/*
+ * Checks a request that the peer has answered. If the request's data cannot have reached the peer
+ * yet, the answer is a protocol violation: this ends the peer and returns false.
+ */
 bool via_request_delivered(struct via_peer *peer, enum via_channel channel,
 			   const struct via_request *request);
 /* Ends a request that the peer has answered, with the error that it reports or 0. */
 void via_request_answered(struct via_peer *peer, struct via_request *request, int64_t error);
-/* The buffers for results may be gone. */
+/* Empties the result buffers of these requests, because the application may have freed them. */
 void via_results_forsake(struct via_requests *list);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Posting a receive. The way of a plain one that no message waits for is inline. */
+/* Posting a receive. The fast path, a plain receive with no unexpected messages, is inline. */
 #pragma once
 
 #include <rdma/fi_tagged.h>
@@ -7,7 +7,10 @@
 #include "core/progress.h"
 #include "ops/receive_queue.h"
 
-/* In a domain with FI_HMEM, the receives of an endpoint all have that flag. */
+/*
+ * The flags that keep a receive off the fast path. In a domain with FI_HMEM, every receive of an
+ * endpoint has the FI_HMEM flag.
+ */
 #define VIA_UNUSUAL_RECEIVES (VIA_OWN_COUNTER | FI_PEEK | FI_CLAIM | FI_MULTI_RECV | FI_HMEM)
 
 /* Sets all but the buffer. */
@@ -42,8 +45,11 @@ VIA_INLINE bool via_receive_plainly(struct via_strand *strand, struct via_receiv
 	return true;
 }
 
-/* The same from outside. Without `may_lock` it makes no call; if it fails, a try with it must
- * follow. */
+/*
+ * As via_receive_plainly, but it enters the strand itself. Without `may_lock` it tries only the
+ * biased entry, which needs no function call. If that try fails, the caller must try again with
+ * `may_lock`.
+ */
 VIA_INLINE bool via_receive_at_once(struct via_receive_queue *receives,
 				    const struct via_short_message *message, bool may_lock)
 {

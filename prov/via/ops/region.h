@@ -22,12 +22,17 @@ enum { VIA_REGION_FRESH_KEY = 1 << 0, VIA_REGION_VIRTUAL = 1 << 1, VIA_REGION_AD
 int via_region_register(struct via_region *region, struct via_domain *domain,
 			const struct via_buffer *memory, uint64_t key, unsigned rights,
 			unsigned flags);
-/* The same with new memory that peers can map, on a device or on VIA_HOST, and a fresh key. */
+/*
+ * Allocates memory that peers can map, on a device or on VIA_HOST, and registers it under a fresh
+ * key.
+ */
 int via_region_allocate(struct via_region *region, struct via_domain *domain, size_t size,
 			int device, unsigned flags);
 int via_region_export(struct via_region *region);
 void via_region_close(struct via_region *region);
 int via_region_bind(struct via_region *region, struct via_counter *counter);
-/* The process is ending, and no peer may reach its memory any more. A strand of the domain is held.
+/*
+ * Takes all access rights from the domain's regions at process exit, when their memory may be gone.
+ * The caller holds a strand of the domain.
  */
 void via_regions_forsake(struct via_domain *domain);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Our answers to a peer's requests. Without memory for one, the peer ends. */
+/* Our answers to a peer's requests. If there is no memory to queue an answer, the peer is ended. */
 #pragma once
 
 #include "ops/state.h"
@@ -19,7 +19,7 @@ VIA_INLINE void via_reply_now(struct via_peer *peer, const struct via_record *re
 	}
 }
 
-/* Sends the successes that were only counted so far. */
+/* Sends one DONE for the successes that via_reply_done has counted but not yet reported. */
 VIA_INLINE void via_reply_flush(struct via_peer *peer)
 {
 	if (via_ops_peer(peer)->replies.dones_owed)
@@ -34,7 +34,7 @@ VIA_INLINE void via_reply(struct via_peer *peer, const struct via_record *record
 	via_reply_now(peer, record, body);
 }
 
-/* A FAIL, or a FIN, whose `error` is 0 for success. */
+/* Sends a FAIL or a FIN record. In a FIN, an `error` of 0 means success. */
 void via_reply_error(struct via_peer *peer, enum via_record_type type, int error);
 void via_reply_cts(struct via_peer *peer, uint64_t number, size_t size);
 

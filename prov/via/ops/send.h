@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Sending a message. The way of a short one to a peer with room is inline. */
+/* Sending a message. The fast path, a short message to a peer that has room, is inline. */
 #pragma once
 
 #include <rdma/fi_errno.h>
@@ -11,7 +11,7 @@
 #define VIA_CONFIRMED_LEVELS (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
 
 ssize_t via_send_inside(struct via_ep *ep, const struct via_message *message);
-/* The same after via_hmem_take_body, or where no buffer is on a device. */
+/* As via_send_inside, for a body that is in host memory or has passed via_hmem_take_body. */
 ssize_t via_send_classified(struct via_ep *ep, const struct via_message *message);
 
 via_write_step via_message_write;
@@ -39,7 +39,10 @@ VIA_INLINE void via_send_prepare(struct via_request *request, struct via_ep *ep,
 	request->binding = &ep->bindings.tx;
 }
 
-/* The short form of via_tx_write. Each branch has its own record, so one can stay in registers. */
+/*
+ * The fast path of via_tx_write. The branch for longer messages passes its record by address, so it
+ * has a record of its own, and the other can stay in registers.
+ */
 VIA_INLINE bool via_write_short(struct via_peer *peer, const struct via_short_message *message)
 {
 	size_t size = message->flags & FI_REMOTE_CQ_DATA ? 24 : 16;
@@ -66,7 +69,10 @@ VIA_INLINE bool via_write_short(struct via_peer *peer, const struct via_short_me
 	return true;
 }
 
-/* Only a send that is reported or answered needs a request, and there is a spare one. */
+/*
+ * Finishes a send that via_write_short has written. Only a send that needs a completion entry or an
+ * answer takes a request, and the caller has checked that a spare one exists.
+ */
 VIA_INLINE void via_short_written(struct via_strand *strand, struct via_ep *ep,
 				  struct via_peer *peer, const struct via_short_message *message)
 {
@@ -81,7 +87,7 @@ VIA_INLINE void via_short_written(struct via_strand *strand, struct via_ep *ep,
 	via_send_prepare(request, ep, message->space, message->size, message->flags,
 			 message->context);
 	if (message->flags & VIA_CONFIRMED_LEVELS) {
-		/* It has no more use for the caller's buffer. */
+		/* The data is in the path, so the request needs no buffer. */
 		request->record.head = via_head(VIA_RECORD_SEND, VIA_RECORD_CONFIRM, 0);
 		via_buffer_one(&request->buffer, NULL, 0);
 		via_await_answer(peer, request);

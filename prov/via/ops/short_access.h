@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The short form of an access, which is inline so that a call's arguments stay in registers. */
+/* The fast path of RMA and atomics. It is inline so that a call's arguments stay in registers. */
 #pragma once
 
 #include "core/progress.h"

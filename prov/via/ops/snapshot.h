@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The helper's socket for `via stat`. A process does without one if it cannot be had. */
+/*
+ * The helper thread's socket for `via stat`. If it cannot be opened, the process runs without it.
+ */
 #pragma once
 
 void via_snapshot_open(void);

@@ -17,31 +17,36 @@ struct via_asked {
 /* reply.c */
 struct via_replies {
 	uint32_t dones_owed; /* successes that one DONE will report after the poll */
-	uint32_t done_poll;  /* the last in which a DONE left at once */
-	/* Our CTSs since the backlog of replies was last empty. Each widens the bound on it. */
+	uint32_t done_poll;  /* the last poll in which a DONE was sent at once */
+	/* CTSs sent since the reply backlog was last empty. Each raises the backlog's limit. */
 	size_t accepted;
 };
 
-/* transfer.c: what takes the data channel. */
+/* transfer.c: the operations that use the data channel. */
 struct via_transfers {
-	size_t open;  /* of our operations, in either direction, */
-	size_t reads; /* and how many of them are reads */
+	size_t open;  /* our unfinished transfers, in either direction */
+	size_t reads; /* how many of those are reads */
 	size_t serving;
 	struct via_requests finishing;		       /* written, and waiting for their FIN */
 	struct via_requests sinks[VIA_TRANSFER_KINDS]; /* waiting for their data */
 	bool sent_unconfirmed; /* a send has completed whose data the peer may not have had */
 };
 
-/* credit.c: the sender's side of flow control. A message may overdraw, so any credit will do. */
+/*
+ * credit.c: the sender's side of flow control. A message may take more credit than is left, so any
+ * positive balance lets it go.
+ */
 struct via_credit {
 	int64_t left;
-	bool held;		  /* no more is coming, so a message that lacks it sends an RTS */
-	bool blocked;		  /* the latest inject found the copies at their ceiling */
+	/* The receiver gives no more credit, so a message that lacks credit sends an RTS. */
+	bool held;
+	/* The latest inject was refused, because the memory for copies is at its limit. */
+	bool blocked;
 	struct via_table waiting; /* sends by the number of their RTS, until its CTS comes */
 	uint64_t next_number;
-	size_t detached;   /* those of the waiting sends that are over for their caller, */
-	size_t unfinished; /* and those that still use its buffer or context */
-	size_t injects;	   /* that have sent an RTS, and whose data has yet to leave */
+	size_t detached;   /* waiting sends that are injects and need no confirmation */
+	size_t unfinished; /* waiting sends that still use the caller's buffer or context */
+	size_t injects;	   /* injects that have sent an RTS, and whose data has yet to leave */
 };
 
 /* grant.c: the receiver's side. */
@@ -53,9 +58,10 @@ struct via_grant {
 
 /* arrival.c: where the body of the SEND that is arriving goes. */
 struct via_arriving {
-	struct via_request *receive; /* that has matched it, perhaps after it began as unexpected */
+	/* The receive that matched the message, perhaps after it had begun to arrive unexpected. */
+	struct via_request *receive;
 	struct via_unexpected *unexpected;
-	/* These are of the latter. */
+	/* The remaining fields apply only while `unexpected` is set. */
 	struct via_receive_queue *receives;
 	struct via_buffer body;
 	bool dropped;
@@ -89,7 +95,7 @@ struct via_direct {
 struct via_parting {
 	bool theirs, ours; /* that side has said that it is going */
 	bool takes_none;   /* the peer will receive no more messages */
-	bool farewell;	   /* we have sent our last */
+	bool farewell;	   /* we have sent our farewell, the last frame to this peer */
 };
 
 /* age.c */
@@ -116,10 +122,11 @@ struct via_ops_peer {
 
 /* grant.c */
 struct via_grants {
-	size_t promised; /* credit that peers may hold beyond the least */
+	size_t promised; /* the sum of what the peers' windows have above VIA_WINDOW_MIN */
 	uint64_t taken_seen;
 	uint32_t polls_seen;
-	unsigned vain_reviews; /* in a row, between which the program polled and took no message */
+	/* Consecutive reviews between which the program polled but took no message. */
+	unsigned vain_reviews;
 };
 
 /* collective/ */

@@ -9,7 +9,10 @@ via_piece_step via_write_piece;
 via_failed_step via_write_failed;
 via_end_step via_write_end, via_read_end, via_atomic_end;
 
-/* As via_rx_deliver, between requests, with a short way for one record of that type. */
+/*
+ * As via_rx_deliver, but with a fast path for a single record of the named type. Call these only
+ * when no request is partly received.
+ */
 size_t via_write_deliver(struct via_peer *peer, const uint8_t *bytes, size_t length);
 size_t via_read_deliver(struct via_peer *peer, const uint8_t *bytes, size_t length);
 size_t via_atomic_deliver(struct via_peer *peer, const uint8_t *bytes, size_t length);

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Transfers: the bodies of long sends, writes and reads. They all take the data channel, where they
- * hold up no request and no reply. A send's is asked for by a CTS and a read's by its READ, and
- * both come as DATA; a write's comes with its own head. A FIN answers those that ask for one.
+ * hold up no request and no reply. The body of a send is asked for by a CTS, and that of a read by
+ * its READ; both come in DATA records. The body of a write comes in its WRITE record. A FIN answers
+ * a transfer that asks for confirmation.
  */
 #pragma once
 
@@ -22,7 +23,7 @@ via_begin_step via_data_begin;
 via_failed_step via_data_failed;
 via_end_step via_data_end, via_fin_end;
 
-/* Lets data that is under way arrive without touching the buffers that it was for. */
+/* Cancels the requests that wait for this kind of data. What still arrives is discarded. */
 void via_transfers_forsake(struct via_peer *peer, enum via_transfer_kind kind);
 /* The peer has ended. Returns how many of our sends, writes and reads have failed. */
 size_t via_transfers_fail(struct via_peer *peer, int error, const char *cause);

@@ -29,10 +29,12 @@ struct via_trigger {
 	char injected[];
 };
 
-/* Keeps a copy, and fires it at once if it is due. */
+/* Queues a copy of the trigger, and fires it at once if its counter has reached the threshold. */
 int via_trigger_add(struct via_domain *domain, const struct via_trigger *trigger);
-/* Drops those that name `object` as their work, endpoint, receive queue or a counter. Returns how
- * many. */
+/*
+ * Drops the triggers that name `object` as their work, endpoint, receive queue or a counter.
+ * Returns how many.
+ */
 size_t via_triggers_drop(struct via_domain *domain, const void *object);
 /* Drops the deferred work that waits for `counter`; for NULL, all. */
 void via_triggers_flush(struct via_domain *domain, const struct via_counter *counter);
@@ -40,5 +42,8 @@ void via_triggers_flush(struct via_domain *domain, const struct via_counter *cou
  * one. */
 bool via_trigger_cancel(struct via_domain *domain, const struct via_ep *ep,
 			const struct via_receive_queue *receives, const void *context);
-/* The process is ending, so none may fire. A domain with triggers has one strand, which is held. */
+/*
+ * Keeps all triggers from firing, at process exit. A domain with triggers has only one strand, and
+ * the caller holds it.
+ */
 void via_triggers_forsake(struct via_domain *domain);

@@ -19,7 +19,8 @@ _Static_assert(VIA_STREAMED_EAGER_MAX < 1 << 23, "a SEND's length fits");
 /* What an RTS says of data that is still with its sender. */
 struct via_rts {
 	uint64_t size, number;
-	struct via_request *rescue; /* brings it here ahead of a receive; usually NULL */
+	/* The request that fetches the data before a receive is posted. Usually NULL. */
+	struct via_request *rescue;
 };
 
 static inline struct via_rts *via_rts_of(const struct via_unexpected *message)
@@ -32,19 +33,27 @@ static inline struct via_unexpected *via_unexpected_of(struct via_envelope *enve
 	return envelope ? via_container_of(envelope, struct via_unexpected, envelope) : NULL;
 }
 
-/* Lists a message, with room for its data. NULL if there is no room for it now. */
+/*
+ * Adds an unexpected message to the queue, with space for its data. NULL if there is no room now.
+ */
 struct via_unexpected *via_unexpected_keep(struct via_receive_queue *receives,
 					   struct via_sender *sender,
 					   const struct via_record *record);
-/* The SEND or RTS that brought it. */
+/* Rebuilds the SEND or RTS record that brought the message. */
 struct via_record via_unexpected_record(const struct via_unexpected *message);
 /* Takes a message off the matcher's list. */
 void via_unexpected_unlink(struct via_receive_queue *receives, struct via_unexpected *message);
 void via_unexpected_free(struct via_receive_queue *receives, struct via_unexpected *message);
 
-/* Fetches the injects that peers who want to close are holding for this endpoint. */
+/*
+ * A peer cannot close while it holds the data of injects that we have not received. This fetches
+ * ("rescues") that data into our own memory, ahead of the receives.
+ */
 void via_unexpected_rescue(struct via_ep *ep);
-/* The receive completes with the rescued data, once that is here and the message is freed. */
+/*
+ * Hands rescued data on to a receive, which completes once the data has arrived and the unexpected
+ * message has been freed.
+ */
 static inline void via_rescue_pass_on(struct via_request *rescue, struct via_request *receive)
 {
 	rescue->entry.op_context = receive;

@@ -6,7 +6,10 @@
 #include <via/channel.h>
 #include <via/system.h>
 
-/* Room for a few short messages, and for a steady stream. */
+/*
+ * The sizes of an extent for copies: a small one holds a few short messages, and a large one serves
+ * steady traffic.
+ */
 enum { SMALL_ROOM = 2048 - sizeof(struct xtp_extent), LARGE_ROOM = 2 * VIA_RESERVE_MAX };
 
 static size_t size_of(const struct xtp_extent *extent)
@@ -94,7 +97,10 @@ bool xtp_outflow_settle(struct xtp_outflow *out, struct via_spares *spares, uint
 
 		if (shown->kind != XTP_EXTENT_SHOWN)
 			continue;
-		/* From the end, since the start is the first to become safe. */
+		/*
+		 * Copy from the end backwards: the peer's kernel acknowledges the start first, so
+		 * the start may never need a copy.
+		 */
 		while ((end = shown->offset + shown->length) > start) {
 			if (end > until || !pieces--)
 				return true;
@@ -104,7 +110,10 @@ bool xtp_outflow_settle(struct xtp_outflow *out, struct via_spares *spares, uint
 		shown->kind = XTP_EXTENT_ENTRUSTED;
 		out->entrusted += shown->length;
 	}
-	/* What is left of an extent may hold nothing that is owed, and must not look stranded. */
+	/*
+	 * Shortening an extent may leave only acknowledged bytes in it. Free it now, so that it is
+	 * not mistaken for entrusted data that the peer lacks.
+	 */
 	xtp_outflow_release(out, spares, out->taken);
 	return true;
 }
@@ -114,7 +123,10 @@ bool xtp_outflow_keep_shown(struct xtp_outflow *out, struct via_spares *spares, 
 	return xtp_outflow_settle(out, spares, from, UINT64_MAX, SIZE_MAX);
 }
 
-/* The oldest goes first, since a receiver that has no room to hold data can take no other. */
+/*
+ * Lost spans are sorted by offset, so that the oldest is retransmitted first. A receiver that has
+ * no room for out-of-order data can accept no other.
+ */
 bool xtp_outflow_lose(struct xtp_outflow *out, struct xtp_span span)
 {
 	struct via_fifo *lost = &out->lost;

@@ -13,17 +13,26 @@
 #define XTP_CHANNEL_WINDOW (16 * VIA_MIB)
 
 /*
- * What all circuits of an endpoint may hold together: eight channels that each wait for one frame.
+ * The most out-of-order data that all circuits of an endpoint may hold together. It lets eight
+ * channels each hold a full window behind one lost frame.
  */
 #define XTP_HELD_MAX (8 * XTP_CHANNEL_WINDOW)
 
-/* The most that a receiver grants. More would only wait, and outgrow the caches. */
+/*
+ * The most credit that a receiver grants to one sender. More data in flight would only wait in
+ * queues, and outgrow the CPU's caches.
+ */
 #define XTP_GRANT_MAX (1536 * VIA_KIB)
 
 enum xtp_extent_kind {
 	XTP_EXTENT_LENT,
-	XTP_EXTENT_SHOWN,     /* lent, but it may change, or be taken back */
-	XTP_EXTENT_ENTRUSTED, /* no longer here: the peer's kernel has it, for a stream */
+	/*
+	 * The caller's memory, like LENT, but the caller may ask for it back before it is
+	 * acknowledged.
+	 */
+	XTP_EXTENT_SHOWN,
+	/* We keep no copy, since the peer's kernel has acknowledged these bytes on a TCP stream. */
+	XTP_EXTENT_ENTRUSTED,
 	XTP_EXTENT_COPIED,
 };
 
@@ -50,7 +59,8 @@ struct xtp_span {
 struct xtp_outflow {
 	struct xtp_extent *first, *last;
 	struct xtp_extent *cursor; /* where the latest lookup ended; may be NULL */
-	struct xtp_extent *shown;  /* none before it is shown; NULL: none is */
+	/* No extent before this one is of the kind SHOWN; NULL if none is at all. */
+	struct xtp_extent *shown;
 	uint64_t taken, sent, end;
 	size_t entrusted;  /* bytes in extents of that kind */
 	uint64_t withheld; /* if not 0, nothing from this offset on is sent */
@@ -63,15 +73,24 @@ void *xtp_outflow_reserve(struct xtp_outflow *out, struct via_spares *spares, si
 void xtp_outflow_commit(struct xtp_outflow *out, size_t length);
 bool xtp_outflow_lend(struct xtp_outflow *out, struct via_spares *spares, enum xtp_extent_kind kind,
 		      const void *bytes, size_t length);
-/* Lets go of shown memory: before `from` it is entrusted, and the rest is copied. May fail. */
+/*
+ * Gives all shown memory back to the caller. Bytes before the offset `from` become entrusted, and
+ * later ones are copied. Returns false without memory.
+ */
 bool xtp_outflow_keep_shown(struct xtp_outflow *out, struct via_spares *spares, uint64_t from);
-/* The same for extents that end by `until`, with at most so many pieces of 64 KiB copied. */
+/*
+ * As xtp_outflow_keep_shown, but only for extents that end by `until`, and it stops after copying
+ * `pieces` pieces of 64 KiB.
+ */
 bool xtp_outflow_settle(struct xtp_outflow *out, struct via_spares *spares, uint64_t from,
 			uint64_t until, size_t pieces);
 /* Notes that a span must be sent again. False without memory. */
 bool xtp_outflow_lose(struct xtp_outflow *out, struct xtp_span span);
 struct xtp_span xtp_outflow_next_rare(struct xtp_outflow *out);
-/* The first `length` bytes of that have been sent. Returns whether they had been sent before. */
+/*
+ * Notes that the first `length` bytes of the span from xtp_outflow_next have been sent. Returns
+ * whether they were a retransmission.
+ */
 bool xtp_outflow_advance(struct xtp_outflow *out, size_t length);
 void xtp_outflow_release(struct xtp_outflow *out, struct via_spares *spares, uint64_t taken);
 void xtp_outflow_clear(struct xtp_outflow *out, struct via_spares *spares);
@@ -115,9 +134,10 @@ struct xtp_inflow {
 };
 
 /*
- * `total` is the memory of all inflows, and stays within `most`. Returns false for a duplicate.
- * Data for which there is no room is left to be sent again. A `most` above XTP_HELD_MAX raises the
- * limit of this inflow in proportion.
+ * Keeps a copy of data that cannot be delivered yet. Returns false for a duplicate. `total` counts
+ * the memory of all inflows, and stays within `most`: data for which there is no room is dropped,
+ * and the sender will retransmit it. A `most` above XTP_HELD_MAX raises the limit of this inflow in
+ * proportion.
  */
 bool xtp_inflow_hold(struct xtp_inflow *in, struct via_spares *spares, size_t *total, size_t most,
 		     uint64_t offset, const uint8_t *bytes, size_t length);

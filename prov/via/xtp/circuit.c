@@ -145,7 +145,10 @@ void xtp_circuit_destroy(struct via_xtp_circuit *circuit)
 	free(circuit);
 }
 
-/* An opener that was cut off for longer than its ghost lived may still repeat its first data. */
+/*
+ * The nonce is remembered because an opener that was cut off for longer than TIME-WAIT lasts may
+ * still retransmit its first data.
+ */
 void xtp_circuit_bury(struct via_xtp_circuit *circuit)
 {
 	struct via_xtp *xtp = circuit->xtp;
@@ -195,9 +198,9 @@ struct via_xtp_circuit *via_xtp_open(struct via_xtp *xtp, void *peer, uint32_t c
 }
 
 /*
- * An accepted circuit may stay as a ghost, so that its first data is not delivered twice. An opener
- * that never heard from us sends it again, and if the opener's clock is ahead, a late copy looks
- * younger than our tombstone.
+ * An accepted circuit may have to stay in TIME-WAIT, so that its first data is not delivered twice.
+ * There are two cases. An opener that never heard from us retransmits its OPEN. And if the opener's
+ * clock is ahead of ours, a late copy of the OPEN would look newer than our tombstone.
  */
 void via_xtp_close(struct via_xtp_circuit *circuit)
 {

@@ -12,17 +12,25 @@
 #include "xtp/xtp.h"
 
 enum { XTP_TOMBSTONES = 256, XTP_SCRATCH_SIZE = VIA_BATCH_BYTES + 1024 };
-/* Ghosts take about 64 MiB at this count. A first contact then waits until one has expired. */
+/*
+ * The most circuits in TIME-WAIT, which then take about 64 MiB. At this limit, new peers are
+ * ignored until one of those circuits expires.
+ */
 enum { XTP_TIME_WAIT_MAX = 65536 };
 /* Senders are counted in epochs of about 8 ms, many round trips of a LAN. */
 enum { XTP_EPOCH_SHIFT = 23 };
-enum { XTP_QUIET_PROBES = 3 }; /* later probes have long headers, so a restarted peer can refuse */
+/*
+ * After so many unanswered probes, frames get long headers, which a peer that has restarted can
+ * refuse.
+ */
+enum { XTP_QUIET_PROBES = 3 };
 
 /* One piece of data in one frame, from when it is sent until it is known to be taken or lost. */
 struct xtp_flight {
 	uint64_t number, sent_ns, offset;
 	uint16_t length, frame_length;
-	uint16_t charge; /* 0: settled */
+	/* The bytes that it adds to `in_flight`; 0 once it is acknowledged or lost. */
+	uint16_t charge;
 	uint8_t channel;
 	bool in_bulk; /* its batch was longer than VIA_BATCH_FEW */
 };
@@ -32,7 +40,7 @@ enum xtp_state {
 	XTP_ANSWERING, /* we accepted it, and the opener may not know our id */
 	XTP_OPEN_BOTH,
 	XTP_ENDED,
-	XTP_TIME_WAIT, /* closed, and kept only to refuse the opener's repeats */
+	XTP_TIME_WAIT, /* closed, but kept to refuse retransmissions of the opener's OPEN */
 };
 
 struct via_xtp_circuit {
@@ -59,19 +67,24 @@ struct via_xtp_circuit {
 	struct via_list ready_node;
 
 	struct xtp_outflow out[VIA_CHANNEL_COUNT];
-	struct via_list streams; /* that are read; so many of them are written too: */
+	/* The TCP streams that we read from. `writers` counts those that we also write to. */
+	struct via_list streams;
 	unsigned writers;
 	uint8_t status_flags; /* for every status */
 	/*
-	 * Requests up to this offset (0: none) are entrusted to a stream that has stopped, which it
-	 * did before the frame of that number.
+	 * If a stream stopped while it held the only copy of some request data (see
+	 * XTP_EXTENT_ENTRUSTED), `stranded_end` is the offset where that data ends, and otherwise
+	 * 0. `stranded_number` is the number of the first frame sent after the stop.
 	 */
 	uint64_t stranded_end, stranded_number;
 	struct via_fifo flights;
 	uint64_t next_number;
 	uint32_t unasked_bytes, unasked_frames, frames_since_turn;
 	uint64_t status_number; /* of the frame that brought the latest status */
-	size_t unreported;	/* in flight, and beyond the ranges that this status had room for */
+	/*
+	 * Bytes in flight that the latest status could not report, as its list of ranges was full.
+	 */
+	size_t unreported;
 	/* The newest flight in bulk that has arrived, and when we learnt of it. */
 	uint64_t bulk_number, bulk_moved_ns;
 	uint16_t peer_marks;
@@ -81,8 +94,11 @@ struct via_xtp_circuit {
 
 	struct xtp_inflow in[VIA_CHANNEL_COUNT];
 	uint64_t largest;
-	/* Frames below the floor are too old. It follows `largest`, one step of streamed bytes
-	 * behind. */
+	/*
+	 * Frames numbered below `floor` are dropped, since the 32-bit offsets in them may have
+	 * wrapped. Each time streams have brought another XTP_AGEING_BYTES, `floor` rises to the
+	 * value that `largest` had the time before.
+	 */
 	uint64_t floor, next_floor, streamed_in;
 	uint32_t echo, epoch;
 	uint16_t marks;
@@ -90,9 +106,14 @@ struct via_xtp_circuit {
 
 	struct via_timer timer; /* due no later than `deadline_ns` and `release_ns` */
 	uint64_t deadline_ns, raise_ns, detour_ns;
-	uint64_t release_ns;	      /* when the pacer lets data go again; 0 if it holds none */
-	struct via_stopwatch silence; /* since the first unanswered probe; of a ghost: its age */
-	uint64_t excused_ns; /* of `silence`, in which the peer was known to live */
+	uint64_t release_ns; /* when the pacer lets data go again; 0 if it holds none */
+	/* The time since the first unanswered probe or, in TIME-WAIT, the time spent there. */
+	struct via_stopwatch silence;
+	/*
+	 * The part of `silence` in which the peer was known to be alive. It does not count towards
+	 * the timeout.
+	 */
+	uint64_t excused_ns;
 	uint64_t closed_ns; /* `silence` when the port was first reported closed, or VIA_NEVER */
 	unsigned probes;
 	uint64_t frames_sent, frames_received, frames_resent;
@@ -108,15 +129,22 @@ struct via_xtp {
 	uint32_t id_count, id_capacity;
 	struct via_fifo free_ids;
 	struct via_table accepted; /* by the opener's nonce */
-	/* The nonces of the latest ghosts that have expired, as a set and in order. */
+	/*
+	 * The openers' nonces of the circuits that most recently left TIME-WAIT: as a set for
+	 * lookup, and as a queue for dropping the oldest.
+	 */
 	struct via_table buried;
 	struct via_fifo burials;
-	size_t half_open, time_wait_count; /* a half-open ghost counts only as half open */
-	size_t held;			   /* the memory of all fragments */
+	/* A half-open circuit in TIME-WAIT is counted only in `half_open`. */
+	size_t half_open, time_wait_count;
+	size_t held; /* the memory of all fragments */
 	uint64_t nonce_count, strays;
 	uint64_t datagram_nonce;
 	bool listens; /* for streams */
-	/* When a circuit with a nonce of this hash was last forgotten, or else our birth. */
+	/*
+	 * By hash of the opener's nonce: when such a circuit was last destroyed, or else when this
+	 * endpoint was created. An OPEN older than that may be a replay, and must echo a cookie.
+	 */
 	uint64_t tombstones_ns[XTP_TOMBSTONES];
 	/* The receive budget is shared among the circuits that sent data in the latest epochs. */
 	uint32_t epoch, senders, previous_senders;
@@ -136,7 +164,10 @@ static inline uint64_t xtp_wall_ns(const struct via_xtp *xtp)
 	return xtp->config.wall_ns + (xtp->now_ns - xtp->config.now_ns);
 }
 
-/* Whether it keeps queues short for the sake of other lanes. */
+/*
+ * Whether the circuit's data is on a background lane, and so must keep network queues short for the
+ * sake of other traffic.
+ */
 static inline bool xtp_yields(const struct via_xtp_circuit *circuit)
 {
 	return circuit->lanes[VIA_CHANNEL_DATA] >= VIA_LANE_BULK;
@@ -152,7 +183,7 @@ static inline void xtp_make_ready(struct via_xtp_circuit *circuit)
 struct via_xtp_circuit *xtp_circuit_create(struct via_xtp *xtp);
 uint64_t xtp_fresh_nonce(struct via_xtp *xtp);
 void xtp_circuit_destroy(struct via_xtp_circuit *circuit);
-/* Destroys a ghost, and keeps only its nonce. */
+/* Destroys a circuit at the end of its TIME-WAIT, and remembers only the opener's nonce. */
 void xtp_circuit_bury(struct via_xtp_circuit *circuit);
 void xtp_circuit_end(struct via_xtp_circuit *circuit, int error, const char *cause);
 void xtp_circuit_proven(struct via_xtp_circuit *circuit);
@@ -186,7 +217,7 @@ void xtp_schedule(struct via_xtp_circuit *circuit, uint64_t deadline_ns);
 /* Makes a circuit that has data in flight ready at that time. */
 void xtp_schedule_release(struct via_xtp_circuit *circuit, uint64_t release_ns);
 void xtp_unschedule(struct via_xtp_circuit *circuit);
-/* Buries a ghost whose time is up, or sets its timer. */
+/* Destroys a circuit whose TIME-WAIT is over, or else sets its timer for the next check. */
 void xtp_age_time_wait(struct via_xtp_circuit *circuit);
 void xtp_timer_expired(struct via_timer *timer, uint64_t now_ns);
 /* Sets the timer from what the circuit is waiting for. */

@@ -15,18 +15,31 @@ enum {
 	HEAVY_LOSS = ONE / 20,
 	/* With room to spare, a round trip adds this fraction: a cut is made good in six. */
 	QUICK_SHARE = 16,
-	/* Behind a queue it adds at most this one, so that many small windows seldom overflow it.
+	/*
+	 * While our data waits in a queue, a round trip adds at most this fraction, so that many
+	 * small windows together seldom overflow the queue.
 	 */
 	GENTLE_SHARE = 64,
-	/* Flows that share a queue overflow it once in many round trips. More often is suspect. */
+	/*
+	 * Each loss adds this to `lossiness`, and each round takes 1 off. Congestion causes a loss
+	 * only once in many round trips, so more frequent losses suggest a faulty link.
+	 */
 	LOSS_ROUNDS = 32,
-	/* So the first three losses always cut, and a link is trusted again after 160 clean rounds.
+	/*
+	 * Above this `lossiness` the link counts as faulty. The first three losses thus always cut
+	 * the window, and a faulty link is trusted again after 160 rounds without loss.
 	 */
 	LOSSY = 3 * LOSS_ROUNDS,
 	LOSSINESS_MAX = 8 * LOSS_ROUNDS,
-	/* Longer than TCP takes to fill a LAN's queue and back off, which shows the queue low. */
+	/*
+	 * After so many rounds of high delay, the least round trip is measured anew. A competing
+	 * TCP flow fills a LAN's queue and backs off sooner, which would have shown us a low delay.
+	 */
 	STALE_ROUNDS = 256,
-	/* One for our queue to empty, and two to measure. They cost 1% of the above at most. */
+	/*
+	 * That measurement takes one round for our queue to empty, and two to measure: about 1% of
+	 * STALE_ROUNDS.
+	 */
 	DRAIN_ROUNDS = 3,
 	/* Losses for which a raised reordering time is kept, as in RFC 8985. */
 	REORDER_CREDIT = 16,
@@ -50,7 +63,10 @@ enum {
  */
 #define REORDER_MIN_NS (30 * VIA_MICROSECOND)
 #define REORDER_MAX_NS (8 * VIA_MILLISECOND)
-/* The most that the bulk lanes may delay the others: a promise, and no sign of congestion. */
+/*
+ * The most queueing delay that the background lanes may cause for other traffic. This is a promise
+ * to the user, not a threshold for congestion.
+ */
 #define YIELDING_QUEUE_NS (60 * VIA_MICROSECOND)
 /* Status comes only four times a window, so the measured rate understates what the path holds. */
 #define PIPE_GAIN 1.5
@@ -209,8 +225,9 @@ static uint64_t harmless_delay_ns(const struct xtp_congestion *congestion)
 }
 
 /*
- * Behind a queue, a window is acknowledged a quarter at a time. A NIC that moderates its interrupts
- * hands over much more at once, and that delay is no queue.
+ * For a background lane: cuts the window if the round's delay shows a queue. Behind a queue, a
+ * window is acknowledged a quarter at a time. A NIC that moderates its interrupts acknowledges much
+ * more at once, and the delay that this explains is not counted as queueing.
  */
 static void yield(struct xtp_congestion *congestion, uint64_t delay_ns)
 {
@@ -226,8 +243,9 @@ static void yield(struct xtp_congestion *congestion, uint64_t delay_ns)
 }
 
 /*
- * A round trip that stays high is a standing queue or a new route. So we take our own bytes out of
- * the queue, and believe what is left. Where several send to one receiver, the queue is theirs.
+ * Updates the least round trip. One that stays high means a standing queue or a new route. To tell
+ * which, we drain our own bytes from the queue, and take the round trip that remains as the new
+ * least. This is skipped if several send to the receiver, since the others keep the queue full.
  */
 static void age_least(struct xtp_congestion *congestion, uint64_t delay_ns)
 {
@@ -281,7 +299,10 @@ void xtp_congestion_update(struct xtp_congestion *congestion, const struct xtp_f
 {
 	size_t settled = feedback->arrived + feedback->lost;
 
-	/* An average so long that one lost batch is not heavy loss. */
+	/*
+	 * The loss rate is averaged over so many bytes that one lost batch does not count as heavy
+	 * loss.
+	 */
 	if (feedback->lost || congestion->loss_rate) {
 		uint64_t memory = via_max(256 * feedback->frame_size, 16 * congestion->window);
 

@@ -37,7 +37,10 @@ static size_t write_header(const struct via_xtp *xtp, struct xtp_long *header, u
 	return sizeof(*header) + header->greeting_size;
 }
 
-/* Covers the secret in a caller's greeting, or uncovers it again. */
+/*
+ * Masks the secret part of an opener's greeting with the ticket. The mask is an XOR, so a second
+ * call removes it.
+ */
 static void mask(const struct via_xtp *xtp, uint8_t *greeting, uint64_t ticket, uint64_t nonce)
 {
 	for (size_t at = 0; ticket && at < xtp->config.secret_size; at += sizeof(uint64_t))
@@ -104,7 +107,10 @@ const struct via_batch *via_xtp_datagram(struct via_xtp *xtp, uint64_t ticket,
 	return wrap(xtp, length + via_gather(xtp->scratch + length, iov, iov_count));
 }
 
-/* No longer than what it answers, so that it amplifies nothing. */
+/*
+ * A reply is a bare header, no longer than the frame that it answers, so it is of no use for an
+ * amplification attack.
+ */
 static void reply(struct via_xtp *xtp, const struct contact *contact, enum xtp_type type,
 		  unsigned detail, uint64_t cookie)
 {
@@ -149,7 +155,10 @@ static bool has_cookie(const struct via_xtp *xtp, const struct contact *contact)
 	       is_fresh(xtp, contact, issued << COOKIE_TIME_SHIFT);
 }
 
-/* Leaves the contact's body as plain chunks. */
+/*
+ * Under a job key, decrypts the contact's body into the scratch buffer. Returns false if it is not
+ * authentic.
+ */
 static bool unseal(struct via_xtp *xtp, struct xtp_seal *seal, struct contact *contact)
 {
 	const uint8_t *tag = contact->body;
@@ -172,8 +181,9 @@ static void challenge(struct via_xtp *xtp, const struct contact *contact)
 }
 
 /*
- * A peer whose address has changed misses our answers, and so soon sends long headers. A copy of
- * its frame that someone else sends from elsewhere lacks the cookie, or is not the newest.
+ * Follows a peer to a new address. Such a peer misses our answers, and so soon sends long headers.
+ * We move only for a frame that echoes our cookie and is the newest so far, so that nobody can
+ * divert the circuit by replaying a frame from another address.
  */
 static void follow(struct via_xtp_circuit *circuit, const struct contact *contact, bool newest)
 {
@@ -189,7 +199,10 @@ static void follow(struct via_xtp_circuit *circuit, const struct contact *contac
 	}
 }
 
-/* The chunks come first, since a challenge is written where they may have been unsealed. */
+/*
+ * The chunks are read before `follow` runs, since its challenge overwrites the scratch buffer,
+ * which may hold the decrypted chunks.
+ */
 static void receive_body(struct via_xtp_circuit *circuit, const struct contact *contact)
 {
 	bool newest = contact->header.number > circuit->largest;
@@ -257,7 +270,10 @@ static void receive_first(struct via_xtp *xtp, struct contact *contact)
 	} else if (via_table_get(&xtp->buried, header->from_nonce)) {
 		refuse(xtp, contact, XTP_REFUSE_UNKNOWN);
 	} else if (xtp->time_wait_count >= XTP_TIME_WAIT_MAX) {
-		/* Dropping a ghost for room could deliver its data twice. The opener retries. */
+		/*
+		 * Ending a TIME-WAIT early to make room could deliver that circuit's data twice. So
+		 * drop this frame; the opener will retransmit it.
+		 */
 		return;
 	} else if (!proven && (xtp_keyed(xtp) || xtp->half_open >= xtp->config.max_half_open ||
 			       !is_fresh(xtp, contact, header->opened_ns))) {
@@ -284,7 +300,10 @@ static void receive_open(struct via_xtp *xtp, struct contact *contact)
 	if (!circuit) {
 		receive_first(xtp, contact);
 	} else if (circuit->state >= XTP_ENDED) {
-		/* Each repeat renews the ghost, since the opener may have no timeout. */
+		/*
+		 * Each retransmitted OPEN restarts TIME-WAIT, since an opener without a timeout may
+		 * retry for ever.
+		 */
 		circuit->silence.elapsed_ns = 0;
 		refuse(xtp, contact, XTP_REFUSE_UNKNOWN);
 	} else if (unseal(xtp, &circuit->opener, contact)) {
@@ -342,8 +361,10 @@ static void receive_refusal(struct via_xtp_circuit *circuit, const struct xtp_lo
 		if (header->detail != XTP_REFUSE_UNKNOWN)
 			return;
 		/*
-		 * A NAT may have given the peer's port to another endpoint. And a job key does not
-		 * cover a refusal, since a stranger could then ask for one to guess the key by.
+		 * In two cases a refusal is only a hint, like an ICMP error. A NAT may have given
+		 * the peer's port to another endpoint. And under a job key a refusal could be
+		 * forged: it is not authenticated, since a stranger could then provoke one and test
+		 * guesses of the key against it.
 		 */
 		if ((circuit->translated || xtp_keyed(circuit->xtp)) && !circuit->parting)
 			via_xtp_port_closed(circuit, circuit->xtp->now_ns);
@@ -366,7 +387,10 @@ static void receive_refusal(struct via_xtp_circuit *circuit, const struct xtp_lo
 	}
 }
 
-/* Every frame of a flight gets the same reply, and only the first of them is acted on. */
+/*
+ * The peer answers each frame that we had in flight with a cookie. We act on the first, and ignore
+ * the others for about half a round trip.
+ */
 static void receive_cookie(struct via_xtp_circuit *circuit, const struct contact *contact)
 {
 	struct via_xtp *xtp = circuit->xtp;
@@ -427,7 +451,10 @@ static bool parse(struct contact *contact, const uint8_t *frame, size_t length)
 	return true;
 }
 
-/* Whoever joins a group has chosen a public address, for datagrams only. */
+/*
+ * Handles an OPEN or a datagram. Both must prove our ticket, except a datagram to a multicast
+ * group, whose address is public.
+ */
 static void receive_call(struct via_xtp *xtp, struct contact *contact)
 {
 	const struct xtp_long *header = &contact->header;

@@ -8,7 +8,9 @@
 enum {
 	/* Up to three cache lines, a copy is cheaper than two more iovecs. */
 	COPY_MAX = 192,
-	/* Two for each channel, which bounds the iovecs of a frame. */
+	/*
+	 * The most pieces of data in a frame, two for each channel. This bounds the frame's iovecs.
+	 */
 	PIECES_PER_FRAME = 6,
 	IOVS_PER_FRAME = 2 * PIECES_PER_FRAME + 1,
 	CHARGE_MIN = 1024, /* a frame takes about this much of a socket's buffer, however short */
@@ -19,7 +21,10 @@ enum {
 	TURN_FRAMES = 8, /* one frame in so many serves the channels in reverse */
 	/* All the data that a forged address can make us send to its victim. */
 	HALF_OPEN_FRAMES = 2,
-	/* The first copy that arrives ends the circuit, and the refusal of the next one says so. */
+	/*
+	 * A farewell is sent so many times at once. The first copy that arrives ends the peer's
+	 * circuit, and the peer refuses the next, which tells us that it has heard.
+	 */
 	FAREWELL_COPIES = 3,
 };
 
@@ -46,7 +51,10 @@ static void add_bytes(struct builder *builder, const uint8_t *bytes, size_t leng
 		wrote(builder, length);
 		return;
 	}
-	/* The CRC is the first to touch these bytes, and is too short a run for the prefetcher. */
+	/*
+	 * The CRC is the first to read these bytes, and one frame is too short to start the
+	 * hardware prefetcher. So prefetch the data of a later frame.
+	 */
 	for (size_t ahead = 4 * length; ahead < 5 * length; ahead += VIA_CACHE_LINE)
 		__builtin_prefetch((const void *)((uintptr_t)bytes + ahead), 0, 2);
 	*++builder->iov = (struct iovec){ (void *)bytes, length };
@@ -64,8 +72,9 @@ static bool window_open(const struct via_xtp_circuit *circuit)
 }
 
 /*
- * Unreported data has left the network, and no status can name it before the holes ahead of it are
- * filled. So it holds back only new data.
+ * Whether lost data may be retransmitted although the window is full. Data that the latest status
+ * had no room to report has left the network, but cannot be acknowledged until the holes before it
+ * are filled. So it counts against the window only for new data.
  */
 static bool may_repair(const struct via_xtp_circuit *circuit, struct xtp_outflow *out)
 {
@@ -75,7 +84,10 @@ static bool may_repair(const struct via_xtp_circuit *circuit, struct xtp_outflow
 	       congestion->in_flight < xtp_congestion_limit(congestion) + circuit->unreported;
 }
 
-/* Cheaper than looking for the next piece, which a short message would do twice in vain. */
+/*
+ * A quick test that spares calls of xtp_outflow_next. A short message would otherwise make that
+ * call in vain for the two idle channels.
+ */
 static bool may_have_data(const struct xtp_outflow *out)
 {
 	return out->first && (out->sent != out->end || out->lost.count);
@@ -263,7 +275,10 @@ static bool add_frame(struct builder *builder, bool with_data)
 	return full;
 }
 
-/* The copy has the same number, as if the network had made it. */
+/*
+ * Duplicates the batch's only frame. The copy keeps the frame number, as if the network had
+ * duplicated it.
+ */
 static void repeat_only_frame(struct via_batch *batch)
 {
 	unsigned iov_count = batch->frames[0].iov_count;
@@ -274,7 +289,10 @@ static void repeat_only_frame(struct via_batch *batch)
 	batch->frame_count = 2;
 }
 
-/* A window in one batch would be acknowledged in one clump, and so hide the queue that it made. */
+/*
+ * On a background lane a batch is at most a quarter of the window. A whole window in one batch
+ * would be acknowledged all at once, and the round trip would not show the queue that it caused.
+ */
 static size_t batch_bytes_max(const struct via_xtp_circuit *circuit)
 {
 	return xtp_yields(circuit)
@@ -318,7 +336,10 @@ static VIA_NOINLINE void note_full_frames(struct via_xtp_circuit *circuit,
 	}
 }
 
-/* With long headers, which a peer that has forgotten the circuit can refuse. */
+/*
+ * Farewells have long headers, so that a peer that has already forgotten the circuit answers with a
+ * refusal.
+ */
 static VIA_NOINLINE void add_farewells(struct builder *builder)
 {
 	struct via_xtp_circuit *circuit = builder->circuit;
@@ -359,7 +380,10 @@ static void fill_batch(struct via_xtp_circuit *circuit, struct via_batch *batch)
 	}
 	if (data || circuit->ask_due)
 		xtp_make_ready(circuit);
-	/* A mere answer leaves a running timer alone, or a peer that keeps asking would stop it. */
+	/*
+	 * Sending only a status does not restart a running timer. Otherwise a peer that keeps
+	 * asking would keep the timer from ever expiring.
+	 */
 	if (was_idle && !circuit->probes &&
 	    (circuit->flights.count || circuit->deadline_ns == VIA_NEVER))
 		xtp_reschedule(circuit);

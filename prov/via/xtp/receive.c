@@ -12,7 +12,10 @@ static void stall(struct via_xtp_circuit *circuit)
 	xtp_schedule(circuit, via_min(circuit->deadline_ns, circuit->xtp->now_ns + VIA_RECHECK_NS));
 }
 
-/* The bytes begin at or before what has been taken. Returns false if some were left. */
+/*
+ * Delivers the new part of bytes whose `offset` is at or before the channel's `taken`. Returns
+ * false if the caller did not take them all.
+ */
 VIA_INLINE bool offer(struct via_xtp_circuit *circuit, enum via_channel channel, uint64_t offset,
 		      const uint8_t *bytes, size_t length)
 {

@@ -93,7 +93,9 @@ static struct epoch_key *key_for(struct xtp_cipher *cipher, uint64_t number)
 	return key->epoch == epoch || set_epoch(cipher, key, epoch) ? key : NULL;
 }
 
-/* Called once `key` has served a true frame. */
+/*
+ * Called once `key` has sealed or authenticated a frame, so a forged frame cannot change the epoch.
+ */
 static void advance_epoch(struct xtp_cipher *cipher, const struct epoch_key *key)
 {
 	struct epoch_key old = cipher->current;

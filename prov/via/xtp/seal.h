@@ -23,15 +23,24 @@ static inline uint32_t xtp_short_seed(const struct xtp_seal *seal, uint64_t numb
 	return seal->crc_seed ^ (uint32_t)number * 0x9e3779b1;
 }
 
-/* The two words never come together again, since one of them is the sender's nonce. */
+/*
+ * Derives a seal from the job key, the nonce and the salt. No pair of those two is ever used twice,
+ * since the sender's nonce is fresh, and so no AES-GCM key is either.
+ */
 bool xtp_seal_init(struct xtp_seal *seal, const struct via_key *key, uint64_t sender_nonce,
 		   uint64_t salt);
 void xtp_seal_clear(struct xtp_seal *seal);
 
-/* A frame is its header, the tag, and the body. Without `plain`, the first works in place. */
+/*
+ * Encrypts the body of `frame`, which is laid out as header, tag and body. The plaintext is read
+ * from `plain` or, if that is NULL, from the frame's own body.
+ */
 bool xtp_seal_encrypt(struct xtp_seal *seal, uint64_t number, uint8_t *frame, size_t header_size,
 		      const uint8_t *plain, size_t body_size);
-/* `body` may be the frame's own. After a failure it holds zeros, never unchecked bytes. */
+/*
+ * Decrypts into `body`, which may be the frame's own body. After a failure `body` holds zeros,
+ * never unauthenticated bytes.
+ */
 bool xtp_seal_decrypt(struct xtp_seal *seal, uint64_t number, const uint8_t *header,
 		      size_t header_size, const uint8_t *tag, size_t body_size, uint8_t *body);
 

@@ -1,19 +1,29 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Status, written and read. Data is lost when a frame that was sent well after it has arrived,
- * "well after" being a count of frames or a time that grows if it proves too short.
+ * Writes and reads the status chunk, xtp's selective acknowledgement. Data counts as lost when a
+ * frame that was sent well after it has arrived. "Well after" is a count of frames, or a time that
+ * grows if it proves too short.
  */
 #include <errno.h>
 
 #include "xtp/circuit.h"
 
 enum {
-	/* More than a batch, which a frame on a faster link may overtake whole. */
+	/*
+	 * Data is lost once a frame sent so many frames later has arrived. This is more than a
+	 * batch, since a frame on a faster link may overtake a whole batch.
+	 */
 	REORDER_FRAMES = 80,
 	BLACKOUTS_MAX = 5, /* losses in a row of only large frames, before frames shrink */
-	/* Losses in a row of the oldest data. At 2% loss, one frame in 125,000 has three. */
+	/*
+	 * After so many losses in a row of the oldest data, the next frame is sent twice. At 2%
+	 * loss, that happens to one frame in 125,000.
+	 */
 	FRUITLESS_MAX = 3,
-	/* A sender can always send, and so learns of a larger grant. */
+	/*
+	 * The smallest grant, in frames. It is never zero, so a sender can always send, and learn
+	 * of a larger grant from the answer.
+	 */
 	GRANT_FRAMES_MIN = 2,
 };
 
@@ -181,8 +191,9 @@ static void count_fruitless(struct via_xtp_circuit *circuit, const struct xtp_fl
 }
 
 /*
- * Short frames may pass a whole queue of bulk. So until later bulk has arrived, they speak against
- * a flight in bulk only once that queue has stopped moving.
+ * Whether a missing flight should count as lost. Short frames may overtake a whole queue of bulk,
+ * so their arrival does not show that bulk was lost. Until later bulk has arrived, a flight in bulk
+ * is therefore lost only if no bulk at all has arrived for the reordering time.
  */
 static bool is_overdue(const struct via_xtp_circuit *circuit, const struct report *report,
 		       const struct xtp_flight *flight)

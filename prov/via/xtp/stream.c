@@ -13,7 +13,10 @@ void via_xtp_listen(struct via_xtp *xtp)
 	xtp->listens = true;
 }
 
-/* A new stream would hide from us that the peer has come to the end of the old one. */
+/*
+ * No stream is bound while entrusted data is outstanding. A new one would keep XTP_STATUS_READING
+ * set, and we could not tell when the peer has read the old one to its end.
+ */
 bool via_xtp_may_bind(const struct via_xtp_circuit *circuit)
 {
 	return circuit->state != XTP_OPENING && circuit->state < XTP_ENDED && !circuit->half_open &&
@@ -127,7 +130,11 @@ uint8_t *xtp_bytes_room(struct xtp_bytes *bytes, size_t length)
 	return bytes->start + bytes->used;
 }
 
-/* All that any stream was given counts as lost, but for what is entrusted to the peer's kernel. */
+/*
+ * After a stream has stopped, marks all unacknowledged data that any stream was given as lost, so
+ * that frames retransmit it. Entrusted data is excepted, since only the peer's kernel has it.
+ * Returns false without memory.
+ */
 static bool take_back(struct via_xtp_circuit *circuit, struct xtp_outflow *out)
 {
 	if (out->way == XTP_BY_STREAM && !circuit->writers)

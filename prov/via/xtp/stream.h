@@ -14,7 +14,10 @@
 
 enum { VIA_XTP_BIND_SIZE = sizeof(struct xtp_bind), VIA_XTP_LOAD_BLOCKS = 16 };
 
-/* Blocks that belong to no channel. A stream carries these with or without a circuit. */
+/*
+ * Notes are control blocks, which belong to no channel. A stream can carry them before it is bound
+ * to a circuit.
+ */
 enum via_note { VIA_NOTE_FRAME = 0x10, VIA_NOTE_BIND, VIA_NOTE_PING, VIA_NOTE_PONG };
 
 /* The bytes that a stream should carry next. They are valid until the next call into xtp. */
@@ -22,7 +25,7 @@ struct via_xtp_load {
 	struct iovec iov[3 + 2 * VIA_XTP_LOAD_BLOCKS];
 	size_t count;
 	enum via_lane lane;
-	struct xtp_block blocks[VIA_XTP_LOAD_BLOCKS]; /* those that it would begin */
+	struct xtp_block blocks[VIA_XTP_LOAD_BLOCKS]; /* the headers of the new blocks in `iov` */
 	size_t block_count;
 };
 
@@ -81,23 +84,32 @@ void via_xtp_write_bind(struct via_xtp_stream *stream, struct via_xtp_circuit *c
 /* Returns the peer whose circuit it names, or NULL for a stranger's. */
 void *via_xtp_read_bind(struct via_xtp_stream *stream, struct via_xtp *xtp,
 			const uint8_t bind[VIA_XTP_BIND_SIZE]);
-/* After both binds. These three are safe inside any callback. */
+/*
+ * Starts the stream, once each side has the other's bind. This and the next two functions are safe
+ * inside any callback.
+ */
 void via_xtp_stream_start(struct via_xtp_stream *stream, struct via_xtp_circuit *circuit);
-/* It writes no more, and frames take over what is not acknowledged. It may still be read. */
+/*
+ * Stops writing to the stream. Frames retransmit what the peer has not acknowledged. The stream may
+ * still be read.
+ */
 void via_xtp_stream_stop(struct via_xtp_stream *stream);
-/* It is not read any more either. */
+/* Stops the stream and detaches it from its circuit, so that no data is read from it either. */
 void via_xtp_stream_leave(struct via_xtp_stream *stream);
 void via_xtp_stream_clear(struct via_xtp_stream *stream);
 
 /* Returns where the note's bytes go, or NULL if too much is queued or there is no memory. */
 uint8_t *via_xtp_stream_note(struct via_xtp_stream *stream, enum via_note kind, size_t length,
 			     enum via_lane lane);
-/* The channel's unsent data leaves by streams, if it is `least` or more, until none is left. */
+/*
+ * If the channel has at least `least` unsent bytes, its data goes by streams instead of frames
+ * until no unsent data is left.
+ */
 void via_xtp_divert(struct via_xtp_circuit *circuit, enum via_channel channel, size_t least);
 /* Whether there is something to write, now or once the peer has room. */
 bool via_xtp_stream_has_work(const struct via_xtp_stream *stream);
 bool via_xtp_stream_can_write(const struct via_xtp_stream *stream);
-/* Whether the circuit's data has other streams to take too. */
+/* Whether other streams of the same circuit share the data with this one. */
 bool via_xtp_stream_is_shared(const struct via_xtp_stream *stream);
 /* Returns 1 and a load, 0 if there is nothing to write for now, or a negative errno. */
 int via_xtp_stream_load(struct via_xtp_stream *stream, struct via_xtp_load *load);
@@ -105,8 +117,9 @@ void via_xtp_stream_wrote(struct via_xtp_stream *stream, const struct via_xtp_lo
 			  size_t length, uint64_t now_ns);
 
 /*
- * As via_xtp_lend, for memory that may change or go away. It is diverted, and is copied if a stream
- * stops before it is acknowledged.
+ * As via_xtp_lend, but the caller may take the memory back early, with via_xtp_keep_shown. Such
+ * memory is called "shown". It is sent by streams, and is copied if a stream stops before the peer
+ * has acknowledged it.
  */
 bool via_xtp_show(struct via_xtp_circuit *circuit, enum via_channel channel, const void *bytes,
 		  size_t length);
@@ -117,15 +130,18 @@ void via_xtp_keep_shown(struct via_xtp_circuit *circuit, enum via_channel channe
 /* The offset of the first byte that is still shown, or UINT64_MAX. */
 uint64_t via_xtp_shown_from(const struct via_xtp_circuit *circuit, enum via_channel channel);
 /*
- * As via_xtp_keep_shown, for the only stream of its circuit, of whose bytes the peer's kernel has
- * all but the last `in_flight`. The peer reads a stream to its end even if it breaks, so what has
- * got that far is safe, and needs no copy.
+ * As via_xtp_keep_shown, but copies only what the peer's kernel may lack: unwritten bytes, and the
+ * last `in_flight` that were written. The peer reads a stream to its end even if it breaks, so
+ * earlier bytes are safe. The stream must be the only one of its circuit.
  */
 void via_xtp_stream_entrust(struct via_xtp_stream *stream, enum via_channel channel,
 			    size_t in_flight);
-/* The same only for bodies that are all written, and with at most so many pieces copied. */
-void via_xtp_stream_settle(struct via_xtp_stream *stream, enum via_channel channel, size_t in_flight,
-			   size_t pieces);
+/*
+ * As via_xtp_stream_entrust, but only for bodies that are completely written, and it copies at most
+ * `pieces` pieces of 64 KiB.
+ */
+void via_xtp_stream_settle(struct via_xtp_stream *stream, enum via_channel channel,
+			   size_t in_flight, size_t pieces);
 
 /* Whether the next bytes lie behind a gap in their channel, and so would have to be copied. */
 bool via_xtp_stream_is_early(const struct via_xtp_stream *stream);
@@ -139,7 +155,10 @@ int via_xtp_stream_read(struct via_xtp_stream *stream, const struct iovec iov[2]
 			uint64_t now_ns);
 
 /* For stream_out.c and stream_in.c. */
-/* Gives the end the key for its next block. */
+/*
+ * Makes sure that this direction of the stream has the key for its next block. Returns false if the
+ * cipher fails.
+ */
 bool xtp_stream_key(const struct via_xtp_stream *stream, struct xtp_stream_end *end);
 /* Returns where `length` more bytes go, or NULL without memory. */
 uint8_t *xtp_bytes_room(struct xtp_bytes *bytes, size_t length);

@@ -7,12 +7,17 @@
 #include "xtp/stream.h"
 
 enum {
-	/* Holds a record's head and the two block headers around it, and next to none of its body.
+	/*
+	 * How far to read beyond a body: enough for the next record's head and the two block
+	 * headers around it, but for almost none of its body, which would then need a copy.
 	 */
 	LOOKAHEAD = 128,
 	/* Where short bodies follow one another, a read may as well take several. */
 	READ_AHEAD = 64 * 1024,
-	/* For less, a copy is cheaper than a system call of its own. */
+	/*
+	 * The least data that is read straight into its destination. For less, a copy is cheaper
+	 * than a system call of its own.
+	 */
 	PLACED_MIN = 8 * 1024,
 };
 
@@ -51,7 +56,7 @@ static int check_header(const struct via_xtp_stream *stream)
 		       : -EPROTO;
 }
 
-/* Whether the block is of use only as a whole. */
+/* Whether the block must be buffered until it is complete, as a note or an encrypted block must. */
 static bool is_gathered(const struct via_xtp_stream *stream)
 {
 	return !is_data(stream) || is_sealed(stream);
@@ -124,7 +129,7 @@ static void advance(struct via_xtp_stream *stream, struct via_xtp_circuit *circu
 	}
 }
 
-/* These deliver, which may stop the stream or end the circuit. */
+/* The take_* functions deliver data, and the callback may stop the stream or end the circuit. */
 static int take_placed(struct via_xtp_stream *stream, size_t length)
 {
 	struct via_xtp_circuit *circuit = stream->circuit;
@@ -148,7 +153,10 @@ static int take_data(struct via_xtp_stream *stream, const uint8_t *bytes, size_t
 	return 0;
 }
 
-/* The cipher writes before it has checked, so only a place that nobody looks at yet will do. */
+/*
+ * The cipher writes its output before it has checked the tag. So we decrypt straight into the
+ * destination only if the application cannot see it yet.
+ */
 static int take_sealed(struct via_xtp_stream *stream, uint8_t *tag)
 {
 	const struct via_xtp_circuit *circuit = stream->circuit;

@@ -1,18 +1,30 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Cuts diverted channels into blocks. Without a job key their bytes are only pointed at. */
+/*
+ * Cuts the data that goes by streams into blocks. Without a job key the data is not copied: the
+ * iovecs point at it.
+ */
 #include <errno.h>
 
 #include "xtp/circuit.h"
 #include "xtp/stream.h"
 
 enum {
-	/* A status costs the receiver a frame. It is worth one to free this much of our copies, */
+	/*
+	 * A status costs the receiver a frame, so we ask for one only when it would free this many
+	 * bytes of our copies.
+	 */
 	ASK_BYTES = 256 * 1024,
-	/* or this many times as much of memory that is not ours, so that the window stays open. */
+	/*
+	 * Lent memory costs us nothing to keep, so for it we ask this many times less often: just
+	 * enough to keep the channel's window open.
+	 */
 	BORROWED_PER_COPIED = XTP_CHANNEL_WINDOW / 4 / ASK_BYTES,
 	/* Streams that share the work take it in turns this short, so that all finish together. */
 	SHARED_LOAD_MAX = 128 * 1024,
-	/* Spreads a system call thinly, and is still in the cache when the kernel copies it. */
+	/*
+	 * The most that is encrypted for one write: enough to amortise the system call, and little
+	 * enough to be still in the cache when the kernel copies it.
+	 */
 	SEALED_LOAD_MAX = 4 * XTP_SEALED_MAX,
 	QUEUE_MAX = 4 << 20, /* more than a window, so that frames are seldom lost here */
 };
@@ -147,7 +159,10 @@ void via_xtp_stream_settle(struct via_xtp_stream *stream, enum via_channel chann
 	entrust(stream, channel, in_flight, false, pieces);
 }
 
-/* Frames may have delivered the rest of the block already. The peer then ignores what it holds. */
+/*
+ * Returns the next bytes of the partly written block. If frames have delivered them meanwhile, we
+ * no longer have them, and send filler, which the peer discards as a duplicate.
+ */
 static const uint8_t *rest_of_begun(struct via_xtp_stream *stream, size_t *length)
 {
 	static const uint8_t filler[4096];
@@ -193,7 +208,9 @@ static void add_blocks(struct via_xtp_stream *stream, struct via_xtp_load *load)
 					   : XTP_BLOCK_MAX;
 	size_t unasked = stream->unasked;
 
-	/* Beyond that, a record's head may come along, and so needs no write of its own. */
+	/*
+	 * A little extra room lets a record's head go in the same write as a full load of its body.
+	 */
 	room += XTP_SEALED_MAX / 64;
 	for (unsigned i = 1; i <= VIA_CHANNEL_COUNT; i++) {
 		enum via_channel channel = (stream->last_channel + i) % VIA_CHANNEL_COUNT;
@@ -235,7 +252,10 @@ static void claim(struct via_xtp_stream *stream, const struct xtp_block *block)
 		out->way = XTP_BY_FRAMES;
 	stream->last_channel = block->kind;
 	stream->unasked = block->flags & XTP_BLOCK_ASKS ? 0 : stream->unasked + asking_cost(block);
-	/* A fresh frame now and then lets the receiver tell which ones are old. */
+	/*
+	 * Send a frame every XTP_AGEING_BYTES. The receiver needs a recent frame number to tell
+	 * which frames are too old (see `floor`).
+	 */
 	if (block->offset / XTP_AGEING_BYTES != out->sent / XTP_AGEING_BYTES) {
 		circuit->ask_due = true;
 		xtp_make_ready(circuit);
@@ -288,7 +308,7 @@ int via_xtp_stream_load(struct via_xtp_stream *stream, struct via_xtp_load *load
 	return error ? error : load->count > 0;
 }
 
-/* Returns how much of `length` is beyond the queue. */
+/* Removes up to `length` written bytes from the queue. Returns the rest of `length`. */
 static size_t leave_queue(struct via_xtp_stream *stream, size_t length)
 {
 	struct xtp_bytes *queue = &stream->queue;

@@ -12,10 +12,18 @@
 
 #include "xtp/circuit.h"
 
-enum { PROBES_MIN = 8 };       /* however short the timeout, a few lost frames are no death */
-enum { TIME_WAIT_STEPS = 16 }; /* a ghost ages in steps, so a suspension costs it only one */
+/* However short the timeout is, a peer is declared dead only after so many unanswered probes. */
+enum { PROBES_MIN = 8 };
+/*
+ * TIME-WAIT is counted in so many steps. If the process is suspended, however long, that counts as
+ * only one step.
+ */
+enum { TIME_WAIT_STEPS = 16 };
 
-/* Ghosts and half-open circuits must expire even if FI_VIA_PEER_TIMEOUT is longer, or off. */
+/*
+ * Circuits that are in TIME-WAIT or half open must expire even if FI_VIA_PEER_TIMEOUT is longer
+ * than this, or off.
+ */
 #define TIMEOUT_MAX_NS (600 * VIA_SECOND)
 /*
  * How long a port must be reported closed: longer than a firewall's reload, and Linux sends a host
@@ -75,7 +83,10 @@ static bool has_lost_data(const struct via_xtp_circuit *circuit)
 static uint64_t wait_ns(const struct via_xtp_circuit *circuit)
 {
 	uint64_t timeout_ns = circuit->xtp->config.peer_timeout_ns;
-	/* A peer that was stopped at first contact leaves a round trip of many seconds. */
+	/*
+	 * The wait is capped, since a peer that was suspended during first contact leaves us a
+	 * round-trip estimate of many seconds.
+	 */
 	uint64_t patience_ns =
 		via_min(xtp_congestion_patience(&circuit->congestion), VIA_REVIEW_NS);
 
@@ -101,7 +112,10 @@ void xtp_reschedule(struct via_xtp_circuit *circuit)
 {
 	uint64_t wait = wait_ns(circuit);
 
-	/* Probes of several circuits that keep in step can lose the same race every time. */
+	/*
+	 * Add jitter. If several circuits probe in step, a full queue can drop the same circuit's
+	 * probe every time.
+	 */
 	if (circuit->probes > XTP_QUIET_PROBES)
 		wait -= via_hash(circuit->nonce + circuit->next_number) % (wait / 2 + 1);
 	/* Traffic must not postpone the timer that offers held data to the caller again. */
@@ -146,7 +160,10 @@ static void probe(struct via_xtp_circuit *circuit)
 					: "it stopped answering; its host or the network is down");
 		return;
 	}
-	/* If the peer only computes, its helper thread has answered by then. */
+	/*
+	 * A peer that is merely computing would have answered from its helper thread by now, so
+	 * suspect the route.
+	 */
 	if (circuit->probes > XTP_QUIET_PROBES && !circuit->troubled &&
 	    circuit->state == XTP_OPEN_BOTH &&
 	    circuit->silence.elapsed_ns > 2 * VIA_LATENESS_MAX_NS) {
@@ -245,7 +262,10 @@ void xtp_timer_expired(struct via_timer *timer, uint64_t now_ns)
 	if (circuit->release_ns > now_ns) {
 		xtp_schedule_release(circuit, circuit->release_ns);
 	} else if (circuit->release_ns) {
-		/* Answers that come as evenly as the batches leave release no bursts. */
+		/*
+		 * Each paced batch asks for a status. Acknowledgements then return evenly, and do
+		 * not open the window in bursts.
+		 */
 		circuit->ask_due = true;
 		circuit->release_ns = 0;
 		xtp_make_ready(circuit);

@@ -10,14 +10,24 @@ enum { XTP_VERSION = 4, XTP_CRC_SIZE = 4, XTP_TAG_SIZE = 16, XTP_ID_MAX = (1 << 
 /* Frames this far behind the newest are dropped, before their 32-bit offsets can be mistaken. */
 enum { XTP_LATE_FRAMES_MAX = 16384 };
 
-/* A stream wraps an offset in few frames, so frames also age with every so many of its bytes. */
+/*
+ * A stream can advance an offset by 4 GiB while few frames are sent, so counting frames is not
+ * enough. Old frames are therefore also dropped after every so many streamed bytes.
+ */
 #define XTP_AGEING_BYTES (512 * VIA_MIB)
 
-/* A frame's first byte. All but the first are VIA_FRAME_LONG. 0xff belongs to the links. */
+/*
+ * A frame's first byte. Every type but XTP_SHORT has the bit VIA_FRAME_LONG. 0xff is reserved for
+ * the links' control frames.
+ */
 enum xtp_type {
 	XTP_SHORT = 0x56,
 	XTP_OPEN = 0x80, /* the opener's frames, until it is answered */
-	XTP_LONG,	 /* the acceptor's until it gets a short one, and probes after a silence */
+	/*
+	 * The acceptor's frames until it receives a short one, and either side's probes after a
+	 * silence.
+	 */
+	XTP_LONG,
 	XTP_COOKIE,
 	XTP_REDIRECT,
 	XTP_REFUSE,
@@ -111,12 +121,18 @@ struct xtp_bind {
 };
 
 enum { XTP_BLOCK_ASKS = 1 << 0, XTP_BLOCK_LENT = 1 << 1 };
-/* A sealed block waits in the cache until its tag is checked. */
+/*
+ * The longest plain and encrypted blocks. An encrypted one is buffered until its tag is checked, so
+ * it should fit the cache.
+ */
 enum { XTP_BLOCK_MAX = 1 << 20, XTP_SEALED_MAX = 1 << 16 };
 /* At most 1 GiB passes under one key, far below the 360 GiB that RFC 8446 allows AES-GCM. */
 enum { XTP_BLOCKS_PER_KEY = 1 << 14 };
 
-/* A stream is blocks. Data follows its header, under a job key behind a tag. So does a note. */
+/*
+ * The header of a block; a stream is a sequence of blocks. The data or note follows the header.
+ * Under a job key, a tag lies between a header and its data.
+ */
 struct xtp_block {
 	uint8_t kind; /* a channel's number for data, or else a via_note */
 	uint8_t flags;

@@ -19,14 +19,18 @@ struct via_xtp_stream;
 	"from fi_getname, or set FI_VIA_ADMIT=anyone for it"
 
 enum { VIA_XTP_FRAME_MIN = 512 };
-/* How often a translated circuit must be poked: the longest that a NAT's loss of it then lasts. */
+/*
+ * How often a circuit through NAT needs a keep-alive probe. If the NAT forgets the flow, the outage
+ * lasts until the next probe.
+ */
 #define VIA_XTP_NAT_HEARTBEAT_NS (2 * VIA_SECOND)
 
-/* Each returns or takes the `peer` pointer that the caller keeps with a circuit. */
+/* In these callbacks, `peer` is the pointer that the caller keeps with each circuit. */
 struct via_xtp_callbacks {
 	/*
-	 * A first contact. Returns the peer that takes the new circuit, or NULL to refuse. A caller
-	 * that was not via_xtp_is_proven is asked for that proof, and then offered again.
+	 * A remote endpoint opens a circuit to us. Returns the peer that takes the new circuit, or
+	 * NULL to refuse. If the refused opener has not yet proven its address (via_xtp_is_proven),
+	 * xtp sends it a cookie, and calls this again when the cookie comes back.
 	 */
 	void *(*accept)(void *owner, const void *greeting, size_t size,
 			const struct via_origin *origin, struct via_xtp_circuit *circuit);
@@ -38,9 +42,10 @@ struct via_xtp_callbacks {
 	/* The context that we asked for listens at `origin`. */
 	void (*redirected)(void *peer, const struct via_origin *origin);
 	/*
-	 * These three are optional together. If the peer is heard from `elsewhere` than we send to,
-	 * it is asked to show that it receives there, and has then `moved`. We are `challenged` in
-	 * turn.
+	 * These three follow a peer whose address changes; give all or none. `elsewhere` says
+	 * whether `origin` differs from where we send. If so, xtp sends a cookie there, and calls
+	 * `moved` once the peer has echoed it. `challenged` is called when the peer sends us such a
+	 * cookie.
 	 */
 	bool (*elsewhere)(void *peer, const struct via_origin *origin);
 	void (*moved)(void *peer, const struct via_origin *origin);
@@ -50,11 +55,17 @@ struct via_xtp_callbacks {
 	 * offered again later.
 	 */
 	size_t (*deliver)(void *peer, enum via_channel channel, const void *bytes, size_t length);
-	/* For streams: where the channel's next bytes belong (length 0: nowhere), and that they
-	 * came. */
+	/*
+	 * For TCP streams, which read straight into the receiver's buffer. `place` returns where
+	 * the channel's next bytes belong (length 0 if unknown), and `placed` reports that so many
+	 * were written there.
+	 */
 	struct iovec (*place)(void *peer, enum via_channel channel);
 	void (*placed)(void *peer, enum via_channel channel, size_t length);
-	/* Whether nobody looks at that place until all of the body has come. */
+	/*
+	 * Whether the application leaves the buffer from `place` unread until the whole body has
+	 * come. Only then may bytes be decrypted into it before their tag is checked.
+	 */
 	bool (*is_unseen)(void *peer, enum via_channel channel);
 	/* Optional: the peer has bulk for us, and asks us to dial a stream. */
 	void (*beckoned)(void *peer);
@@ -79,12 +90,13 @@ struct via_xtp_config {
 	const struct via_xtp_callbacks *callbacks;
 	void *owner;
 	uint32_t context;	   /* our number within the port */
-	const void *greeting;	   /* these two outlive the via_xtp */
+	const void *greeting;	   /* `greeting` and `key` must outlive the via_xtp. */
 	const struct via_key *key; /* size 0: frames carry a CRC and are not encrypted */
 	size_t greeting_size;
-	size_t secret_size; /* of the greeting's start, which only the callee's ticket uncovers */
-	uint64_t ticket;    /* that callers must have; 0: anyone may call */
-	bool raw_needs_ip;  /* raw frames count only while frames come by IP too */
+	/* So many leading bytes of the greeting are masked with the acceptor's ticket. */
+	size_t secret_size;
+	uint64_t ticket;   /* that callers must have; 0: anyone may call */
+	bool raw_needs_ip; /* raw frames count only while frames come by IP too */
 	uint64_t seed[2];
 	uint64_t now_ns;
 	uint64_t wall_ns; /* the time of day at now_ns */
@@ -101,27 +113,43 @@ struct via_xtp_statistics {
 struct via_xtp *via_xtp_create(const struct via_xtp_config *config);
 void via_xtp_destroy(struct via_xtp *xtp);
 
-/* Ciphers start by themselves too. They end in an exit handler, which this registers now. */
+/*
+ * Initialises libcrypto now instead of at first use, so that its exit handler is registered before
+ * any that the caller registers later.
+ */
 void via_xtp_start_ciphers(void);
 
-/* Data may follow at once. `frame_size` is the largest frame that our side of the route takes. */
+/*
+ * Opens a circuit to a peer. Data may be written at once, without waiting for the answer.
+ * `frame_size` is the largest frame that our side of the route takes.
+ */
 struct via_xtp_circuit *via_xtp_open(struct via_xtp *xtp, void *peer, uint32_t context,
 				     uint64_t ticket, size_t frame_size, uint64_t now_ns);
-/* For an accepted circuit, and when the kernel reports a smaller MTU. */
+/*
+ * Lowers the circuit's largest frame size. Call it after accepting a circuit, and when the kernel
+ * reports a smaller MTU.
+ */
 void via_xtp_set_frame_size(struct via_xtp_circuit *circuit, size_t frame_size);
 void via_xtp_set_lanes(struct via_xtp_circuit *circuit,
 		       const enum via_lane lanes[VIA_CHANNEL_COUNT]);
 /* Either side may find that NAT lies between the two, and first contact tells the other. */
 void via_xtp_set_translated(struct via_xtp_circuit *circuit);
 bool via_xtp_is_translated(const struct via_xtp_circuit *circuit);
-/* The next frame asks for an answer, and lets the peer learn the way by which it came. */
+/*
+ * Gives the next frame a long header and a request for status, so that the peer can learn our
+ * current address from it.
+ */
 void via_xtp_introduce(struct via_xtp_circuit *circuit);
-/* The same, and what is in flight goes again, since it took a way that failed. */
+/*
+ * As via_xtp_introduce, and also retransmits all data in flight, since the route that it took has
+ * failed.
+ */
 void via_xtp_rerouted(struct via_xtp_circuit *circuit);
 /*
- * From now on the circuit takes and sends no data, and only repeats that we are done and what has
- * come. It ends, with the error 0, once the peer has heard that or is gone. Returns whether that is
- * worth waiting for, as the peer may not know that its data has arrived.
+ * Begins an orderly close. The circuit takes and sends no more data, and only repeats its farewell
+ * and its last acknowledgement. It ends, with the error 0, once the peer has heard them or is gone.
+ * Returns whether that is worth waiting for: true if the peer has sent us data, since it may not
+ * know that the data arrived.
  */
 bool via_xtp_farewell(struct via_xtp_circuit *circuit, uint64_t now_ns);
 /* Forgets the circuit at once, with whatever it had not sent. */
@@ -136,9 +164,15 @@ void via_xtp_commit(struct via_xtp_circuit *circuit, enum via_channel channel, s
  */
 bool via_xtp_lend(struct via_xtp_circuit *circuit, enum via_channel channel, const void *bytes,
 		  size_t length);
-/* Lent memory may have been freed: each channel stops for good before its first lent byte. Returns whether there was any. */
+/*
+ * Call this when lent memory may have been freed. Each channel stops for good before its first lent
+ * byte. Returns whether any channel had lent memory.
+ */
 bool via_xtp_withhold_lent(struct via_xtp_circuit *circuit);
-/* Whether the peer has acknowledged all up to such a stop. */
+/*
+ * Whether via_xtp_withhold_lent stopped the channel, and the peer has acknowledged every byte
+ * before the stop.
+ */
 bool via_xtp_withheld(const struct via_xtp_circuit *circuit, enum via_channel channel);
 /* How many bytes were ever appended to the channel. */
 uint64_t via_xtp_position(const struct via_xtp_circuit *circuit, enum via_channel channel);
@@ -153,7 +187,10 @@ bool via_xtp_confirm(struct via_xtp_circuit *circuit, enum via_channel channel, 
 bool via_xtp_drain(struct via_xtp_circuit *circuit);
 /* Bytes that were appended and not yet sent, on all channels. */
 size_t via_xtp_unsent(const struct via_xtp_circuit *circuit);
-/* Asks an idle peer whether it is still there. Silence ends the circuit, as ever. */
+/*
+ * Sends a keep-alive probe to an idle peer. If probes go unanswered for the peer timeout, the
+ * circuit ends.
+ */
 void via_xtp_poke(struct via_xtp_circuit *circuit, uint64_t now_ns);
 /* For how long probes have gone unanswered; 0 if the peer's address may be forged. */
 uint64_t via_xtp_silence_ns(const struct via_xtp_circuit *circuit);
@@ -181,11 +218,17 @@ void via_xtp_receive(struct via_xtp *xtp, const struct via_arrival *arrival, uin
 const struct via_batch *via_xtp_emit(struct via_xtp *xtp, uint64_t now_ns, void **peer);
 /* Whether via_xtp_emit may have anything to return. */
 bool via_xtp_is_ready(const struct via_xtp *xtp);
-/* Frames one unreliable message. Returns NULL under a key, since a replay could not be told. */
+/*
+ * Builds the frame for one unreliable message. Returns NULL under a job key, since without a
+ * circuit the receiver could not detect a replay.
+ */
 const struct via_batch *via_xtp_datagram(struct via_xtp *xtp, uint64_t ticket,
 					 const struct iovec *iov, size_t iov_count);
 
-/* Runs the timers that are due. Both are cheap when none is; the deadline may be VIA_NEVER. */
+/*
+ * via_xtp_tick runs the timers that are due, and is cheap when none is. via_xtp_deadline returns
+ * when the next one is due, or VIA_NEVER.
+ */
 void via_xtp_tick(struct via_xtp *xtp, uint64_t now_ns);
 uint64_t via_xtp_deadline(const struct via_xtp *xtp);
 

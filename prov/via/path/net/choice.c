@@ -18,7 +18,7 @@ enum {
 	LOST_SHARE = 16,
 	/* A degraded route passes a test and fails again, so it is first tried after 13 seconds.
 	 */
-	DEGRADED_TRIALS = 6,
+	DEGRADED_TESTS = 6,
 };
 
 bool via_choice_is_needed(uint64_t silence_ns, uint64_t frames_resent)
@@ -163,7 +163,7 @@ static unsigned step_frames(struct via_choice *choice, const struct via_sight *s
 		if (now_ns > choice->route_test_ns + RETRY_MAX_NS)
 			choice->route_tests = 0;
 		choice->route_tests =
-			via_max(choice->route_tests, choice->degraded ? DEGRADED_TRIALS : 2);
+			via_max(choice->route_tests, choice->degraded ? DEGRADED_TESTS : 2);
 		plan_route_test(choice, now_ns);
 		actions |= VIA_ENTER_TUNNEL;
 	} else if (choice->frames == VIA_BY_TUNNEL && sight->dialled &&

@@ -306,9 +306,9 @@ TEST(a_member_that_sleeps_is_woken, .paths = PATH_SHM)
 	struct group g = join(e, eq, 2);
 	struct fi_cq_tagged_entry entry;
 
-	for (unsigned i = 0; i < 400; i++) {
+	for (unsigned i = 0; i < 500; i++) {
 		if (i % 2 == job.rank)
-			usleep(i % 50 ? i : 20000);
+			usleep(i % 4 < 2 ? i : 3000);
 		CHECK_OK(fi_barrier(e->ep, g.address, NULL));
 		CHECK_EQ(fi_cq_sread(e->cq, &entry, 1, NULL, -1), 1);
 	}

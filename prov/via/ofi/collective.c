@@ -48,33 +48,33 @@ static int group_of(struct via_fid_ep *endpoint, fi_addr_t address, struct via_g
 
 /* FI_ADDR_NOTAVAIL for `root` if the collective has none. */
 static ssize_t start(struct fid_ep *ep, fi_addr_t address, fi_addr_t root, size_t count,
-		     struct via_collective_call call)
+		     struct via_collective_call *call)
 {
 	struct via_fid_ep *endpoint = via_fid_ep_of(ep);
-	bool rooted = call.kind == FI_BROADCAST || call.kind >= FI_REDUCE;
+	bool rooted = call->kind == FI_BROADCAST || call->kind >= FI_REDUCE;
 	struct via_group *group;
-	int error = is_valid(call.kind, call.datatype, call.op)
+	int error = is_valid(call->kind, call->datatype, call->op)
 			    ? group_of(endpoint, address, &group)
 			    : -FI_EOPNOTSUPP;
 
 	if (error)
 		return error;
-	if (call.flags & (FI_TRIGGER | FI_FENCE | FI_INJECT))
+	if (call->flags & (FI_TRIGGER | FI_FENCE | FI_INJECT))
 		return -FI_EBADFLAGS;
 	/* Addresses are often ranks. */
 	if (rooted && root < group->size && group->members[root] == root)
-		call.root = root;
-	while (rooted && call.root < group->size && group->members[call.root] != root)
-		call.root++;
-	call.length = via_min(count, BLOCK_MAX + 1) * via_datatype_size(call.datatype);
-	if (call.root == group->size || group->size > MEMBERS_MAX || call.length > BLOCK_MAX)
+		call->root = root;
+	while (rooted && call->root < group->size && group->members[call->root] != root)
+		call->root++;
+	call->length = via_min(count, BLOCK_MAX + 1) * via_datatype_size(call->datatype);
+	if (call->root == group->size || group->size > MEMBERS_MAX || call->length > BLOCK_MAX)
 		return -FI_EINVAL;
-	call.flags = via_fid_flags(&endpoint->tx, call.flags | endpoint->tx.op_flags);
-	return via_collective_start(group, &call);
+	call->flags = via_fid_flags(&endpoint->tx, call->flags | endpoint->tx.op_flags);
+	return via_collective_start(group, call);
 }
 
 #define CALL(which, ...)                                                                           \
-	((struct via_collective_call){                                                             \
+	(&(struct via_collective_call){                                                            \
 		.kind = (which), .flags = flags, .context = context, __VA_ARGS__ })
 #define MOVE(which, ...)                                                                           \
 	CALL(which, .datatype = datatype, .input = input, .output = output, __VA_ARGS__)

@@ -317,18 +317,27 @@ void via_atomic_apply_any(unsigned datatype, unsigned op, void *target, const vo
 		apply_array(datatype, op, target, operand, compare, result, count);
 }
 
+static VIA_NOINLINE void reduce_vectors(const struct datatype *type, unsigned op, char *result,
+					const char *left, const char *right, size_t length)
+{
+	size_t rest = length % VECTOR_SIZE, whole = length - rest;
+	char last[VECTOR_SIZE];
+
+	type->vectors[!!HAS_WIDE_VECTORS](op, result, left, right, whole);
+	if (!rest)
+		return;
+	via_copy(last, left + whole, rest);
+	type->kernel(op, last, right + whole, NULL, rest / type->size);
+	via_copy(result + whole, last, rest);
+}
+
 void via_reduce(unsigned datatype, unsigned op, void *result, const void *left, const void *right,
 		size_t length)
 {
 	const struct datatype *type = &datatypes[datatype];
-	size_t rest = length % VECTOR_SIZE, whole = length - rest;
-	char last[VECTOR_SIZE];
 
-	if (whole)
-		type->vectors[!!HAS_WIDE_VECTORS](op, result, left, right, whole);
-	if (!rest)
-		return;
-	via_copy(last, (const char *)left + whole, rest);
-	type->kernel(op, last, (const char *)right + whole, NULL, via_atomic_count(datatype, rest));
-	via_copy((char *)result + whole, last, rest);
+	if (length < VECTOR_SIZE && result == left)
+		type->kernel(op, result, right, NULL, length >> __builtin_ctz(type->size));
+	else
+		reduce_vectors(type, op, result, left, right, length);
 }

@@ -37,39 +37,23 @@ void via_round_begin(struct via_rounds *rounds, int needs)
 	}
 }
 
-VIA_INLINE const struct via_line *awaited(const struct via_rounds *rounds)
+VIA_INLINE const struct via_line *line_of(const struct via_neighbour *member, uint32_t number,
+					  bool down)
 {
-	size_t member = rounds->links[rounds->next];
-
-	return rounds->published && !rounds->at_top ? &rounds->members[member].board->down
-						    : via_round_line(rounds, member);
+	return down ? &member->board->down : &member->board->up[number % VIA_BOARD_LINES];
 }
 
 /* Negative while the line is yet to come. The acquire pairs with the release in `publish`. */
-VIA_INLINE int32_t lead_of(const struct via_rounds *rounds, const struct via_line *line)
+VIA_INLINE int32_t lead_of(const struct via_line *line, uint32_t number)
 {
-	return (int32_t)(atomic_load_explicit(&line->round, memory_order_acquire) - rounds->number);
+	return (int32_t)(atomic_load_explicit(&line->round, memory_order_acquire) - number);
 }
 
-bool via_round_is_blocked(const struct via_rounds *rounds)
+/* The `first` line's operand replaces ours. */
+VIA_INLINE void merge(struct via_rounds *rounds, const struct via_line *line, bool first)
 {
-	return lead_of(rounds, awaited(rounds)) < 0 &&
-	       rounds->members[rounds->links[rounds->next]].peer;
-}
-
-/* Merges the next line into ours, unless it is yet to come. The `first` replaces our operand. */
-VIA_INLINE bool take(struct via_rounds *rounds, bool first)
-{
-	const struct via_line *line = awaited(rounds);
 	struct via_line *ours = &rounds->line;
-	int32_t lead = lead_of(rounds, line);
 
-	if (via_unlikely(lead)) {
-		if (lead < 0 && rounds->members[rounds->links[rounds->next]].peer)
-			return false;
-		ours->error = FI_ECONNRESET;
-		return true;
-	}
 	ours->flags |= line->flags;
 	if (via_unlikely(line->error) && !ours->error)
 		ours->error = FI_EREMOTEIO;
@@ -80,6 +64,30 @@ VIA_INLINE bool take(struct via_rounds *rounds, bool first)
 			   line->body.bytes, rounds->length);
 	else if (rounds->reduces || line->flags & VIA_LINE_SOURCE)
 		memcpy(ours->body.bytes, line->body.bytes, VIA_LINE_BYTES);
+}
+
+/* Merges the lines of the links from `next` up to `end`. Returns false at one that is yet to come.
+ */
+VIA_INLINE bool take(struct via_rounds *rounds, size_t end, bool down)
+{
+	uint32_t number = rounds->number;
+
+	for (size_t link = rounds->next; link < end; link++) {
+		const struct via_neighbour *member = &rounds->members[rounds->links[link]];
+		const struct via_line *line = line_of(member, number, down);
+		int32_t lead = lead_of(line, number);
+
+		if (via_likely(!lead)) {
+			merge(rounds, line, link == rounds->first_above);
+		} else if (lead > 0 || !member->peer) {
+			rounds->line.error = FI_ECONNRESET;
+		} else {
+			rounds->next = link;
+			rounds->awaited = line;
+			rounds->awaited_member = member;
+			return false;
+		}
+	}
 	return true;
 }
 
@@ -102,22 +110,30 @@ VIA_INLINE void publish(struct via_rounds *rounds, struct via_line *line, size_t
 	}
 }
 
+static VIA_NOINLINE bool take_children(struct via_rounds *rounds)
+{
+	return take(rounds, rounds->child_count, false);
+}
+
+static VIA_NOINLINE void tell_children(struct via_rounds *rounds)
+{
+	publish(rounds, &rounds->members[rounds->own].board->down, 0, rounds->child_count);
+}
+
 bool via_round_advance(struct via_rounds *rounds)
 {
 	if (!rounds->published) {
-		for (; rounds->next < rounds->child_count; rounds->next++)
-			if (!take(rounds, false))
-				return false;
+		if (rounds->child_count && !take_children(rounds))
+			return false;
 		publish(rounds, via_round_line(rounds, rounds->own), rounds->child_count,
 			rounds->link_count);
 		rounds->published = true;
 		rounds->next = rounds->first_above;
 	}
-	for (; rounds->next < rounds->end; rounds->next++)
-		if (!take(rounds, rounds->next == rounds->first_above))
-			return false;
+	if (!take(rounds, rounds->end, !rounds->at_top))
+		return false;
 	if (rounds->child_count)
-		publish(rounds, &rounds->members[rounds->own].board->down, 0, rounds->child_count);
+		tell_children(rounds);
 	return true;
 }
 

@@ -63,6 +63,8 @@ struct via_rounds {
 	uint32_t number;
 	uint16_t next, first_above, end; /* in `links` */
 	bool published;
+	const struct via_line *awaited;
+	const struct via_neighbour *awaited_member;
 };
 
 /* `links` has room for `count`. */
@@ -74,10 +76,15 @@ enum { VIA_NEEDS_ALL = -1, VIA_NEEDS_NONE = -2 };
 void via_round_begin(struct via_rounds *rounds, int needs);
 /* Returns whether the round is over. It never waits. */
 bool via_round_advance(struct via_rounds *rounds);
-/* Whether the round cannot advance now. */
-bool via_round_is_blocked(const struct via_rounds *rounds);
 /* Makes every round fail at the others. Only before our first. */
 void via_rounds_refuse(struct via_board *board);
+
+/* After via_round_advance has returned false: whether it would again, with nothing done. */
+static inline bool via_round_is_blocked(const struct via_rounds *rounds)
+{
+	return (int32_t)(rounds->awaited->round - rounds->number) < 0 &&
+	       rounds->awaited_member->peer;
+}
 
 static inline struct via_line *via_round_line(const struct via_rounds *rounds, size_t member)
 {

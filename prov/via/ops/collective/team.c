@@ -53,8 +53,8 @@ static void messages_ended(void *team, int error)
 }
 
 /* Returns whether the team now waits for them. */
-static bool send_messages(struct via_team *team, struct via_collective_call call,
-			  struct via_roster roster)
+static VIA_NOINLINE bool send_messages(struct via_team *team, struct via_collective_call call,
+				       struct via_roster roster)
 {
 	struct via_team_call *first = first_call(team);
 
@@ -84,7 +84,7 @@ static char *blocks_of_host(const struct via_team *team, const struct via_collec
 	return (char *)call->output + (team->group->rank - team->rounds.own) * call->length;
 }
 
-static bool speak(struct via_team *team, struct via_collective_call call)
+static VIA_NOINLINE bool speak(struct via_team *team, struct via_collective_call call)
 {
 	size_t root_host = team->whereabouts[call.root].host;
 	uint64_t usual = team->speakers[root_host];
@@ -108,7 +108,8 @@ static bool speak(struct via_team *team, struct via_collective_call call)
 }
 
 /* Turns the call into its part on this host. */
-static void localize(struct via_team *team, struct via_collective_call *call, enum phase phase)
+static VIA_NOINLINE void localize(struct via_team *team, struct via_collective_call *call,
+				  enum phase phase)
 {
 	bool lacks_output = call->kind == FI_REDUCE && call->root != team->group->rank;
 
@@ -209,6 +210,7 @@ void via_team_run(struct via_team *team)
 int via_team_start(struct via_team *team, const struct via_collective_call *call)
 {
 	struct via_strand *strand = via_enter(team->ep->home);
+	struct via_team_call *last;
 	struct via_request *request;
 
 	if (!via_fifo_prepare(&team->calls, struct via_team_call, 1) ||
@@ -218,9 +220,11 @@ int via_team_start(struct via_team *team, const struct via_collective_call *call
 						      .flags = FI_COLLECTIVE | FI_SEND };
 	request->flags = call->flags & FI_COMPLETION;
 	request->binding = &team->ep->bindings.tx;
-	*via_fifo_push(&team->calls, struct via_team_call) =
-		(struct via_team_call){ *call, request, team->group->id + team->group->sequence++,
-					false };
+	last = via_fifo_push(&team->calls, struct via_team_call);
+	last->call = *call;
+	last->request = request;
+	last->id = team->group->id + team->group->sequence++;
+	last->begun = false;
 	if (team->state == VIA_TEAM_IDLE) {
 		team->users++;
 		via_team_run(team);

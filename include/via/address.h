@@ -55,21 +55,30 @@ uint64_t via_address_key(const union via_address *address);
 void via_address_stamp(union via_address *address);
 /* Replaces its stamp. 0 leaves it with none. */
 void via_address_set_ticket(union via_address *address, uint64_t ticket);
-/* Each gives 0 if the address has none. The last gives whichever stamp it has. */
+/*
+ * Each returns 0 if the address has no such stamp. via_address_identity returns whichever of the
+ * two stamps the address has.
+ */
 uint64_t via_address_cookie(const union via_address *address);
 uint64_t via_address_ticket(const union via_address *address);
 uint64_t via_address_identity(const union via_address *address);
 
-/* Returns 0 or a negative errno. */
+/* Draws a new random ticket. Returns 0 or a negative errno. */
 int via_ticket_draw(uint64_t *ticket);
 
 /* Names the network namespace of the calling thread; 0 if /proc does not say. */
 uint64_t via_host_cookie(void);
 
-/* The same in all containers of a running kernel; 0 if /proc does not say. */
+/*
+ * Identifies the running kernel, so it is the same in all of its containers; 0 if /proc does not
+ * say.
+ */
 uint64_t via_boot_hash(void);
 
-/* By the cookie if it has one; otherwise, whether it is loopback, wildcard or an interface's. */
+/*
+ * Whether the address belongs to this host. Its host cookie decides if it has one. Otherwise it is
+ * local if it is a loopback or wildcard address, or that of one of our interfaces.
+ */
 bool via_address_is_local(const union via_address *address);
 
 /* Writes the form of fi_av_straddr, with the ticket, and returns `text`. */

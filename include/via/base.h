@@ -40,13 +40,16 @@ static inline uint64_t via_max(uint64_t a, uint64_t b)
 	return a > b ? a : b;
 }
 
-/* The unit is a power of two. */
+/* `unit` must be a power of two. */
 static inline uint64_t via_round_up(uint64_t value, uint64_t unit)
 {
 	return (value + unit - 1) & ~(unit - 1);
 }
 
-/* Periodic work that is timed by this coincides, so one wake-up serves all endpoints. */
+/*
+ * The next multiple of `period` after `value`. Periodic timers that are set with this expire
+ * together, so one wake-up serves all endpoints.
+ */
 static inline uint64_t via_next_multiple(uint64_t value, uint64_t period)
 {
 	return value - value % period + period;

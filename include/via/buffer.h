@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * A caller's memory, in a few pieces that are addressed as if they were one. Its bytes are reached
- * only through the functions here: read, write, copy, crc, and expose for whoever works in place.
+ * only through the functions here: read, write, copy, crc, and expose for code that works in place.
  * All stop at the buffer's end.
  *
- * The CPU may not touch a device's memory. Such a buffer has one piece more than any other: an
- * empty first one, which names its copier. So no short way finds room in it, and none has to ask.
+ * The CPU must not touch a device's memory. A buffer on a device therefore has an extra first piece
+ * of length 0, whose base points to its copier. The inline fast paths find no room in that piece
+ * and fall back to the slow paths, so they need no test for devices.
  */
 #pragma once
 
@@ -76,7 +77,7 @@ int via_buffer_write_pieces(const struct via_buffer *buffer, size_t offset, cons
 			    size_t length);
 /* In host memory the two may overlap. */
 int via_buffer_copy(const struct via_buffer *to, const struct via_buffer *from);
-/* The same through a copier of the caller's choice, which gets each stretch that lies together. */
+/* Like via_buffer_copy, but calls `copier` for each contiguous stretch. */
 int via_buffer_copy_by(struct via_copier *copier, const struct via_buffer *to,
 		       const struct via_buffer *from);
 int via_buffer_store_pieces(const struct via_buffer *to, const struct via_buffer *from);
@@ -92,7 +93,9 @@ static inline size_t via_gather(void *to, const struct iovec *pieces, size_t cou
 	return length;
 }
 
-/* The address of what is contiguous from an offset on, and its length, which is 0 beyond the end.
+/*
+ * Returns the address of the byte at `offset`, and in *length how many bytes are contiguous from
+ * there. Beyond the end, returns NULL and a length of 0.
  */
 VIA_INLINE void *via_buffer_expose(const struct via_buffer *buffer, size_t offset, size_t *length)
 {
@@ -119,7 +122,7 @@ static inline void *via_buffer_address(const struct via_buffer *buffer)
 	return buffer->iov[via_buffer_on_device(buffer)].iov_base;
 }
 
-/* Moves the first bytes of a buffer in one piece to `part`. */
+/* Moves the first `length` bytes of `buffer` to `part`. The buffer must have a single piece. */
 static inline void via_buffer_split(struct via_buffer *buffer, size_t length,
 				    struct via_buffer *part)
 {
@@ -134,7 +137,7 @@ static inline void via_buffer_split(struct via_buffer *buffer, size_t length,
 	}
 }
 
-/* Whether its first piece holds so many bytes. */
+/* Whether the buffer's first piece holds at least `length` bytes. */
 VIA_INLINE bool via_buffer_begins_with(const struct via_buffer *buffer, size_t length)
 {
 	return length <= buffer->iov[0].iov_len;
@@ -158,7 +161,7 @@ VIA_INLINE int via_buffer_write(const struct via_buffer *buffer, size_t offset, 
 	return 0;
 }
 
-/* Others may watch a remote write of up to this size land, as they do a flag. */
+/* A remote write of up to this size may be a flag that another thread is polling. */
 enum { VIA_WATCHED_MAX = VIA_CACHE_LINE };
 
 /*

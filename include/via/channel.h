@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <via/base.h>
 
-/* A lower number leaves first. */
+/* Channels with lower numbers are sent first. */
 enum via_channel {
 	VIA_CHANNEL_REPLY,   /* answers to the peer's requests, in the peer's lane */
 	VIA_CHANNEL_REQUEST, /* our operations, in our lane */
@@ -17,7 +17,7 @@ enum via_channel {
 	VIA_CHANNEL_COUNT
 };
 
-/* A lower number pre-empts a higher one, which never starves. */
+/* Priority classes. A lane with a lower number goes first, but never starves the others. */
 enum via_lane {
 	VIA_LANE_URGENT,
 	VIA_LANE_NORMAL,

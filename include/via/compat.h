@@ -17,7 +17,10 @@
 #define IPV6_MULTICAST_ALL 29 /* Linux 4.20 */
 #endif
 
-/* The option is read, since gVisor lets any be set, and then sends a batch as one datagram. */
+/*
+ * Whether the kernel supports UDP segmentation offload. The test reads the option, because gVisor
+ * accepts setting any option and would then send a batch as one datagram.
+ */
 static inline bool via_kernel_segments_udp(int fd)
 {
 	socklen_t length = sizeof(int);

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * CRC32C. ISA-L is fastest for long runs of whole vectors, and has a fixed cost that the CPU's own
- * instruction spares short runs and odd tails. Without ISA-L the result is the same, only slower.
+ * CRC32C. ISA-L is fastest for long inputs, but has a fixed cost for each call. So short inputs,
+ * and the tail after the last whole vector, use the CPU's CRC instruction. Without ISA-L the result
+ * is the same, only slower.
  */
 #pragma once
 
@@ -17,7 +18,7 @@ extern via_crc_function *_Atomic via_crc_bulk __attribute__((visibility("hidden"
 
 /* The first call loads ISA-L. Returns NULL, or the loader's reason for failing. */
 const char *via_crc_load(void);
-/* Needs nothing of the CPU. */
+/* The portable fallback, which needs no special instruction. */
 via_crc_function via_crc_by_table;
 
 static inline uint32_t via_crc_by_library(uint32_t crc, unsigned char *bytes, size_t length)

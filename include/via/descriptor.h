@@ -9,22 +9,27 @@
 #include <via/base.h>
 
 /*
- * For a descriptor that is closed at once, by close. Moves it off 0, 1 and 2, which the program may
- * use although they are closed. Returns the new number, or -1 with errno set; -1 passes through.
+ * For a short-lived descriptor, which the caller closes with close(). Moves it off 0, 1 and 2,
+ * which the program may use although they are closed. Returns the new number, or -1 with errno set.
+ * An argument of -1 is returned as it is.
  */
 int via_fd_lift(int fd);
 /* fopen for reading, on a lifted descriptor. */
 FILE *via_fopen(const char *path);
 
 /*
- * For a lasting descriptor, which only via_fd_close may close. It is lifted and watched, and a
- * forked child closes it, so that the child holds no port and hides no death. Returns the new
- * number or a negative errno; for -1, it returns -errno.
+ * For a long-lived descriptor, which only via_fd_close may close. It is moved off 0, 1 and 2, and
+ * recorded so that via_fd_audit notices if the program closes it. A forked child closes its copy,
+ * which would keep a port bound and hide the parent's death from peers. Returns the new number or a
+ * negative errno. For an argument of -1 it returns -errno.
  */
 int via_fd_keep(int fd);
 /* The same, but a forked child inherits it. */
 int via_fd_watch(int fd);
-/* Ignores a negative number, and one that now belongs to the program. */
+/*
+ * Closes a kept descriptor. Does nothing if `fd` is negative, or if the program has closed it and
+ * may have reused the number.
+ */
 void via_fd_close(int fd);
 
 /* Looks for watched descriptors that the program has closed. Costs a system call for each. */
@@ -33,5 +38,8 @@ void via_fd_audit(void);
 int via_fd_verify(int fd);
 /* As via_fd_verify, but only by what is known already: no system call. */
 int via_fd_unless_lost(int fd);
-/* How many have been found closed, and have not yet been given to via_fd_close. */
+/*
+ * How many of our descriptors the program is known to have closed, not counting those that have
+ * since been passed to via_fd_close.
+ */
 unsigned via_fd_losses(void);

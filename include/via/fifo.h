@@ -12,7 +12,7 @@ struct via_fifo {
 #define via_fifo_at(fifo, type, index)                                                             \
 	((type *)(fifo)->items + (((fifo)->first + (index)) & ((fifo)->capacity - 1)))
 
-/* Makes sure that `count` more items fit. False without memory. */
+/* Makes room for `more` further items. Returns false without memory. */
 #define via_fifo_prepare(fifo, type, more)                                                         \
 	((fifo)->count + (more) <= (fifo)->capacity || via_fifo_grow(fifo, sizeof(type), more))
 

@@ -11,9 +11,10 @@ struct via_fork_hook {
 };
 
 /*
- * At file scope: `function` runs in every forked child, in no particular order among the others.
- * `mutex`, unless NULL, is held across the fork and the call, so that the child finds what it
- * guards whole. Whoever holds such a mutex must not wait for another such.
+ * Use this at file scope. `function` runs in every forked child, in no particular order among the
+ * others. `mutex`, unless NULL, is held across the fork and the call, so that the child finds the
+ * guarded state consistent. A thread that holds one of these mutexes must never wait for another of
+ * them, or fork could deadlock.
  */
 #define VIA_AT_FORK(function, mutex)                                                               \
 	__attribute__((constructor)) static void add_##function(void)                              \

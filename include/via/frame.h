@@ -8,7 +8,10 @@
 
 enum {
 	VIA_BATCH_FRAMES = 64, /* the most that older kernels cut one GSO send into */
-	/* One GSO send costs as much as so many raw frames. These may overtake longer batches. */
+	/*
+	 * One GSO send costs as much as this many raw frames, so a batch up to this size may be
+	 * sent raw. It may then overtake longer batches.
+	 */
 	VIA_BATCH_FEW = 3,
 	VIA_BATCH_IOVS = 256,
 	VIA_BATCH_BYTES = 65000, /* what one GSO send takes */
@@ -16,10 +19,11 @@ enum {
 };
 
 /*
- * Raw frames pass no IP firewall. So unless the user has asked for them, they only speed up a
- * circuit that IP has opened and still carries. A frame whose first byte has this bit opens one or
- * moves it, and goes by IP. Other frames are refused once none has come by IP for the time of the
- * lease. A sender renews that four times as often, so that a lost frame costs no pause.
+ * Raw frames bypass IP firewalls. So unless the user has asked for them, they only speed up a
+ * circuit that was opened over IP and still works over IP. A frame whose first byte has
+ * VIA_FRAME_LONG set opens or moves a circuit, and always goes by IP. Raw frames are refused once
+ * no frame has come by IP for VIA_RAW_LEASE_NS. A sender renews that lease four times in each
+ * period, so that one lost frame causes no pause.
  */
 enum { VIA_FRAME_LONG = 0x80 };
 #define VIA_RAW_LEASE_NS (2 * VIA_SECOND)

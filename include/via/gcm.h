@@ -11,7 +11,7 @@ struct via_gcm_message {
 	const uint8_t *header; /* authenticated, and not hidden */
 	size_t header_size;
 	const uint8_t *from;
-	uint8_t *to; /* equal to `from`, or clear of it */
+	uint8_t *to; /* equal to `from`, or not overlapping it */
 	size_t size;
 };
 

@@ -36,7 +36,7 @@ enum via_figure {
 	VIA_FIGURE_ELAPSED_NS,	 /* since the process's first domain, or its previous report */
 	VIA_FIGURE_WAITED_NS,	 /* a part of that */
 	VIA_FIGURE_UNSEEN_RANKS, /* not 0 if via_job_has_unseen_ranks */
-	VIA_FIGURE_MESSAGES,	 /* one for each class of size, and so is the next */
+	VIA_FIGURE_MESSAGES,	 /* this figure and the next have one entry for each size class */
 	VIA_FIGURE_MESSAGE_BYTES = VIA_FIGURE_MESSAGES + VIA_SIZE_CLASSES,
 	VIA_FIGURES = VIA_FIGURE_MESSAGE_BYTES + VIA_SIZE_CLASSES
 };
@@ -71,7 +71,8 @@ enum {
 struct via_collector {
 	uint64_t token;
 	unsigned port, count;
-	union via_address addresses[VIA_COLLECTOR_ADDRESSES]; /* their own ports do not count */
+	/* Their ports are ignored in favour of `port`. */
+	union via_address addresses[VIA_COLLECTOR_ADDRESSES];
 };
 
 void via_collector_format(const struct via_collector *collector, char text[VIA_COLLECTOR_TEXT_MAX]);

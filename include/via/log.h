@@ -12,7 +12,10 @@ void via_log(enum via_log_level level, const char *function, int line, const cha
 
 bool via_log_shows(enum via_log_level level);
 
-/* Our libfabric does not log, so lines go to standard error if FI_LOG_LEVEL asks for them. */
+/*
+ * Sends log lines straight to standard error if FI_LOG_LEVEL asks for them. This is for when the
+ * libfabric that via calls is not initialized, and so logs nothing (see library.h).
+ */
 void via_log_directly(void);
 
 #define via_warn(...) via_log(VIA_LOG_WARN, __func__, __LINE__, __VA_ARGS__)
@@ -25,5 +28,8 @@ void via_log_directly(void);
 #define via_alert(cause, text) via_alert_from(__func__, __LINE__, cause, text)
 void via_alert_from(const char *function, int line, const char *cause, const char *text);
 
-/* Whose name the log and the settings carry. fi_prov_ini fills in the entry points. */
+/*
+ * The provider under whose name libfabric logs our lines and lists our settings. fi_prov_ini fills
+ * in the entry points.
+ */
 extern struct fi_provider via_provider;

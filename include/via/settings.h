@@ -52,7 +52,7 @@ struct via_settings {
 /* Reads the environment anew. Returns 0, or -EINVAL with the setting and its remedy in `reason`. */
 int via_settings_load(struct via_settings *settings, char reason[VIA_REASON_MAX]);
 
-/* FI_VIA_QUIET, even if other settings make no sense. */
+/* Returns FI_VIA_QUIET. It works even if other settings are invalid. */
 bool via_settings_quiet(void);
 
 /* spelling.c: reports each FI_VIA_ variable that is no setting, by its name alone. */

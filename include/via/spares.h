@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * A cache in front of malloc, for what data calls allocate. It calls malloc and free only in
- * batches, and with signals held off (see via_signals_hold). Its owner serialises all calls. A block
- * is ordinary memory from malloc, so it may be given to another cache, or to free.
+ * batches, and with signals held off (see via_signals_hold). Its owner serialises all calls. A
+ * block is ordinary memory from malloc, so it may be given to another cache, or to free.
  */
 #pragma once
 
@@ -25,6 +25,9 @@ struct via_spares {
 void *via_spares_take(struct via_spares *spares, size_t size);
 /* `size` is that with which the block was taken. */
 void via_spares_give(struct via_spares *spares, void *block, size_t size);
-/* Now and then. Once a flood has passed, its memory goes back to the kernel. */
+/*
+ * Call this periodically. After a burst of allocations has passed, it returns their memory to the
+ * kernel.
+ */
 void via_spares_review(struct via_spares *spares, uint64_t now_ns);
 void via_spares_clear(struct via_spares *spares);

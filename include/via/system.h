@@ -20,7 +20,10 @@ static inline uint64_t via_now_ns(void)
 	return via_clock_ns(CLOCK_MONOTONIC);
 }
 
-/* Where a thread runs. Its number is not 0, and is unique across PID namespaces too. */
+/*
+ * A thread and the CPU that it runs on. `thread` is never 0, and is unique across PID namespaces
+ * too.
+ */
 struct via_seat {
 	uint32_t thread, cpu;
 };
@@ -35,8 +38,8 @@ int via_random(void *buffer, size_t length);
 
 /*
  * Data calls use malloc and free only between these two. Many programs call exit from a signal
- * handler. libfabric's destructor then calls free, which would wait for good on the lock of a malloc
- * that the signal had interrupted.
+ * handler. libfabric's destructor then calls free, which would wait for good on the lock of a
+ * malloc that the signal had interrupted.
  */
 void via_signals_hold(sigset_t *saved);
 void via_signals_release(const sigset_t *saved);

@@ -7,21 +7,23 @@
 
 struct via_shared_tally {
 	_Alignas(VIA_CACHE_LINE) _Atomic uint32_t wanted; /* the owner has a counter for them */
-	_Atomic uint32_t watched;			  /* and sleeps on it */
+	_Atomic uint32_t watched;			  /* the owner waits on that counter */
 	_Atomic uint64_t count;
 };
 
 /* An endpoint has one for each of these. */
 enum via_tally_kind { VIA_TALLY_READS, VIA_TALLY_WRITES, VIA_TALLY_KINDS };
 
-/* Precedes a write, so that the tally's cache line and the data's are fetched side by side. */
+/*
+ * Call this before a write, so that the tally's cache line is fetched in parallel with the data's.
+ */
 VIA_INLINE void via_tally_prefetch(struct via_shared_tally *tally)
 {
 	if (tally->wanted)
 		via_prefetch_for_writing(tally);
 }
 
-/* Returns whether the owner must be woken. */
+/* Counts one access. Returns whether the owner must be woken. */
 VIA_INLINE bool via_tally_add(struct via_shared_tally *tally)
 {
 	if (via_likely(!tally->wanted))

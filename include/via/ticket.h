@@ -15,7 +15,10 @@ enum via_proof {
 	VIA_PROOF_FOLDER,
 };
 
-/* 0 for the ticket 0, which is a public endpoint's. */
+/*
+ * Returns a value that only a holder of `ticket` can compute. For ticket 0, which public endpoints
+ * have, it returns 0.
+ */
 uint64_t via_ticket_proof(uint64_t ticket, enum via_proof purpose, uint64_t nonce);
 
 /* SipHash-2-4 of whole words: proofs, nonces and cookies, without the cost of starting libcrypto.

@@ -38,7 +38,10 @@ static inline uint64_t via_timers_deadline(const struct via_timer_heap *heap)
 	return heap->first ? heap->first->due_ns : VIA_NEVER;
 }
 
-/* Runs the timers that are due. They may set any timer, but none to `now_ns` or before for ever. */
+/*
+ * Runs the timers that are due. A callback may set any timer. One that always sets a timer to
+ * `now_ns` or earlier would keep this from returning.
+ */
 void via_timers_run(struct via_timer_heap *heap, uint64_t now_ns);
 
 /* The wait after so many failures in a row: `first_ns` after none, doubling up to `most_ns`. */
@@ -47,7 +50,10 @@ static inline uint64_t via_backoff_ns(uint64_t first_ns, unsigned failures, uint
 	return failures < 64 && first_ns <= most_ns >> failures ? first_ns << failures : most_ns;
 }
 
-/* Counts the time in which this process runs. A stop or a suspension is no peer's fault. */
+/*
+ * Measures only the time in which this process runs, so that a peer does not time out because we
+ * were stopped or suspended.
+ */
 struct via_stopwatch {
 	uint64_t elapsed_ns, read_ns;
 };
@@ -57,7 +63,10 @@ static inline struct via_stopwatch via_stopwatch_start(uint64_t now_ns)
 	return (struct via_stopwatch){ 0, now_ns };
 }
 
-/* Returns the time since the start. This reading was planned for `planned_ns` after the last. */
+/*
+ * Returns the time since the start. `planned_ns` is how long after the previous reading this one
+ * was due. A much longer gap means that the process did not run, and the excess is not counted.
+ */
 static inline uint64_t via_stopwatch_read(struct via_stopwatch *watch, uint64_t now_ns,
 					  uint64_t planned_ns)
 {

@@ -7,13 +7,18 @@
 
 #include <via/base.h>
 
-/* An idle poll or an idle system call takes less. Real work, or two task switches, take more. */
+/*
+ * An empty poll or a trivial system call takes less than this. Real work, or two context switches,
+ * take more.
+ */
 #define VIA_INSTANT_NS (2 * VIA_MICROSECOND)
 
 /* The cost of a sleep: Linux wakes a sleeper this late. A shorter wait is better spent spinning. */
 #define VIA_WAKE_UP_NS (50 * VIA_MICROSECOND)
 
-/* Between looks for work that nothing signals. A system call this often costs under 1% of a core.
+/*
+ * The interval between checks for work that nothing signals. A system call this often costs under
+ * 1% of a core.
  */
 #define VIA_RECHECK_NS (200 * VIA_MICROSECOND)
 
@@ -23,7 +28,10 @@
 /* A round trip that is long for a LAN. */
 #define VIA_LAN_ANSWER_NS VIA_MILLISECOND
 
-/* The most that we delay a waiting thread by choice, as by a nap: less than a scheduler would. */
+/*
+ * The longest that via delays a waiting thread on purpose, for example by a short sleep. It is less
+ * than the scheduler's own delays.
+ */
 #define VIA_PROMPT_NS VIA_MILLISECOND
 
 /* The scheduler's usual tick. A thread on a busy core is this late anyway, so back-offs end here.
@@ -31,8 +39,9 @@
 #define VIA_SCHEDULER_TICK_NS (4 * VIA_MILLISECOND)
 
 /*
- * A program that has not polled for this long computes, and the helper thread polls in its place.
- * So this is also how late such a peer answers. It is rare enough not to slow a program that polls.
+ * A program that has not polled for this long is taken to be computing, and the helper thread polls
+ * in its place. So this is also how late such a peer answers. The helper wakes this often, which is
+ * rare enough not to slow a program that polls.
  */
 #define VIA_HELPER_TICK_NS (10 * VIA_MILLISECOND)
 
@@ -42,7 +51,9 @@
  */
 #define VIA_LATENESS_MAX_NS (2 * VIA_HELPER_TICK_NS + VIA_SCHEDULER_TICK_NS + VIA_PROMPT_NS)
 
-/* A thread or a peer that runs has done its part by then. One that has not must not hold us up. */
+/*
+ * A running thread or peer responds within this time. We do not wait longer for one that does not.
+ */
 #define VIA_RESPONSE_NS (100 * VIA_MILLISECOND)
 
 /*
@@ -51,7 +62,9 @@
  */
 #define VIA_REVIEW_NS (250 * VIA_MILLISECOND)
 
-/* Between chores that cost a message or many system calls, and that can wait: a few reviews. */
+/*
+ * The interval between periodic tasks that can wait, and that cost a message or many system calls.
+ */
 #define VIA_CHORE_NS (4 * VIA_REVIEW_NS)
 
 /* Work that is under way, such as a transfer or the burst at a job's start, is over by then. */

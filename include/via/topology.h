@@ -8,9 +8,9 @@
 unsigned via_core_count(void);
 
 /*
- * Where this process was bound when it first asked. Places are equal within a last-level cache, and
- * equal under VIA_PLACE_PACKAGE within a package. A process that is not bound so closely has 0
- * there.
+ * Identifies where this process was bound at the first call. Processes that share a last-level
+ * cache get equal values, and those in one package get equal bits under VIA_PLACE_PACKAGE. If the
+ * binding spans several caches or packages, the corresponding bits are 0.
  */
 uint32_t via_cpu_place(void);
 #define VIA_PLACE_PACKAGE UINT32_C(0xffff0000)

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Words that others may write, each with the value that it has for as long as there is no news. */
+/*
+ * A set of words in shared memory, each with its last known value. A word that differs from its
+ * value means that there may be new work. core/idle_period.h uses this.
+ */
 #pragma once
 
 #include <stdatomic.h>
@@ -35,7 +38,7 @@ static inline bool via_watches_empty(const struct via_watches *watches)
 	return watches->end == watches->all;
 }
 
-/* There is at least one. */
+/* Whether every word still has its known value. The set must not be empty. */
 VIA_INLINE bool via_watches_unchanged(const struct via_watches *watches)
 {
 	const struct via_watch *watch = watches->all;

@@ -5,18 +5,20 @@
 #include "core/request.h"
 #include "core/wait.h"
 
-/* Requests are linked into it, so it cannot overrun. */
+/* A completion queue is a linked list of finished requests, so it cannot overrun. */
 struct via_cq {
 	struct via_requests entries;
-	size_t length,
-		limit; /* at the limit, entries that no post of ours asked for have to wait */
+	/* At `limit` entries, completions that no local post asked for have to wait. */
+	size_t length, limit;
 	size_t error_count;
 	unsigned reads;
 	size_t entry_size;
 	struct via_wait wait;
-	atomic_bool signalled; /* for one waiter, even one that is yet to come, */
-	atomic_uint signals;   /* and for all that are waiting */
-	void *shown_detail;    /* until the next fi_cq_readerr */
+	/* Set by fi_cq_signal until one waiter, present or future, takes it. */
+	atomic_bool signalled;
+	atomic_uint signals; /* counts fi_cq_signal calls, to wake all present waiters */
+	/* The err_data that the application may read until the next fi_cq_readerr. */
+	void *shown_detail;
 };
 
 struct via_counter {
@@ -64,7 +66,9 @@ VIA_INLINE void via_count(struct via_strand *strand, struct via_counter *counter
 	}
 }
 
-/* `counter` may be NULL. */
+/*
+ * Puts a request last among the counter's accesses in flight (see via_turn). `counter` may be NULL.
+ */
 VIA_INLINE void via_turn_take(struct via_counter *counter, struct via_request *request)
 {
 	if (counter) {
@@ -73,7 +77,10 @@ VIA_INLINE void via_turn_take(struct via_counter *counter, struct via_request *r
 	}
 }
 
-/* `count` is 1 for a success, and otherwise 0. */
+/*
+ * Takes a request off the counter's accesses in flight. `count` is added to the counter once all
+ * older accesses have ended: 1 for a success, and otherwise 0.
+ */
 VIA_INLINE void via_turn_end(struct via_strand *strand, struct via_counter *counter,
 			     struct via_request *request, unsigned count)
 {
@@ -110,10 +117,16 @@ VIA_INLINE struct via_counter *via_binding_counter(const struct via_binding *bin
 					  : binding->writes;
 }
 
-/* For a request that has failed, is a part or a reply, or has a counter of its own. */
+/*
+ * Completes any request. It is needed for one that has failed, is part of a larger operation, is a
+ * reply, or has a counter of its own.
+ */
 void via_complete_slowly(struct via_strand *strand, struct via_request *request);
 
-/* For any other, with its binding and that one's counter for it. */
+/*
+ * Completes a request that does not need via_complete_slowly. The caller passes the request's
+ * binding, and the counter to increment or NULL.
+ */
 VIA_INLINE void via_complete_plainly(struct via_strand *strand, struct via_request *request,
 				     const struct via_binding *binding, struct via_counter *counter)
 {
@@ -143,9 +156,12 @@ VIA_INLINE void via_complete(struct via_strand *strand, struct via_request *requ
 }
 
 void via_fail(struct via_strand *strand, struct via_request *request, int error, const char *cause);
-/* Empties the list, and returns how many it held. */
+/* Fails every request on the list, and returns how many there were. */
 size_t via_fail_all(struct via_strand *strand, struct via_requests *list, int error,
 		    const char *cause);
-/* The hook of a parent that ends with its last part, and takes the first error of any. */
+/*
+ * A `part_ended` callback that completes the parent when its last part ends. The parent gets the
+ * first error of any part.
+ */
 void via_gather_part(struct via_strand *strand, struct via_request *parent,
 		     struct via_request *part);

@@ -90,7 +90,10 @@ static bool reached(void *argument)
 static VIA_NOINLINE int leave_and_wait(struct via_counter *counter, uint64_t threshold,
 				       int timeout_ms, struct via_strand *strand)
 {
-	/* An error that the helper counted before this call is as new to the caller. */
+	/*
+	 * Compare with the errors that the application has been told of. One that the helper
+	 * counted before this call is still news to the caller.
+	 */
 	struct waiting waiting = { counter, threshold, counter->errors_reported, -FI_ETIMEDOUT };
 
 	if (timeout_ms && counter->value < threshold)
@@ -100,7 +103,10 @@ static VIA_NOINLINE int leave_and_wait(struct via_counter *counter, uint64_t thr
 	return waiting.result;
 }
 
-/* OpenSHMEM waits after each get, and twice in each quiet, mostly for what has been done. */
+/*
+ * Returns without a poll if the threshold is already reached. That is the usual case in OpenSHMEM,
+ * which waits after each get and twice in each shmem_quiet.
+ */
 int via_counter_wait(struct via_counter *counter, uint64_t threshold, int timeout_ms)
 {
 	struct via_strand *strand = via_enter(counter->wait.strand);

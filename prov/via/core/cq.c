@@ -9,7 +9,10 @@ void via_complete_slowly(struct via_strand *strand, struct via_request *request)
 {
 	struct via_binding *binding = request->binding;
 	struct via_request *parent = request->parent;
-	/* A message from an unknown sender has been received all the same. */
+	/*
+	 * -FI_EADDRNOTAVAIL only reports an unknown sender. The message was received, so the
+	 * counter takes it as a success.
+	 */
 	bool failed = request->error && request->error != -FI_EADDRNOTAVAIL;
 	struct via_counter *counter;
 
@@ -86,7 +89,8 @@ int via_cq_init(struct via_cq *cq, struct via_strand *strand, size_t entry_size,
 
 void via_cq_clear(struct via_cq *cq)
 {
-	struct via_spares spares = { 0 }; /* those of the strand are not ours to touch here */
+	/* The strand is not locked, so its cache cannot be used. */
+	struct via_spares spares = { 0 };
 
 	for (struct via_request *request; (request = via_requests_pop(&cq->entries));)
 		via_request_destroy(&spares, request);
@@ -95,7 +99,7 @@ void via_cq_clear(struct via_cq *cq)
 	via_wait_clear(&cq->wait);
 }
 
-/* Each format is a prefix of the tagged one. */
+/* Every format of completion entry is a prefix of struct fi_cq_tagged_entry. */
 VIA_INLINE void copy_entry(char *to, const struct fi_cq_tagged_entry *entry, size_t size)
 {
 	if (via_likely(size == sizeof(*entry)))
@@ -168,7 +172,7 @@ static VIA_NOINLINE ssize_t lock_and_read(struct via_cq *cq, void *buffer, size_
 	return -FI_EAGAIN;
 }
 
-/* Its only calls are its last acts, so a quick poll saves no registers. */
+/* Every call here is a tail call, so a quick poll needs no stack frame. */
 ssize_t via_cq_read(struct via_cq *cq, void *buffer, size_t count, fi_addr_t *sources)
 {
 	struct via_strand *strand = cq->wait.strand;

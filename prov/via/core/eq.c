@@ -96,7 +96,7 @@ int via_eq_post_error(struct via_eq *eq, const struct fi_eq_err_entry *error)
 	struct fi_eq_err_entry entry = *error;
 	char data[VIA_ERROR_DATA_MAX] = "";
 
-	/* Only a text can be too long, and it stays terminated. */
+	/* Only error text can exceed the limit. The last byte stays zero to terminate it. */
 	entry.err_data_size = via_min(error->err_data_size, sizeof(data));
 	via_copy(data, error->err_data, via_min(error->err_data_size, sizeof(data) - 1));
 	return post(eq, &eq->errors, &(struct event){ .entry_size = sizeof(entry) }, &entry, data,

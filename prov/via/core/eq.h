@@ -14,7 +14,10 @@ struct via_eq {
 int via_eq_init(struct via_eq *eq, enum fi_wait_obj kind, struct via_wait *set);
 void via_eq_clear(struct via_eq *eq);
 
-/* An event is an entry, which is read whole or not at all, and data, which may be cut. */
+/*
+ * Queues an event, which consists of an entry and data. A reader's buffer must hold the whole
+ * entry, but the data is truncated to fit.
+ */
 int via_eq_post(struct via_eq *eq, uint32_t kind, const void *entry, size_t entry_size,
 		const void *data, size_t data_size);
 /* The same for an FI_CONNREQ, whose fi_info is freed if nobody reads it. */

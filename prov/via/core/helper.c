@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The helper's loop. It holds its mutex even while it sleeps, and lets go only when asked to. */
+/*
+ * The helper thread's loop. The thread holds `helper.mutex` even while it sleeps, and releases it
+ * only when another thread asks for a pause.
+ */
 #include "core/helper.h"
 
 #include <errno.h>
@@ -17,14 +20,17 @@
 
 #include "core/progress.h"
 
-/* The shortest that the scheduler grants. The thread's timers may be a tenth of that late. */
+/* The shortest time slice that the scheduler grants. The thread's timer slack is a tenth of it. */
 #define SLICE_NS (100 * VIA_MICROSECOND)
 /* What glibc gives a thread where the stack has no limit. */
 #define STACK_SIZE (2 * VIA_MIB)
 
 /* After so many polls with work, other strands get their turn. */
 enum { POLLS_PER_VISIT = 16 };
-/* About a second: a helper that can run at all has had a turn by then. */
+/*
+ * How many naps via_helper_exit waits without seeing progress. They add up to about a second, in
+ * which a helper that can run at all has been scheduled.
+ */
 enum { STUCK_NAPS = 100 };
 
 static struct helper {
@@ -154,7 +160,11 @@ void via_helper_remind(struct via_strand *strand)
 	set_alarm(follow_up_ns(strand));
 }
 
-/* A visit costs several system calls, and a process may have hundreds of idle strands. */
+/*
+ * Reuses the descriptors of the previous round for a strand in which nothing has happened since,
+ * and returns whether it could. Polling the strand would cost several system calls, and a process
+ * may have hundreds of idle strands.
+ */
 static bool rests(struct via_strand *strand, struct via_watchlist *watchlist, uint64_t now_ns)
 {
 	struct via_rest *rest = &strand->rest;
@@ -228,7 +238,10 @@ static void visit(struct via_strand *strand, struct via_watchlist *watchlist, ui
 	}
 }
 
-/* A short slice lets the thread in at once beside a rank that spins on the same core. */
+/*
+ * Asks for a short time slice, so that the scheduler runs the helper at once even while a rank
+ * spins on the same core.
+ */
 static void ask_for_promptness(void)
 {
 	struct {
@@ -260,7 +273,9 @@ static void sleep_and_serve(struct via_watchlist *watchlist)
 			via_service_accept(service);
 }
 
-/* A program seldom closes only one of our descriptors, so the first loss brings an audit at once.
+/*
+ * Checks now and then whether the program has closed descriptors of ours. It seldom closes only
+ * one, so a newly found loss triggers the check at once.
  */
 static void audit(uint64_t now_ns)
 {
@@ -281,7 +296,9 @@ static void *run(void *unused)
 		struct via_watchlist *watchlist = &helper.watchlists[++helper.round % 2];
 		uint64_t now_ns = via_now_ns();
 
-		/* This round has no list, so every strand is looked at afresh in the next. */
+		/*
+		 * A paused round builds no watchlist, so the next round polls every strand afresh.
+		 */
 		if (helper.pausers) {
 			pthread_cond_wait(&helper.resumed, &helper.mutex);
 			continue;
@@ -299,7 +316,10 @@ static void *run(void *unused)
 					  now_ns < service->deaf_until_ns ? -1 : service->fd);
 		via_list_for_each(strand, &helper.strands, struct via_strand, helper_node)
 			visit(strand, watchlist, now_ns);
-		/* An alarm that was just cleared may have been a pauser's. */
+		/*
+		 * clear_alarm may have consumed the wake-up of a thread that wants a pause or an
+		 * exit, so check for those before sleeping.
+		 */
 		if (!helper.pausers && !helper.exiting)
 			sleep_and_serve(watchlist);
 	}
@@ -370,7 +390,7 @@ static int start(int cpu)
 		return fd;
 	helper.timer_fd = fd;
 	helper.stopping = false;
-	/* The application's signals are none of this thread's business. */
+	/* Block all signals in the helper, so that they go to the application's threads. */
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
 	error = create_thread();
@@ -418,8 +438,9 @@ void via_helper_release(void)
 }
 
 /*
- * A signal handler may have called exit() while this thread held any lock, even malloc's. So it
- * waits for none and leaves the work to the helper, which may get stuck in its place.
+ * A signal handler may have called exit() while this thread held any lock, even malloc's. So this
+ * function waits for no lock, and leaves the work to the helper. The helper may block on such a
+ * lock too, so the wait ends when the helper stops advancing.
  */
 void via_helper_exit(void)
 {

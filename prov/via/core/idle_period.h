@@ -1,19 +1,24 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * An idle period is a run of polls in which work can come only by a store to one of a few words of
- * shared memory. Each of those polls is a quick poll at the words. Whoever does anything else in
- * the strand ends the idle period, so the words stay mapped and nothing else can be due.
+ * An idle period is a run of polls during which new work can only arrive through a store to one of
+ * a few words of shared memory, such as a doorbell. Each of these polls is a quick poll: it
+ * compares the watched words with their known values, and does nothing else.
+ *
+ * Any other activity in the strand must end the idle period, because it could unmap a watched word
+ * or create work that the words do not show.
  */
 #pragma once
 
 #include <via/watch.h>
 
-/* Idle polls before an idle period is tried: after other work, which may recur, and after a
- * refusal. */
+/*
+ * How many empty polls pass before an idle period is attempted: DELAY after other work, since more
+ * may follow, and RETRY after an attempt that failed.
+ */
 enum { VIA_IDLE_PERIOD_DELAY = 1, VIA_IDLE_PERIOD_RETRY = 64 };
 
 struct via_idle_period {
-	int32_t left;  /* quick polls */
+	int32_t left;  /* quick polls that remain; 0 outside an idle period */
 	int32_t delay; /* idle polls before the next try */
 	struct via_watches watches;
 };

@@ -15,12 +15,19 @@ enum {
 	VIA_QUEUE_SIZE_DEFAULT = 16384, /* only a hint: queues grow */
 };
 
-/* A longer body takes the data channel. Its copy then outweighs the round trip of an RTS. */
+/*
+ * The longest body that is sent eagerly. A longer one takes the data channel, because copying it
+ * costs more than the round trip of a rendezvous (RTS and CTS).
+ */
 #define VIA_EAGER_MAX (64 * VIA_KIB)
-/* On a stream a round trip is dearer, and a send that needs none goes on while the program computes.
- * Linux lets a TCP sender buffer this much. */
+/*
+ * The eager limit on a TCP stream. A round trip costs more there, and an eager send goes on while
+ * the program computes. Linux lets a TCP sender buffer this much.
+ */
 #define VIA_STREAMED_EAGER_MAX (4 * VIA_MIB)
-/* MPICH waits for the delivery of any send that it cannot inject, so injects are as long as can be.
+/*
+ * MPICH waits for the delivery of any send that it cannot inject, so this limit is as high as the
+ * paths allow.
  */
 #define VIA_INJECT_MAX VIA_COPIED_MAX
 #define VIA_MESSAGE_MAX ((UINT64_C(1) << 47) - 1)

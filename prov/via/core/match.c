@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The matcher's indexes. A posted receive is filed in the one index of its ignore mask, and a
- * lookup asks them all. An unexpected message is filed in every index, and a lookup asks one. In
- * both lists the entries that are not yet filed are the last.
+ * The matcher's hash indexes. A posted receive is filed in the one index for its ignore mask, so an
+ * arriving message searches all indexes. An unexpected message is filed in every index, so a new
+ * receive searches only one. Filing is lazy: in both lists, the entries that are not yet filed are
+ * at the tail.
  */
 #include "core/match.h"
 
@@ -66,9 +67,10 @@ static void unfile(struct via_index *index, uint64_t tag, uint64_t source, struc
 }
 
 /* Goes through the links whose entries may match, oldest first. */
-#define for_each_link(link, index, tag, source)                                                   \
-	for (struct via_list *oldest = via_table_get(&(index)->buckets, key_of(index, tag, source)), \
-			     *(link) = oldest;                                                      \
+#define for_each_link(link, index, tag, source)                                                    \
+	for (struct via_list *oldest =                                                             \
+		     via_table_get(&(index)->buckets, key_of(index, tag, source)),                 \
+			     *(link) = oldest;                                                     \
 	     (link); (link) = (link)->next == oldest ? NULL : (link)->next)
 
 /* The index for this kind of receive, new if need be; `limit` if there is no room for one. */
@@ -100,7 +102,10 @@ static struct via_match *receive_at(struct via_list *node)
 	return via_container_of(node, struct via_match, node);
 }
 
-/* The last index takes the receives for which no other is left, all in one bucket. */
+/*
+ * Files the posted receives that are in no index yet. When the indexes run out, the last one takes
+ * all remaining kinds of receive in a single bucket. Returns false without memory.
+ */
 static bool file_posted(struct via_matcher *matcher)
 {
 	struct via_match_list *list = &matcher->posted;
@@ -139,8 +144,10 @@ static struct via_match *look_up_posted(struct via_match_list *list, uint64_t ta
 
 	for (struct via_index *index = list->indexes; index < list->indexes + list->index_count;
 	     index++) {
-		for_each_link(link, index, tag, source) {
-			struct via_match *receive = via_container_of(link, struct via_match, bucket);
+		for_each_link(link, index, tag, source)
+		{
+			struct via_match *receive =
+				via_container_of(link, struct via_match, bucket);
 
 			if (!via_matches(receive, tag, source))
 				continue;
@@ -229,7 +236,8 @@ void via_envelopes_unfile(struct via_matcher *matcher)
 static struct via_envelope *look_up_unexpected(struct via_match_list *list, unsigned number,
 					       const struct via_match *receive)
 {
-	for_each_link(link, &list->indexes[number], receive->tag, receive->source) {
+	for_each_link(link, &list->indexes[number], receive->tag, receive->source)
+	{
 		struct via_envelope *envelope =
 			number ? via_container_of(link, struct via_filing, bucket)->envelope
 			       : via_container_of(link, struct via_envelope, bucket);

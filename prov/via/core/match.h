@@ -12,14 +12,17 @@
 
 enum { VIA_POSTED_INDEXES = 8, VIA_UNEXPECTED_INDEXES = 4 };
 
-/* For a receive, any source; for a message, one that is not in the address vector. */
+/*
+ * In a receive, this matches any source. In a message, it means that the sender is not in the
+ * address vector.
+ */
 #define VIA_NO_SOURCE UINT64_MAX
 
 /* What a receive asks for. */
 struct via_match {
 	struct via_list node;
 	uint64_t tag, ignore, source;
-	/* These two are cleared by one store. */
+	/* `filed` and `dated` are adjacent so that one store clears both. */
 	uint8_t filed; /* the number of its index, plus 1; 0 if it is in none */
 	bool dated;    /* its request has a `since_ns` */
 	uint64_t serial;
@@ -33,15 +36,19 @@ struct via_envelope {
 	struct via_list bucket; /* in the first index; `next` is NULL until it is filed there */
 	union {
 		struct via_filing *filings; /* in the other indexes, which few programs need */
-		void *claimer;		    /* once it has left the matcher */
+		/* Replaces `filings` once the message has left the matcher. */
+		void *claimer;
 	};
 };
 
-/* The entries of a list, by the bits that one kind of receive looks at. */
+/*
+ * A hash index of a list. Its key is what one kind of receive compares: the tag without the
+ * `ignore` bits and, if `directed`, the source.
+ */
 struct via_index {
 	uint64_t ignore;
 	bool directed;
-	struct via_table buckets; /* each a ring of links, entered at the oldest */
+	struct via_table buckets; /* key to the oldest link of a circular list */
 };
 
 struct via_match_list {
@@ -57,7 +64,7 @@ struct via_matcher {
 };
 
 void via_matcher_init(struct via_matcher *matcher, struct via_spares *spares);
-/* The lists are empty. */
+/* Frees the indexes. Both lists must be empty. */
 void via_matcher_clear(struct via_matcher *matcher);
 
 VIA_INLINE bool via_matches(const struct via_match *receive, uint64_t tag, uint64_t source)
@@ -105,7 +112,10 @@ VIA_INLINE void via_envelope_remove(struct via_matcher *matcher, struct via_enve
 struct via_match *via_match_search_posted(struct via_matcher *matcher, uint64_t tag,
 					  uint64_t source);
 
-/* Both give the oldest entry that matches, and leave it on its list. */
+/*
+ * via_match_unexpected and via_match_posted return the oldest entry that matches, or NULL. They
+ * leave the entry on its list.
+ */
 struct via_envelope *via_match_unexpected(struct via_matcher *matcher,
 					  const struct via_match *receive);
 
@@ -122,5 +132,8 @@ VIA_INLINE struct via_match *via_match_posted(struct via_matcher *matcher, uint6
 		       : via_match_search_posted(matcher, tag, source);
 }
 
-/* Comes before the sources of unexpected messages are changed. */
+/*
+ * Takes all unexpected messages out of the indexes. Call this before changing their sources, which
+ * are part of the keys.
+ */
 void via_envelopes_unfile(struct via_matcher *matcher);

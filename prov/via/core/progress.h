@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Progress: one look at everything in a strand, and the preparation for sleeping in its place. */
+/* Progress: polling everything in a strand once, and preparing to sleep instead of polling. */
 #pragma once
 
 #include <errno.h>
@@ -8,22 +8,34 @@
 #include "core/tally.h"
 #include "core/watchlist.h"
 
-/* Returns the number of events. If `thorough`, nothing is left for a later poll to look at. */
+/*
+ * Returns the number of events. A `thorough` poll also makes the costly checks that ordinary polls
+ * make only now and then.
+ */
 VIA_INLINE unsigned via_strand_poll(struct via_strand *strand, bool thorough)
 {
 	return strand->ops.poll(strand, thorough);
 }
 
-/* Adds what a sleeper must watch. Returns false if there is work already. */
+/*
+ * Adds the descriptors and the deadline that a thread must watch while it sleeps. Returns false if
+ * there is work already, and the thread must not sleep.
+ */
 bool via_strand_arm(struct via_strand *strand, struct via_watchlist *watchlist);
 void via_run_tasks(struct via_strand *strand);
 void via_idle_period_begin(struct via_strand *strand);
-/* yield.c. Leaves, and gives the core away if that may help. */
+/* In yield.c. Leaves the strand, and yields the CPU if another part of the job may need it. */
 void via_leave_and_yield(struct via_strand *strand);
-/* Some poll in this process has found work. Only a process under a CPU quota ever clears it. */
+/*
+ * Set when any poll in this process finds work. Under a CPU quota, yield.c clears it to measure how
+ * long the process has been idle.
+ */
 extern atomic_bool via_process_stirred;
 
-/* A strand's poll function puts these two around its look at the endpoints. */
+/*
+ * A strand's poll function calls via_poll_begin before it polls the endpoints, and via_poll_end
+ * afterwards.
+ */
 VIA_INLINE void via_poll_begin(struct via_strand *strand)
 {
 	atomic_store_explicit(&strand->unflushed_ns, 0, memory_order_relaxed);
@@ -44,7 +56,7 @@ VIA_INLINE unsigned via_poll_end(struct via_strand *strand, unsigned events)
 	return events;
 }
 
-/* Tells the helper to keep away. */
+/* Counts a poll by the application. The helper leaves a strand alone while this count rises. */
 VIA_INLINE void via_count_poll(struct via_strand *strand)
 {
 	atomic_store_explicit(&strand->polls,
@@ -52,7 +64,7 @@ VIA_INLINE void via_count_poll(struct via_strand *strand)
 			      memory_order_relaxed);
 }
 
-/* The application's poll. */
+/* Polls the strand for an application thread. The helper calls via_strand_poll instead. */
 VIA_INLINE void via_progress(struct via_strand *strand)
 {
 	bool due = atomic_load_explicit(&strand->due, memory_order_relaxed);
@@ -64,8 +76,9 @@ VIA_INLINE void via_progress(struct via_strand *strand)
 }
 
 /*
- * A call whose result is ready may skip its poll, but a steady supply of results must not starve
- * the paths. `calls` counts such calls.
+ * A call whose result is ready may skip its poll. But the paths must still be polled while results
+ * keep coming, so this returns true on every 16th such call, and whenever a post has left data
+ * unsent. `calls` counts such calls.
  */
 VIA_INLINE bool via_poll_is_owed(const struct via_strand *strand, unsigned *calls)
 {
@@ -75,7 +88,10 @@ VIA_INLINE bool via_poll_is_owed(const struct via_strand *strand, unsigned *call
 	       atomic_load_explicit(&strand->unflushed_ns, memory_order_relaxed);
 }
 
-/* Returns whether it has stood in for a poll that finds nothing, after which no yield is due. */
+/*
+ * Tries a quick poll (see idle_period.h). Returns true if there is no work and no yield is due.
+ * Otherwise the caller must make a full poll.
+ */
 VIA_INLINE bool via_quick_poll(struct via_strand *strand)
 {
 	if (--strand->idle_period.left < 0) {
@@ -90,7 +106,10 @@ VIA_INLINE bool via_quick_poll(struct via_strand *strand)
 	return true;
 }
 
-/* The poll of a caller that has entered quietly, and may quick poll next time. */
+/*
+ * Makes a full poll, and begins an idle period if the polls keep finding nothing. The caller has
+ * entered the strand with via_enter_quietly or via_enter_biased.
+ */
 VIA_INLINE void via_progress_or_begin_idle(struct via_strand *strand)
 {
 	via_progress(strand);
@@ -110,7 +129,10 @@ VIA_INLINE void via_leave_after_progress(struct via_strand *strand)
 		via_leave(strand);
 }
 
-/* A caller that is told to retry may do nothing else. */
+/*
+ * Leaves the strand at the end of a post. After -EAGAIN it polls first, because the application may
+ * retry in a loop without making progress in any other way.
+ */
 VIA_INLINE ssize_t via_leave_post(struct via_strand *strand, ssize_t result)
 {
 	if (via_unlikely(result == -EAGAIN)) {

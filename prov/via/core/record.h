@@ -27,7 +27,8 @@ enum via_record_type {
 	VIA_RECORD_CTS,
 	VIA_RECORD_FIN, /* answers confirmed records of the data channel, in their order */
 	VIA_RECORD_CREDIT,
-	VIA_RECORD_PARTING, /* its sender is going; unless MORE is set, it takes no more messages */
+	/* The sender is closing. Unless MORE is set, it accepts no more messages. */
+	VIA_RECORD_PARTING,
 	/* The body of a long send or read. */
 	VIA_RECORD_DATA,
 	/* Between local peers: offers its sender's device pool, or answers that. */
@@ -42,7 +43,7 @@ enum {
 	VIA_RECORD_HAS_DATA = 1 << 2,
 	VIA_RECORD_CHECKED = 1 << 3,
 	VIA_RECORD_CONFIRM = 1 << 4,
-	VIA_RECORD_MORE = 1 << 5, /* of the same operation */
+	VIA_RECORD_MORE = 1 << 5, /* more records of the same operation follow */
 	VIA_RECORD_MULTICAST = 1 << 6,
 	VIA_RECORD_INJECTED = 1 << 7, /* an RTS whose data its sender has copied */
 };
@@ -52,8 +53,8 @@ enum via_transfer_kind { VIA_TRANSFER_SEND, VIA_TRANSFER_READ, VIA_TRANSFER_KIND
 
 enum via_flow {
 	VIA_FLOW_EAGER,	  /* more credit will follow */
-	VIA_FLOW_HELD,	  /* none will for now, since the receiver is full */
-	VIA_FLOW_WAITING, /* the same, and its program has long been waiting for something else */
+	VIA_FLOW_HELD,	  /* no credit will follow for now: the receiver is full */
+	VIA_FLOW_WAITING, /* as HELD, and the receiver has long waited for another message */
 };
 
 enum via_pool_step {
@@ -152,14 +153,17 @@ static const struct via_record_format {
 	[VIA_RECORD_POOL] = { VIA_ON_REPLY, 24, 0 },
 };
 
-/* In one word, which compilers do not make of three stores to bit-fields. */
+/* Builds the head as one word, because compilers do not merge three stores to bit-fields. */
 VIA_INLINE struct via_head via_head(enum via_record_type type, unsigned flags, size_t length)
 {
 	uint64_t word = type | flags << 8 | (uint64_t)length << 16;
 	struct via_head head;
 
 	memcpy(&head, &word, sizeof(head));
-	/* Nor do they see that constants are still there. */
+	/*
+	 * Tell the compiler that the fields equal the arguments, so that it still propagates
+	 * constants.
+	 */
 	assert(head.type == type && head.flags == flags);
 	if (head.type != type || head.flags != flags)
 		__builtin_unreachable();
@@ -171,7 +175,7 @@ VIA_INLINE enum via_space via_record_space(const struct via_record *record)
 	return record->head.flags & VIA_RECORD_SPACE;
 }
 
-/* On a channel, without the body. */
+/* The bytes that a record takes on a channel, without its body. */
 VIA_INLINE size_t via_record_size(struct via_head head)
 {
 	size_t size = via_record_formats[head.type].size;
@@ -214,8 +218,9 @@ VIA_INLINE struct via_head via_head_load(const uint8_t *from)
 }
 
 /*
- * The one parser. The head is valid, and the record is all there. Its type is given apart, so that a
- * constant can do most of the work when the code is compiled.
+ * Parses a record. The caller has validated the head, and checked that all but the body has
+ * arrived. `type` is a separate argument so that, where it is a constant, the compiler removes the
+ * branches.
  */
 VIA_INLINE void via_record_load(struct via_record *record, enum via_record_type type,
 				struct via_head head, const uint8_t *from)
@@ -245,7 +250,8 @@ VIA_INLINE const uint8_t *via_record_expect(struct via_record *record, enum via_
 	size_t size = via_record_formats[type].size;
 	struct via_head head = via_head(type, flags, length - size);
 
-	if (length - size > via_record_formats[type].body_max || via_load64(from) != via_load64(&head))
+	if (length - size > via_record_formats[type].body_max ||
+	    via_load64(from) != via_load64(&head))
 		return NULL;
 	*record = (struct via_record){ 0 };
 	via_record_load(record, type, head, from);
@@ -276,15 +282,15 @@ VIA_INLINE ssize_t via_record_decode(struct via_record *record, enum via_channel
 	return size;
 }
 
-/* What each side says of itself in a first contact. */
+/* What an endpoint tells a peer about itself at first contact. */
 struct via_greeting {
 	union via_address name;
 	uint16_t context; /* of a scalable endpoint */
 	uint8_t lane, reserved;
 	uint64_t incarnation;
-	uint64_t directory; /* its offset in the arena; 0: none */
+	uint64_t directory; /* offset of the segment directory in the arena; 0: none */
 	uint64_t boot;	    /* the same for all who share a kernel, and so its CPUs */
-	uint64_t home;	    /* its via_host_cookie */
+	uint64_t home;	    /* via_host_cookie: names the sender's network namespace */
 };
 
 _Static_assert(sizeof(struct via_greeting) == 64, "a greeting has no padding");

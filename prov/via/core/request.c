@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A request's rarer possessions: a copy of its body, and the cause of its failure. */
+/* The allocations that only some requests have: a copy of the body, and the text of an error. */
 #include "core/request.h"
 
 #include <rdma/fi_errno.h>
@@ -42,7 +42,10 @@ int via_request_copy_body(struct via_strand *strand, struct via_request *request
 	return error;
 }
 
-/* These tell the application that the buffer holds data, which a later failure makes untrue. */
+/*
+ * These two errors tell the application that the buffer holds data. A later failure makes that
+ * untrue, so it must replace them.
+ */
 static bool promises_data(const struct via_request *request)
 {
 	return (request->error == -FI_ETRUNC || request->error == -FI_EADDRNOTAVAIL) &&

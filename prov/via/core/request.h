@@ -21,16 +21,19 @@ struct via_binding {
 };
 
 /* via's own bits among an operation's flags, in the range that is left to providers. */
-#define VIA_OWN_COUNTER (UINT64_C(1) << 60) /* deferred work: not the endpoint's counter */
-#define VIA_INSISTENT (UINT64_C(1) << 61)   /* nobody is there to retry after -FI_EAGAIN */
-#define VIA_LENT (UINT64_C(1) << 62)	    /* the path reads the body in place */
-#define VIA_PROBE (UINT64_C(1) << 63)	    /* a read that the target does not count */
+/* Deferred work: the request counts on its own counter, and not on the endpoint's. */
+#define VIA_OWN_COUNTER (UINT64_C(1) << 60)
+/* Never refuse with -FI_EAGAIN: no caller could retry. */
+#define VIA_INSISTENT (UINT64_C(1) << 61)
+#define VIA_LENT (UINT64_C(1) << 62)  /* the path reads the body in place */
+#define VIA_PROBE (UINT64_C(1) << 63) /* a read that the target does not count */
 #define VIA_OWN_FLAGS (UINT64_C(15) << 60)
 
 /*
- * The place of a read, write or atomic among those of its counter that are under way. MPI libraries
- * take a counter's value to mean that so many of their oldest operations are done. So one that ends
- * early is not counted yet: it adds to `held` of the one before it.
+ * A read's, write's or atomic's place in the queue of its counter's operations in flight. MPI
+ * libraries take a counter value of N to mean that their N oldest operations are done. So an
+ * operation that ends out of order is not counted yet. Its count goes to `held` of the operation
+ * before it, and reaches the counter when all older ones have ended.
  */
 struct via_turn {
 	struct via_list node; /* `next` is NULL while it is on no counter's list */
@@ -43,7 +46,7 @@ struct via_request {
 	fi_addr_t source;
 	uint64_t flags; /* the post's; without FI_COMPLETION, only an error gets an entry */
 	struct via_binding *binding; /* where its end is reported; NULL: nowhere, as for a reply */
-	struct via_request *parent;  /* if it is a part: told of its end, in place of the binding */
+	struct via_request *parent;  /* if set, the parent is told of the end instead */
 	void *copy;		     /* freed with the request */
 	uint32_t copy_size;
 	int error;
@@ -52,10 +55,10 @@ struct via_request {
 	union {
 		struct via_match match; /* a posted receive */
 		struct {
-			struct via_record record; /* to send, */
-			bool begun;		  /* whether its head is written, */
-			size_t written;		  /* and how much of its body */
-			uint64_t position;	  /* of its end in the channel, if it is lent */
+			struct via_record record; /* the record to send */
+			bool begun;		  /* the record's head has been written */
+			size_t written;		  /* bytes of the body that have been written */
+			uint64_t position;	  /* where a lent body ends in the channel */
 			size_t expected, arrived; /* of `result` */
 			union {
 				struct via_buffer result; /* where the peer's bytes go */
@@ -71,11 +74,14 @@ struct via_request {
 	};
 	struct via_turn turn;
 	uint64_t counter; /* with VIA_OWN_COUNTER: its number, or 0 for none */
-	/* For a parent. The hook takes the part over, and ends the parent after the last. */
+	/*
+	 * For a request that is split into parts: how many have not ended, and the callback for
+	 * each that ends. The callback owns the part, and completes the parent after the last one.
+	 */
 	size_t parts;
 	void (*part_ended)(struct via_strand *strand, struct via_request *parent,
 			   struct via_request *part);
-	/* With an error. The detail is text, or for -FI_EADDRNOTAVAIL an address. */
+	/* Valid only if `error` is set. `detail` is text, or an address for -FI_EADDRNOTAVAIL. */
 	size_t overflow;
 	void *detail;
 	size_t detail_size;
@@ -102,7 +108,7 @@ VIA_INLINE struct via_request *via_requests_pop(struct via_requests *list)
 	return request;
 }
 
-/* As many as one peer can have unanswered; more are given back to malloc. */
+/* A strand caches as many free requests as one peer can have unanswered. It releases any more. */
 enum { VIA_SPARE_REQUESTS_MAX = 4096 };
 
 /* As via_request_new, for a caller that has seen that there is a spare one. */
@@ -132,7 +138,10 @@ VIA_INLINE struct via_request *via_request_new(struct via_strand *strand)
 	return request;
 }
 
-/* Frees one that has possessions, or of which there are spares enough. */
+/*
+ * The slow path of via_request_free: for a request that has a parent, a copy or an error, or when
+ * the strand's cache of requests is full.
+ */
 void via_request_destroy(struct via_spares *spares, struct via_request *request);
 
 VIA_INLINE void via_request_free(struct via_strand *strand, struct via_request *request)
@@ -147,7 +156,10 @@ VIA_INLINE void via_request_free(struct via_strand *strand, struct via_request *
 	strand->spare_count++;
 }
 
-/* It uses the caller's buffer or context. An injected atomic may still have a result to store. */
+/*
+ * Whether the request still uses the application's buffer or context. An inject without a
+ * completion does not, unless it is an atomic that has a result to store.
+ */
 static inline bool via_request_is_unfinished(const struct via_request *request)
 {
 	return request->binding && (request->entry.flags & FI_READ ||
@@ -160,7 +172,7 @@ static inline bool via_request_borrows(const struct via_request *request)
 	return !request->copy && request->record.head.length;
 }
 
-/* What the requests that have a copy take, in the whole process. */
+/* The bytes that requests with a `copy` occupy, over the whole process. */
 extern atomic_size_t via_copies_memory;
 
 /* Gives the request a `copy` of this size, to be filled. Returns false without memory. */
@@ -168,13 +180,16 @@ bool via_request_add_copy(struct via_strand *strand, struct via_request *request
 /* Makes the request independent of its caller's buffer. Returns 0, -FI_ENOMEM or a fault. */
 int via_request_copy_body(struct via_strand *strand, struct via_request *request);
 
-/* The same for an inject, whose caller may reuse its buffer at once. */
+/* Copies the body if the request is an inject, whose caller may reuse its buffer at once. */
 static inline int via_request_keep_injected(struct via_strand *strand, struct via_request *request)
 {
 	return request->flags & FI_INJECT ? via_request_copy_body(strand, request) : 0;
 }
 
-/* The first error stands, except a receive's truncation or unknown source. `cause` may be NULL. */
+/*
+ * Records an error. A request keeps its first error, unless that is a receive's truncation or
+ * unknown source, which a later failure replaces. `cause` may be NULL.
+ */
 void via_request_set_error(struct via_request *request, int error, const char *cause);
 
 void via_request_store_pieces(struct via_request *request, const struct via_buffer *buffer,

@@ -11,7 +11,7 @@
 
 #include "core/helper.h"
 
-/* A caller that does not read holds the helper up for no longer than this. */
+/* Socket timeouts. The server's bounds how long a stalled client can block the helper. */
 static const struct timeval SERVER_PATIENCE = { 0, VIA_RESPONSE_NS / VIA_MICROSECOND },
 			    CALLER_PATIENCE = { 5, 0 };
 
@@ -29,7 +29,10 @@ static int open_socket(const char *name, int flags, struct sockaddr_un *address,
 
 void via_service_adopt(struct via_service *service, int listener)
 {
-	/* Learnt now, since a caller may take the last descriptor. */
+	/*
+	 * Make this probe now, while a descriptor is free: its result is cached, and an accepted
+	 * connection may later take the last descriptor.
+	 */
 	via_connections_name_peers();
 	service->fd = listener;
 	service->deaf_until_ns = 0;

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A strand's slow paths. tests/models/takeover.pml checks the hand-over of a biased one. */
+/*
+ * A strand's slow paths. tests/models/takeover.pml checks how another thread takes a biased strand
+ * over from the application.
+ */
 #include "core/strand.h"
 
 #include <stdlib.h>
@@ -33,16 +36,22 @@ VIA_NOINLINE void via_strand_reclaim(struct via_strand *strand)
 	pthread_mutex_unlock(&strand->mutex);
 }
 
-/* The mutex is held. On success no data call is inside, and the next will take the mutex. */
+/*
+ * Keeps the application's data calls out of the strand. The caller holds the mutex. On success no
+ * data call is inside, and the next one will wait for the mutex.
+ */
 static bool displace(struct via_strand *strand, uint64_t patience_ns)
 {
-	/* That of a biased strand is the application's to end, when it sees the claim. */
+	/*
+	 * In a biased strand the application may be in a quick poll right now. It ends the idle
+	 * period itself when it sees `claimed`.
+	 */
 	if (!strand->biased)
 		via_idle_period_end(&strand->idle_period);
 	if (!strand->biased || atomic_load(&strand->claimed))
 		return true;
 	atomic_store(&strand->claimed, true);
-	/* Without the barrier, time does the same: no store stays unseen for so long. */
+	/* If membarrier fails, sleep until every CPU must have seen the stores. */
 	if (!via_barrier())
 		for (struct timespec left = { 0, VIA_STORE_SEEN_NS }; nanosleep(&left, &left);)
 			continue;
@@ -76,7 +85,10 @@ bool via_strand_seize(struct via_strand *strand, uint64_t patience_ns)
 	return false;
 }
 
-/* A claim stands until the application's next call, so a run of them needs only one barrier. */
+/*
+ * `claimed` stays set until the application's next call, so consecutive claims need only one
+ * membarrier.
+ */
 bool via_strand_claim(struct via_strand *strand)
 {
 	if (pthread_mutex_trylock(&strand->mutex))
@@ -136,7 +148,7 @@ void via_strand_release(struct via_strand *strand)
 	}
 }
 
-/* Both are locked, and the helper is paused. */
+/* The caller has locked both strands and paused the helper. */
 void via_strand_merge(struct via_strand *into, struct via_strand *from)
 {
 	assert(!from->counters.count);

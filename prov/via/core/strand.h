@@ -1,9 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * A strand is the unit of locking and of progress: the endpoints, completion queues and counters
- * that are bound to one another. Under FI_THREAD_DOMAIN a whole domain is one strand, which data
- * calls enter with no atomic instruction; the helper and control calls pay for both sides.
- * Otherwise each object starts with a strand of its own, and binding merges them.
+ * that are bound to one another. To enter a strand is to take its lock.
+ *
+ * Under FI_THREAD_DOMAIN a whole domain is one strand, and its lock is biased towards the
+ * application: data calls enter with no atomic read-modify-write and no fence. The helper thread
+ * and control calls make up for that with a membarrier system call. Under other threading models
+ * each object starts with a strand of its own, and binding two objects merges their strands.
  */
 #pragma once
 
@@ -33,20 +36,23 @@ struct via_poller {
 	struct via_strand *strand; /* NULL until it is enabled; changes when strands merge */
 };
 
-/* Who else may want a poller's core. */
+/* What yield.c needs to know to decide whether a polling thread should give up its CPU. */
 struct via_company {
-	struct via_seat seat; /* ours, which the look shows to local peers */
+	struct via_seat seat; /* our thread and CPU, published to local peers */
 	enum via_yield mode;
 	bool rivals; /* some peer is on our CPU, or may be */
 	bool threaded;
 	size_t peer_count, local_count;
 };
 
-/* The layer above gives these four, which go over all of a strand's pollers. */
+/* The endpoint layer supplies these four functions. Each covers all of a strand's pollers. */
 typedef unsigned via_poll_function(struct via_strand *strand, bool thorough);
 typedef bool via_arm_function(struct via_strand *strand, struct via_watchlist *watchlist);
 typedef void via_look_function(struct via_strand *strand, struct via_company *company);
-/* Adds to the idle period's watches, and returns for how many polls they may stand in, or 0. */
+/*
+ * Adds the words to watch during an idle period. Returns how many quick polls may replace full
+ * ones, or 0 if no idle period may begin.
+ */
 typedef uint32_t via_watch_function(struct via_strand *strand);
 
 struct via_strand_ops {
@@ -59,14 +65,14 @@ struct via_strand_ops {
 struct via_strand {
 	_Alignas(VIA_CACHE_LINE) bool biased;
 	atomic_bool inside;   /* the application is in a data call; only if biased */
-	atomic_bool claimed;  /* another may be, so a data call must take the mutex */
-	atomic_bool due;      /* a tick has passed: the next poll does the chores */
+	atomic_bool claimed;  /* another thread may be inside: data calls take the mutex */
+	atomic_bool due;      /* the next poll must be a thorough one */
 	atomic_bool reminded; /* the helper will look at `unflushed_ns` soon */
 	bool automatic;	      /* FI_PROGRESS_AUTO */
 	_Atomic uint32_t polls;
 	uint32_t idle_polls, yield_after;
-	_Atomic uint64_t
-		unflushed_ns; /* when posts left work that no call may come to finish, or 0 */
+	/* When a post left work for the next poll, which may never come; otherwise 0. */
+	_Atomic uint64_t unflushed_ns;
 	struct via_request *spare_requests;
 	size_t spare_count;
 	struct via_list pollers, tasks, tallies;
@@ -77,16 +83,22 @@ struct via_strand {
 	struct via_strand *_Atomic merged_into; /* set once, under the mutex */
 	atomic_size_t users;
 	_Atomic uint32_t sleepers;
-	_Atomic uint32_t polls_at_handover; /* the application went to sleep on a descriptor here */
-	uint32_t polls_seen;		    /* by the helper */
-	_Atomic uint8_t needless_reminders; /* in a row */
-	bool attended;			    /* it is on the helper's list */
+	/* The value of `polls` at the latest via_helper_hand_over. */
+	_Atomic uint32_t polls_at_handover;
+	uint32_t polls_seen; /* `polls` at the helper's latest visit */
+	/* Consecutive reminders that found no overdue work. */
+	_Atomic uint8_t needless_reminders;
+	bool attended;		 /* it is on the helper's list */
 	atomic_bool undisturbed; /* nobody has entered since the helper prepared `rest` */
 	struct via_rest {
 		uint64_t round, until_ns;
 		size_t first_fd, fd_count; /* in that round's watchlist */
 	} rest;
-	uint64_t tallied; /* accesses by peers since our own last one, or the last respite */
+	/*
+	 * Peers' accesses that were counted since our own latest access, or since the latest
+	 * respite.
+	 */
+	uint64_t tallied;
 	unsigned respite_polls;
 	bool in_respite; /* polls leave the tallies alone; see via_tallies_give_respite */
 	unsigned naps;	 /* preparations for sleep since the last event */
@@ -100,7 +112,10 @@ struct via_strand {
 struct via_strand *via_strand_lock(struct via_strand *strand);
 void via_strand_reclaim(struct via_strand *strand);
 
-/* The way in that makes no call. After a failure, one of the next two must follow. */
+/*
+ * Enters a biased strand without calling any function. If this fails, the caller must go on to
+ * via_enter_quietly or via_enter.
+ */
 VIA_INLINE bool via_enter_biased(struct via_strand *strand)
 {
 	if (via_unlikely(!strand->biased))
@@ -110,7 +125,7 @@ VIA_INLINE bool via_enter_biased(struct via_strand *strand)
 	return via_likely(!atomic_load_explicit(&strand->claimed, memory_order_acquire));
 }
 
-/* As via_enter, for a caller that leaves no work for a poll, so that an idle period may go on. */
+/* Like via_enter, but does not end an idle period. The caller must leave no work for a poll. */
 VIA_INLINE struct via_strand *via_enter_quietly(struct via_strand *strand)
 {
 	if (via_unlikely(!strand->biased))
@@ -120,7 +135,10 @@ VIA_INLINE struct via_strand *via_enter_quietly(struct via_strand *strand)
 	return strand;
 }
 
-/* Returns the strand to leave, which is another if this one was merged. */
+/*
+ * Enters the strand for a data call. Returns the strand that the caller must leave, which is a
+ * different one if `strand` has been merged.
+ */
 VIA_INLINE struct via_strand *via_enter(struct via_strand *strand)
 {
 	strand = via_enter_quietly(strand);
@@ -141,7 +159,10 @@ VIA_INLINE void via_leave(struct via_strand *strand)
 		pthread_mutex_unlock(&strand->mutex);
 }
 
-/* For calls that fi_domain(3) lets any thread make while another transfers data. */
+/*
+ * Enters the strand for a control call, which fi_domain(3) lets any thread make while another
+ * thread transfers data.
+ */
 struct via_strand *via_enter_control(struct via_strand *strand);
 
 static inline void via_leave_control(struct via_strand *strand)
@@ -149,15 +170,15 @@ static inline void via_leave_control(struct via_strand *strand)
 	pthread_mutex_unlock(&strand->mutex);
 }
 
-/* As via_strand_claim, but waits so long for a call to end. */
+/* Like via_strand_claim, but waits up to `patience_ns` for the application to leave. */
 bool via_strand_seize(struct via_strand *strand, uint64_t patience_ns);
-/* The helper's way in, which never waits for the application. */
+/* Enters the strand for the helper thread. Returns false at once if the application is inside. */
 bool via_strand_claim(struct via_strand *strand);
 void via_strand_unclaim(struct via_strand *strand);
 
 struct via_strand *via_strand_create(const struct via_strand_ops *ops, bool biased, bool automatic);
 struct via_strand *via_strand_hold(struct via_strand *strand);
-/* The caller holds no lock but, for a strand of a domain, the domain's. */
+/* The caller must hold no lock, except the domain's mutex if the strand belongs to a domain. */
 void via_strand_release(struct via_strand *strand);
 void via_strand_merge(struct via_strand *into, struct via_strand *from);
 

@@ -6,8 +6,9 @@
 #include "core/progress.h"
 
 /*
- * A look costs a peer 0.06 to 0.3 us, a small part of the longest respite. The shortest lasts about
- * as long as a cache line takes to get back to the peer.
+ * Bounds on the length of a respite. One read of a tally costs a peer 0.06 to 0.3 us, a small part
+ * of the longest respite. The shortest lasts about as long as a cache line takes to get back to the
+ * peer.
  */
 enum { RESPITE_POLLS_MIN = 16, RESPITE_POLLS_MAX = 512 };
 
@@ -58,7 +59,10 @@ void via_tallies_give_respite(struct via_strand *strand)
 {
 	unsigned polls = strand->respite_polls;
 
-	/* Doubling delays the waiter by no more than the stream has lasted. */
+	/*
+	 * The respite doubles while accesses keep coming, so it delays the waiter by no more than
+	 * the stream of accesses has already lasted.
+	 */
 	if (strand->tallied > 1)
 		polls = via_min(via_max(2 * polls, RESPITE_POLLS_MIN), RESPITE_POLLS_MAX);
 	else
@@ -80,7 +84,7 @@ void via_tallies_arm(struct via_strand *strand)
 		bool watched =
 			tally->counter->wait.watchers || !via_list_empty(&tally->counter->triggers);
 
-		/* A store would take the line from the peers. */
+		/* Store only a change, since any store takes the cache line from the peers. */
 		if (tally->shared->watched != watched)
 			tally->shared->watched = watched;
 	}

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Brings the accesses that peers make through mappings, which we never see, into our counters. */
+/*
+ * A local peer that has mapped our memory reads and writes it without our taking part. It counts
+ * those accesses in a tally in shared memory, and this file adds the tallies to our counters.
+ */
 #pragma once
 
 #include <via/tally.h>
@@ -8,7 +11,7 @@
 
 struct via_counter;
 
-/* Zero is one that has not been started. */
+/* A zeroed via_tally is valid, and has not been started. */
 struct via_tally {
 	struct via_shared_tally *shared;
 	struct via_counter *counter;
@@ -16,23 +19,26 @@ struct via_tally {
 	struct via_list node;
 };
 
-/* All inside the counter's strand. */
+/* Call all of these inside the counter's strand. */
 void via_tally_start(struct via_strand *strand, struct via_tally *tally,
 		     struct via_shared_tally *shared, struct via_counter *counter);
 void via_tally_stop(struct via_strand *strand, struct via_tally *tally);
 /* Returns how many counters have moved. */
 unsigned via_tallies_collect(struct via_strand *strand);
-/* Has peers wake us if anything waits on those counters. */
+/* Asks peers to wake us after an access, for each counter that has a waiter or a trigger. */
 void via_tallies_arm(struct via_strand *strand);
 
 /*
- * Each look at a tally takes its cache line from the peers, whose next access then stalls. So if
- * they send a stream of accesses, a wait begins with some polls that leave the tallies alone. Those
- * end at the first event, and the count is only late: the next look finds all of it.
+ * Reading a tally takes its cache line from the peers, whose next access then stalls. So while
+ * peers make a stream of accesses, a wait begins with a respite: some polls that do not read the
+ * tallies. The respite ends at the first event. No access is lost, since the next read finds all.
  */
 void via_tallies_give_respite(struct via_strand *strand);
 
-/* Follows an access of our own. What comes next may answer it, and is not to be kept waiting. */
+/*
+ * Call this after an access of our own. The peer's next access may be the answer to it, so the next
+ * wait gets no respite.
+ */
 VIA_INLINE void via_tallies_expect_answer(struct via_strand *strand)
 {
 	strand->tallied = strand->respite_polls = 0;

@@ -106,7 +106,10 @@ int via_wait_control(struct via_wait *wait, int command, void *argument)
 	return 0;
 }
 
-/* The mutex's holder may be waiting for our strand; it will then see the change for itself. */
+/*
+ * Signals the condition of FI_WAIT_MUTEX_COND. The wait for the user's mutex is bounded, because
+ * its holder may be waiting for our strand. That thread will see the change by itself.
+ */
 static void broadcast(struct via_wait *wait)
 {
 	uint64_t until_ns = via_clock_ns(CLOCK_REALTIME) + VIA_LATENESS_MAX_NS;
@@ -210,7 +213,7 @@ static void enlist(struct via_wait *wait, struct sleeper *sleeper, bool listed)
 	pthread_mutex_unlock(&wait->mutex);
 }
 
-/* The sleeper is listed before the last look, so any later change wakes it. */
+/* The sleeper joins the list before the last check of `done`, so any later change wakes it. */
 static bool sleep_once(struct via_wait *wait, struct sleeper *sleeper,
 		       struct via_watchlist *watchlist, bool (*done)(void *argument),
 		       void *argument)

@@ -10,13 +10,13 @@ struct via_wait {
 	atomic_uint watchers; /* while 0, nobody needs a signal */
 	enum fi_wait_obj kind;
 	bool interruptible;	   /* a signal handler that runs during a sleep ends the wait */
-	struct via_strand *strand; /* whose progress changes the object; NULL: the helper's */
-	/* Whether there is something to read. The strand is entered. */
+	struct via_strand *strand; /* the strand to poll; NULL if only the helper makes progress */
+	/* Returns whether the object has something to read. Called inside the strand. */
 	bool (*ready)(struct via_wait *wait);
 	pthread_mutex_t mutex;
 	struct via_list sleepers;
 	int fd;	    /* for FI_WAIT_FD and FI_WAIT_POLLFD */
-	bool armed; /* the descriptor is not readable, and is to become so */
+	bool armed; /* `fd` is drained, and the next change must make it readable */
 	pthread_mutex_t user_mutex;
 	pthread_cond_t user_condition;
 	struct via_wait *set;
@@ -32,14 +32,20 @@ int via_wait_control(struct via_wait *wait, int command, void *argument);
 
 void via_wait_wake(struct via_wait *wait);
 
-/* Follows any change to the object. A thread that begins to watch does so inside the strand. */
+/*
+ * Call this after any change to the object. A relaxed load is enough, because a thread starts
+ * watching only while it is inside the strand.
+ */
 VIA_INLINE void via_wait_signal(struct via_wait *wait)
 {
 	if (via_unlikely(atomic_load_explicit(&wait->watchers, memory_order_relaxed)))
 		via_wait_wake(wait);
 }
 
-/* fi_trywait: true if the descriptor will fire for whatever comes next. Also for a set. */
+/*
+ * Implements fi_trywait, for one object or a wait set. Returns true if the caller may sleep,
+ * because the next change will make the descriptor readable.
+ */
 bool via_wait_try(struct via_wait *wait);
 /* Makes progress once, and says whether there is something to read. */
 bool via_wait_poll(struct via_wait *wait);

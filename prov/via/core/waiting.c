@@ -17,9 +17,10 @@ struct usage {
 };
 
 static _Thread_local struct poller {
-	uint64_t idle_poll_ns; /* the end of its latest call, if that found nothing; otherwise 0 */
+	/* When the thread's latest poll ended, if it found nothing; else 0. */
+	uint64_t idle_poll_ns;
 	struct usage usage;
-	bool crowded; /* it was preempted between the latest two looks at its usage */
+	bool crowded; /* the thread was preempted between the latest two readings of `usage` */
 } poller;
 
 void via_waiting_start_timing(uint64_t now_ns)
@@ -96,7 +97,10 @@ void via_waiting_polled(uint64_t start_ns, uint64_t end_ns, bool found)
 
 struct via_lap via_waiting_lap(uint64_t now_ns)
 {
-	/* Endpoints may close at once, and then the laps' sum is right, though one wraps round. */
+	/*
+	 * If two endpoints close concurrently, one lap may wrap around below zero. The sum of the
+	 * laps is still right.
+	 */
 	return (struct via_lap){ now_ns - atomic_exchange(&lap_start_ns, now_ns),
 				 atomic_exchange(&waited_ns, 0) };
 }

@@ -8,11 +8,14 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Only the first call counts, and nothing stops the timing. */
+/* Starts timing for the rest of the process's life. Later calls have no effect. */
 void via_waiting_start_timing(uint64_t now_ns);
 bool via_waiting_is_timed(void);
 
-/* Each of these follows a call of the application's, and takes its start and its end. */
+/*
+ * Call one of these after each blocking or polling call that the application makes, with the times
+ * at which that call started and ended.
+ */
 void via_waiting_blocked(uint64_t start_ns, uint64_t end_ns);
 void via_waiting_polled(uint64_t start_ns, uint64_t end_ns, bool found);
 

@@ -70,7 +70,10 @@ bool via_watchlist_sleep(struct via_watchlist *watchlist)
 	}
 	if (errno == EINTR)
 		return false;
-	/* The limit on descriptors was lowered, or memory is short: look at everything, slowly. */
+	/*
+	 * ppoll failed because the limit on descriptors was lowered or memory is short. Sleep
+	 * briefly, and report every descriptor as ready so that the caller checks them all.
+	 */
 	nanosleep(&(struct timespec){ 0, via_min(left_ns, VIA_PROMPT_NS) }, NULL);
 	for (size_t i = 0; i < watchlist->count; i++)
 		watchlist->fds[i].revents = POLLIN;

@@ -15,12 +15,18 @@ struct via_watchlist {
 void via_watchlist_init(struct via_watchlist *watchlist);
 void via_watchlist_clear(struct via_watchlist *watchlist);
 void via_watchlist_reset(struct via_watchlist *watchlist, uint64_t deadline_ns);
-/* Without memory for the descriptor, the sleep is made short. */
+/* If there is no memory to add the descriptor, the deadline is brought forward instead. */
 void via_watchlist_add_events(struct via_watchlist *watchlist, int fd, short events);
-/* Adds a run of the descriptors of a list that was slept on, unless one of them fired. */
+/*
+ * Copies `count` descriptors, from index `first` on, out of a list that has been slept on. Returns
+ * false and copies nothing if one of them became ready, or if they do not fit.
+ */
 bool via_watchlist_repeat(struct via_watchlist *watchlist, const struct via_watchlist *earlier,
 			  size_t first, size_t count);
-/* Returns false if a signal handler cut it short. */
+/*
+ * Sleeps until a descriptor is ready or the deadline passes. Returns false if a signal interrupted
+ * it.
+ */
 bool via_watchlist_sleep(struct via_watchlist *watchlist);
 
 static inline void via_watchlist_add(struct via_watchlist *watchlist, int fd)

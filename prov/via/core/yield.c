@@ -12,27 +12,39 @@
 #include "core/progress.h"
 
 enum {
-	/* Idle polls between two looks for company: some 50 us, against a few for the look. */
+	/*
+	 * Empty polls between two checks for other threads that need this CPU. They take some 50
+	 * us, and a check takes a few.
+	 */
 	LOOK_RARELY = 2048,
 	YIELD_OFTEN = 2,
-	/* So many yields in a row that find nobody waiting show that the core is ours again. */
+	/*
+	 * After this many consecutive yields that run no other thread, the CPU counts as ours
+	 * alone.
+	 */
 	CROWDING_MAX = 16,
 	YIELDS_PER_LOOK = 64,
-	/* After a long yield, a poll for each microsecond of it: about 2% of that time. */
+	/*
+	 * After a long yield, make one more poll for each microsecond that it took before yielding
+	 * again. That spins for about 2% of the yield's time.
+	 */
 	POLLS_PER_NS_SHIFT = 10,
-	/* A nap adds at most this share to a wait. */
+	/* A nap lasts at most 1/NAP_SHARE of the time waited so far. */
 	NAP_SHARE = 8,
 	POLLS_PER_NAP = 256, /* enough for the poll that looks at the clock and the sockets */
 };
 
-/* Pollers pass a core round sooner. Whoever keeps it this long computes, and may do so again. */
+/*
+ * Threads that only poll give the CPU back sooner than this. A thread that keeps it longer is
+ * computing, and the next yield may lose as much time.
+ */
 #define SOMEONE_COMPUTED_NS (500 * VIA_MICROSECOND)
 
 atomic_bool via_process_stirred;
 
 static _Thread_local struct habit {
 	uint32_t thread, unlooked_yields, crowding;
-	bool has_peers; /* on any strand, which then speaks for those that have none */
+	bool has_peers; /* some strand that this thread polled had peers */
 	uint64_t yield_ns, looked_ns;
 } habit;
 
@@ -46,7 +58,10 @@ static struct via_company look(struct via_strand *strand, struct habit *ours)
 	strand->ops.look(strand, &company);
 	ours->has_peers |= company.peer_count;
 	ours->unlooked_yields = 0;
-	/* Of threads that share the strand, and of peers to come, nothing is known. */
+	/*
+	 * We cannot see where other threads that share the strand run, nor peers that have yet to
+	 * connect. So assume that they need this CPU.
+	 */
 	if (company.mode == VIA_YIELD_AUTO)
 		company.rivals |= company.threaded || !ours->has_peers;
 	else
@@ -54,7 +69,10 @@ static struct via_company look(struct via_strand *strand, struct habit *ours)
 	return company;
 }
 
-/* Under a quota, spinning uses up the time of the rank that we wait for, on whichever core. */
+/*
+ * Returns how long to sleep instead of spinning, or 0. Under a cgroup's CPU quota, spinning uses up
+ * time that the rank we wait for needs, even if that rank runs on another core.
+ */
 static uint64_t nap_ns(const struct via_company *company, struct habit *ours, uint32_t polls)
 {
 	static _Atomic uint64_t idle_since_ns;

@@ -119,7 +119,9 @@ int via_av_place(struct via_av *av, uint64_t index, const struct via_av_entry *e
 	return 0;
 }
 
-/* The entry lacked its endpoint's ticket, or a new endpoint has the port of the one that it named.
+/*
+ * Updates an entry when its address is inserted again with another ticket or host cookie. Either
+ * the entry lacked one, or a new endpoint has taken over the port.
  */
 static void restamp(struct via_av *av, uint64_t index, const union via_address *address)
 {
@@ -142,7 +144,10 @@ int via_av_insert(struct via_av *av, const union via_address *address, uint64_t 
 		av->entries[*index].users++;
 		restamp(av, *index, address);
 	} else {
-		/* Other processes may go on using their copy of a named vector's old entry. */
+		/*
+		 * A named vector never reuses an index, because other processes may still be using
+		 * their copy of the old entry.
+		 */
 		if (av->file)
 			av->first_free = av->count;
 		while (via_av_address(av, av->first_free))
@@ -164,7 +169,8 @@ int via_av_remove(struct via_av *av, uint64_t index)
 	return av->file ? via_av_file_store(av, index) : 0;
 }
 
-struct via_sender *via_sender_create(struct via_ep *ep, const union via_address *address, struct via_peer *peer)
+struct via_sender *via_sender_create(struct via_ep *ep, const union via_address *address,
+				     struct via_peer *peer)
 {
 	struct via_sender *sender = malloc(sizeof(*sender));
 

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * An address vector is only a list of names: peers hang on endpoints, and outlive or precede their
- * entries. It is read inside any strand of its domain, and changed with all of them locked.
+ * An address vector is only a list of addresses. Peers belong to endpoints, so a peer may exist
+ * before its entry is inserted and after it is removed. Any strand of the domain may read the
+ * vector, and a change locks them all.
  */
 #pragma once
 
@@ -28,7 +29,7 @@ struct via_av {
 	struct via_table indexes; /* address key to index + 1 */
 	uint64_t generation;
 	unsigned context_bits;
-	bool removed;	    /* since via_av_begin: an entry, or the user ID that it had */
+	bool removed;	    /* an entry or its user ID was removed since via_av_begin */
 	bool ids_only;	    /* an entry without a user ID is reported as no source */
 	uint64_t *user_ids; /* by index. They are this process's own, even in a named vector */
 	size_t user_id_count;
@@ -42,7 +43,10 @@ void via_av_clear(struct via_av *av);
 /* Insertions and removals come between these. An address inserted twice keeps its index. */
 void via_av_begin(struct via_av *av);
 void via_av_end(struct via_av *av);
-/* Takes over what other processes have done to a named one. Not inside a strand. */
+/*
+ * Applies the changes that other processes have made to a named vector. Do not call this inside a
+ * strand.
+ */
 bool via_av_refresh(struct via_av *av);
 int via_av_insert(struct via_av *av, const union via_address *address, uint64_t *index);
 int via_av_remove(struct via_av *av, uint64_t index);
@@ -72,25 +76,33 @@ static inline uint64_t via_av_find(const struct via_av *av, const union via_addr
 	return (uint64_t)(uintptr_t)via_table_get(&av->indexes, via_address_key(address)) - 1;
 }
 
-/* Who sent a message. It outlives its peer for as long as messages wait. */
+/*
+ * The identity of a message's sender. It is reference-counted, so that unexpected messages can keep
+ * it after the peer has ended.
+ */
 struct via_sender {
-	uint64_t source, generation; /* the vector's, when `source` was looked up */
-	uint64_t reported;	     /* in completions: the source, or its user ID */
-	struct via_ep *ep;	     /* to which it sent */
-	struct via_peer *peer;	     /* NULL once that has ended */
+	/* `source` is valid while `generation` equals the address vector's. */
+	uint64_t source, generation;
+	uint64_t reported;     /* in completions: the source, or its user ID */
+	struct via_ep *ep;     /* our endpoint, which receives the messages */
+	struct via_peer *peer; /* NULL once the peer has ended */
 	size_t users;
 	bool local;
 	bool nameless;		   /* another peer has the same name */
-	union via_address reached; /* the address that leads to it */
-	union via_address name;	   /* the one that it gives itself */
+	union via_address reached; /* the address at which we reach the sender */
+	union via_address name;	   /* the address that the sender gives for itself */
 };
 
-/* With one user; NULL without memory. */
-struct via_sender *via_sender_create(struct via_ep *ep, const union via_address *address, struct via_peer *peer);
-/* `at_home`: it runs in our network namespace. */
+/* Returns a sender with one reference, or NULL without memory. */
+struct via_sender *via_sender_create(struct via_ep *ep, const union via_address *address,
+				     struct via_peer *peer);
+/* `at_home` says that the sender runs in our network namespace. */
 void via_sender_set_name(struct via_sender *sender, const union via_address *name, bool at_home);
 
-/* Anyone may call a public endpoint under any name. Only the ticket shows whose name it is. */
+/*
+ * Whether `address` can refer to this sender. Anyone may contact a public endpoint under any name,
+ * so an address that has a ticket matches only a sender with the same ticket.
+ */
 static inline bool via_sender_may_be(const struct via_sender *sender,
 				     const union via_address *address)
 {
@@ -99,7 +111,10 @@ static inline bool via_sender_may_be(const struct via_sender *sender,
 	return !ticket || ticket == via_address_ticket(&sender->reached);
 }
 
-/* The address at which to answer it. Behind NAT its name leads nowhere, or to someone else. */
+/*
+ * The address at which to answer the sender. Behind NAT this differs from the sender's name, which
+ * leads nowhere or to another host.
+ */
 const union via_address *via_sender_address(const struct via_sender *sender);
 
 static inline struct via_sender *via_sender_hold(struct via_sender *sender)
@@ -116,7 +131,7 @@ void via_sender_release(struct via_sender *sender);
 int via_av_file_open(struct via_av *av, const char *name, size_t count, bool must_exist,
 		     void **map);
 void via_av_file_close(struct via_av *av);
-/* Between these, other processes make no change. The first takes over those they have made. */
+/* Lock and unlock the file against other processes. Locking also applies their changes. */
 void via_av_file_lock(struct via_av *av);
 void via_av_file_unlock(struct via_av *av);
 int via_av_file_store(struct via_av *av, uint64_t index);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Where an endpoint's completions go. Whatever it writes to joins its strand. */
+/* Binds completion queues and counters to an endpoint, and merges their strands with its own. */
 #include <rdma/fi_errno.h>
 
 #include "endpoint/ep.h"
@@ -78,7 +78,10 @@ int via_binding_bind(struct via_domain *domain, struct via_strand *home,
 	return 0;
 }
 
-/* Not before the endpoint is enabled, since a new name would bring new shared memory. */
+/*
+ * Does nothing until the endpoint is enabled. Before that it may be renamed, which replaces the
+ * shared memory that holds the tallies.
+ */
 void via_ep_start_tallies(struct via_ep *ep)
 {
 	struct via_shared_tally *shared = ep->poller.strand ? via_paths_tallies(&ep->paths) : NULL;

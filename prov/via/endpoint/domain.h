@@ -38,7 +38,10 @@ void via_domain_clear(struct via_domain *domain);
 struct via_strand *via_domain_strand(struct via_domain *domain);
 void via_domain_drop_strand(struct via_domain *domain, struct via_strand *strand);
 void via_domain_join_strands(struct via_domain *domain, struct via_strand *a, struct via_strand *b);
-/* Makes the domain one strand from now on, for links between objects that no binding shows. */
+/*
+ * Merges all of the domain's strands for good. Triggers and counters on regions need this, because
+ * they connect objects that are not bound to one another.
+ */
 int via_domain_unite(struct via_domain *domain);
 
 /* Enters every strand, to change what they all read. */

@@ -44,8 +44,8 @@ void via_ep_set_class(struct via_ep *ep, uint32_t traffic_class)
 }
 
 /*
- * Names the endpoint, but for the port, and leaves `bound` fit for a socket. One that is bound to
- * every address goes by that of the best interface.
+ * Sets the endpoint's name, except for the port, and strips the ticket from `bound` so that a
+ * socket can bind it. An endpoint on the wildcard address is named after the best interface.
  *
  * An endpoint whose port the program chose is a public server, unless that address came with a
  * ticket, as it does when a program gives an endpoint its former name. Any other gets a new ticket.
@@ -220,7 +220,7 @@ int via_ep_join(struct via_ep *ep, const union via_address *group)
 	struct via_strand *strand = via_enter_control(ep->home);
 	int error = via_paths_join(&ep->paths, group);
 
-	/* The helper does not yet watch the group's socket. */
+	/* Wake the helper, so that it adds the group's socket to those that it sleeps on. */
 	via_helper_hand_over(strand);
 	via_leave_control(strand);
 	return error;
@@ -249,7 +249,7 @@ void via_ep_clear(struct via_ep *ep)
 {
 	if (ep->av)
 		via_ep_set_av(ep, NULL);
-	/* A sleeping helper would keep the sockets, and so the address, alive. */
+	/* Pause the helper first. Its ppoll would keep the sockets open, and the address taken. */
 	via_helper_pause();
 	via_paths_close(&ep->paths);
 	via_helper_resume();

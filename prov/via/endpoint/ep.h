@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * What every kind of libfabric endpoint is made of: an address, the paths to and from it, and the
- * peers on them. A scalable endpoint has one for each context. It moves records, and leaves what
- * they mean to the layer above, whose calls it gets at its opening. Each part names its writer.
+ * peers on them. A scalable endpoint has one via_ep for each context. It moves records, and leaves
+ * their meaning to the ops layer, whose callbacks via_ep_init takes.
+ *
+ * A file name above a structure or beside a field says which file modifies it.
  */
 #pragma once
 
@@ -17,30 +19,41 @@
 struct via_ep;
 struct via_handler;
 
-/* The layer above. All calls come inside the strand. */
+/* Callbacks into the ops layer. All are called inside the strand. */
 struct via_ep_ops {
-	size_t peer_size;		    /* it keeps its own state behind each via_peer */
+	/* Bytes to allocate for a peer: the ops layer keeps its state after the via_peer. */
+	size_t peer_size;
 	const struct via_handler *handlers; /* by type of record */
-	/* Gets a path's bytes first, and gives via_rx_deliver those that it does not take itself.
+	/*
+	 * Receives a path's bytes. It handles the common records itself, and passes the rest to
+	 * via_rx_deliver.
 	 */
 	size_t (*deliver)(void *path, enum via_channel channel, const void *bytes, size_t length);
 	void (*datagram)(struct via_ep *ep, struct via_sender *sender,
 			 const struct via_record *record, const uint8_t *body);
 	void (*peer_created)(struct via_peer *peer);
-	/* Writes what a busy peer is owed, its backlog included. Returns whether nothing is left.
+	/*
+	 * Writes the replies and the backlog that wait for a busy peer. Returns whether all are
+	 * written.
 	 */
 	bool (*serve)(struct via_peer *peer);
-	/* Whether operations are under way with it, in either direction. */
+	/* Whether operations with the peer are in flight, in either direction. */
 	bool (*pending)(const struct via_peer *peer);
-	/* Whether its death matters even while none is. */
+	/* Whether the peer's death must be noticed quickly even with no operation in flight. */
 	bool (*watched)(const struct via_peer *peer);
-	/* Just before its path closes, and just after, with what the first returned. */
+	/*
+	 * Called just before and just after the peer's path closes. The result of `peer_ending` is
+	 * passed on as `in_doubt`.
+	 */
 	bool (*peer_ending)(struct via_peer *peer);
 	void (*peer_ended)(struct via_peer *peer, int error, const char *cause, bool in_doubt);
-	/* While `awaits_memory` is set: its part in a poll, and in the preparation for sleep. */
+	/*
+	 * While `awaits_memory` is set, each poll calls `poll_memory`, and each preparation for
+	 * sleep calls `arm_memory`.
+	 */
 	unsigned (*poll_memory)(struct via_ep *ep);
 	bool (*arm_memory)(struct via_ep *ep, struct via_watchlist *watchlist, uint64_t now_ns);
-	/* A few times a second, and before a sleep that may last longer. */
+	/* Periodic checks. Called a few times a second, and before a sleep that may last longer. */
 	void (*review)(struct via_ep *ep, uint64_t now_ns);
 	/* The time that was given to via_ep_set_alarm has come. */
 	void (*alarm)(struct via_ep *ep);
@@ -52,7 +65,7 @@ struct via_ep_attributes {
 	bool inspects; /* buffers are verified, classified or counted, so none takes a fast path */
 	bool datagrams, connected, source_errors;
 	bool orders_after_reads, orders_after_sends;
-	bool orders_writes;   /* against anything, before or after them */
+	bool orders_writes;   /* writes are ordered with any operation before or after them */
 	bool no_p2p;	      /* FI_HMEM_P2P_DISABLED: no device pool, in either direction */
 	bool verify, devices; /* from the domain */
 };
@@ -78,8 +91,8 @@ struct via_bindings {
 /* peer.c */
 struct via_peers {
 	struct via_port_table ports;
-	uint64_t node_mask;   /* 0 if connected: all nodes mean the partner */
-	struct via_list busy; /* those that the next poll has to serve */
+	uint64_t node_mask;   /* 0 on a connected endpoint, so that any address selects its peer */
+	struct via_list busy; /* the peers that the next poll has to serve */
 	struct via_list all;
 	struct via_table by_alias, by_name; /* identity.c */
 	size_t count;
@@ -94,7 +107,8 @@ struct via_timers {
 
 struct via_ep {
 	struct via_poller poller;
-	struct via_strand *home; /* to enter; `poller` has what it was merged into */
+	/* The strand to pass to via_enter. After a merge, `poller.strand` is the one in use. */
+	struct via_strand *home;
 	struct via_ep_attributes attributes;
 	bool awaits_memory; /* the layer above waits for a peer's store to shared memory */
 	enum { VIA_EP_OPEN, VIA_EP_CLOSING, VIA_EP_EXITING } state;
@@ -114,12 +128,18 @@ struct via_ep {
 #define via_for_each_ep(ep, strand)                                                                \
 	via_list_for_each(ep, &(strand)->pollers, struct via_ep, poller.node)
 
-/* Takes the address. Nothing is received before via_ep_enable. Errors are explained in the log. */
+/*
+ * Initialises the endpoint and binds its address. Nothing is received before via_ep_enable. Errors
+ * are explained in the log.
+ */
 int via_ep_init(struct via_ep *ep, const struct via_ep_ops *ops,
 		const struct via_ep_config *config);
-/* An endpoint that takes this address, once ours has closed, gets our name. */
+/*
+ * The bound address with its port and ticket. Once this endpoint has closed, a new one that binds
+ * this address gets the same name.
+ */
 union via_address via_ep_bound_address(const struct via_ep *ep);
-/* Only before it is enabled. */
+/* Moves the endpoint to another address. Allowed only before via_ep_enable. */
 int via_ep_rename(struct via_ep *ep, const union via_address *address);
 /* -FI_EOPBADSTATE for a change once it is enabled. */
 int via_ep_permit_shared_memory(struct via_ep *ep, bool permitted);
@@ -127,7 +147,10 @@ int via_ep_enable(struct via_ep *ep);
 void via_ep_set_class(struct via_ep *ep, uint32_t traffic_class);
 int via_ep_join(struct via_ep *ep, const union via_address *group);
 void via_ep_leave(struct via_ep *ep, const union via_address *group);
-/* These two inside the strand. The first admits no more peers; by the second, all have gone. */
+/*
+ * Call both inside the strand. via_ep_begin_closing refuses new peers from then on. via_ep_disable
+ * stops the polling, and requires that all peers have gone.
+ */
 void via_ep_begin_closing(struct via_ep *ep, bool exiting);
 void via_ep_disable(struct via_ep *ep);
 void via_ep_clear(struct via_ep *ep);
@@ -135,14 +158,17 @@ void via_ep_clear(struct via_ep *ep);
 /* av.c */
 void via_ep_set_av(struct via_ep *ep, struct via_av *av);
 
-/* bind.c: `events` are fi_ep_bind's flags. Each returns -FI_EINVAL if one of them is taken. */
+/*
+ * In bind.c. `events` are fi_ep_bind's flags. Each function returns -FI_EINVAL if one of the events
+ * is already bound.
+ */
 int via_ep_bind_cq(struct via_ep *ep, struct via_cq *cq, uint64_t events);
 int via_ep_bind_counter(struct via_ep *ep, struct via_counter *counter, uint64_t events);
 /* The same for the receives of a shared context, which has a binding and a strand of its own. */
 int via_binding_bind(struct via_domain *domain, struct via_strand *home,
 		     struct via_binding *binding, struct via_cq *cq, struct via_counter *counter,
 		     uint64_t events);
-/* These inside the strand. */
+/* Call these inside the strand. */
 void via_ep_start_tallies(struct via_ep *ep);
 void via_ep_unbind_tx(struct via_ep *ep);
 void via_ep_unbind_rx(struct via_ep *ep);
@@ -150,7 +176,10 @@ void via_ep_unbind_rx(struct via_ep *ep);
 /* poll.c */
 extern const struct via_strand_ops via_eps_ops;
 void via_timers_init(struct via_timers *timers);
-/* The earliest alarm stands. A sleeper may be late for it by VIA_SCHEDULER_TICK_NS. */
+/*
+ * Schedules the `alarm` callback, unless it is already due sooner. A sleeping thread may run it up
+ * to VIA_SCHEDULER_TICK_NS late.
+ */
 void via_ep_set_alarm(struct via_ep *ep, uint64_t when_ns);
 
 VIA_INLINE bool via_source_is_stale(const struct via_ep *ep, const struct via_sender *sender)

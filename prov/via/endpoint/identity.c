@@ -57,7 +57,10 @@ static void review_name(struct via_ep *ep, uint64_t alias)
 			peer->sender->nameless = ambiguous;
 			peer->sender->generation = 0;
 			via_peer_forget_nodes(peer);
-			/* It may only have restarted, and a probe tells. */
+			/*
+			 * The clash may be one endpoint that restarted. A probe ends the old peer
+			 * if so.
+			 */
 			via_net_probe(&peer->path);
 		}
 	} while ((peer = next_of_name(peer)) != first);
@@ -171,7 +174,10 @@ static bool is_another(const struct via_peer *known, const struct via_greeting *
 	       known->incarnation != greeting->incarnation;
 }
 
-/* A restarted endpoint has taken the place of `known`. A local path sees that death by itself. */
+/*
+ * Ends `known`, whose place a restarted endpoint has taken. A shared-memory path detects the old
+ * endpoint's death by itself, so only a circuit is ended here.
+ */
 static void replace(struct via_peer *known)
 {
 	via_identity_forget(known);
@@ -180,15 +186,18 @@ static void replace(struct via_peer *known)
 }
 
 /*
- * The address by which the caller will be known. A NAT may give a living client's former port to a
- * new client, which then goes by the next port that no peer does.
+ * Chooses the address under which a caller is filed. A NAT may give a live client's former port to
+ * a new client. The new one is then filed under the next port that no peer uses.
  */
 static union via_address address_for(struct via_ep *ep, const struct via_greeting *greeting,
 				     const union via_address *origin)
 {
 	union via_address address = *origin;
 
-	/* A later context sends from a port of its own, and is known by the first one's. */
+	/*
+	 * Each further context of a scalable endpoint sends from its own port, but is known by the
+	 * port of context 0.
+	 */
 	if (greeting->context)
 		via_address_set_port(&address, via_address_port(&greeting->name));
 	for (unsigned step = 0; step < UINT16_MAX; step++) {

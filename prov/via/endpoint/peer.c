@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A peer's life, from its creation or dial to its end. Which peer is which is identity.c's. */
+/*
+ * A peer's life, from its creation or dial to its end. identity.c decides which peer an address or
+ * a caller is.
+ */
 #include <rdma/fi_errno.h>
 #include <stdio.h>
 #include <via/log.h>
@@ -27,7 +30,10 @@ static void add_node(struct via_peer *peer, uint64_t node)
 
 	for (uint32_t i = 0; i < peer->nodes.count; i++)
 		listed |= *via_fifo_at(&peer->nodes, uint64_t, i) == node;
-	/* The aliases lead to the peer too, so a want of memory here only costs time. */
+	/*
+	 * The port table is only a cache of the lookup by alias, so a failed allocation here only
+	 * costs time.
+	 */
 	if ((listed || via_fifo_prepare(&peer->nodes, uint64_t, 1)) &&
 	    via_port_set(&peer->ep->peers.ports, node, peer) && !listed)
 		*via_fifo_push(&peer->nodes, uint64_t) = node;
@@ -55,7 +61,10 @@ void via_peer_end(struct via_peer *peer, int error, const char *cause)
 	assert(error <= 0);
 	if (error == -EBADF || error == -ENOTSOCK)
 		via_fd_audit();
-	/* Whatever the path saw, the peer is not to blame. */
+	/*
+	 * If the program has closed one of our descriptors, report that as the cause instead of
+	 * blaming the peer.
+	 */
 	if (error && (via_fd_losses() || peer->ep->peers.severed)) {
 		error = -EBADF;
 		cause = CLOSED_UNDER_US;
@@ -83,7 +92,10 @@ const char *via_peer_explain(const struct via_peer *peer, const char *what,
 	return text;
 }
 
-/* A connection that is refused or left is an everyday event, of which the program is told. */
+/*
+ * Whether the peer's end is worth an alert. On a connected endpoint a refusal or a disconnect is
+ * not: it is normal, and the program gets an event for it.
+ */
 static bool end_is_a_fault(const struct via_peer *peer)
 {
 	return via_peer_is_lost(peer) &&

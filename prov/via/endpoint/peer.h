@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * A peer is another endpoint, as one of ours sees it: a path to it, and the records on their way in
- * both directions. Each part names the file that writes it; the rest is peer.c's.
+ * both directions. A file name in a comment says which file modifies that part. peer.c modifies the
+ * rest.
  */
 #pragma once
 
@@ -21,7 +22,8 @@ struct via_tx {
 	bool open; /* a request may be written at once */
 	uint32_t counts[VIA_CHANNEL_COUNT];
 	struct via_requests backlog[VIA_CHANNEL_COUNT];
-	struct via_requests shown; /* sends that are written, and whose buffer a stream still uses */
+	/* Sends that are written, but whose buffer a TCP stream still reads. */
+	struct via_requests shown;
 };
 
 /* rx.c: the record that is arriving on a channel. Its handler chooses where the body goes. */
@@ -32,10 +34,10 @@ struct via_rx {
 	enum via_body {
 		VIA_BODY_WHOLE,	 /* to the handler, in one piece at the end */
 		VIA_BODY_PLACED, /* into `sink`, by any means */
-		VIA_BODY_SUMMED, /* the same, and through `crc` */
+		VIA_BODY_SUMMED, /* as PLACED, and checksummed into `crc` */
 	} body;
 	uint32_t crc;
-	const struct via_buffer *sink; /* NULL: it is dropped */
+	const struct via_buffer *sink; /* NULL: the body is discarded */
 	size_t sink_offset;
 	uint8_t *gathered;
 	struct via_record record;
@@ -45,7 +47,7 @@ struct via_rx {
 /* rx.c */
 struct via_received {
 	uint64_t bytes, bytes_placed;
-	bool screened; /* it may ask only for a connection */
+	bool screened; /* not yet connected: the only request allowed is CONNECT */
 	struct via_rx channels[VIA_CHANNEL_COUNT];
 };
 
@@ -66,11 +68,13 @@ struct via_peer {
 	struct via_liveness liveness;
 
 	bool data_is_theirs; /* as via_peer_set_lanes was last told */
-	uint8_t lane;	     /* these three from its greeting */
+	/* This field and the next two come from the peer's greeting. */
+	uint8_t lane;
 	uint64_t incarnation, directory;
 	struct via_sender
-		*successor;	  /* after a simultaneous open, the peer that we are to move to */
-	struct via_sender *guide; /* its own contact with us, whose way our dial follows */
+		*successor; /* after a simultaneous open, the peer that we are to move to */
+	/* The peer's own call to us, whose route our dial follows. */
+	struct via_sender *guide;
 	struct via_fifo aliases, nodes; /* the keys under which the endpoint's two tables hold it */
 	uint64_t name_alias;	   /* identity.c: its key in `by_name` if it is behind NAT, or 0 */
 	struct via_list same_name; /* identity.c: the ring of the peers with that key */
@@ -91,7 +95,10 @@ void via_peers_clear(struct via_ep *ep);
 unsigned via_peers_serve(struct via_ep *ep);
 /* An entry of the address vector has gone. */
 void via_peers_forget_index(struct via_ep *ep, uint64_t index);
-/* Makes all nodes of a connected endpoint mean this peer, or none. Returns 0 or -FI_ENOMEM. */
+/*
+ * Makes every destination address on a connected endpoint select this peer, which may be NULL.
+ * Returns 0 or -FI_ENOMEM.
+ */
 int via_peers_set_partner(struct via_ep *ep, struct via_peer *peer);
 
 /* The paths' callbacks. */
@@ -101,21 +108,27 @@ void via_peer_stirred(struct via_path *path);
 /* Makes a peer whose path is not open yet. Returns 0 or a negative errno. */
 int via_peer_create(struct via_ep *ep, const union via_address *address, unsigned context,
 		    struct via_peer **peer);
-/* Both find or dial, and return 0 or a negative errno. */
+/* Both find the peer, or dial it if there is none yet. They return 0 or a negative errno. */
 int via_peer_at(struct via_ep *ep, const union via_address *address, unsigned context,
 		struct via_peer **peer);
 int via_peer_resolve(struct via_ep *ep, uint64_t node, struct via_peer **peer);
-/* The data channel takes the peer's lane while it carries what the peer asked to read. */
+/*
+ * Sets the priority lane of each channel. `data_is_theirs` says that the data channel carries what
+ * the peer asked to read, and so takes the peer's lane instead of ours.
+ */
 void via_peer_set_lanes(struct via_peer *peer, bool data_is_theirs);
-/* `cause` outlives the peer. */
+/*
+ * Marks the peer as ended, so that the next poll fails its operations and frees it. The string
+ * `cause` must outlive the peer.
+ */
 void via_peer_end(struct via_peer *peer, int error, const char *cause);
-/* Says farewell and frees it. Not from inside a path's callback. */
+/* Tells the peer that we are closing, and frees it. Do not call this from a path's callback. */
 void via_peer_part(struct via_peer *peer);
 /* Writes "peer ADDRESS over PATH: WHAT", and returns `text`. */
 const char *via_peer_explain(const struct via_peer *peer, const char *what,
 			     char text[VIA_REASON_MAX]);
 
-/* The port table no longer leads to it, so the next post looks it up again. */
+/* Removes the peer from the port table, so that the next post looks its address up again. */
 void via_peer_forget_nodes(struct via_peer *peer);
 
 static inline uint64_t via_alias_of(const union via_address *address, unsigned context)
@@ -130,20 +143,26 @@ void via_peer_answered(struct via_path *path, const void *greeting, size_t size)
 /* Gives the peer that this address means, or NULL. Fails if it could mean several. */
 int via_identity_find(struct via_ep *ep, const union via_address *address, unsigned context,
 		      struct via_peer **found);
-/* False without memory. */
+/* Makes `alias` lead to the peer. Returns false without memory. */
 bool via_identity_add_alias(struct via_peer *peer, uint64_t alias);
-/* No later post finds the peer. */
+/* Removes the peer from all lookup tables, so that no later post finds it. */
 void via_identity_forget(struct via_peer *peer);
-/* Returns false while it is too early. */
+/*
+ * After a simultaneous open, moves our sending to the path that the peer opened. Returns false if
+ * the caller must try again later.
+ */
 bool via_identity_move_to_successor(struct via_peer *peer);
-/* The peer that we dial has called as `guide`. Behind NAT, only that call's route leads to it. */
+/*
+ * The endpoint that we are dialling as `peer` has also called us, as `guide`. Makes our dial take
+ * the route of that call, which behind NAT is the only one that works.
+ */
 void via_peer_follow(struct via_peer *peer, struct via_peer *guide);
 
 /* liveness.c */
 void via_liveness_init(struct via_peer *peer);
 void via_peer_log_path(struct via_peer *peer);
 uint64_t via_peer_silence_ns(const struct via_peer *peer);
-/* A few times a second. */
+/* Probes silent peers and logs changes of path. Called a few times a second. */
 void via_peers_review(struct via_ep *ep);
 
 VIA_INLINE struct via_peer *via_peer_of(void *path)
@@ -161,13 +180,13 @@ VIA_INLINE bool via_peer_has_ended(const struct via_peer *peer)
 	return peer->state == VIA_PEER_ENDED;
 }
 
-/* It has ended, and neither by our wish nor by its own. */
+/* Whether the peer ended through a failure, and not because either side closed. */
 static inline bool via_peer_is_lost(const struct via_peer *peer)
 {
 	return peer->error && peer->error != -ESHUTDOWN;
 }
 
-/* The port table's step of the translation; NULL if via_peer_for has more to do. */
+/* The fast path of via_peer_for: looks only in the port table, and may return NULL. */
 VIA_INLINE struct via_peer *via_peer_known(const struct via_ep *ep, uint64_t node)
 {
 	return via_port_of(&ep->peers.ports, node & ep->peers.node_mask);
@@ -179,7 +198,10 @@ VIA_INLINE int via_peer_for(struct via_ep *ep, uint64_t node, struct via_peer **
 	return via_likely(*peer) ? 0 : via_peer_resolve(ep, node, peer);
 }
 
-/* Whether a record may come to have room, or a copy end, with no descriptor to tell. */
+/*
+ * Whether the peer's channels can gain room, or a device copy can finish, without any descriptor
+ * becoming ready. Such a peer must be polled.
+ */
 static inline bool via_peer_hides_room(const struct via_peer *peer)
 {
 	return via_path_is_local(&peer->path) || peer->hmem;

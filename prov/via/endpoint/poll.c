@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* One look at each endpoint of a strand: its paths, its timers and its busy peers. */
+/* Polls each endpoint of a strand: its paths, its timers and its busy peers. */
 #include <via/system.h>
 
 #include "core/progress.h"
@@ -62,7 +62,7 @@ static unsigned poll_all(struct via_strand *strand, bool thorough)
 	unsigned events = 0;
 
 	via_poll_begin(strand);
-	/* No endpoint leaves the list during a poll, so the next one need not be kept. */
+	/* No endpoint leaves the list during a poll, so the loop need not save the next node. */
 	for (struct via_list *node = strand->pollers.next; node != &strand->pollers;
 	     node = node->next)
 		events += poll_ep(strand, via_container_of(node, struct via_ep, poller.node),
@@ -70,7 +70,10 @@ static unsigned poll_all(struct via_strand *strand, bool thorough)
 	return via_poll_end(strand, events);
 }
 
-/* How long to sleep where no descriptor would wake us. The first nap is as short as any can be. */
+/*
+ * How long to sleep while waiting for something that no descriptor signals. The first nap is the
+ * shortest that the kernel gives, and each further one doubles.
+ */
 static uint64_t nap_ns(const struct via_strand *strand)
 {
 	return via_backoff_ns(VIA_WAKE_UP_NS / 2, strand->naps, VIA_SCHEDULER_TICK_NS);

@@ -30,7 +30,10 @@ VIA_INLINE const struct via_handler *handler_of(const struct via_peer *peer,
 	return &peer->ep->ops->handlers[rx->record.head.type];
 }
 
-/* As via_record_decode, but counts only the new bytes. It keeps them all if that is not enough. */
+/*
+ * Like via_record_decode, for a head that arrives in pieces. Returns how many of the new bytes the
+ * head used. If it is still incomplete, saves them all in `staging` and returns 0.
+ */
 static VIA_NOINLINE ssize_t decode_staged(struct via_rx *rx, const uint8_t *bytes, size_t length)
 {
 	size_t more = via_min(length, sizeof(rx->staging) - rx->staged);
@@ -209,7 +212,10 @@ void via_rx_placed(void *path, enum via_channel channel, size_t length)
 	advance(peer, rx, handler_of(peer, rx), NULL, length);
 }
 
-/* A program may watch a region for a write, but looks at a buffer only after its completion. */
+/*
+ * Whether the program cannot see the body while it arrives. A program may poll a region for a
+ * remote write, but reads any other buffer only after its completion.
+ */
 bool via_rx_is_unseen(void *path, enum via_channel channel)
 {
 	struct via_peer *peer = via_peer_of(path);

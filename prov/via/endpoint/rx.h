@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Taking records off a peer's channels, which bring them in pieces that are cut anywhere. */
+/* Reading records from a peer's channels. The bytes arrive in pieces, which may be cut anywhere. */
 #pragma once
 
 #include "endpoint/tx.h"
 
 void via_rx_init(struct via_peer *peer);
 void via_rx_clear(struct via_peer *peer);
-/* The peer of a connected endpoint has become its partner, and may send anything. */
+/* Lets the peer of a connected endpoint send any record, now that the connection is made. */
 void via_rx_admit(struct via_peer *peer);
 
 /* Returns how many of the bytes it took; the path offers the rest again. */
@@ -21,7 +21,10 @@ void via_rx_fetch(void *path, enum via_channel channel, uint64_t offset, size_t 
 void via_rx_datagram(struct via_paths *paths, const void *greeting, size_t greeting_size,
 		     const void *bytes, size_t length, const union via_address *origin);
 
-/* For a handler's `begin`. `sink` may be NULL, and must otherwise stay until the record ends. */
+/*
+ * Called by a handler's `begin` to say where the body goes. A NULL `sink` discards the body. Any
+ * other must stay valid until the record ends.
+ */
 VIA_INLINE void via_rx_set_sink(struct via_rx *rx, enum via_body body,
 				const struct via_buffer *sink, size_t offset)
 {
@@ -30,7 +33,10 @@ VIA_INLINE void via_rx_set_sink(struct via_rx *rx, enum via_body body,
 	rx->sink_offset = offset;
 }
 
-/* Whether the layer above may take whole requests by itself. It counts them with via_rx_count. */
+/*
+ * Whether the request channel is between records, so that the ops layer may parse whole requests
+ * itself. That layer must report the bytes that it takes with via_rx_count.
+ */
 VIA_INLINE bool via_rx_between_requests(const struct via_peer *peer)
 {
 	const struct via_rx *rx = &peer->rx.channels[VIA_CHANNEL_REQUEST];

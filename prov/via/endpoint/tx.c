@@ -66,10 +66,13 @@ static bool lend_body(struct via_peer *peer, enum via_channel channel, struct vi
 static bool show_body(struct via_peer *peer, struct via_request *request)
 {
 	bool shows = via_tx_shows(peer, request);
-	bool shown = via_tx_write_body(peer, VIA_CHANNEL_REQUEST, &request->buffer, &request->written,
-				       request->record.head.length, shows);
+	bool shown = via_tx_write_body(peer, VIA_CHANNEL_REQUEST, &request->buffer,
+				       &request->written, request->record.head.length, shows);
 
-	/* An earlier call may have shown a part, so the position counts in any case. */
+	/*
+	 * An earlier call may have passed part of the buffer to the path, so the position is needed
+	 * even if `shows` is false now.
+	 */
 	request->position = via_net_send_shown(&peer->path, shows && request->flags & FI_INJECT);
 	if (shown && request->position && !(request->flags & FI_INJECT))
 		request->flags |= VIA_LENT;
@@ -80,7 +83,10 @@ bool via_tx_settle(struct via_peer *peer)
 {
 	uint64_t settled = via_net_settle_shown(&peer->path);
 
-	/* Without memory for a copy the peer has ended, and the sends must fail. */
+	/*
+	 * The call above ends the peer if it has no memory for a copy. The sends must then fail, so
+	 * they are not completed here.
+	 */
 	while (peer->tx.shown.first && peer->tx.shown.first->position <= settled &&
 	       !via_peer_has_ended(peer))
 		via_complete(via_peer_strand(peer), via_requests_pop(&peer->tx.shown));

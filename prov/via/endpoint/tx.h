@@ -1,19 +1,23 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Putting records on a peer's channels: at once if there is room, and otherwise by its backlog. */
+/*
+ * Writing records to a peer's channels: at once if there is room, and otherwise through the peer's
+ * backlog, a queue that later polls drain.
+ */
 #pragma once
 
 #include "endpoint/peer.h"
 
 /*
- * What the layer above does with one type of record. Any step may be NULL.
+ * The callbacks that handle one type of record. Any of them may be NULL.
  *
- * Going out by the backlog, `write` takes the place of via_tx_write_request, and `written` that of
+ * Sending from the backlog: `write` replaces via_tx_write_request, and `written` replaces
  * via_complete.
  *
- * Coming in, `begin` says where the body goes, or returns false to have the record offered again
- * later. `piece` comes before each further piece is stored, and may take the sink away. `end` gets
- * the body if it was wanted whole, which it is unless `begin` says otherwise. A type that has
- * sinks needs `failed`, for a body that cannot be stored on a device; its `end` still follows.
+ * Receiving: `begin` chooses the buffer that the body goes to (the sink), or returns false to have
+ * the record offered again later. `piece` runs before each piece of the body is stored, and may
+ * clear the sink to discard the rest. `end` runs last, and is given the whole body unless `begin`
+ * called via_rx_set_sink. A type that uses sinks needs `failed`, which is called if the body cannot
+ * be stored on a device. `end` still runs after that.
  */
 typedef bool via_write_step(struct via_peer *peer, enum via_channel channel,
 			    struct via_request *request);
@@ -36,7 +40,10 @@ struct via_handler {
 /* Requests that may wait for room before a post gets -FI_EAGAIN: as many as a ring has slots. */
 enum { VIA_BACKLOG_MAX = 256 };
 
-/* In one go, so that arrivals and other peers get their turn during a long body. */
+/*
+ * The most bytes of a body that one call writes, so that a long body does not starve arrivals and
+ * other peers.
+ */
 enum { VIA_TX_BYTES_MAX = 1 << 20 };
 
 bool via_tx_write_long(struct via_peer *peer, enum via_channel channel,
@@ -65,8 +72,9 @@ VIA_INLINE void via_tx_finish(struct via_peer *peer, enum via_channel channel, s
 }
 
 /*
- * Writes a record in one piece if there is room, past the backlog. The body has up to VIA_WHOLE_MAX
- * bytes. If it is NULL only the head is written, and via_tx_write_body must bring the rest.
+ * Writes a record in one piece if there is room, bypassing the backlog. The body has up to
+ * VIA_WHOLE_MAX bytes. If `body` is NULL only the head is written, and the caller must write the
+ * body with via_tx_write_body.
  */
 VIA_INLINE bool via_tx_write(struct via_peer *peer, enum via_channel channel,
 			     const struct via_record *record, const struct via_buffer *body)
@@ -90,12 +98,16 @@ VIA_INLINE bool via_tx_write(struct via_peer *peer, enum via_channel channel,
 }
 
 /*
- * Writes from *done up to `end`, and returns whether it got there. An empty body gives zeroes. A
- * `lasting` one may be read after the call, until via_paths_recall.
+ * Writes the body from offset *done up to `end`, and returns whether it got there. Zeroes are sent
+ * for bytes beyond the buffer. If `lasting` is set, the path may go on reading the buffer after the
+ * call, until via_paths_recall.
  */
 bool via_tx_write_body(struct via_peer *peer, enum via_channel channel,
 		       const struct via_buffer *body, size_t *done, size_t end, bool lasting);
-/* Whether the path can send a message from its buffer, and be done with that without an answer. */
+/*
+ * Whether the path can send this message straight from the caller's buffer, and release the buffer
+ * without waiting for an acknowledgement.
+ */
 static inline bool via_tx_shows(const struct via_peer *peer, const struct via_request *request)
 {
 	return request->record.head.type == VIA_RECORD_SEND && via_path_has_circuit(&peer->path) &&
@@ -103,7 +115,7 @@ static inline bool via_tx_shows(const struct via_peer *peer, const struct via_re
 	       via_net_streaming(&peer->path) == VIA_STREAMS_AND_FORGETS;
 }
 
-/* Goes on with a request's record and buffer. Returns whether all is written. */
+/* Writes, or continues to write, a request's record and body. Returns whether all is written. */
 via_write_step via_tx_write_request;
 void via_tx_send_datagram(struct via_peer *peer, const struct via_request *request);
 
@@ -118,19 +130,28 @@ VIA_INLINE void via_tx_complete(struct via_peer *peer, struct via_request *reque
 	via_peer_make_busy(peer);
 }
 
-/* Completes those that it has let go of since. Returns whether none is left. */
+/*
+ * Completes the sends in `tx.shown` whose buffers the path has released. Returns whether none is
+ * left.
+ */
 bool via_tx_settle(struct via_peer *peer);
 
-/* Something found no room: has the peer served again, even if the application does not poll. */
+/*
+ * Call this when a write found no room. It has the peer served again, even if the application does
+ * not poll.
+ */
 void via_tx_await_room(struct via_peer *peer);
-/* Takes over a request whose record and buffer are set. It may have ended on return. */
+/*
+ * Appends a request to the backlog and tries to write it. Its record and buffer must be set. The
+ * request may be completed and freed before this returns.
+ */
 void via_tx_enqueue(struct via_peer *peer, enum via_channel channel, struct via_request *request);
 /* Writes as much of the backlog as fits. Returns whether nothing is left. */
 bool via_tx_pump(struct via_peer *peer);
-/* Empties a backlog of a peer that has ended, and returns how many it held. */
+/* Fails the requests in one backlog of a peer that has ended, and returns how many there were. */
 size_t via_tx_fail(struct via_peer *peer, enum via_channel channel, int error, const char *cause);
 
-/* Follows a change of the peer's state or of its backlog. */
+/* Recomputes `tx.open`. Call this after the peer's state or its backlog changes. */
 static inline void via_tx_update(struct via_peer *peer)
 {
 	peer->tx.open =
@@ -166,7 +187,9 @@ VIA_INLINE int via_tx_admit(struct via_peer *peer, uint64_t flags)
 	return via_backlog_has_room(peer, flags) || flags & VIA_INSISTENT ? 0 : -EAGAIN;
 }
 
-/* A peer that has copied a body out of our memory may answer it, or leave, before we have seen so.
+/*
+ * Finishes a write whose body the peer copies out of our memory. Call this before handling the
+ * peer's replies or its end, which may arrive before we have noticed that the copy is done.
  */
 static inline void via_tx_collect(struct via_peer *peer)
 {

@@ -33,7 +33,10 @@ struct via_av_file {
 	int fd;
 };
 
-/* A file's lock belongs to the process, and is lost when any descriptor of the file is closed. */
+/*
+ * Serialises this process's use of the files' POSIX locks. Such a lock belongs to the whole
+ * process, and is lost when any descriptor of the file is closed.
+ */
 static pthread_mutex_t lock_holder = PTHREAD_MUTEX_INITIALIZER;
 
 union control {

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* fi_atomic(3). A call that is not short is put in the most general shape, a comparing message. */
+/*
+ * fi_atomic(3). Every call that cannot take the fast path for short operations is converted to the
+ * most general form, the arguments of fi_compare_atomicmsg.
+ */
 #include "ofi/endpoint.h"
 
 VIA_INLINE bool to_bytes(struct via_buffer *buffer, const struct fi_ioc *ioc, size_t count,

@@ -7,7 +7,7 @@
 #include "ofi/newer.h"
 #include "ofi/object.h"
 
-/* FI_EVENT, whose name warns in 2.x. */
+/* The value of FI_EVENT. libfabric 2.x deprecates that name, so using it causes a warning. */
 #define ASYNCHRONOUS FI_COMPLETION
 
 enum { CONTEXT_BITS_MAX = 32 };
@@ -43,7 +43,10 @@ static int check(const struct insertion *insertion)
 	return av->flags & FI_READ ? -FI_EACCES : 0;
 }
 
-/* `error` is what came of making the address. */
+/*
+ * Inserts one address and records the result. `error` is nonzero if the caller failed to parse or
+ * resolve the address.
+ */
 static void insert(struct insertion *insertion, const union via_address *address, int error)
 {
 	struct via_fid_av *av = insertion->av;
@@ -102,7 +105,10 @@ static int av_insert(struct fid_av *fid, const void *addresses, size_t count, fi
 	return conclude(&insertion);
 }
 
-/* The host `step` places on: the next numeric address, or the next number at the end of a name. */
+/*
+ * Resolves the host that comes `step` places after `node`, for fi_av_insertsym. `step` is added to
+ * a numeric address, or to the number at the end of a host name.
+ */
 static int resolve(union via_address *address, const char *node, size_t step, const char *service,
 		   int family)
 {
@@ -196,7 +202,7 @@ static const char *av_straddr(struct fid_av *av, const void *raw, char *buffer, 
 	return buffer;
 }
 
-/* max_ep_auth_key is 0. */
+/* via advertises a max_ep_auth_key of 0, so an address vector holds no authorization keys. */
 static int av_insert_auth_key(struct fid_av *av, const void *key, size_t size, fi_addr_t *address,
 			      uint64_t flags)
 {

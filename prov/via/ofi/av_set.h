@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What a collective's address points at: a set of an address vector, or a group that was joined. */
+/*
+ * The objects that a collective's address can point to: an address vector set, or a joined group.
+ */
 #pragma once
 
 #include <rdma/fi_cm.h>

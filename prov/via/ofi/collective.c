@@ -21,7 +21,7 @@ int via_fid_collective_query(struct fid_domain *domain, enum fi_collective_op ki
 
 	if (!attr || attr->mode)
 		return -FI_EINVAL;
-	/* For those that only move data, callers also ask with no datatype. */
+	/* For collectives that only move data, callers may query without a datatype. */
 	if (!is_valid(kind, attr->datatype, attr->op) &&
 	    (via_datatype_size(attr->datatype) || kind == FI_ALLREDUCE || kind == FI_REDUCE ||
 	     kind == FI_REDUCE_SCATTER || kind > FI_GATHER))
@@ -61,7 +61,9 @@ static ssize_t start(struct fid_ep *ep, fi_addr_t address, fi_addr_t root, size_
 		return error;
 	if (call->flags & (FI_TRIGGER | FI_FENCE | FI_INJECT))
 		return -FI_EBADFLAGS;
-	/* Addresses are often ranks. */
+	/*
+	 * Find the root's position in the group. An fi_addr_t often equals it, so try that first.
+	 */
 	if (rooted && root < group->size && group->members[root] == root)
 		call->root = root;
 	while (rooted && call->root < group->size && group->members[call->root] != root)

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Scalable endpoints and shared contexts. Transmit context i and receive context i are the two
- * directions of endpoint i. All endpoints exist from the start, so a message may precede its
- * context.
+ * directions of endpoint i. All these endpoints exist from the start, so a message may arrive
+ * before the application has opened its receive context.
  */
 #include "ofi/endpoint.h"
 
@@ -112,7 +112,7 @@ static int open_context(struct via_fid_ep *sep, int index, size_t fclass, void *
 	return 0;
 }
 
-/* A field that is zero is inherited. */
+/* A field of `attr` that is zero keeps the scalable endpoint's value. */
 int via_fid_tx_context_open(struct fid_ep *sep, int index, struct fi_tx_attr *attr,
 			    struct fid_ep **tx, void *context)
 {

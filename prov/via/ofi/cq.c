@@ -8,7 +8,9 @@ static struct via_cq *core_of(struct fid_cq *cq)
 	return &via_fid_cast(via_fid_cq, cq)->core;
 }
 
-/* An idle poll is so short that the jump to via_cq_read would show. */
+/*
+ * via_cq_read is inlined here, because an empty poll is so short that one more jump is measurable.
+ */
 __attribute__((flatten)) static ssize_t cq_read(struct fid_cq *cq, void *buffer, size_t count)
 {
 	return via_cq_read(core_of(cq), buffer, count, NULL);
@@ -47,7 +49,10 @@ static ssize_t cq_readerr(struct fid_cq *cq, struct fi_cq_err_entry *entry, uint
 	return result;
 }
 
-/* A threshold is only a hint, which some callers pass by value and some by address. */
+/*
+ * `condition` is ignored. Its threshold is only a hint, and callers disagree on whether to pass it
+ * by value or by address.
+ */
 static ssize_t cq_sreadfrom(struct fid_cq *cq, void *buffer, size_t count, fi_addr_t *sources,
 			    const void *condition, int timeout)
 {

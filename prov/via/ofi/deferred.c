@@ -112,7 +112,10 @@ int via_fid_queue_work(struct via_fid_domain *domain, struct fi_deferred_work *w
 	error = describe(&trigger, work);
 	if (error)
 		return error;
-	/* Every kind of operation begins with its endpoint. */
+	/*
+	 * The structure of every kind of operation starts with its endpoint, so `op.msg` serves to
+	 * read it for all.
+	 */
 	endpoint = via_fid_ep_of(work->op.msg->ep);
 	if (!work->op.msg->ep || endpoint->domain != domain ||
 	    (!endpoint->core && trigger.kind != VIA_TRIGGER_RECEIVE))

@@ -106,8 +106,9 @@ static bool reports_somewhere(const struct via_binding *binding)
 }
 
 /*
- * A counter will do for a completion queue, and so will one direction for both. A context needs
- * none, nor does a mere target of RMA: Open MPI's one-sided receive context has nothing to report.
+ * Whether fi_enable must fail for lack of a completion queue. A queue or a counter on either
+ * direction is enough. A context needs neither, nor does an endpoint that is only a target of RMA:
+ * Open MPI's one-sided receive context has nothing to report.
  */
 static bool lacks_cq(const struct via_fid_ep *endpoint)
 {

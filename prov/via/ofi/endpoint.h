@@ -20,8 +20,12 @@
 #include "ops/trigger.h"
 
 struct via_fid_direction {
-	uint64_t op_flags; /* for calls that take none */
-	uint64_t forced;   /* FI_COMPLETION, unless completions are selective; perhaps FI_HMEM */
+	uint64_t op_flags; /* the flags of calls that have no flags argument */
+	/*
+	 * Added to every operation's flags: FI_COMPLETION unless completions are selective, and
+	 * perhaps FI_HMEM.
+	 */
+	uint64_t forced;
 };
 
 struct via_fid_ep {
@@ -41,9 +45,12 @@ struct via_fid_ep {
 	bool enabled;
 	bool takes_shared_receive_queue;
 	struct via_connection connection; /* for FI_EP_MSG */
-	union via_address given_name;	  /* an accepted endpoint goes by its listener's */
+	union via_address given_name;	  /* an accepted endpoint reports its listener's name */
 
-	/* A scalable endpoint's, and for a context the place that marks it as open. */
+	/*
+	 * `port_map` and `members` belong to a scalable endpoint. In one of its contexts,
+	 * `open_mark` points to the member's `tx_open` or `rx_open`.
+	 */
 	struct via_port_map *port_map;
 	struct via_fid_member {
 		struct via_ep *core;
@@ -53,7 +60,7 @@ struct via_fid_ep {
 	atomic_bool *open_mark;
 };
 
-/* Sending needs nothing that could be shared, so this only has to exist. */
+/* A shared transmit context. Sending has no state to share, so the object holds nothing. */
 struct via_fid_shared_tx {
 	struct fid_stx fid;
 	struct via_fid_object object;
@@ -62,7 +69,7 @@ struct via_fid_shared_tx {
 struct via_fid_listener {
 	struct fid_pep fid;
 	struct via_fid_object object;
-	struct via_domain domain; /* it has none of libfabric's */
+	struct via_domain domain; /* libfabric gives a passive endpoint no domain */
 	struct fi_info *info;
 	struct via_fid_eq *eq;
 	union via_address address;
@@ -162,14 +169,19 @@ VIA_INLINE uint64_t via_fid_transmit_flags(struct fid_ep *ep)
 	return via_fid_flags(tx, tx->op_flags & ~FI_REMOTE_CQ_DATA);
 }
 
-/* Whether other processes had added to a named address vector, so that a post is worth repeating.
+/*
+ * Picks up the addresses that other processes have added to a named address vector. Returns whether
+ * there were changes, in which case a failed post is worth repeating.
  */
 static inline bool via_fid_learn_addresses(struct via_fid_ep *endpoint)
 {
 	return endpoint->av && via_av_refresh(endpoint->av);
 }
 
-/* Here an operation's NPA is made, which it keeps as far as the R-MMU. */
+/*
+ * Builds an access's target. Its network physical address (node, key and offset) stays unchanged
+ * until the target's R-MMU translates it.
+ */
 VIA_INLINE struct via_access_target via_fid_target(fi_addr_t node, uint64_t key, uint64_t offset,
 						   size_t length)
 {

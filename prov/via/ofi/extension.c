@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* rdma/fi_ext_via.h. */
+/* Implements the provider's extension, which rdma/fi_ext_via.h declares. */
 #include <limits.h>
 
 #include "ofi/endpoint.h"
@@ -33,7 +33,10 @@ static void release(struct fi_via_heap *heap)
 	free(heap);
 }
 
-/* No driver has a device with the largest number, and VIA_HOST must not come from a caller. */
+/*
+ * Clamps a caller's device number to INT_MAX, which no driver accepts. A plain cast could turn a
+ * huge number into a valid one, or into VIA_HOST.
+ */
 static int ordinal_of(uint64_t device)
 {
 	return (int)via_min(device, INT_MAX);
@@ -52,7 +55,10 @@ static int make_heap(struct fid_ep *ep, const fi_addr_t *members, size_t count, 
 		return -FI_ENOMEM;
 	heap->endpoint = via_fid_ep_of(ep);
 	heap->endpoint->object.users++;
-	/* If this fails, the other members must still hear of it. */
+	/*
+	 * Even if the allocation fails, go on to via_heap_create, which tells the other members of
+	 * the error.
+	 */
 	error = via_fid_mr_allocate(heap->endpoint->domain, size, device, &heap->mr);
 	if (!error)
 		heap->mr->object.users++;
@@ -162,7 +168,7 @@ static int device_segment_create(struct fid_domain *domain, size_t size, int dev
 
 static int segment_export(struct fid_ep *ep, struct fid_mr *mr, struct fi_via_handle *handle)
 {
-	/* Importing asks the owner with a read. */
+	/* The region must be readable, because an importer checks it with a remote read. */
 	if (!core_of(ep) || !mr ||
 	    !(via_fid_cast(via_fid_mr, mr)->core.segment.rights & VIA_RIGHT_READ))
 		return -FI_EINVAL;

@@ -29,7 +29,10 @@
 #define RX_CAPS                                                                                    \
 	(TRANSFER_CAPS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV |           \
 	 FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT | FI_TRIGGER)
-/* MPICH switches on all that it is offered, and takes FI_SOURCE_ERR's entries for fatal. */
+/*
+ * Capabilities that are offered only on request. MPICH enables everything that it is offered, and
+ * treats the error entries of FI_SOURCE_ERR as fatal.
+ */
 #define ONLY_WHEN_ASKED (FI_COLLECTIVE | FI_SOURCE_ERR | FI_AV_USER_ID)
 
 #define FREE_ORDER                                                                                 \
@@ -97,7 +100,10 @@ static uint64_t hint_or(uint64_t hint, uint64_t otherwise)
 	return hint ? hint : otherwise;
 }
 
-/* As with the tcp provider, the mode is granted with a max_ep_auth_key of 0. */
+/*
+ * Whether the hints ask for FI_AV_AUTH_KEY. Like the tcp provider, via grants that mode with a
+ * max_ep_auth_key of 0.
+ */
 static bool takes_keys_from_av(const struct via_hints *hints)
 {
 	return hints->domain.auth_key_size == VIA_AV_AUTH_KEY &&
@@ -110,9 +116,12 @@ static uint64_t asked_caps(const struct via_hints *hints)
 }
 
 /*
- * Open MPI always asks, and MPICH takes what is listed without hints, so either would change a job
- * that has no GPU. At a version before 1.9, NCCL takes FI_HMEM for GPUDirect; Sandia OpenSHMEM asks
- * at such a version too, and needs the setting.
+ * FI_HMEM needs care, because granting it changes jobs that have no GPU: Open MPI always asks for
+ * it, and MPICH uses whatever is listed when it gives no hints. So it is granted only where
+ * via_hmem_is_offered, and without hints only under FI_VIA_HMEM=on.
+ *
+ * Callers of an API version before 1.9 need that setting too, because NCCL is one and takes FI_HMEM
+ * to mean GPUDirect. Sandia OpenSHMEM is another, so its users must set it.
  */
 void via_hints_consider_hmem(struct via_hints *hints, const struct via_settings *settings)
 {
@@ -148,7 +157,10 @@ static uint64_t answer_caps(const struct via_hints *hints, enum fi_ep_type type)
 	return (caps & offered) | (hints->gets_hmem ? FI_HMEM : 0);
 }
 
-/* Order against reads makes later operations wait, so whoever can ask for it has to. */
+/*
+ * Ordering after reads makes later operations wait. So a caller that gives tx_attr gets only the
+ * orders that it asks for, and those that cost nothing.
+ */
 static uint64_t answer_order(const struct via_hints *hints)
 {
 	if (!hints->info.tx_attr)
@@ -167,9 +179,10 @@ static bool needs_own_keys(const struct via_hints *hints)
 }
 
 /*
- * via needs no mode of registration. It grants provider keys to all who can cope with them, since
- * they are random, and an MPI's own are the same in every job. Virtual addresses go only to those
- * who ask for just these two; hints with other modes too only say what the application could bear.
+ * via requires no mr_mode bit. It grants FI_MR_PROV_KEY to every caller that supports it, because
+ * via's keys are random, while an MPI's own are the same in every job. FI_MR_VIRT_ADDR goes only to
+ * a caller that lists nothing beyond these two and FI_MR_ALLOCATED. A longer list only says what
+ * the application can tolerate.
  */
 static int answer_mr_mode(const struct via_hints *hints)
 {
@@ -247,7 +260,9 @@ void via_hints_answer(const struct via_hints *hints, enum fi_ep_type type, struc
 	size_t message_max = type == FI_EP_DGRAM ? VIA_DATAGRAM_MAX : VIA_MESSAGE_MAX;
 
 	info->caps = answer_caps(hints, type);
-	/* A prefix of no bytes costs nothing, and some programs insist on the mode. */
+	/*
+	 * Some programs insist on FI_MSG_PREFIX. Granting it with a prefix size of 0 costs nothing.
+	 */
 	info->mode = hints->info.mode & FI_MSG_PREFIX;
 	info->handle = hints->info.handle;
 	info->fabric_attr->fabric = hints->fabric.fabric;

@@ -23,10 +23,15 @@ struct via_hints {
 /* `given` may be NULL. */
 void via_hints_init(struct via_hints *hints, uint32_t version, const struct fi_info *given);
 
-/* Looks for a GPU's driver only if the answer could have FI_HMEM. */
+/*
+ * Decides whether to offer FI_HMEM. It looks for a GPU's driver only if the hints and settings
+ * allow that capability.
+ */
 void via_hints_consider_hmem(struct via_hints *hints, const struct via_settings *settings);
 
-/* Whether an endpoint of this type can meet the hints; if not, the cause and remedy. */
+/*
+ * Whether an endpoint of this type can meet the hints. If not, `reason` gets the cause and remedy.
+ */
 bool via_hints_check(const struct via_hints *hints, enum fi_ep_type type,
 		     char reason[VIA_REASON_MAX]);
 

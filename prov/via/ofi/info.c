@@ -51,7 +51,10 @@ static bool list_names_via(const char *list)
 	return false;
 }
 
-/* Open MPI would pick via unasked, and installing it must change no job. */
+/*
+ * via answers only when it is asked for by name. Otherwise Open MPI would pick it by itself, and
+ * merely installing via would change jobs.
+ */
 static bool check_named(struct query *query)
 {
 	const struct fi_fabric_attr *fabric = &query->hints.fabric;
@@ -72,7 +75,7 @@ static bool choose_types(struct query *query)
 	via_hints_consider_hmem(&query->hints, &query->settings);
 	via_refuse(query->reason, "endpoint type %d not offered; ask for RDM, MSG or DGRAM",
 		   wanted);
-	/* Backwards, so that the reason that remains is the most capable type's. */
+	/* Check the most capable type last, so that `reason` ends up explaining its refusal. */
 	for (size_t i = via_count_of(endpoint_types); i--;) {
 		if (wanted == FI_EP_UNSPEC || wanted == endpoint_types[i])
 			query->offered[i] =
@@ -113,7 +116,9 @@ static bool import_address(struct query *query, union via_address *address, cons
 	return true;
 }
 
-/* For a node or service that leaves it open. */
+/*
+ * The address family to use when the node and service do not imply one: that of the best interface.
+ */
 static int usual_family(struct query *query)
 {
 	struct via_interface best;
@@ -183,7 +188,10 @@ static bool load_settings(struct query *query)
 	return usable;
 }
 
-/* A program may try several families and domains, so only a want of any interface is a fault. */
+/*
+ * Alerts the user if there is no usable interface at all. A failure for one family or domain is no
+ * fault, since a program may try several.
+ */
 static void alert_if_no_interface(struct via_settings *settings)
 {
 	char reason[VIA_REASON_MAX];
@@ -194,7 +202,10 @@ static void alert_if_no_interface(struct via_settings *settings)
 		via_alert(reason, reason);
 }
 
-/* In order of say: a source address, the domain's name, the way to the destination. */
+/*
+ * Chooses the interfaces to offer. A source address decides first, then the domain's name, and then
+ * the route to the destination.
+ */
 static bool choose_interfaces(struct query *query)
 {
 	const char *domain = query->hints.domain.name;
@@ -229,7 +240,10 @@ static bool choose_interfaces(struct query *query)
 	return true;
 }
 
-/* The entry borrows everything, and its copy is the application's to free. */
+/*
+ * Builds a draft that borrows all its pointers, and returns a deep copy for the application to
+ * free.
+ */
 static struct fi_info *make_entry(struct query *query, const struct via_offer *offer,
 				  enum fi_ep_type type)
 {
@@ -245,7 +259,10 @@ static struct fi_info *make_entry(struct query *query, const struct via_offer *o
 		source = offer->interface.address;
 		via_address_stamp(&source);
 	}
-	/* Open MPI deals ranks out over all entries whose limits equal those of the first. */
+	/*
+	 * Open MPI spreads ranks over all entries whose limits equal those of the first. A limit
+	 * that is one lower keeps it off the interfaces that are not our first choice.
+	 */
 	if (!offer->first_choice && draft->ep_attr->max_msg_size > hints->ep.max_msg_size)
 		draft->ep_attr->max_msg_size--;
 	draft->addr_format = source.any.sa_family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
@@ -307,7 +324,10 @@ int via_getinfo(uint32_t version, const char *node, const char *service, uint64_
 	int error = -FI_ENODATA;
 
 	*info = NULL;
-	/* "via;ofi_rxm" would be listed ahead of via itself. The application did not ask. */
+	/*
+	 * Refuse to be layered under a utility provider. "via;ofi_rxm" would be listed ahead of via
+	 * itself, although the application did not ask for it.
+	 */
 	if (flags & ASKED_BY_UTILITY_PROVIDER)
 		return -FI_ENODATA;
 

@@ -75,7 +75,10 @@ VIA_INLINE ssize_t send_buffer(struct fid_ep *ep, enum via_space space, const vo
 	return send_slowly(ep, start, size, address, tag, data, flags, space, context);
 }
 
-/* It has fi_trecv's shape, with the space among the flags, so that a jump leads here. */
+/*
+ * Takes as many arguments as fi_trecv, with the match space folded into `flags`, so that the entry
+ * points reach it by a tail call.
+ */
 static VIA_NOINLINE ssize_t receive_locking(struct via_fid_ep *endpoint, void *start, size_t size,
 					    uint64_t flags, fi_addr_t source, uint64_t tag,
 					    uint64_t ignore, void *context)

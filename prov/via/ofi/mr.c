@@ -130,12 +130,17 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 
 	if (!attr || flags & REGISTER_DMABUF)
 		return attr ? -FI_EBADFLAGS : -FI_EINVAL;
-	/* The driver tells where memory lies, so only what it cannot know matters here. */
+	/*
+	 * via asks the CUDA driver where memory lies, so `iface` serves only to refuse the memory
+	 * of other kinds of device.
+	 */
 	if (domain->core.devices &&
 	    !FI_VERSION_LT(domain->fabric->fid.api_version, FI_VERSION(1, 9)) &&
 	    attr->iface != FI_HMEM_SYSTEM && attr->iface != FI_HMEM_CUDA)
 		return -FI_ENOSYS;
-	/* Keys protect endpoints here. A region cannot have one of its own, and must not seem to.
+	/*
+	 * In via an authorization key protects endpoints, and not regions. Refuse a different key,
+	 * so that the caller does not believe that it protects the region.
 	 */
 	if (via_fid_since_1_5(domain->fabric) && attr->auth_key_size && attr->auth_key &&
 	    (attr->auth_key_size != key->size ||

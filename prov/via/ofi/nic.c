@@ -32,7 +32,7 @@ static int nic_control(struct fid *fid, int command, void *argument)
 	return *copy ? 0 : -FI_ENOMEM;
 }
 
-/* Appends, as fi_tostr expects. */
+/* Appends the description to what `text` already holds, as fi_tostr expects. */
 static int nic_tostr(const struct fid *fid, char *text, size_t size)
 {
 	const struct nic *nic = (const struct nic *)fid;
@@ -70,7 +70,9 @@ struct fid_nic *via_fid_nic_new(const struct via_offer *offer)
 	nic->device = (struct fi_device_attr){ .name = nic->offer.interface.name,
 					       .driver = nic->offer.card.driver,
 					       .firmware = nic->offer.card.firmware };
-	/* MPICH and SOS spread ranks over all cards that have a PCI address, whatever their order.
+	/*
+	 * MPICH and Sandia OpenSHMEM spread ranks over all cards that have a PCI address, whatever
+	 * their order. So only the best cards report theirs.
 	 */
 	if (card->on_pci && offer->first_choice)
 		nic->bus = (struct fi_bus_attr){ .bus_type = FI_BUS_PCI,
@@ -81,7 +83,10 @@ struct fid_nic *via_fid_nic_new(const struct via_offer *offer)
 		  address->any.sa_family == AF_INET6 ? (const void *)&address->ipv6.sin6_addr
 						     : (const void *)&address->ipv4.sin_addr,
 		  nic->address, sizeof(nic->address));
-	/* A link that is down is offered in the hope that it returns. MPICH skips FI_LINK_DOWN. */
+	/*
+	 * A link that is down is still offered, since it may come back. It is reported as
+	 * FI_LINK_UNKNOWN, because MPICH skips FI_LINK_DOWN.
+	 */
 	nic->link = (struct fi_link_attr){ .address = nic->address,
 					   .mtu = offer->interface.mtu,
 					   .speed = (size_t)card->speed_mbit * 1000 * 1000,

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* How an fi_info speaks of an interface: by its nic, and by the name of its domain. */
+/* How an fi_info describes a network interface: by its `nic`, and by the name of its domain. */
 #pragma once
 
 #include <rdma/fabric.h>

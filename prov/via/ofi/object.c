@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Who uses whom, and the answers that several kinds of object give. */
+/* Reference counts between libfabric objects, and the calls that several kinds of object share. */
 #include "ofi/object.h"
 
 #include <stdio.h>

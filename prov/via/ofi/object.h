@@ -22,7 +22,10 @@ struct via_fid_object {
 	struct via_fid_object *parent;
 };
 
-/* Zeroed, and on cache lines of its own, since threads may each work on one such object. */
+/*
+ * Allocates a zeroed object on cache lines of its own, so that threads that use different objects
+ * share no line.
+ */
 void *via_fid_allocate(size_t size);
 void via_fid_object_init(struct via_fid_object *object, struct via_fid_object *parent);
 int via_fid_object_use(struct via_fid_object *object, struct via_fid_object *used);
@@ -119,7 +122,7 @@ static inline bool via_fid_since_1_5(const struct via_fid_fabric *fabric)
 struct via_wait *via_fid_wait_set_of(struct fid_wait *set);
 /* The wait object of a CQ, a counter, an EQ or a wait set; NULL for anything else. */
 struct via_wait *via_fid_wait_of(struct fid *fid);
-/* fi_control for those four. */
+/* Implements fi_control for a CQ, a counter, an EQ or a wait set. */
 int via_fid_wait_control(struct fid *fid, int command, void *argument);
 
 /* The openers that the fabric's and the domain's tables name. */

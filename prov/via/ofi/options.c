@@ -32,7 +32,10 @@ static ssize_t cancel(fid_t fid, void *context)
 	if (!endpoint)
 		return 0;
 	receives = fid->fclass == FI_CLASS_TX_CTX ? NULL : endpoint->receives;
-	/* Triggers first, since one that fires meanwhile becomes a posted receive. */
+	/*
+	 * Search the triggers first. One that fires meanwhile becomes a posted receive, which the
+	 * second search then finds.
+	 */
 	if (!via_trigger_cancel(&endpoint->domain->core,
 				fid->fclass == FI_CLASS_RX_CTX ? NULL : endpoint->core, receives,
 				context) &&
@@ -41,7 +44,7 @@ static ssize_t cancel(fid_t fid, void *context)
 	return 0;
 }
 
-/* 0 if the option is no limit. */
+/* The value of an option that is a size limit, or 0 for any other option. */
 static size_t limit_of(const struct via_fid_ep *endpoint, int name)
 {
 	bool datagrams = endpoint && endpoint->core && endpoint->core->attributes.datagrams;
@@ -107,7 +110,10 @@ static void forbid_p2p(struct via_ep *ep, bool forbidden)
 	via_leave_control(strand);
 }
 
-/* Every copy is the driver's, and between hosts it goes through host memory. */
+/*
+ * via cannot work without CUDA calls, since the driver makes every device copy. Between hosts, the
+ * data always goes through host memory.
+ */
 static int set_hmem_option(struct via_fid_ep *endpoint, int name, const void *value, size_t size)
 {
 	int mode;
@@ -140,7 +146,7 @@ static int permit_shared_memory(struct via_fid_ep *endpoint, bool permitted)
 	return error;
 }
 
-/* A limit can be "set" to anything that via meets anyway. */
+/* Setting a size limit succeeds if via already meets the value, and changes nothing. */
 static int set_option(fid_t fid, int level, int name, const void *value, size_t size)
 {
 	struct via_fid_ep *endpoint = endpoint_of(fid);
@@ -166,7 +172,7 @@ static int set_option(fid_t fid, int level, int name, const void *value, size_t 
 	return 0;
 }
 
-/* The queues grow. */
+/* The queues grow on demand, so this reports a constant. */
 static ssize_t size_left(struct fid_ep *ep)
 {
 	return via_fid_ep_of(ep)->enabled ? VIA_QUEUE_SIZE_DEFAULT : -FI_EOPBADSTATE;

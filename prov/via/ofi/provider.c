@@ -23,8 +23,9 @@ FI_EXT_INI
 	via_provider.cleanup = via_helper_exit;
 
 	/*
-	 * The core skips a provider that is older than the version the application asks for. An
-	 * embedded one does not tell its version, so we claim all that via is known to work with.
+	 * libfabric's core skips a provider that is older than the version the application asks
+	 * for. A core that is embedded in the program does not tell us its version, so in that case
+	 * claim every 2.x version.
 	 */
 	via_provider.fi_version = via_max(fi_version(), embedded ? FI_VERSION(2, UINT16_MAX) : 0u);
 	if (embedded)

@@ -129,7 +129,7 @@ static int poll_set_add(struct fid_poll *fid, struct fid *added, uint64_t flags)
 	return 0;
 }
 
-/* NULL removes all. */
+/* Removes one member, or all members if `removed` is NULL. */
 static int poll_set_delete(struct fid_poll *fid, struct fid *removed, uint64_t flags)
 {
 	struct via_fid_poll_set *set = via_fid_cast(via_fid_poll_set, fid);

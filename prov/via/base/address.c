@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Endpoint addresses. A stamp lies in sin_zero, or in sin6_flowinfo and sin6_scope_id. It is 48
- * bits of its own and 16 that check them, because callers often leave those fields uninitialised.
- * One of the 16 tells a cookie from a ticket.
+ * Endpoint addresses. An address carries a 64-bit stamp in bytes that sockets do not need:
+ * sin_zero, or sin6_flowinfo and sin6_scope_id. The stamp has 48 bits of value and 16 check bits,
+ * because callers often leave those fields uninitialised. One of the 16 says whether the value is a
+ * host cookie or a ticket.
  */
 #include <arpa/inet.h>
 #include <errno.h>
@@ -166,7 +167,7 @@ static int look_up(union via_address *address, const char *node, const char *ser
 		service = "0";
 	if (service_overflows(service) || getaddrinfo(node, service, &hints, &answers))
 		return -ENODATA;
-	/* A name with both families means IPv4, which is what an endpoint has by default. */
+	/* If a name has addresses of both families, take IPv4, which endpoints use by default. */
 	for (best = answers; best && best->ai_family != AF_INET;)
 		best = best->ai_next;
 	if (!best)
@@ -310,7 +311,7 @@ void via_address_advance(union via_address *address, uint32_t count)
 					 : (uint8_t *)&address->ipv4.sin_addr;
 	uint64_t carry = count;
 
-	/* Another host has another stamp. */
+	/* The stamp belongs to the original host, so an address of another host loses it. */
 	if (count)
 		set_stamp(address, 0);
 	for (size_t i = is_ipv6(address) ? 16 : 4; i-- > 0; carry >>= 8) {

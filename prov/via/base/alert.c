@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Tells the user of a fault that will end the job. MPI libraries drop the texts of our errors. */
+/*
+ * Tells the user of a fault that will end the job. It prints to standard error, because MPI
+ * libraries drop the texts of our error completions.
+ */
 #include <errno.h>
 #include <limits.h>
 #include <stdatomic.h>
@@ -9,7 +12,7 @@
 #include <via/log.h>
 #include <via/settings.h>
 
-/* A process that has had so many causes prints no more. */
+/* Each cause is printed once. After this many different causes, a process prints no more. */
 enum { CAUSES_MAX = 32 };
 
 static bool is_new(const char *cause)

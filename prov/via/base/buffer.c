@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The paths of a via_buffer that cross its pieces, or lead to a device. */
+/*
+ * The slow paths of a via_buffer: accesses that span several pieces, or that touch device memory.
+ */
 #include <via/buffer.h>
 #include <via/crc.h>
 
@@ -123,7 +125,7 @@ VIA_NOINLINE int via_buffer_write_pieces(const struct via_buffer *buffer, size_t
 	return via_buffer_copy(&slice, &whole);
 }
 
-/* After a failed copy the sum is wrong, so the check that it is for fails too. */
+/* If a copy from the device fails, the CRC comes out wrong, so the check that uses it fails too. */
 static uint32_t crc_on_device(const struct via_buffer *buffer)
 {
 	uint32_t crc = UINT32_MAX;

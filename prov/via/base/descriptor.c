@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Keeps via's descriptors apart from the program's. A table says which file each of our numbers
- * stood for when we got it, so that a number that the program closed, and perhaps reused, can be
- * told. It takes no lock, since a forked child and an exiting process use it too.
+ * Keeps via's descriptors apart from the program's. A table records which file each of our
+ * descriptors referred to when we opened it, so that we can detect one that the program has closed,
+ * and perhaps reused. It takes no lock, since a forked child and an exiting process use it too.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -32,7 +32,10 @@ static uint64_t entry_of(int fd)
 	return fd >= 0 && fd < DESCRIPTORS_MAX ? entries[fd] : 0;
 }
 
-/* 0 if it is closed. Events, timers and epoll sets all look alike, since they share an inode. */
+/*
+ * A hash of the descriptor's device and inode, or 0 if it is closed. All eventfds, timerfds and
+ * epoll sets give the same hash, since they share an inode.
+ */
 static uint32_t identify(int fd)
 {
 	struct stat status = { 0 };
@@ -55,7 +58,11 @@ static void note_loss(int fd, uint64_t entry)
 
 int via_fd_lift(int fd)
 {
-	/* A number that we hold already was closed under us, and its holder may still use it. */
+	/*
+	 * Move the descriptor up if it has the number of a standard stream, or a number that is
+	 * already in our table. In the second case the program has closed one of our descriptors,
+	 * and the part of via that owns it may still use that number.
+	 */
 	for (uint64_t entry; (entry = entry_of(fd)) || (fd >= 0 && fd <= STDERR_FILENO);) {
 		int higher = fcntl(fd, F_DUPFD_CLOEXEC, via_max(fd, STDERR_FILENO) + 1);
 
@@ -148,6 +155,9 @@ unsigned via_fd_losses(void)
 {
 	int count = losses;
 
-	/* A close may count a loss off just before its finder has counted it. */
+	/*
+	 * The count can be negative for a moment: a close may subtract a loss just before the
+	 * thread that found the loss adds it.
+	 */
 	return via_max(count, 0);
 }

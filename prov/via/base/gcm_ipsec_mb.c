@@ -18,7 +18,10 @@ static struct {
 	FUNCTIONS(VIA_LIBRARY_POINTER)
 } library;
 
-/* The library wants this of an expanded key, but its header says so only if LINUX is defined. */
+/*
+ * The library needs an expanded key aligned to this, but its header declares that only if LINUX is
+ * defined.
+ */
 enum { KEY_ALIGNMENT = 64 };
 
 struct key {
@@ -81,7 +84,9 @@ static bool decrypt_message(void *key, const struct via_gcm_message *message, co
 	return authentic;
 }
 
-/* The library picks its routines by CPUID alone, but a kernel may have switched registers off. */
+/*
+ * The library picks its routines by CPUID alone, but a kernel may have disabled the AVX registers.
+ */
 static bool can_run(uint64_t features)
 {
 	return (features & IMB_FEATURE_AESNI) && __builtin_cpu_supports("avx2") &&
@@ -119,7 +124,7 @@ static void load(void)
 	char name[32];
 
 	snprintf(name, sizeof(name), "libIPSec_MB.so.%d", IMB_VERSION_NUM >> 16);
-	/* libcrypto compares the tags. */
+	/* libcrypto is needed too, to compare authentication tags. */
 	if (!via_libcrypto_load() && via_library_load(name, names, &library, NULL))
 		take_routines();
 }

@@ -11,7 +11,10 @@
 #include <via/job.h>
 #include <via/system.h>
 
-/* A round trip within a site takes far less, and a job that ends 60 ms late is not noticed. */
+/*
+ * Limits the wait for `via run` to acknowledge a report. A round trip within a site takes far less
+ * than 20 ms, and nobody notices a job that ends 60 ms late.
+ */
 enum { ATTEMPTS = 3, ANSWER_MS = 20 };
 
 static long number_in(const char *variable)
@@ -36,7 +39,10 @@ static long first_number_in(const char *const *variables, size_t count)
 
 long via_job_rank(void)
 {
-	/* Slurm's is last, since it may number the daemons of a launcher that runs inside it. */
+	/*
+	 * Slurm's variable comes last, because under another launcher inside Slurm it may number
+	 * that launcher's daemons and not the ranks.
+	 */
 	static const char *const variables[] = {
 		"OMPI_COMM_WORLD_RANK", "PMI_RANK",    "PMI_ID", "PMIX_RANK",
 		"PALS_RANKID",		"SLURM_PROCID"
@@ -133,7 +139,7 @@ static bool offer(const struct via_collector *collector, const struct via_report
 void via_collector_tell(const struct via_collector *collector, const uint64_t *figures)
 {
 	enum { TYPE = SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK };
-	/* Endpoints that close later still send, but wait for no answer. */
+	/* Once a report has gone unanswered, later endpoints send theirs without waiting. */
 	static atomic_bool unanswered;
 	struct via_report report = { .token = htobe64(collector->token) };
 	struct pollfd sockets[2] = { { .events = POLLIN }, { .events = POLLIN } };

@@ -15,7 +15,10 @@ enum {
 	ITERATIONS = 600000,	/* what OWASP recommends for PBKDF2 with SHA-256 */
 };
 
-/* No test can prove a key random. People do not think up long hexadecimal numbers, though. */
+/*
+ * Whether a key is random enough to need no stretching. No test can prove that, but people do not
+ * choose long hexadecimal numbers as passwords.
+ */
 static bool looks_random(const struct via_key *key)
 {
 	for (size_t i = 0; i < key->size; i++)

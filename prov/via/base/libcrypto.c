@@ -13,7 +13,7 @@ static char failure[VIA_LIBRARY_REASON_MAX];
 
 static void load(void)
 {
-	/* The first is the most common, so its reason is the one to report. */
+	/* The first name is the most common, so its error is the one that is reported. */
 	static const char *const sonames[] = { "libcrypto.so.3", "libcrypto.so.4",
 					       "libcrypto.so.1.1" };
 	static const char *const names[] = { VIA_LIBCRYPTO_FUNCTIONS(VIA_LIBRARY_NAME) NULL };

@@ -9,7 +9,10 @@
 #include <via/library.h>
 #include <via/log.h>
 
-/* Releases add fields at the end. This is more than the size of the largest structure. */
+/*
+ * New libfabric releases add fields at the end of its structures, so our copies get extra room.
+ * This is more than the size of the largest structure.
+ */
 enum { GROWTH_MAX = 256 };
 
 /*
@@ -80,7 +83,10 @@ __attribute__((noinline)) void via_library_free_info(struct fi_info *info)
 	via_oldest_freeinfo(info);
 }
 
-/* A newer libfabric in the program reads and writes fields for which ours has made no room. */
+/*
+ * Copies an fi_info into enlarged structures. The program may use a newer copy of libfabric than
+ * the one that allocates them, and would then read and write fields beyond their end.
+ */
 __attribute__((noinline)) struct fi_info *via_library_copy_info(const struct fi_info *info)
 {
 	bool failed = false;

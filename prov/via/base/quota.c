@@ -104,9 +104,12 @@ static void read_quotas(void)
 		read_membership(line);
 	if (file)
 		fclose(file);
-	/* The top counts even where /proc does not list version 1, as in some sandboxes. */
+	/* Read the root group even if /proc lists no cgroup v1, as happens in some sandboxes. */
 	read_version_1_cpu("");
-	/* Where no launcher tells, each CPU may have a rank. */
+	/*
+	 * Share the memory among the host's ranks. If no launcher says how many, assume one per
+	 * CPU.
+	 */
 	memory /= via_max(ranks > 0 ? ranks : sysconf(_SC_NPROCESSORS_ONLN), 1);
 }
 

@@ -231,7 +231,7 @@ static const char *parse_timeout(const char *text, struct via_settings *settings
 	uint64_t *timeout_ns = field;
 
 	(void)settings;
-	/* 0 could mean at once as well as never. */
+	/* "0" is refused, since it could mean "at once" as well as "never". */
 	if (means_unlimited(text) || (means_off(text) && *text != '0'))
 		*timeout_ns = VIA_TIMEOUT_OFF;
 	else if (!via_parse_duration(text, timeout_ns) || *timeout_ns < VIA_MILLISECOND ||
@@ -352,7 +352,7 @@ const char *via_setting_text(const struct via_setting *setting)
 {
 	char *text = NULL;
 
-	/* fi_param_get logs what it reads. */
+	/* fi_param_get logs the values that it reads, so a secret is read directly. */
 	if (setting->secret)
 		return getenv(setting->variable);
 	via_settings_define();
@@ -372,7 +372,10 @@ static int load_row(const struct row *row, struct via_settings *settings,
 	if (!given)
 		return 0;
 	length = trim(&given, strlen(given));
-	/* Blank means unset, but a script's slip must not switch encryption off. */
+	/*
+	 * A blank value means unset, except for the job key: an empty variable in a script must not
+	 * switch encryption off.
+	 */
 	if (!length && row->offset != FIELD(job_key)) {
 		if (!setting->fallback)
 			return 0;

@@ -17,15 +17,24 @@ enum {
 	/* Small classes have malloc's own sizes, which are 8 more than a multiple of 16. */
 	SMALL_CLASSES = 33,
 	SMALL_MAX = 16 * (SMALL_CLASSES - 1) + 8,
-	/* For a larger block, holding signals off costs nothing beside filling it. */
+	/*
+	 * Larger blocks are not cached: blocking signals around malloc costs little compared with
+	 * filling such a block.
+	 */
 	CACHED_MAX = 128 * 1024,
-	/* A batch spreads the two system calls for the signals thinly, and wastes little. */
+	/*
+	 * Blocks are allocated in batches, which share the two system calls that block and unblock
+	 * signals. A batch of this size wastes little memory.
+	 */
 	BATCH_BLOCKS = 32,
 	BATCH_BYTES = 64 * 1024,
 	KEPT_MIN = 16, /* enough for a steady stream of the largest blocks */
 };
 
-/* malloc keeps freed pages that lie below a block in use. Less than this is not worth a search. */
+/*
+ * malloc does not return freed pages that lie below a block in use, so we call malloc_trim after a
+ * burst. It searches the heap, which is worthwhile only once this much has been freed.
+ */
 #define FLOOD_MIN (32 * VIA_MIB)
 
 struct via_spare {
@@ -128,7 +137,7 @@ void via_spares_review(struct via_spares *spares, uint64_t now_ns)
 	if (spares->freed != spares->freed_at_review)
 		spares->changed_ns = now_ns;
 	spares->freed_at_review = spares->freed;
-	/* A program that floods again soon would only pay to get the pages back. */
+	/* Trim only after a quiet period, since another burst would fault the pages in again. */
 	if (spares->freed < FLOOD_MIN || now_ns < spares->changed_ns + VIA_CHORE_NS)
 		return;
 	spares->freed = 0;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Finds the variables that look like settings and are none, and the settings that were meant. */
+/* Finds FI_VIA_* variables that name no setting, and suggests the setting that was meant. */
 #include <stdio.h>
 #include <strings.h>
 #include <unistd.h>
@@ -26,7 +26,10 @@ static size_t edit_distance(const char *a, const char *b)
 	return row[a_length];
 }
 
-/* NULL if none is near. A part of a name, such as TIMEOUT, is nearer than two slips. */
+/*
+ * The setting whose name is nearest, or NULL if none is near. A name that is part of a setting's,
+ * such as TIMEOUT, counts as nearer than one with two typing errors.
+ */
 static const char *nearest(const char *name)
 {
 	const char *part = name + strlen(VIA_SETTING_PREFIX), *best = NULL;

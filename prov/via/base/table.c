@@ -4,7 +4,7 @@
 #include <via/system.h>
 #include <via/table.h>
 
-/* A table that has had a flood shrinks again, but one this small is not worth it. */
+/* A table that has grown beyond this capacity shrinks back to it when it becomes empty. */
 enum { SHRINKS_ABOVE = 4096 };
 
 static bool resize(struct via_table *table, size_t capacity)
@@ -47,7 +47,10 @@ void via_table_remove(struct via_table *table, uint64_t key)
 	hole = via_table_probe(table, key) - entries;
 	if (!entries[hole].value)
 		return;
-	/* Later entries of the run move up, unless that would put them before their home. */
+	/*
+	 * Later entries of the probe sequence move back into the hole, unless that would put them
+	 * before the slot that they hash to.
+	 */
 	for (size_t at = (hole + 1) & mask; entries[at].value; at = (at + 1) & mask) {
 		if (((at - via_hash(entries[at].key)) & mask) >= ((at - hole) & mask)) {
 			entries[hole] = entries[at];

@@ -23,7 +23,10 @@ static struct via_timer *meld(struct via_timer *one, struct via_timer *other)
 	return early;
 }
 
-/* In pairs from the front, and then those from the back, which is what keeps the heap shallow. */
+/*
+ * Melds the siblings in pairs from the front, and then melds the pairs from the back. These two
+ * passes keep the heap shallow.
+ */
 static struct via_timer *meld_siblings(struct via_timer *next)
 {
 	struct via_timer *pairs = NULL, *all = NULL;

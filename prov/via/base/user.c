@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Telling users apart, which their numbers alone do not in a user namespace. */
+/* Tells users apart. In a user namespace, their user ids alone are not enough for that. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
@@ -42,7 +42,10 @@ static struct ucred peer_of(int connection)
 	return credentials;
 }
 
-/* A socket without a peer shows it. With no socket to try, the safe answer is no. */
+/*
+ * Whether SO_PEERCRED really describes the peer. gVisor returns the caller's own credentials, which
+ * shows on a socket that has no peer. If no socket can be opened, the safe answer is no.
+ */
 bool via_connections_name_peers(void)
 {
 	static atomic_int known; /* 1: yes; -1: no */

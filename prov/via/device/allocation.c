@@ -54,7 +54,7 @@ int via_device_allocate(struct via_device *device, size_t size, bool zeroed, voi
 	if (!error && ((error = via_driver->make_synchronous(*start, true)) ||
 		       (error = via_driver->share(*start, device->ordinal, share)) ||
 		       (zeroed && (error = zero(device, *start, whole))))) {
-		/* The zeroes may be on their way. */
+		/* The zeroing may still be running, so wait for it before freeing the memory. */
 		via_driver->stream_wait(device->streams[VIA_COPY_IN]);
 		via_driver->free(*start);
 	}
@@ -83,7 +83,7 @@ int via_device_close(struct via_device *device, void *start)
 {
 	int saved, error;
 
-	/* It has been closed with its context. */
+	/* If the context is gone, the driver has closed the memory along with it. */
 	if (via_device_check(device) == -ENODEV)
 		return 0;
 	error = via_driver->enter(device->context, &saved);

@@ -1,12 +1,17 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Copies. Even one that the driver calls synchronous may return early, so only an event is trusted.
+/*
+ * Copies to, from and between devices. Even a copy that the driver calls synchronous may return
+ * early, so the end of each copy is detected with an event.
  */
 #include <via/system.h>
 #include <via/times.h>
 
 #include "device/driver.h"
 
-/* A chunk is copied well within this. A copy that takes longer is held up, and may be for long. */
+/*
+ * How long to spin on a copy before sleeping between queries. A chunk is copied well within this
+ * time, so a copy that takes longer is blocked by other work, perhaps for long.
+ */
 #define SPIN_NS VIA_MILLISECOND
 
 struct enqueuer {

@@ -65,7 +65,10 @@ static bool has_all_calls(void)
 	return true;
 }
 
-/* A program that uses AMD's runtime would take FI_HMEM to cover that memory too. */
+/*
+ * Without `load`, a program that has also loaded AMD's runtime gets no FI_HMEM, since it would
+ * expect that to cover AMD's memory too.
+ */
 static bool find(bool load)
 {
 	void *library;
@@ -80,8 +83,10 @@ static bool find(bool load)
 		return false;
 	}
 	via_cuda_find(&cuda, library);
-	/* The toolkit's stub, which lets a program start where there is no driver, has all calls
-	 * too. */
+	/*
+	 * The toolkit's stub library, which lets a program start where there is no driver, exports
+	 * every call too. Only its error code gives it away.
+	 */
 	loaded = has_all_calls() &&
 		 cuda.cuDeviceGetCount(&(int){ 0 }) != VIA_CUDA_ERROR_STUB_LIBRARY;
 	if (!loaded)
@@ -122,7 +127,10 @@ static bool current(struct via_pointer *pointer)
 	       !cuda.cuCtxGetDevice(&pointer->ordinal);
 }
 
-/* Without a context there is no device memory, whatever ails the driver. */
+/*
+ * Whether a failed query of a pointer means that it is host memory. A process without a context has
+ * no device memory, so there any error of the driver means that.
+ */
 static bool means_host_memory(int code)
 {
 	return code == VIA_CUDA_ERROR_NOT_INITIALIZED || code == VIA_CUDA_ERROR_DEINITIALIZED ||
@@ -132,7 +140,10 @@ static bool means_host_memory(int code)
 		ordinal_in_use(&(struct via_share){ 0 }) < 0);
 }
 
-/* VMM memory may lie on a host's node, and yet be mapped only for devices. */
+/*
+ * Memory from CUDA's virtual memory management (VMM) calls may lie on a NUMA node of the host, and
+ * yet be mapped only for devices.
+ */
 static bool cpu_can_reach(const void *address)
 {
 	return cuda.cuPointerGetAttribute(&(void *){ NULL },
@@ -179,7 +190,10 @@ static void release_primary(int ordinal)
 		CALL(cuDevicePrimaryCtxRelease, device);
 }
 
-/* While any thread captures a graph, one whose mode is not relaxed may not query or wait. */
+/*
+ * Also sets the thread's stream capture mode to relaxed. In any other mode, a thread may not query
+ * events or wait for streams while some thread captures a CUDA graph.
+ */
 static int enter(void *context, int *mode)
 {
 	int error = CALL(cuCtxPushCurrent, context);
@@ -210,11 +224,14 @@ static int make_context_synchronous(void)
 				 "or pool memory");
 		return 0;
 	}
-	/* The driver reports a flag that means nothing any more, and may not take it back. */
+	/*
+	 * cuCtxGetFlags reports the obsolete MAP_HOST flag, which cuCtxSetFlags may refuse, so it
+	 * is masked out below.
+	 */
 	error = CALL(cuCtxGetFlags, &flags);
 	if (error || flags & VIA_CUDA_CTX_SYNC_MEMOPS)
 		return error;
-	/* The flag covers only later copies, and once it is set nobody waits for earlier ones. */
+	/* SYNC_MEMOPS covers only later copies, so wait for the earlier ones before setting it. */
 	error = CALL(cuStreamSynchronize, NULL);
 	return error ? error
 		     : CALL(cuCtxSetFlags,
@@ -222,8 +239,9 @@ static int make_context_synchronous(void)
 }
 
 /*
- * Memory that belongs to no context goes by the current context's flag. VMM memory refuses the
- * pointer's attribute. Pool memory accepts it, but copies to such memory still return early.
+ * Makes copies to this memory synchronous, by the pointer's SYNC_MEMOPS attribute where that works.
+ * Memory that belongs to no context needs the current context's flag instead: VMM memory refuses
+ * the attribute, and pool memory accepts it but its copies still return early.
  */
 static int make_synchronous(const void *address, bool has_context)
 {
@@ -237,7 +255,10 @@ static int make_synchronous(const void *address, bool has_context)
 						    : check(CALL_cuPointerSetAttribute, code);
 }
 
-/* A copy on any other kind of stream would wait for a kernel that may be waiting for the data. */
+/*
+ * The stream is non-blocking. A copy on a blocking stream would wait for kernels on the default
+ * stream, which may themselves be waiting for the data.
+ */
 static int stream_create(void **stream)
 {
 	return CALL(cuStreamCreate, stream, VIA_CUDA_STREAM_NON_BLOCKING);

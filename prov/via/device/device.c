@@ -30,7 +30,10 @@ static int check_pinned(const void *address)
 	return error || pointer.pinned ? error : -ENODEV;
 }
 
-/* A context's handle outlasts a reset, and the driver crashes on a stream from before it. */
+/*
+ * A context's handle stays the same after a reset, but the driver crashes on a stream from before
+ * the reset. A reset also unpins the witness page, so that is what we test.
+ */
 int via_device_check(const struct via_device *device)
 {
 	return device->witness ? check_pinned(device->witness) : 0;
@@ -225,7 +228,7 @@ bool via_device_holds_share(const struct via_device *device, const struct via_sh
 	return via_driver->holds_share(device->ordinal, share);
 }
 
-/* One whose memory we have seen comes first: a process often has a stray context on device 0. */
+/* Prefers a context that via already uses, since a process often has a stray one on device 0. */
 int via_device_near(const struct via_share *share, struct via_device **device)
 {
 	int ordinal = via_driver->ordinal_in_use(share);
@@ -241,7 +244,9 @@ int via_device_near(const struct via_share *share, struct via_device **device)
 	return ordinal < 0 ? -ENODEV : via_device_at(ordinal, device);
 }
 
-/* Our streams do not wait for the application's copies, which may return before they have landed.
+/*
+ * Finds the device of one piece, and makes the application's own copies to that memory synchronous.
+ * Otherwise they could return before they have ended, and our streams do not wait for them.
  */
 static int classify_piece(const void *start, struct via_device **device)
 {

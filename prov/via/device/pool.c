@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* First fit, which keeps to the start of the pool, and so to what is in the caches. */
+/* A first-fit allocator. It reuses the start of the pool, which is the most likely to be cached. */
 #include "device/pool.h"
 
 static size_t units_for(size_t length)

@@ -42,7 +42,9 @@ int via_pages_prefetch(void *start, size_t size)
 	return error == -EINVAL ? advise(start, size, MADV_WILLNEED) : error;
 }
 
-/* Where the system gives shared memory no huge pages by itself, it may still collapse small ones.
+/*
+ * MADV_COLLAPSE is tried too, since it can merge small pages even where the system gives shared
+ * memory no huge pages by itself.
  */
 int via_pages_make_huge(void *start, size_t size)
 {

@@ -39,7 +39,10 @@ int via_symmetric_prepare(struct via_symmetric *heap)
 	for (; heap->spare_count < via_count_of(heap->spares); heap->spare_count++)
 		if (!(heap->spares[heap->spare_count] = malloc(sizeof(struct via_extent))))
 			return -ENOMEM;
-	/* A table never shrinks, and no block has this offset. */
+	/*
+	 * Grow the table now, by adding and removing an offset that no block has, so that adding
+	 * the next block needs no memory.
+	 */
 	if (!via_table_put(&heap->blocks, UINT64_MAX, heap))
 		return -ENOMEM;
 	via_table_remove(&heap->blocks, UINT64_MAX);
@@ -98,7 +101,7 @@ int via_symmetric_allocate(struct via_symmetric *heap, size_t size, size_t align
 		return -EINVAL;
 	if (via_symmetric_prepare(heap))
 		return -ENOMEM;
-	/* The quick search fails only when no gap is twice the size and the alignment. */
+	/* The quick search can fail only if no gap is twice as large as size plus alignment. */
 	block = find_gap(heap, size, alignment, false);
 	if (!block && !(block = find_gap(heap, size, alignment, true)))
 		return -ENOMEM;

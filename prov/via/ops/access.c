@@ -45,7 +45,11 @@ VIA_INLINE unsigned flags_of(const struct via_access *access, size_t index)
 	return VIA_RECORD_CONFIRM | (access->flags & FI_REMOTE_CQ_DATA ? VIA_RECORD_HAS_DATA : 0);
 }
 
-/* The body is the operands and then the values to compare with, and is copied if it has to wait. */
+/*
+ * Issues one target's part of an atomic. The record's body holds the operands, and then any values
+ * to compare with. Those two are joined on the stack, so FI_INJECT has them copied if the request
+ * must wait.
+ */
 static void issue_atomic(struct via_peer *peer, struct via_request *request,
 			 const struct via_access *access, size_t index, size_t offset)
 {
@@ -162,7 +166,11 @@ VIA_INLINE ssize_t start_classified(struct via_ep *ep, const struct via_access *
 	return error;
 }
 
-/* Returns 0 or an error. Afterwards only a long or fenced source or a result can be on a device. */
+/*
+ * Finds out which of the access's buffers are on a device, and copies short sources to `rooms`.
+ * Afterwards only the result, or a source that is long or fenced, can be on a device. Returns 0 or
+ * an error.
+ */
 static int classify(const struct via_domain *domain, struct via_access *access,
 		    uint8_t rooms[2][VIA_WHOLE_MAX], bool *on_device)
 {

@@ -54,7 +54,10 @@ static void date_sends(struct via_ops_peer *ops, uint64_t now_ns)
 	}
 }
 
-/* Requests are used again, so only the path's byte counts show that this one is still the same. */
+/*
+ * Notes since when the peer's first operation has made no progress. Requests are recycled, so an
+ * equal pointer does not prove that: the byte counts must be unchanged too.
+ */
 static void date_standstill(struct via_peer *peer, uint64_t now_ns)
 {
 	struct via_ages *ages = &via_ops_peer(peer)->ages;

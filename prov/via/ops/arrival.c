@@ -7,7 +7,9 @@
 #include "ops/reply.h"
 #include "ops/transfer.h"
 
-/* Messages for one multi-receive whose data is yet to come: more than any window holds. */
+/*
+ * The most messages of one multi-receive that may await their data. No credit window holds so many.
+ */
 enum { LANDING_MAX = 1 << 20 };
 
 static void set_error_detail(struct via_request *request, const struct via_sender *sender)
@@ -20,7 +22,9 @@ static void set_error_detail(struct via_request *request, const struct via_sende
 	memcpy(request->detail, via_sender_address(sender), request->detail_size);
 }
 
-/* A receive of a shared receive queue completes as the endpoint that its message came to was bound.
+/*
+ * A receive from a shared queue completes on the completion queue and counter of the endpoint at
+ * which its message arrived, if that endpoint has either.
  */
 static void report_to_ep(struct via_ep *ep, struct via_request *request)
 {
@@ -68,7 +72,7 @@ void via_arrival_describe(struct via_ep *ep, struct via_request *request, struct
 	describe(ep, request, sender, record);
 }
 
-/* The buffer is given back with the last of its messages to end. */
+/* Completes one message of a multi-receive. The last to end releases the buffer (FI_MULTI_RECV). */
 static void multi_part_ended(struct via_strand *strand, struct via_request *multi,
 			     struct via_request *part)
 {
@@ -79,7 +83,9 @@ static void multi_part_ended(struct via_strand *strand, struct via_request *mult
 		part->flags |= FI_COMPLETION;
 		multi->binding = NULL;
 	} else if (last && multi->binding && !multi->binding->cq) {
-		/* It was cancelled, and its shared queue has nowhere to say so. */
+		/*
+		 * The multi-receive was cancelled, and its shared queue has no CQ to report that.
+		 */
 		multi->binding = part->binding;
 	}
 	via_complete(strand, part);
@@ -156,7 +162,7 @@ void via_clear_to_send(struct via_peer *peer, struct via_request *receive, uint6
 	via_paths_flush(&peer->ep->paths);
 }
 
-/* NULL once all of the message has come. */
+/* The arrival state of an unexpected message whose body is still coming, and otherwise NULL. */
 static struct via_arriving *arrival_of(const struct via_unexpected *message)
 {
 	struct via_peer *peer = message->sender->peer;
@@ -167,8 +173,9 @@ static struct via_arriving *arrival_of(const struct via_unexpected *message)
 }
 
 /*
- * Has the rest of a message go straight to its receive, and returns whether that could be done. A
- * local peer may be writing to the old place, and a device takes a body only from its start.
+ * Redirects the rest of a half-arrived message straight into its receive, and returns whether that
+ * was possible. It is not for a local peer, which may be writing to the old buffer, nor for a
+ * device, which takes a body only from its start.
  */
 static bool redirect(struct via_peer *peer, const struct via_unexpected *message,
 		     struct via_request *receive)
@@ -227,7 +234,7 @@ static struct via_unexpected *keep(struct via_ep *ep, struct via_sender *sender,
 		       : NULL;
 }
 
-/* Otherwise a message that is not kept waits in its channel. */
+/* Whether a message that cannot be kept may be dropped. If not, it waits in its channel. */
 static bool may_drop(const struct via_ep *ep)
 {
 	return ep->attributes.datagrams || ep->state != VIA_EP_OPEN;
@@ -243,7 +250,10 @@ VIA_INLINE struct via_request *find_receive(struct via_ep *ep, struct via_sender
 	return match ? via_container_of(match, struct via_request, match) : NULL;
 }
 
-/* One multi-receive can bring any number of completions, so its messages wait for room. */
+/*
+ * One multi-receive can produce any number of completions, so its messages wait while the
+ * completion queue is full.
+ */
 static VIA_NOINLINE bool is_swamped(const struct via_ep *ep, const struct via_request *multi)
 {
 	const struct via_cq *cq =
@@ -282,7 +292,10 @@ VIA_NOINLINE bool via_message_arrived(struct via_ep *ep, struct via_sender *send
 	return true;
 }
 
-/* Takes a message if it fits the oldest receive, and nothing about that one is unusual. */
+/*
+ * The fast path: delivers a message if it matches and fits the oldest receive, and that receive
+ * needs no special handling.
+ */
 VIA_INLINE bool arrive_plainly(struct via_ep *ep, const struct via_sender *sender,
 			       const struct via_record *record, const uint8_t *body)
 {
@@ -306,7 +319,7 @@ VIA_INLINE bool arrive_plainly(struct via_ep *ep, const struct via_sender *sende
 	return true;
 }
 
-/* It has a record of its own, so that its caller's can stay in registers. */
+/* The slow path. It decodes the record again, so that the caller's copy can stay in registers. */
 static VIA_NOINLINE bool arrive_otherwise(struct via_peer *peer, struct via_head head,
 					  const uint8_t *bytes)
 {
@@ -316,7 +329,10 @@ static VIA_NOINLINE bool arrive_otherwise(struct via_peer *peer, struct via_head
 	return via_message_arrived(peer->ep, peer->sender, &record, bytes + via_record_size(head));
 }
 
-/* Takes a whole SEND whose head differs from zero only in the bits that commonly vary. */
+/*
+ * Delivers one whole SEND of under 64 KiB that has only the common flags. Returns the bytes
+ * consumed, or 0 if the record needs the general path.
+ */
 VIA_INLINE size_t take_short(struct via_peer *peer, const uint8_t *bytes, size_t length)
 {
 	enum { FLAGS = VIA_RECORD_SPACE | VIA_RECORD_HAS_DATA | VIA_RECORD_CONFIRM };
@@ -351,7 +367,7 @@ static VIA_NOINLINE size_t take_more(struct via_peer *peer, const uint8_t *bytes
 	return at;
 }
 
-/* A ring's slot holds one, which is spared the loop. */
+/* A slot of a shared-memory ring holds one message, so the first is taken outside the loop. */
 size_t via_short_messages_arrived(struct via_peer *peer, const uint8_t *bytes, size_t length)
 {
 	size_t at = take_short(peer, bytes, length);
@@ -387,7 +403,7 @@ static bool find_place(struct via_peer *peer, struct via_rx *rx)
 		via_buffer_one(&arriving->body, message->body, record->head.length);
 		via_rx_set_sink(rx, VIA_BODY_PLACED, &arriving->body, 0);
 	} else if (!message && rendezvous && peer->ep->attributes.datagrams) {
-		/* Dropping it would leave its sender waiting for good. */
+		/* Dropping an RTS would leave its sender waiting for ever. */
 		via_violation(peer, "it sent more than datagrams to a full datagram endpoint");
 	}
 	return message || may_drop(peer->ep);

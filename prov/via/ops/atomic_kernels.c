@@ -85,7 +85,10 @@
 		}                                                                                  \
 	}
 
-/* At -O2, gcc makes vector instructions only of a loop of fixed length and independent turns. */
+/*
+ * At -O2, gcc makes vector instructions only of a loop of fixed length whose iterations are
+ * independent.
+ */
 enum { VECTOR_SIZE = 32 };
 #ifdef __clang__
 #define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
@@ -122,7 +125,10 @@ enum { VECTOR_SIZE = 32 };
 		}                                                                                  \
 	}
 
-/* Memory, and not arithmetic, bounds a reduction from AVX2 on. Other CPUs have one vector unit. */
+/*
+ * With AVX2 a reduction is already limited by memory, so wider vectors would gain nothing. Other
+ * architectures get only one version of each kernel.
+ */
 #ifdef __x86_64__
 #define WIDE __attribute__((target("avx2")))
 #define HAS_WIDE_VECTORS __builtin_cpu_supports("avx2")
@@ -152,12 +158,15 @@ static const struct datatype {
 	void (*vectors[2])(unsigned op, char *result, const char *left, const char *right,
 			   size_t length);
 	uint32_t size;
-	uint32_t ops; /* a bit for each */
+	uint32_t ops; /* a bit for each operation that is valid on it */
 } datatypes[] = { DATATYPES(ROW) };
 
 enum { LOCK_COUNT = 64, BATCH_WORDS = 32, ELEMENT_MAX = sizeof(long double _Complex) };
 
-/* Holds the holder's fork generation plus one, so a child inherits no lock of a vanished thread. */
+/*
+ * A taken lock holds its holder's fork generation plus one. A forked child can so tell a lock that
+ * was held by one of its parent's threads, which do not exist in the child.
+ */
 static struct {
 	_Alignas(VIA_CACHE_LINE) unsigned holder;
 } locks[LOCK_COUNT];

@@ -187,7 +187,10 @@ int via_connection_accept(struct via_connection *connection, const void *data, s
 		error = via_peer_at(connection->ep, &connection->far_address, 0, &peer);
 	if (!error)
 		error = take_partner(connection, peer);
-	/* First, so that the event precedes all that the other side does on hearing of it. */
+	/*
+	 * Post FI_CONNECTED before sending ACCEPT, so that the event precedes whatever the client
+	 * does in response.
+	 */
 	if (!error) {
 		via_net_await_hole_punch(&peer->path);
 		connection->accepted = true;
@@ -267,7 +270,7 @@ void via_connection_clear(struct via_connection *connection)
 	*connection = (struct via_connection){ 0 };
 }
 
-/* Nobody is left to tell us if the connection will never be accepted. */
+/* Starts a timeout for the acceptance, because the peer that could report a refusal has gone. */
 static void await_acceptance(struct via_connection *connection)
 {
 	struct via_ep *ep = connection->ep;

@@ -15,7 +15,10 @@ void via_credit_init(struct via_peer *peer)
 	*credit_of(peer) = (struct via_credit){ .left = VIA_WINDOW_MIN };
 }
 
-/* A peer for which we hold nothing gets one copy more, as it may be waiting for just that. */
+/*
+ * If we hold no inject for this peer, one is admitted even when the memory for copies is at its
+ * limit, because the peer may be waiting for exactly this message.
+ */
 int via_credit_admit(struct via_peer *peer, const struct via_message *message)
 {
 	struct via_credit *credit = credit_of(peer);
@@ -27,7 +30,10 @@ int via_credit_admit(struct via_peer *peer, const struct via_message *message)
 	return credit->blocked ? -FI_EAGAIN : 0;
 }
 
-/* An inject that asks for no confirmation: it would have completed, had the receiver had room. */
+/*
+ * Whether the send is an inject that asks for no confirmation. Such a send would already have
+ * completed if the receiver had had room.
+ */
 static bool is_detached(const struct via_request *send)
 {
 	return (send->flags & (FI_INJECT | VIA_CONFIRMED_LEVELS)) == FI_INJECT;
@@ -37,7 +43,10 @@ void via_rts_add(struct via_peer *peer, struct via_request *request)
 {
 	struct via_credit *credit = credit_of(peer);
 
-	/* The RTS has left, and its CTS would find no send. */
+	/*
+	 * The RTS has already left. If the send cannot be kept, the peer's CTS would find nothing,
+	 * so the peer has to end.
+	 */
 	if (via_request_keep_injected(via_peer_strand(peer), request) ||
 	    !via_table_put(&credit->waiting, credit->next_number, request)) {
 		via_peer_end(peer, -ENOMEM, "there is no memory to hold a message for it");
@@ -89,7 +98,9 @@ void via_credit_end(struct via_peer *peer, struct via_rx *rx, const uint8_t *bod
 	via_peer_make_busy(peer);
 }
 
-/* A peer that closes discards its unexpected messages, and so too the injects that we kept for it.
+/*
+ * Ends a request to a peer that has ended. A peer that closes in good order discards its unexpected
+ * messages, so an inject that we only held for it succeeds, as if it had been sent.
  */
 static void give_up(struct via_peer *peer, struct via_request *request, int error,
 		    const char *cause)

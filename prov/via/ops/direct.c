@@ -71,7 +71,11 @@ static VIA_NOINLINE struct via_mapping *find_mapping(struct via_peer *peer, uint
 	if (!via_direct_may_reach(peer, key))
 		return NULL;
 	for (struct via_mapping **link = &direct->mappings; *link && !mapping;) {
-		/* Only a peer that reuses a generation has more than its directory holds. */
+		/*
+		 * Drop revoked mappings. The limit guards against a faulty peer that reuses
+		 * generations, which could make us keep more mappings than its directory has
+		 * entries.
+		 */
 		if (!via_mapping_is_current(*link) || ++kept > VIA_DIRECTORY_ENTRIES) {
 			drop(peer, link);
 		} else if ((*link)->segment.key == key) {

@@ -63,7 +63,7 @@ static VIA_NOINLINE size_t deliver_requests(struct via_peer *peer, const uint8_t
 	return at;
 }
 
-/* The commonest records have short forms, which leave all else to via_rx_deliver. */
+/* The commonest records have fast paths, which leave all else to via_rx_deliver. */
 static size_t deliver(void *path, enum via_channel channel, const void *bytes, size_t length)
 {
 	struct via_peer *peer = via_peer_of(path);
@@ -130,7 +130,7 @@ static bool peer_ending(struct via_peer *peer)
 		 via_path_unread(&peer->path, VIA_CHANNEL_DATA)));
 }
 
-/* Each request ends once, with the cause. */
+/* Fails every request that involves the ended peer, once each, with the cause. */
 static void peer_ended(struct via_peer *peer, int error, const char *cause, bool in_doubt)
 {
 	struct via_ep *ep = peer->ep;

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Leaving in good order: what was injected is delivered first, and peers are then told. The wait
- * has no deadline of its own, since liveness ends the dead. Two that wait for each other to receive
- * would never end, so each says that it is parting. One that is closing is then owed no data, and
- * one that stays fetches what the other holds for it.
+ * Orderly shutdown: injected data is delivered first, and peers are then told that we are going.
+ * The wait for data has no deadline of its own, since the liveness check ends dead peers. Two
+ * endpoints that each wait for the other to receive would deadlock, so each sends a PARTING record.
+ * If the receiver of that record is closing too, its own PARTING says that it wants no more data.
+ * If it stays open, it fetches the injects that the sender holds for it.
  */
 #include "ops/drain.h"
 
@@ -36,7 +37,10 @@ static bool is_under_way(const struct via_peer *peer, enum via_channel channel)
 	return via_net_undelivered(&peer->path, channel);
 }
 
-/* Until a connection is made, the program has sent nothing that it could count on. */
+/*
+ * Whether we are still only trying to connect to this peer. Until a connection is made, the program
+ * has sent nothing that it could count on.
+ */
 static bool is_only_called(const struct via_peer *peer)
 {
 	return peer->ep->attributes.connected && peer->state == VIA_PEER_DIALLING &&
@@ -90,7 +94,10 @@ void via_report_loss(struct via_strand *strand, struct via_binding *binding, int
 	via_fail(strand, request, error, cause);
 }
 
-/* Only an exit leaves before all is delivered, and then nobody is left to read a completion. */
+/*
+ * Prints that messages to the peer are abandoned. Only an exiting process gives up with data
+ * undelivered, and it would never read an error completion.
+ */
 static void report_giving_up(const struct via_peer *peer)
 {
 	static const char cause[] = "this process is exiting with a failure or with operations "
@@ -101,7 +108,10 @@ static void report_giving_up(const struct via_peer *peer)
 		via_alert(cause, via_peer_explain(peer, cause, text));
 }
 
-/* Also asks for acknowledgements and, in a long wait, tells the peer that we are going. */
+/*
+ * Returns what is still due to the peer. It also asks the peer for acknowledgements and, in a long
+ * wait, tells it that we are going.
+ */
 static enum via_debt debt_to(const struct via_drain *drain, struct via_peer *peer)
 {
 	struct via_ops_peer *ops = via_ops_peer(peer);
@@ -111,7 +121,10 @@ static enum via_debt debt_to(const struct via_drain *drain, struct via_peer *pee
 		if (!ops->parting.farewell && via_peer_is_owed_data(peer))
 			report_giving_up(peer);
 		ops->parting.ours = ops->parting.farewell = true;
-		/* One that has kept us waiting in vain already is not waited for again. */
+		/*
+		 * A peer that still has not acknowledged our replies has already been waited for in
+		 * vain, so we do not wait for it again.
+		 */
 		return via_net_farewell(&peer->path) && !is_under_way(peer, VIA_CHANNEL_REPLY)
 			       ? VIA_DEBT_ANSWERS
 			       : VIA_DEBT_NONE;
@@ -204,8 +217,9 @@ static bool goes_on(struct via_drain *drain)
 	if (drain->impatient && drain->saying_farewell)
 		return false;
 	/*
-	 * A peer that is silent for so long is dead or stopped. A rank that fails waits no longer
-	 * for its data either: launchers kill a job once a rank has ended.
+	 * A peer that makes no progress for so long is dead or stopped. We go on waiting only to
+	 * deliver data, and not even for that if this rank is exiting with a failure: the launcher
+	 * kills the rest of the job only once a rank has ended.
 	 */
 	if (waited_ns - drain->moved_ns > VIA_OUTAGE_NS)
 		return drain->debt == VIA_DEBT_DATA && !drain->impatient;
@@ -220,7 +234,9 @@ static void wait_for_debts(struct via_drain *drain)
 		drain->debt = VIA_DEBT_NONE;
 		drain->left = 0;
 		drain->idle = true;
-		/* Another thread may poll, and so take the event that we sleep for. */
+		/*
+		 * Limit the sleep, since another thread may poll and take the event that we await.
+		 */
 		via_watchlist_reset(&drain->watchlist, drain->waited.read_ns + VIA_HELPER_TICK_NS);
 		drain->round(drain);
 		if (!goes_on(drain))

@@ -23,7 +23,10 @@ struct via_drain {
 	void (*round)(struct via_drain *drain);
 	/* Whether the wait concerns this peer. */
 	bool (*concerns)(const struct via_drain *drain, const struct via_peer *peer);
-	/* If set, a stalled wait ends even with data undelivered, and no farewell is awaited. */
+	/*
+	 * If set, a stalled wait ends even with data undelivered, and we do not wait for peers to
+	 * acknowledge our farewell.
+	 */
 	bool impatient;
 
 	/* The other fields are private to drain.c. Times omit periods in which we did not run. */

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The steps of closing are ordered so that each side's buffers are let go before the wait. */
+/*
+ * Opens and closes endpoints. Closing lets go of the application's receive buffers first, and only
+ * then waits for peers to take what was sent.
+ */
 #include "ops/ep.h"
 
 #include <rdma/fi_errno.h>

@@ -44,7 +44,10 @@ static void forsake_ep(struct via_ep *ep)
 	}
 }
 
-/* Whether a channel has come to the application's memory, and neither has more to deliver. */
+/*
+ * Whether delivery to the peer can go no further: some channel has reached a body in the
+ * application's memory, and no channel has anything else to deliver.
+ */
 static bool has_stopped(const struct via_peer *peer)
 {
 	bool stopped = false;
@@ -68,7 +71,7 @@ static bool concerns_exiting(const struct via_drain *drain, const struct via_pee
 	return drain->saying_farewell || !has_stopped(peer);
 }
 
-/* All strands in one wait, since they may be one another's peers. */
+/* One wait covers all strands, since their endpoints may be one another's peers. */
 static void visit_exiting(struct via_drain *drain)
 {
 	struct exiting *exiting = via_container_of(drain, struct exiting, drain);
@@ -88,7 +91,10 @@ void via_strands_exit(struct via_list *strands, atomic_uint *steps)
 
 	via_list_init(&exiting.strands);
 	via_list_for_each(strand, strands, struct via_strand, helper_node) {
-		/* A call that takes this long was interrupted by the handler that exits. */
+		/*
+		 * If a thread stays in the strand this long, a signal handler has probably
+		 * interrupted its call and is now calling exit.
+		 */
 		if (!via_strand_seize(strand, VIA_RESPONSE_NS)) {
 			via_warn("exiting from inside a call; sends that completed may be lost");
 			continue;
@@ -113,7 +119,10 @@ void via_strands_exit(struct via_list *strands, atomic_uint *steps)
 	}
 }
 
-/* The work itself waits for libfabric's destructor, since other exit handlers may still send. */
+/*
+ * Only records the exit status. Draining happens later, in libfabric's destructor, since other exit
+ * handlers may still send.
+ */
 static void note_status(int status, void *unused)
 {
 	(void)unused;
@@ -125,7 +134,10 @@ static void watch_status(void)
 	on_exit(note_status, NULL);
 }
 
-/* OpenSSL ends before libfabric does, so a process that uses a key must take leave earlier. */
+/*
+ * OpenSSL's exit handler runs before libfabric's destructor, so a process that encrypts must drain
+ * earlier. Handlers run in reverse order, so ours is registered after OpenSSL has started.
+ */
 static void exit_before_ciphers(void)
 {
 	via_paths_start_ciphers();

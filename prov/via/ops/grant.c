@@ -6,7 +6,10 @@
 #include "ops/reply.h"
 #include "ops/unexpected.h"
 
-/* Windows beyond the least come out of one pool; the largest fills 25 Gbit/s for 2.5 ms. */
+/*
+ * What the peers' windows have above VIA_WINDOW_MIN comes out of one pool for each endpoint. The
+ * largest window keeps a 25 Gbit/s link busy for 2.5 ms.
+ */
 #define POOL_MAX (64 * VIA_MIB)
 #define WINDOW_MAX (8 * VIA_MIB)
 
@@ -49,7 +52,7 @@ static int64_t credit_of(const struct via_grant *grant)
 	return grant->until_review + grant->window / 2;
 }
 
-/* Returns whether there was anything to give. */
+/* Resizes the peer's window and refills its credit. Returns whether any credit was sent. */
 static bool top_up(struct via_peer *peer)
 {
 	struct via_ops_ep *ep = via_ops_ep(peer->ep);
@@ -92,7 +95,7 @@ void via_grant_widen(struct via_peer *peer, size_t length)
 		via_grant_review(peer);
 }
 
-/* A quarter of the room must be free, so that the flow does not flap. */
+/* Credit resumes only when a quarter of the room is free, so that the flow does not flap. */
 void via_grants_resume(struct via_receive_queue *receives)
 {
 	if (receives->data > receives->settings->unexpected_data / 4 * 3)
@@ -107,7 +110,10 @@ void via_grants_resume(struct via_receive_queue *receives)
 	}
 }
 
-/* While the program sleeps on a descriptor, the helper polls in its place. */
+/*
+ * Whether the program is looking for completions: it has polled since the last review, or it sleeps
+ * on a descriptor while the helper thread polls in its place.
+ */
 static bool program_looks(const struct via_ep *ep)
 {
 	const struct via_strand *strand = ep->poller.strand;
@@ -117,7 +123,10 @@ static bool program_looks(const struct via_ep *ep)
 	       (polls && polls == strand->polls_at_handover);
 }
 
-/* Whoever can go no further because of our program tells the user, since the job may now hang. */
+/*
+ * Our program takes no messages, so the job may hang. Warns the user if our queue overflows, and
+ * tells the peers that get no credit, so that those that are blocked can warn too.
+ */
 static void report_waiting(struct via_ep *ep)
 {
 	static const char cause[] =
@@ -127,7 +136,7 @@ static void report_waiting(struct via_ep *ep)
 
 	if (via_ops_ep(ep)->receives->overflowing)
 		via_alert(cause, cause);
-	/* Our words must not pile up for a peer that does not read them. */
+	/* Skip a peer that has replies queued, so that these notices do not pile up unread. */
 	via_for_each_peer(peer, ep)
 		if (is_held_back(peer) && !via_peer_has_ended(peer) &&
 		    !peer->tx.counts[VIA_CHANNEL_REPLY])

@@ -14,7 +14,8 @@ enum call { CREATE, ALLOCATE, FREE, DESTROY, BARRIER, ALLGATHER };
 
 /*
  * An exchange in which a member dies may still succeed at some of the others, who will wait for us
- * in the next. We make that one fail, so that after it nobody waits.
+ * in the next. We withdraw from that next exchange, which makes it fail for them instead of
+ * hanging.
  */
 static int exchange(struct via_heap *heap, struct via_collective_call call)
 {
@@ -38,7 +39,10 @@ static int gather(struct via_heap *heap, const void *mine, size_t size, void *al
 			      .kind = FI_ALLGATHER, .input = mine, .output = all, .length = size });
 }
 
-/* The largest of each word and of its complement, over all members, shows whether they are equal.
+/*
+ * Checks that all members make the same call with the same arguments, and shares any member's
+ * error. It reduces each word and its complement with FI_MAX, which gives the word's maximum and
+ * minimum; those are equal only if all members agree.
  */
 static int agree(struct via_heap *heap, enum call call, uint64_t first, uint64_t second, int error)
 {
@@ -100,7 +104,7 @@ int via_heap_destroy(struct via_heap *heap)
 {
 	int error = agree(heap, DESTROY, 0, 0, 0);
 
-	/* An importer is no member, and may keep its pointer. */
+	/* If the region was exported, a process outside the group may still be using it. */
 	if (!error && heap->region->mappable && !heap->region->exported)
 		via_mappable_vacated(heap->region->mappable);
 	if (error != -FI_EINVAL)

@@ -19,7 +19,10 @@ int via_segment_reach(struct via_ep *ep, const struct via_npa *npa, size_t size,
 {
 	struct via_blocking blocking;
 	struct via_request parent = { .entry.op_context = &blocking, .part_ended = probe_ended };
-	/* No bytes, at the very end: this passes the R-MMU exactly if the whole range would. */
+	/*
+	 * The probe reads zero bytes at the end of the range, which the owner's R-MMU allows
+	 * exactly if it would allow the whole range.
+	 */
 	struct via_access probe = {
 		.kind = FI_RMA | FI_READ,
 		.flags = VIA_OWN_COUNTER | VIA_INSISTENT | VIA_PROBE,

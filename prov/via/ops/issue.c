@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Requests that cannot leave at once, and what becomes of all when their answers come. */
+/* Queues the requests that cannot leave at once, and completes requests when their answers come. */
 #include "ops/issue.h"
 
 #include <rdma/fi_errno.h>
@@ -24,12 +24,14 @@ void via_issue_later(struct via_peer *peer, struct via_request *request)
 	}
 	via_tx_enqueue(peer, VIA_CHANNEL_REQUEST, request);
 	request = may_fit ? peer->tx.backlog[VIA_CHANNEL_REQUEST].first : NULL;
-	/* Half a record cannot be taken back. */
+	/* Part of the record may have been written and cannot be taken back, so the peer ends. */
 	if (request && via_request_keep_injected(strand, request))
 		via_peer_end(peer, -ENOMEM, "there is no memory for the rest of a message to it");
 }
 
-/* The channels pass each other, so a write that must keep its place keeps to the request channel.
+/*
+ * Whether a write goes over the data channel. Channels can overtake each other, so where writes
+ * must stay in order, even long ones use the request channel.
  */
 static bool is_transfer(const struct via_peer *peer, const struct via_record *record)
 {
@@ -37,7 +39,10 @@ static bool is_transfer(const struct via_peer *peer, const struct via_record *re
 	       !peer->ep->attributes.orders_writes;
 }
 
-/* A write that is a transfer only waits for its turn here, and then changes channels. */
+/*
+ * A long write waits in the request backlog only for its turn. It writes nothing there, and
+ * via_request_written then moves it to the data channel.
+ */
 bool via_request_write(struct via_peer *peer, enum via_channel channel, struct via_request *request)
 {
 	if (channel == VIA_CHANNEL_DATA)
@@ -85,7 +90,10 @@ void via_request_refused(struct via_peer *peer, struct via_request *request, int
 				  cause));
 }
 
-/* The path would still read the buffer, so such a request can end only with the peer. */
+/*
+ * If the path has not yet sent all of a lent buffer, it would still read it after a completion. So
+ * a premature answer ends the peer, which closes the path first.
+ */
 bool via_request_delivered(struct via_peer *peer, enum via_channel channel,
 			   const struct via_request *request)
 {

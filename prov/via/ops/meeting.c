@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * The tags of collectives depend on the list of members, so unequal lists never match. A meeting
- * uses notes, which all go to one inbox for each endpoint. docs/protocol.md has the rules.
+ * therefore uses small messages of its own, called notes, whose tag depends only on the endpoint
+ * (the inbox) that they go to. docs/protocol.md has the rules.
  */
 #include "ops/meeting.h"
 
@@ -41,7 +42,7 @@ struct via_inbox {
 	struct via_table ended; /* by set, the number of its last meeting that is over */
 	struct note arriving;
 	bool receiving;
-	int error; /* for which no more notes can be received */
+	int error; /* if set, the error that keeps us from receiving more notes */
 };
 
 struct meeting {
@@ -50,9 +51,12 @@ struct meeting {
 	struct via_group *group;
 	struct via_blocking blocking;
 	struct note note; /* what all our notes have in common */
-	size_t distance;  /* to the members of this round of the barrier */
+	size_t distance;  /* the distance in ranks to our partners in this round */
 	size_t ready;	  /* the distances from which a READY has come, a bit for each */
-	int lost; /* why a member's peer has ended. Notes that it sent before are read first */
+	/*
+	 * Why a member's peer has ended, or 0. The notes that it sent earlier are still read first.
+	 */
+	int lost;
 	int error;
 };
 
@@ -166,7 +170,10 @@ static bool read_note(struct meeting *meeting, const struct note *note)
 	} else if (!is_ours(meeting, note->own) || note->list != meeting->note.list) {
 		if (note->kind == READY)
 			return false;
-		/* Only the sender knows whether it is still in that meeting. */
+		/*
+		 * The sender's meeting conflicts with ours. Only the sender knows whether it is
+		 * still in that meeting, so we object and let it decide.
+		 */
 		tell(meeting, rank, OBJECTION, note->own);
 	} else if (note->kind == READY) {
 		meeting->ready |= (rank + group->size - group->rank) % group->size;
@@ -182,7 +189,10 @@ static void end(struct meeting *meeting)
 	mark_ended(meeting->inbox, meeting->note.other);
 	if (meeting->error == -FI_EINVAL) {
 		via_warn("the members of a symmetric heap were given unequal lists of members");
-		/* A neighbour with another list would pass the refusal on to other members. */
+		/*
+		 * Tell every member directly, because a neighbour with a different list would pass
+		 * the refusal on to a different set of members.
+		 */
 		for (size_t i = 1; i < group->size; i++)
 			tell(meeting, group->rank + i, REFUSAL, meeting->note.other);
 	} else if (meeting->error) {
@@ -295,7 +305,9 @@ int via_meet(struct via_group *group)
 		via_task_defer(strand, &meeting.inbox->task);
 	}
 	error = (int)via_leave_post(strand, meeting.inbox ? 0 : -FI_ENOMEM);
-	/* Joined groups count upwards from the hash of the list. */
+	/*
+	 * Joined groups take their ids upwards from the list's hash, so meetings count downwards.
+	 */
 	group->id = via_hash(group->id - id->number);
 	return via_blocking_await(&meeting.blocking, error);
 }

@@ -7,7 +7,7 @@
 #include "endpoint/device/hmem.h"
 #include "ops/arrival.h"
 
-/* As the other providers have it. */
+/* The default of FI_OPT_MIN_MULTI_RECV, as in libfabric's other providers. */
 enum { MIN_MULTI_RECEIVE_DEFAULT = 64 };
 
 static struct via_unexpected *find_waiting(struct via_matcher *matcher,
@@ -171,7 +171,10 @@ static bool pair_up(struct via_receive_queue *receives, struct via_request *rece
 	return true;
 }
 
-/* The receive is on its list, and stays there if it has room left. */
+/*
+ * Matches a newly posted receive with unexpected messages. The receive is already on the posted
+ * list, and stays there if nothing matches or if it is a multi-receive with room left.
+ */
 static VIA_NOINLINE void take_waiting(struct via_receive_queue *receives, struct via_matcher *matcher, struct via_request *receive)
 {
 	struct via_unexpected *message;
@@ -182,7 +185,10 @@ static VIA_NOINLINE void take_waiting(struct via_receive_queue *receives, struct
 			pair_up(receives, receive, message);
 		return;
 	}
-	/* A buffer that fills is no longer the last receive, and may by then have been freed. */
+	/*
+	 * A multi-receive that fills up leaves the list and may be freed at once, so the loop tests
+	 * the list's tail and not the receive.
+	 */
 	while (matcher->posted.entries.prev == &receive->match.node &&
 	       (message = find_waiting(matcher, receive)) &&
 	       pair_up(receives, receive, message))
@@ -197,7 +203,10 @@ static struct via_unexpected *find_claimed(struct via_receive_queue *receives, v
 	return NULL;
 }
 
-/* A receive of no bytes that nobody hears of. A discarded message goes to it, to free its sender. */
+/*
+ * Makes a receive of zero bytes that reports no completion. A discarded message is delivered to it,
+ * so that its sender can complete.
+ */
 static struct via_request *new_sink(struct via_strand *strand)
 {
 	struct via_request *sink = via_request_new(strand);
@@ -296,7 +305,7 @@ ssize_t via_receive_inside(struct via_strand *strand, struct via_receive_queue *
 			request->parent = message->parent;
 			request->source = message->data;
 		}
-		/* A collective has classified its own. */
+		/* A collective has already found out whether its buffers are on a device. */
 		if (receives->domain->devices && message->space != VIA_SPACE_INTERNAL &&
 		    (error = via_hmem_classify(receives->domain, &request->buffer))) {
 			fail_unmatched(strand, receives, request, error);

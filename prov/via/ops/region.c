@@ -17,7 +17,10 @@ static uint64_t place_of(const struct via_region *region)
 	return region->mappable ? via_mappable_offset(region->mappable) : 0;
 }
 
-/* The domain is locked. */
+/*
+ * Adds the region to the segment table, and publishes it if it can be mapped. The caller has locked
+ * the domain.
+ */
 static int enter(struct via_region *region, struct via_domain *domain, bool fresh_key)
 {
 	struct via_segment *segment = &region->segment;
@@ -62,7 +65,10 @@ static void recall_from_peers(struct via_domain *domain, const struct via_segmen
 	}
 }
 
-/* Pages are exchanged only under the domain's lock, since a receive may be landing in them. */
+/*
+ * Makes the region accessible to peers. Adoption replaces its pages with shared ones, which is done
+ * only under the domain's lock, since a receive may be writing to them.
+ */
 static int enlist(struct via_region *region, struct via_domain *domain, unsigned flags)
 {
 	struct via_segment *segment = &region->segment;
@@ -71,7 +77,7 @@ static int enlist(struct via_region *region, struct via_domain *domain, unsigned
 
 	segment->start = flags & VIA_REGION_VIRTUAL ? (uintptr_t)start : 0;
 	via_domain_lock(domain);
-	/* A mapping cannot withhold a right. */
+	/* A peer that maps the memory can both read and write it, so both rights are needed. */
 	if (flags & VIA_REGION_ADOPT && domain->directory && segment->rights == BOTH_RIGHTS &&
 	    segment->memory.count == 1) {
 		recall_from_peers(domain, segment);
@@ -89,7 +95,11 @@ static int classify_access(const struct via_segment *segment, struct via_buffer 
 	return via_hmem_classify(((struct via_region *)segment->owner)->domain, memory);
 }
 
-/* MPICH's dynamic windows register all addresses at once, among which are those of every device. */
+/*
+ * Finds out whether a segment is on a device. MPICH's dynamic windows register the whole address
+ * space from NULL, which covers host and device memory alike, so such a segment is classified at
+ * each access instead. An empty second piece keeps it off the fast paths.
+ */
 static int classify(const struct via_domain *domain, struct via_segment *segment)
 {
 	const struct iovec all[] = { { NULL, segment->memory.length }, { NULL, 0 } };

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Replies that have to wait for room, and the bound on those. */
+/* Queues the replies that find no room in the path, and limits how many may wait. */
 #include "ops/reply.h"
 
 #include "ops/issue.h"

@@ -46,7 +46,7 @@ static void make_rts(struct via_request *request)
 	record->message.size = request->buffer.length;
 }
 
-/* For the record that carries the data. */
+/* Adds a CRC and a request for confirmation, where needed, to the record that carries the data. */
 VIA_INLINE void add_checks(struct via_peer *peer, struct via_request *request)
 {
 	struct via_record *record = &request->record;
@@ -84,7 +84,11 @@ VIA_INLINE void send_eagerly(struct via_peer *peer, struct via_request *request)
 		via_issue_later(peer, request);
 }
 
-/* Device memory has a way of its own. Long messages that follow an RTS do not overtake its data. */
+/*
+ * Whether a message above the usual eager limit may still be sent without an RTS. Device memory may
+ * not, since it moves in chunks. Nor may a message that follows an unfinished RTS or transfer, so
+ * that it does not overtake that one's data.
+ */
 static bool may_stream_eagerly(const struct via_peer *peer, const struct via_buffer *buffer)
 {
 	return buffer->length <= VIA_STREAMED_EAGER_MAX && via_path_has_circuit(&peer->path) &&
@@ -185,8 +189,9 @@ ssize_t via_send_inside(struct via_ep *ep, const struct via_message *message)
 }
 
 /*
- * A message waits for credit only while that is on its way, and otherwise becomes an RTS. One that
- * is too long to overdraw cannot count on getting enough.
+ * A message that lacks credit waits only if more credit is on its way, and otherwise becomes an
+ * RTS. A message above VIA_EAGER_MAX needs credit for its whole length, which may never come, so it
+ * becomes an RTS at once.
  */
 bool via_message_write(struct via_peer *peer, enum via_channel channel, struct via_request *request)
 {
@@ -234,7 +239,10 @@ void via_cts_end(struct via_peer *peer, struct via_rx *rx, const uint8_t *body)
 	/* At exit the caller's buffer may be gone, and such a record is never written. */
 	if (peer->ep->state != VIA_EP_EXITING || !via_request_borrows(request))
 		add_checks(peer, request);
-	/* Otherwise a fenced operation, on the request channel, could arrive before this data. */
+	/*
+	 * Over the network, always ask for confirmation. Without it a later fenced operation, on
+	 * the request channel, could arrive before this data.
+	 */
 	if (via_path_has_circuit(&peer->path))
 		request->record.head.flags |= VIA_RECORD_CONFIRM;
 	via_transfer_send(peer, request);

@@ -15,7 +15,10 @@
 #include "ops/report.h"
 #include "ops/unexpected.h"
 
-/* 40 ms of naps: a call that lasts longer is blocked. The first entries of a list tell enough. */
+/*
+ * The attempts to claim a strand sleep 40 ms in all; a call that holds it longer is blocked. Only
+ * the first entries of each list are shown, which is enough to diagnose a hang.
+ */
 enum { CLAIM_ATTEMPTS = 2000, LISTED_MAX = 16 };
 
 static const char *const spaces[] = { "message", "tagged", "collective" };

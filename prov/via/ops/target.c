@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A record's place goes through the R-MMU, and what comes out is all the memory that it reaches. */
+/*
+ * Serves peers' writes, reads and atomics. The R-MMU translates each record's key and offset, and
+ * the record touches no memory but what that translation gives.
+ */
 #include "ops/target.h"
 
 #include <via/crc.h>
@@ -50,7 +53,11 @@ static int report_data(struct via_peer *peer, uint64_t data, uint64_t kind, size
 	return 0;
 }
 
-/* A region may be closed between two parts, and several may share a counter, which moves once. */
+/*
+ * Increments the counters of the regions that an operation of several parts has modified. Each
+ * region is looked up again, since it may have been closed between two parts. A counter that
+ * several regions share is incremented once.
+ */
 static void count_regions(struct via_peer *peer, const struct via_parts *parts)
 {
 	struct via_counter *counters[VIA_IOV_MAX];
@@ -136,14 +143,16 @@ static VIA_NOINLINE void aim(struct via_peer *peer, struct via_rx *rx, uint64_t 
 		target->segment_generation = target->spa.segment->generation;
 	else if (peer->hmem)
 		via_hmem_drop_arrived(&peer->hmem->rx[rx->channel]);
-	/* The bytes are summed on their way in: once they are in the region, anyone may change
-	 * them. */
+	/*
+	 * Compute the CRC as the bytes arrive, since anyone may change them once they are in the
+	 * region.
+	 */
 	via_rx_set_sink(
 		rx, rx->record.head.flags & VIA_RECORD_CHECKED ? VIA_BODY_SUMMED : VIA_BODY_PLACED,
 		target->error ? NULL : &target->spa.memory, 0);
 }
 
-/* A thread that spins on a flag must find the writes before it complete. */
+/* A thread that spins on a flag that this write sets must also see all earlier writes. */
 VIA_INLINE void order_write(void)
 {
 	atomic_thread_fence(memory_order_release);
@@ -284,7 +293,9 @@ bool via_atomic_begin(struct via_peer *peer, struct via_rx *rx)
 	return !awaits_cq(peer, &rx->record);
 }
 
-/* To the elements that lie together from the offset `at` of the operation on. */
+/*
+ * Applies the atomic to a run of contiguous elements, which begins at byte `at` of the operation.
+ */
 VIA_INLINE void apply(struct via_atomic_record atomic, void *elements, size_t at, size_t length,
 		      const uint8_t *operands, uint8_t *result)
 {
@@ -295,7 +306,9 @@ VIA_INLINE void apply(struct via_atomic_record atomic, void *elements, size_t at
 			 via_atomic_count(atomic.datatype, length));
 }
 
-/* Out, through the CPU and back. That is atomic among our own operations, and not against kernels.
+/*
+ * Copies the elements to the host, applies the operation there, and copies them back. That is
+ * atomic with respect to via's other operations, but not to the GPU's kernels.
  */
 static int apply_on_device(struct via_atomic_record atomic, const struct via_buffer *memory,
 			   const uint8_t *operands, uint8_t *result)
@@ -367,8 +380,9 @@ void via_atomic_end(struct via_peer *peer, struct via_rx *rx, const uint8_t *bod
 }
 
 /*
- * The short form of an access: alone, whole, in one part and with no optional word, to a segment of
- * host memory in one piece.
+ * Decodes an access for the fast path, and returns its body, or NULL if it does not qualify. It
+ * must be the only record in `bytes`, whole, in one part and without optional words, and its
+ * segment must be one piece of host memory.
  */
 VIA_INLINE const uint8_t *expect(struct via_peer *peer, struct via_record *record,
 				 const struct via_segment **segment, enum via_record_type type,
@@ -414,7 +428,10 @@ VIA_NOINLINE size_t via_read_deliver(struct via_peer *peer, const uint8_t *bytes
 	return length;
 }
 
-/* Serves a record that does just this to a 64-bit integer. All but its place is then constant. */
+/*
+ * Serves the record if it applies exactly this `op` and `form` to one 64-bit integer. Everything
+ * but the place is then a constant, so the compiler removes the general cases.
+ */
 VIA_INLINE bool serve_known(struct via_peer *peer, const struct via_record *record,
 			    const struct via_segment *segment, const uint8_t *body, enum fi_op op,
 			    enum via_atomic_form form)

@@ -52,7 +52,10 @@ static bool write_announced(struct via_peer *peer, struct via_request *request,
 	struct via_served_read *read = &request->served;
 	int error;
 
-	/* A counter tells the application that the bytes have been read, so they are copied. */
+	/*
+	 * If a counter reports remote reads, the application may change the bytes as soon as it
+	 * moves. They are then copied into the path, and not lent to it.
+	 */
 	if (!via_buffer_on_device(memory))
 		return via_tx_write_body(peer, VIA_CHANNEL_DATA, memory, &request->written,
 					 read->announced,
@@ -65,8 +68,9 @@ static bool write_announced(struct via_peer *peer, struct via_request *request,
 }
 
 /*
- * The region may be closed at any point. So a read is answered in parts, of which the one under way
- * is then filled up with zeroes, and an empty last one gives the outcome.
+ * Writes the answer to a long read. The region may be closed at any point, so the answer goes in
+ * parts. If the region is closed, the part under way is padded with zeroes. An empty last record
+ * reports the outcome.
  */
 static bool write_served_read(struct via_peer *peer, struct via_request *request)
 {
@@ -158,7 +162,10 @@ void via_transfer_expect(struct via_peer *peer, enum via_transfer_kind kind,
 	transfers->reads += kind == VIA_TRANSFER_READ;
 }
 
-/* A send's data is one record, and a read's may end early with an error. */
+/*
+ * Whether a DATA record has a length that the waiting request allows. A send's data comes in one
+ * record. A read's may come in several, and may end early with an error.
+ */
 static bool fits(const struct via_record *record, const struct via_request *sink)
 {
 	size_t left = sink->expected - sink->arrived;

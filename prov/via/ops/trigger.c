@@ -33,7 +33,7 @@ static int copy_of(const struct via_domain *domain, const struct via_trigger *gi
 	bool sends = given->kind == VIA_TRIGGER_SEND && given->message.flags & FI_INJECT;
 	bool writes = given->kind == VIA_TRIGGER_ACCESS && given->access.flags & FI_INJECT;
 	size_t length = sends ? given->message.buffer.length : writes ? given->access.length : 0;
-	/* An atomic has as many bytes again to compare with. */
+	/* A compare atomic needs as much room again for the values to compare with. */
 	struct via_trigger *trigger = malloc(sizeof(*trigger) + (writes ? 2 * length : length));
 	int error = 0;
 
@@ -102,7 +102,10 @@ void via_triggers_flush(struct via_domain *domain, const struct via_counter *cou
 	via_domain_unlock(domain);
 }
 
-/* The call that posted it has long returned, so it takes an error completion. */
+/*
+ * Reports that a triggered operation failed. The call that posted it has long returned, so the
+ * error goes into a completion.
+ */
 static void report(struct via_strand *strand, struct via_trigger *trigger, int error,
 		   const char *cause)
 {

@@ -4,7 +4,7 @@
 
 #include "ops/arrival.h"
 
-/* With what malloc adds to it. */
+/* The memory that a message takes besides its data, including malloc's overhead. */
 enum { MESSAGE_COST = sizeof(struct via_unexpected) + 16 };
 
 static bool has_room(const struct via_receive_queue *receives, const struct via_ep *ep)
@@ -84,7 +84,10 @@ void via_unexpected_unlink(struct via_receive_queue *receives, struct via_unexpe
 			    &message->envelope);
 }
 
-/* A rescue is its own parent, and has two parts: its transfer, and the message that it is for. */
+/*
+ * A rescue request is its own parent, and waits for two things: the end of its transfer, and the
+ * freeing of its unexpected message. After both, the receive, if there is one, gets the data.
+ */
 static void rescue_part_ended(struct via_strand *strand, struct via_request *rescue,
 			      struct via_request *part)
 {

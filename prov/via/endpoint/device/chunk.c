@@ -12,8 +12,9 @@
 #include "endpoint/device/device_memory.h"
 
 /*
- * The driver's calls for a chunk take some 10 us whatever its length, and nothing overlaps the
- * first copy of a body or the last. These lengths are copied in a few times that.
+ * The longest chunk of each kind. The driver's calls for a chunk take some 10 us whatever its
+ * length, which favours long chunks. But a body's first and last copies overlap with nothing, which
+ * favours short ones. These lengths take a few times 10 us to copy.
  */
 static const size_t longest[] = { [VIA_CHUNK_PINNED] = 512 * VIA_KIB,
 				  [VIA_CHUNK_ON_DEVICE] = 4 * VIA_MIB,
@@ -90,7 +91,7 @@ static void make_pinned_pool(struct via_device *device)
 			   -1, 0);
 
 	if (start != MAP_FAILED && !via_device_pin(device, start, VIA_POOL_SIZE)) {
-		/* A fork would have us write to copies of the pages that the device knows. */
+		/* After a fork, copy-on-write would move us off the pages that the device uses. */
 		madvise(start, VIA_POOL_SIZE, MADV_DONTFORK);
 		pools[VIA_CHUNK_PINNED].start = start;
 		pinner = device;
@@ -101,7 +102,9 @@ static void make_pinned_pool(struct via_device *device)
 	via_warn("no pinned memory; copies to and from the device will be slower");
 }
 
-/* Each pool has its own, so that what an earlier check left behind cannot pass for it. */
+/*
+ * Each pool has a different pattern, so that bytes left by an earlier check cannot pass this one.
+ */
 static uint64_t pattern_word(const struct via_device_memory *pool, size_t index)
 {
 	return via_hash(pool->id + index);
@@ -155,7 +158,7 @@ int via_chunks_prepare(struct via_device *device, const struct via_settings *set
 	make_once(VIA_CHUNK_PINNED, make_pinned_pool, device);
 	if (settings->shm && !settings->no_p2p)
 		make_once(VIA_CHUNK_ON_DEVICE, make_device_pool, device);
-	/* The address of a device pool that has gone may be the program's by now. */
+	/* If the pool's context was destroyed, its addresses may now belong to the program. */
 	memory = device_pool;
 	return memory && memory->device != device ? via_device_check(memory->device) : 0;
 }
@@ -174,7 +177,7 @@ bool via_device_pool_serves(const struct via_buffer *body)
 	return memory && via_device_card_holds(memory->device, body);
 }
 
-/* By way of our own card's memory, as a body would go. */
+/* Reads a peer's pattern through our own card's memory, which is the route that a body takes. */
 static int read_pattern(const struct via_device_memory *theirs, uint64_t *words)
 {
 	const struct via_device_memory *ours = device_pool;

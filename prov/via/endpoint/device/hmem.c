@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A caller's buffers on their way in, and what we keep for each peer with which chunks move. */
+/* Classifies callers' buffers as host or device memory, and keeps each peer's state for chunks. */
 #include "endpoint/device/hmem.h"
 
 #include <via/log.h>
@@ -27,7 +27,10 @@ int via_hmem_take_body(const struct via_domain *domain, struct via_buffer *body,
 	if (error || !via_buffer_on_device(body) ||
 	    (body->length > VIA_WHOLE_MAX && *flags & FI_INJECT))
 		return error;
-	/* What a fence waits for may yet write the body. */
+	/*
+	 * A long body stays on the device. So does a fenced one, since the operations that the
+	 * fence waits for may still write to it.
+	 */
 	if (body->length > VIA_WHOLE_MAX ||
 	    (!at_once && (*flags & (FI_FENCE | FI_INJECT)) == FI_FENCE)) {
 		*flags |= FI_TRANSMIT_COMPLETE;
@@ -145,7 +148,7 @@ bool via_hmem_pool_record(struct via_peer *peer, const struct via_record *record
 	hmem->shares_card = step == VIA_POOL_OPENED_ON_SAME_CARD;
 	hmem->our_pool =
 		step == VIA_POOL_OPENED || hmem->shares_card ? VIA_POOL_IN_USE : VIA_POOL_UNOFFERED;
-	/* A peer opens no pool before it uses a device, so it is asked again. */
+	/* A peer cannot open our pool until it uses a device itself, so we offer it again later. */
 	hmem->next_offer_ns = step == VIA_POOL_TOO_EARLY ? via_now_ns() + VIA_CHORE_NS : VIA_NEVER;
 	return false;
 }

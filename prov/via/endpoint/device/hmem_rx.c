@@ -1,9 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A body goes to a device. A chunk's copy starts when it is full, and only the last is waited for.
+/*
+ * Receives a body into device memory. Each chunk's copy to the device starts when the chunk is
+ * full, and overlaps the arrival of the next; the end of the body waits for all copies.
  */
 #include "endpoint/device/hmem.h"
 
-/* A copy to the device is faster than any path, so a longer queue would only take chunks. */
+/*
+ * The copies to the device that may be under way when a new chunk is taken. Such a copy is faster
+ * than any path, so a longer queue would only use up chunks.
+ */
 enum { LANDING_MAX = 2 };
 
 static size_t offset_in_sink(const struct via_rx *rx)
@@ -26,7 +31,7 @@ void via_hmem_drop_arrived(struct via_hmem_rx *in)
 	in->landing_count = 0;
 }
 
-/* Returns whether all is well. */
+/* On an error, drops the body's chunks and sink and tells its handler. Returns true if none. */
 static bool settle(struct via_peer *peer, struct via_rx *rx, int error)
 {
 	if (!error)
@@ -85,7 +90,7 @@ static struct via_chunk *take_host_chunk(size_t wanted)
 	return chunk ? chunk : via_chunk_take(VIA_CHUNK_PAGEABLE, wanted);
 }
 
-/* Makes sure of a chunk for the bytes that come `skipped` after those that `rx` has counted. */
+/* Finds or allocates the chunk for the bytes that begin `skipped` bytes past rx->done. */
 static int find_room(struct via_peer *peer, const struct via_rx *rx, size_t skipped,
 		     struct via_chunk **chunk)
 {
@@ -161,7 +166,10 @@ static int copy_in(struct via_device *device, const struct via_buffer *to, void 
 	return error ? error : via_device_copy_wait(&copy);
 }
 
-/* A peer's pool is mapped, and checked, only for the card on which it was opened. */
+/*
+ * Copies from a peer's pool to another card through host memory, because the pool is mapped, and
+ * was tested, only for the card on which we opened it.
+ */
 static int fetch_through_host(const struct via_device_memory *pool, uint64_t offset,
 			      const struct via_buffer *to)
 {
@@ -184,7 +192,10 @@ static int fetch_through_host(const struct via_device_memory *pool, uint64_t off
 	return error;
 }
 
-/* The peer may reuse the bytes as soon as we return, or once it has closed the path. */
+/*
+ * The copy is waited for, since the peer may reuse the bytes as soon as we return. It may also
+ * reuse them once it has closed the path, so the copy counts as failed if the peer has left.
+ */
 void via_hmem_fetch(struct via_peer *peer, struct via_rx *rx, uint64_t offset, size_t length)
 {
 	const struct via_device_memory *pool = peer->hmem->their_pool;

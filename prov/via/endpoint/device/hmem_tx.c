@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A body leaves a device. Its chunks are copied ahead, and go to the path as each copy ends. */
+/*
+ * Sends a body from device memory. Chunks are copied ahead, and go to the path as each copy ends.
+ */
 #include <via/system.h>
 #include <via/times.h>
 
@@ -7,7 +9,8 @@
 
 /*
  * Processes take turns on a card that they share, and a copy within the card waits for its turn:
- * about 160 us on an H100. Long copies to and from the host do not, and move this much meanwhile.
+ * about 160 us on an H100. Long copies to and from the host do not wait, and move this many bytes
+ * in that time. So bodies up to this size go through the host.
  */
 #define SHARED_CARD_STAGED_MAX VIA_MIB
 
@@ -47,7 +50,10 @@ bool via_hmem_lends(const struct via_peer *peer)
 	return false;
 }
 
-/* No more of the chunk will be handed over. If some is lent, a busy peer's poll collects it. */
+/*
+ * Call this when no more of a chunk will go to the path. The chunk is freed now, or, if part of it
+ * is lent to the path, by a later poll.
+ */
 static void retire(struct via_peer *peer, struct via_hmem_tx *out, struct via_chunk *chunk)
 {
 	if (!chunk->lent) {
@@ -65,13 +71,16 @@ void via_hmem_drop_ahead(struct via_peer *peer, enum via_channel channel)
 
 	if (!out || via_list_empty(&out->ahead))
 		return;
-	/* A local peer may be copying out of the first. */
+	/* A local peer may still be copying out of the first chunk. */
 	via_paths_recall(&peer->ep->paths, NULL);
 	via_list_for_each(chunk, &out->ahead, struct via_chunk, node)
 		retire(peer, out, chunk);
 }
 
-/* Returns false while the first offer of our device pool has no answer. */
+/*
+ * Chooses the device pool for a body where the peer can use it, and offers the pool to the peer if
+ * need be. Returns false if the body must wait for the answer to the first offer.
+ */
 static bool choose_kind(struct via_hmem *hmem, const struct via_buffer *body, size_t total,
 			enum via_chunk_kind *kind)
 {
@@ -92,7 +101,10 @@ static bool choose_kind(struct via_hmem *hmem, const struct via_buffer *body, si
 	return hmem->our_pool == VIA_POOL_IN_USE || hmem->next_offer_ns;
 }
 
-/* Gives NULL if one is worth waiting for. */
+/*
+ * Allocates a chunk, falling back to slower kinds. Returns 0 with *chunk NULL if it is better to
+ * wait until a chunk is freed.
+ */
 static int take_chunk(struct via_hmem_tx *out, enum via_chunk_kind kind, size_t wanted,
 		      struct via_chunk **chunk)
 {
@@ -199,7 +211,7 @@ int via_hmem_write(struct via_peer *peer, enum via_channel channel, const struct
 	error = copy_ahead(&hmem->tx[channel], kind, body, *done, total);
 	if (error)
 		return error;
-	/* All that we hold has left, and only an acknowledgement can free it. */
+	/* Every chunk has been sent and only an acknowledgement frees them, so ask for one. */
 	if (via_list_empty(&hmem->tx[channel].ahead) && !via_path_unsent(&peer->path))
 		via_net_draining(&peer->path);
 	return write_copied(hmem, channel, total, done, end);

@@ -144,8 +144,7 @@ static struct via_match *look_up_posted(struct via_match_list *list, uint64_t ta
 
 	for (struct via_index *index = list->indexes; index < list->indexes + list->index_count;
 	     index++) {
-		for_each_link(link, index, tag, source)
-		{
+		for_each_link(link, index, tag, source) {
 			struct via_match *receive =
 				via_container_of(link, struct via_match, bucket);
 
@@ -236,8 +235,7 @@ void via_envelopes_unfile(struct via_matcher *matcher)
 static struct via_envelope *look_up_unexpected(struct via_match_list *list, unsigned number,
 					       const struct via_match *receive)
 {
-	for_each_link(link, &list->indexes[number], receive->tag, receive->source)
-	{
+	for_each_link(link, &list->indexes[number], receive->tag, receive->source) {
 		struct via_envelope *envelope =
 			number ? via_container_of(link, struct via_filing, bucket)->envelope
 			       : via_container_of(link, struct via_envelope, bucket);

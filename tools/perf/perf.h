@@ -2,7 +2,7 @@
 /* `via perf`: what is measured, and what comes out. */
 #pragma once
 
-#include "session.h"
+#include "../session.h"
 
 enum operation { OP_SEND, OP_PUT, OP_GET, OP_ATOMIC, OPERATIONS };
 /* Staged buffers are on the device, and the benchmark copies them for a host-only endpoint. */

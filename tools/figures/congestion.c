@@ -12,7 +12,7 @@
 #include <unistd.h>
 #include <via/system.h>
 
-#include "session.h"
+#include "../session.h"
 
 enum {
 	MESSAGE = 256 << 10,

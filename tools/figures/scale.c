@@ -7,7 +7,7 @@
 #include <unistd.h>
 #include <via/system.h>
 
-#include "session.h"
+#include "../session.h"
 
 enum { PEERS_AT_ONCE = 64 };
 

@@ -2,7 +2,7 @@
 /* The parts of `via stat`. */
 #pragma once
 
-#include "cli.h"
+#include "../cli.h"
 
 /* A line of a process's snapshot: a kind, and then name=value for each field. */
 struct record {

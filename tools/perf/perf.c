@@ -13,7 +13,7 @@
 #include <via/quantity.h>
 #include <via/system.h>
 
-#include "gpu.h"
+#include "../gpu.h"
 
 static const char usage[] =
 	"Usage: via perf [OPTION...] [HOST]\n"

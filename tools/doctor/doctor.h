@@ -4,7 +4,7 @@
 
 #include <via/settings.h>
 
-#include "cli.h"
+#include "../cli.h"
 
 enum verdict { FINE, NOTE, WARNING, PROBLEM };
 

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "doctor.h"
-#include "install.h"
+#include "../install.h"
 
 struct search {
 	const char *part, *path;

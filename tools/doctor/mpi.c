@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "doctor.h"
-#include "identify.h"
+#include "../identify.h"
 
 enum { PATIENCE_S = 30, REASON_MAX = 1024 };
 

@@ -2,7 +2,7 @@
 /* `via perf`: buffers on the first GPU. The CPU never touches them. */
 #include <stdlib.h>
 
-#include "gpu.h"
+#include "../gpu.h"
 #include "perf.h"
 
 #define MUST(call, ...) check(#call, GPU(call, __VA_ARGS__))

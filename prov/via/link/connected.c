@@ -4,9 +4,9 @@
 
 #include <fcntl.h>
 #include <limits.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <sys/resource.h>
+#include <via/fork.h>
 #include <via/system.h>
 #include <via/times.h>
 
@@ -24,10 +24,7 @@ static void enter_child(void)
 	socket_count = 0;
 }
 
-static void watch_forks(void)
-{
-	pthread_atfork(NULL, NULL, enter_child);
-}
+VIA_AT_FORK(enter_child, NULL)
 
 /* A new descriptor is the lowest that is free, so the middle one is taken when half of all are. */
 static bool descriptors_are_short(int ours)
@@ -129,11 +126,9 @@ static void retire(struct via_link *link, unsigned index)
 
 static bool open_socket(struct via_link *link, unsigned index)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct via_route *route = link->connected.tenancies[index].route;
 	int fd = -1;
 
-	pthread_once(&once, watch_forks);
 	if (++socket_count <= PROCESS_SOCKETS_MAX && !descriptors_are_short(-1))
 		fd = via_udp_open_twin(&link->udp, &link->interface);
 	if (fd < 0) {

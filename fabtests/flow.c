@@ -126,7 +126,8 @@ TEST(peeks_and_claims_find_messages_beyond_the_limit, .paths = PATH_RELIABLE, .s
 }
 
 /* Message i has the tag i / RUN % TAGS and the data i. Most wait with the sender when asked for. */
-TEST(messages_beyond_the_limit_match_in_order, .paths = PATH_EACH_KIND, .seconds = 120)
+TEST(messages_beyond_the_limit_match_in_order, .paths = PATH_EACH_KIND, .slow_on = PATH_AUTO,
+     .seconds = 120)
 {
 	enum { TAGS = 8, RUN = 500, ALL = 3 * TAGS * RUN, BATCH = 60 };
 	struct endpoint *e = limited_endpoint();

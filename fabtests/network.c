@@ -98,8 +98,8 @@ static const struct narrowing {
 	{ "shrinking_hop", { 9000, 9000 }, 9000, 1280 },
 };
 
-TEST(the_path_mtu_is_found, ROWS(narrowings), .paths = PATH_UDP | PATH_RAW | PATH_AUTO,
-     .own_network = true)
+TEST(the_path_mtu_is_found, ROWS(narrowings), .slow_on = PATH_UDP | PATH_AUTO,
+     .paths = PATH_UDP | PATH_RAW | PATH_AUTO, .own_network = true)
 {
 	const struct narrowing *row = job.row;
 	struct endpoint *e;

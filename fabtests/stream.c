@@ -277,7 +277,7 @@ static void limit_descriptors(rlim_t count)
 
 /* Rank 0 stands for one rank of an all-to-all, and the others' endpoints for the rest of it. */
 TEST(a_thousand_peers_exchange_bulk_within_1024_descriptors, .paths = PATH_AUTO,
-     .ranks = 1 + CROWD_RANKS, .placement = "01122", .seconds = 120)
+     .slow_on = PATH_AUTO, .ranks = 1 + CROWD_RANKS, .placement = "01122", .seconds = 120)
 {
 	static struct endpoint *ends[CROWD];
 	static struct op *ops[CROWD][2];

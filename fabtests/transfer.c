@@ -28,7 +28,7 @@ static struct fi_cq_tagged_entry next_entry(struct endpoint *e)
 
 /* The target is stopped while both are posted, so the order of the completions shows the rest. */
 TEST(a_short_message_passes_a_long_transfer_unless_order_is_asked_for, ANY_MEMORY, ROWS(passings),
-     .paths = PATH_RELIABLE, .seconds = 90)
+     .paths = PATH_RELIABLE, .slow_on = PATH_AUTO, .seconds = 90)
 {
 	const struct passing *row = job.row;
 	struct endpoint *e =

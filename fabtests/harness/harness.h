@@ -65,6 +65,7 @@ struct test {
 	void (*run)(void);
 	unsigned ranks;	       /* 0: two */
 	unsigned paths;	       /* 0: all */
+	unsigned slow_on;      /* the paths on which --quick leaves it out */
 	unsigned seconds;      /* the deadline; 0: 30 */
 	const char *placement; /* a digit for each rank's host; NULL: round robin */
 	bool own_network;      /* it changes its hosts, which are made for it and then dropped */

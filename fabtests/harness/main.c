@@ -26,6 +26,7 @@ static const char usage[] =
 	"                 may be repeated\n"
 	"  --list         print the names and run nothing\n"
 	"  --jobs N       cases to run at once (default: one for each core, at most 8)\n"
+	"  --quick        leave out slow cases, which do more of what others do\n"
 	"  --long         more rounds, and a soak of 30 minutes\n"
 	"  --seconds N    give no case longer than this, when hunting a hang\n"
 	"  --seed N       for the tests that draw random numbers (default: 1)\n"
@@ -42,7 +43,7 @@ struct options {
 	unsigned paths, jobs, memory_count;
 	struct memory_pair memories[COUNT(memory_names) * COUNT(memory_names)];
 	enum driver_kind driver;
-	bool list, verbose, in_sandbox;
+	bool list, quick, verbose, in_sandbox;
 	char **patterns;
 };
 
@@ -123,6 +124,7 @@ static struct options parse_options(int argc, char **argv)
 		{ "memory", required_argument, NULL, 'm' },
 		{ "list", no_argument, NULL, 'l' },
 		{ "jobs", required_argument, NULL, 'j' },
+		{ "quick", no_argument, NULL, 'q' },
 		{ "long", no_argument, NULL, 'L' },
 		{ "seconds", required_argument, NULL, 't' },
 		{ "seed", required_argument, NULL, 's' },
@@ -144,6 +146,8 @@ static struct options parse_options(int argc, char **argv)
 			options.list = true;
 		else if (letter == 'j')
 			options.jobs = parse_number(optarg, 1, 64);
+		else if (letter == 'q')
+			options.quick = true;
 		else if (letter == 'L')
 			job.long_run = true;
 		else if (letter == 't')
@@ -203,6 +207,8 @@ static void add_case(struct test_case added, const struct options *options)
 		 path_names[__builtin_ctz(added.path)], added.memory ? "+" : "",
 		 added.memory ? added.memory->name : "");
 	if (!is_wanted(added.name, options->patterns))
+		return;
+	if (options->quick && (added.test->slow_on & added.path))
 		return;
 	if (added.test->needs > options->driver) {
 		if (options->driver != DRIVER_NONE)

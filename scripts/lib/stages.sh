@@ -97,18 +97,16 @@ stage_asan() {
 	[ ! -d asan ] || find asan -name '*.gcda' -delete
 	# The unit stage has run ten times as many seeds, and the simulations of many flows.
 	SIMULATOR_SEEDS=200 unit_tests asan --filter '!(congestion|sharing)/*'
-	# On the network, the other groups test only what has run on shared memory. Those left out
-	# take long, and do more of what others do.
-	api_tests asan @shm {address,bounds,connected,datagram,failure,fault,flow,leaving}/*@auto \
+	# On the network, the other groups test only what has run on shared memory.
+	api_tests asan --quick @shm {address,bounds,connected,datagram,failure,fault,flow,leaving}/*@auto \
 		{liveness,message,nat,network,queues,stream,transfer,tunnel}/*@auto \
-		{address,datagram,network}/*@{raw,udp} ^a_thousand_peers ^passes_a_long_transfer*@auto \
-		^path_mtu*@{auto,udp} ^beyond_the_limit_match*@auto ^tunnel/both_sides
+		{address,datagram,network}/*@{raw,udp}
 	emulated_tests asan --path shm --path auto device/vectors device/a_context device_copy/closing \
 		device_heap/
 	emulated_tests asan --path shm --path auto --memory device fault/every failure/
 }
 
-stage coverage "the lines of prov/ that the asan stage executed"
+stage coverage "the asan stage executes at least 80% of the lines of prov/"
 stage_coverage() {
 	[ -n "$(find asan/prov -name '*.gcda' 2>/dev/null)" ] || stage_asan
 	# A line of a header counts once, however many files include it.
@@ -129,7 +127,7 @@ stage_coverage() {
 			for (name in lines)
 				printf "%s%-32s %5.1f%% of %d\n", name ~ /\./ ? "" : "note: ", name,
 					100 * hit[name] / lines[name], lines[name]
-			exit !hit["prov"]
+			exit hit["prov"] <= 0.8 * lines["prov"]
 		}' | sort
 }
 
@@ -252,8 +250,8 @@ stage_mpich() {
 	done
 }
 
-stage suite "part of MPICH's own tests if MPICH_TESTS names a built test/mpi; a 32-rank job"
-stage_suite() {
+stage ranks "a job of 32 ranks on 16 hosts that lose frames"
+stage_ranks() {
 	need_hosts
 	need_mpich
 	use_tree gcc all
@@ -261,12 +259,16 @@ stage_suite() {
 	on_hosts 16 --loss 1 env FI_PROVIDER=via MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1 \
 		UCX_MEM_EVENTS=no "$mpich/bin/mpiexec" -n 32 "$work/exchange" | tee output
 	note "$(grep 'ranks agree' output)"
-	if [ -n "${MPICH_TESTS-}" ]; then
-		summarized "$root/fabtests/run-mpich" --path shm,lossy --only 'pt2pt/[a-i]' --skip arg= \
-			"$mpich" "$MPICH_TESTS" pt2pt
-	else
-		note "MPICH_TESTS is not set, so MPICH's own tests were not run"
-	fi
+}
+
+# MPICH's tests are in no package, so this stage exists only for someone who has built them.
+[ -z "${MPICH_TESTS-}" ] || stage suite "part of MPICH's own tests, from the test/mpi in MPICH_TESTS"
+stage_suite() {
+	need_hosts
+	need_mpich
+	use_tree gcc all
+	summarized "$root/fabtests/run-mpich" --path shm,lossy --only 'pt2pt/[a-i]' --skip arg= \
+		"$mpich" "$MPICH_TESTS" pt2pt
 }
 
 stage openmpi "Open MPI over mtl/ofi and btl/ofi, on one host and on two" "${openmpi_packages[@]}"

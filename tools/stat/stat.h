@@ -24,7 +24,7 @@ struct job {
 	size_t count;
 };
 
-/* stat_job.c */
+/* job.c */
 /* Makes room for one more element of an array that has only ever grown by this call. */
 void *grow(void *array, size_t count, size_t size);
 char *must_copy(const char *text);
@@ -38,12 +38,12 @@ bool record_is(const struct record *record, const char *kind);
 const char *text_of(const struct record *record, const char *name);
 uint64_t number_of(const struct record *record, const char *name);
 
-/* stat_hosts.c: returns whether all have answered. */
+/* hosts.c: returns whether all have answered. */
 bool job_gather(struct job *job, const char *hosts);
 
-/* stat_full.c */
+/* full.c */
 void print_full(const struct job *job);
 void print_json(const struct job *job);
 
-/* stat_waits.c */
+/* waits.c */
 void print_waits(const struct job *job);

@@ -21,10 +21,14 @@
  * no larger than that needs, since a job may have a limit on its address space.
  */
 #define WINDOW_SIZE (256 * VIA_KIB)
-/* Peers choose where their objects lie, and get no more than a quarter of those. */
+/*
+ * The most windows onto peers' arenas. Peers choose where their objects lie, so they are limited to
+ * a quarter of the kernel's 65,530 mappings.
+ */
 #define PEER_WINDOWS_MAX 16384
 /*
- * Regions can do without the arena, so they leave this part to endpoints: 256 MiB of a 4 GiB limit.
+ * One part in so many of the arena is reserved for endpoints, which is 256 MiB of 4 GiB. The
+ * application's memory regions can fall back to private memory, and endpoints cannot.
  */
 #define ENDPOINTS_SHARE 16
 
@@ -106,7 +110,10 @@ static struct via_process *add_process(uint64_t token, int fd, uint64_t size)
 	return process;
 }
 
-/* The kernel drops the lock when its holder dies, and a forked child does not inherit it. */
+/*
+ * Creates our arena, and takes the POSIX lock that shows peers that we are alive. The kernel drops
+ * that lock when we die, and a forked child does not inherit it.
+ */
 static int create_own(void)
 {
 	struct flock held = { .l_type = F_WRLCK, .l_len = 1 };
@@ -211,15 +218,18 @@ pid_t via_process_id(const struct via_process *process)
 {
 	struct flock held = { .l_type = F_WRLCK, .l_len = 1 };
 
-	/* Asked as an open file, so that a lock of this very process shows too. */
+	/* F_OFD_GETLK also reports a lock of our own process, which F_GETLK would not. */
 	if (fcntl(process->fd, F_OFD_GETLK, &held)) {
-		/* gVisor knows only the older way to ask. */
+		/* gVisor has only F_GETLK. */
 		if (process->ours)
 			return getpid();
 		if (fcntl(process->fd, F_GETLK, &held))
 			return 0;
 	}
-	/* A file that the program has opened in its place has no lock either. */
+	/*
+	 * No lock means that the owner has ended, unless the program has closed our descriptor and
+	 * opened another file under its number.
+	 */
 	if (held.l_type == F_UNLCK)
 		return via_process_fd(process) < 0 ? 0 : -1;
 	return held.l_pid > 0 ? held.l_pid : 0;
@@ -230,7 +240,9 @@ bool via_process_alive(const struct via_process *process)
 	return via_process_id(process) >= 0;
 }
 
-/* The file is opened anew, since the descriptor that came from the peer shares its locks with all.
+/*
+ * The arena is reopened through /proc. The descriptor from the peer refers to an open file
+ * description that all its peers share, so a lock on it would outlive us.
  */
 int via_process_mark(const struct via_process *process, uint64_t offset)
 {
@@ -366,7 +378,10 @@ uint64_t via_arena_carve(struct via_process *self, size_t size)
 	return offset;
 }
 
-/* In a small arena regions keep apart from endpoints, so that recycled ones can join. */
+/*
+ * In a small arena, memory regions are cut from the top and endpoints from the bottom, so that
+ * recycled regions are adjacent and can be merged.
+ */
 static uint64_t cut_from_top(struct via_process *self, size_t size)
 {
 	uint64_t least = via_max(self->carved, self->size / ENDPOINTS_SHARE), top = self->top;

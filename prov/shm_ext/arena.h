@@ -10,7 +10,10 @@
 
 struct via_process;
 
-/* These two take a reference. The second consumes `fd`, which may be -1 for a known process. */
+/*
+ * via_process_self returns our own arena, and via_process_meet a peer's. Both take a reference.
+ * via_process_meet consumes `fd`, which may be -1 if the process is already known.
+ */
 int via_process_self(struct via_process **process);
 int via_process_meet(uint64_t token, int fd, struct via_process **process);
 void via_process_release(struct via_process *process);
@@ -18,7 +21,7 @@ void via_process_release(struct via_process *process);
 uint64_t via_process_token(const struct via_process *process);
 int via_process_fd(const struct via_process *process);
 bool via_process_alive(const struct via_process *process);
-/* Its number as we see it: 0 if it has none in our PID namespace, and -1 if it has ended. */
+/* The process's PID as we see it: 0 if it has none in our PID namespace, and -1 if it has ended. */
 pid_t via_process_id(const struct via_process *process);
 
 /* Returns NULL if the range is not in the arena, or cannot be mapped. Mappings are counted. */
@@ -28,26 +31,32 @@ void via_process_keep(struct via_process *process, void *start);
 void via_process_unmap(struct via_process *process, void *start);
 
 /*
- * Marks a byte of a peer's arena until the descriptor that is returned closes, as it does when we
- * die. Returns a negative errno on failure. The second asks whether any peer marks a byte of ours.
+ * via_process_mark takes a read lock on one byte of a peer's arena, and returns a descriptor or a
+ * negative errno. The lock lasts until that descriptor is closed, as it is when we die.
+ * via_arena_is_marked asks whether any peer holds such a lock in our arena.
  */
 int via_process_mark(const struct via_process *process, uint64_t offset);
 bool via_arena_is_marked(const struct via_process *self, uint64_t offset);
 
-/* A range of our own arena that was never used before, or 0 if there is none left. */
+/*
+ * Allocates a range of our own arena that was never used before. Returns its offset, or 0 if the
+ * arena is full.
+ */
 uint64_t via_arena_carve(struct via_process *self, size_t size);
-/* The same for memory of the application's, which may also be a recycled range. */
+/* As via_arena_carve, for the application's memory. The range may be a recycled one. */
 uint64_t via_arena_carve_region(struct via_process *self, size_t size);
 /*
- * Nobody will touch the range again. It is used again only if RLIMIT_FSIZE keeps the arena small.
+ * Frees a range that no process will touch again. It is reused only if RLIMIT_FSIZE keeps the arena
+ * small.
  */
 void via_arena_recycle(struct via_process *self, uint64_t offset, size_t size);
 /* Gives a range's pages back to the system; it then reads as zeroes. False if that is refused. */
 bool via_arena_punch(struct via_process *process, uint64_t offset, size_t size);
 
 /*
- * Between these two no thread forks, and of the calls above only via_process_fd may be made. `hook`
- * runs in each later child, while the descriptor of the parent's arena is still open.
+ * No thread can fork between these two calls, and the only other function of this file that may be
+ * called between them is via_process_fd. `hook` runs in each child that is forked later, while the
+ * descriptor of the parent's arena is still open.
  */
 void via_arena_hold_forks(void (*hook)(void));
 void via_arena_allow_forks(void);

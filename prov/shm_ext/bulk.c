@@ -23,7 +23,10 @@ enum {
 	COLD_MAX = VIA_SHM_BLOCKS_PER_PAIR * VIA_SHM_BLOCK_SIZE,
 };
 
-/* In ns per KiB. A sample can be far too high, if the thread lost its core, and never too low. */
+/*
+ * Updates a cost, in ns per KiB, from one timed copy. A sample can be far too high, if the thread
+ * lost its core, but never too low. So low samples are trusted more.
+ */
 static void learn(uint32_t *cost, uint64_t took_ns, size_t length)
 {
 	uint64_t known = *cost, sample = via_min(took_ns * VIA_KIB / length + 1, UINT16_MAX);
@@ -54,7 +57,10 @@ static uint64_t read_cost(const struct via_shm_pair *pair, enum via_shm_way way)
 	return atomic_load_explicit(&pair->out->read_costs[way], memory_order_relaxed);
 }
 
-/* In ns per KiB. The two copies overlap, but not wholly. */
+/*
+ * The cost of a way, in ns per KiB. The writer's copy and the reader's overlap in part, so the
+ * cheaper of them counts half.
+ */
 static uint64_t cost_of(const struct via_shm_pair *pair, enum via_shm_way way)
 {
 	uint64_t write = pair->timing.write_costs[way], read = read_cost(pair, way);
@@ -141,7 +147,10 @@ size_t via_shm_write(struct via_shm_pair *pair, enum via_channel channel, const 
 			      pair->shm->cma == VIA_CMA_AUTO && pair->block_count);
 		return 0;
 	}
-	/* The spare takes one piece at a time, so that is as long as can be. */
+	/*
+	 * The ring's spare buffer holds only one piece at a time, so make that piece as long as
+	 * possible.
+	 */
 	if (pool_full) {
 		piece = via_min(length, VIA_SHM_SPARE_SIZE);
 		room = pair->block_count ? NULL : via_shm_reserve(pair, piece);

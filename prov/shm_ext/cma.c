@@ -1,9 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * CMA transfers: a long piece stays in the writer's memory, and cross-memory attach (CMA) copies it
- * once. The reader takes the first half, and the second goes to whichever side claims it.
- * A standby offer is for a writer that may not come back soon. One that does withdraws it.
- * tests/models/cma.pml checks the handshake.
+ * once. The reader copies the first half, and whichever side is first to claim the second half
+ * copies that.
+ *
+ * A standby offer is one that the reader takes only after a delay. It lets the message finish if
+ * the writer goes off to compute. A writer that polls again and finds room in the pool withdraws
+ * the offer. tests/models/cma.pml checks the handshake.
  */
 #include <errno.h>
 #include <sys/prctl.h>
@@ -14,15 +17,28 @@
 
 #include "shm_ext/endpoint.h"
 
-enum { SHARED_MIN = 32 * 1024 }; /* half of less is not worth the writer's system call */
+/*
+ * The shortest transfer that is split between the two sides. Half of a shorter one is not worth the
+ * writer's system call.
+ */
+enum { SHARED_MIN = 32 * 1024 };
 
-/* Another process may inherit a dead peer's number, but not this soon. */
+/*
+ * How long a check of the peer's PID stays valid. The kernel may reuse a dead peer's PID, but not
+ * this soon.
+ */
 #define PID_TRUSTED_NS (200 * VIA_MICROSECOND)
 
-/* A writer that polls comes back within the time that it takes to read a peer's blocks. */
+/*
+ * How long the reader leaves a standby offer alone. A writer that is polling comes back within this
+ * time, which is about what it takes to read a pair's blocks.
+ */
 #define STANDBY_NS (100 * VIA_MICROSECOND)
 
-/* Yama keeps one tracer for a process, so peers cannot be named singly. Without Yama it fails. */
+/*
+ * Yama allows only one named tracer for a process, so we must allow any. On a kernel without Yama
+ * the call fails harmlessly.
+ */
 void via_shm_allow_ptrace(void)
 {
 	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
@@ -39,8 +55,8 @@ static size_t first_half(size_t length)
 }
 
 /*
- * -1 if the peer has ended. 0 unless the arena's owner is the process that said hello, so that a
- * peer cannot aim our copies at any memory but its own.
+ * Returns the peer's PID, or -1 if it has ended. Returns 0 unless the arena's owner is the process
+ * that sent the hello, so that a peer cannot aim our copies at any memory but its own.
  */
 static pid_t peer_id(struct via_shm_pair *pair)
 {
@@ -152,7 +168,10 @@ static void begin_reading(struct via_shm_pair *pair, enum via_channel channel, u
 	move(transfer, VIA_CMA_SHARED, VIA_CMA_UNHELPED);
 }
 
-/* A peer that rewrote its slot could have finished the record, whose buffer is then given back. */
+/*
+ * Whether the destination is still the one with which the transfer began. A faulty peer could have
+ * rewritten its slot and so completed the record, whose buffer is then the application's again.
+ */
 static bool still_wanted(struct via_shm_pair *pair, enum via_channel channel)
 {
 	struct iovec place = pair->shm->callbacks->place(pair->peer, channel);

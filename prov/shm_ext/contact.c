@@ -21,7 +21,11 @@ enum { ACCEPT_BUDGET = 32 };
 /* A caller sends its hello right after connecting. One that is cut off calls again. */
 #define CALLER_PATIENCE_NS VIA_SECOND
 
-/* 0 if the other end has our user, or if only its hello can tell; then *pid stays as it is. */
+/*
+ * Returns 0 if the other end runs as our user, and sets *pid to its process. Where the kernel does
+ * not report a connection's peer, it also returns 0 and leaves *pid alone; the credentials that
+ * come with the hello are checked instead.
+ */
 static int check_user(const struct via_shm *shm, int fd, pid_t *pid)
 {
 	struct ucred credentials = { .pid = *pid, .uid = shm->user };
@@ -39,7 +43,10 @@ static bool brings_arena(const struct via_shm_hello *hello)
 	return hello->kind == VIA_SHM_ASK || hello->kind == VIA_SHM_ANSWER;
 }
 
-/* With no hello, it only finds out whether the name is still there. */
+/*
+ * Connects to `name`, sends the hello and closes the connection. If `hello` is NULL, this only
+ * checks that the name still exists.
+ */
 static int call(struct via_shm *shm, const char *name, const struct via_shm_hello *hello,
 		bool in_this_process)
 {
@@ -49,7 +56,10 @@ static int call(struct via_shm *shm, const char *name, const struct via_shm_hell
 	if (fd < 0)
 		return fd;
 	error = check_user(shm, fd, &pid);
-	/* Closing a second descriptor of our own arena would drop the lock that shows us alive. */
+	/*
+	 * Never send the arena's descriptor to our own process. Closing that duplicate would drop
+	 * the POSIX lock by which peers see that we are alive.
+	 */
 	if (!error && hello)
 		error = via_user_send(
 			fd, hello, sizeof(*hello),
@@ -73,7 +83,10 @@ static struct via_shm_hello hello_for(const struct via_shm *shm, const char *nam
 	return hello;
 }
 
-/* Whether a later hello may pass: the peer's backlog is full, or it tired of waiting for ours. */
+/*
+ * Whether a failed hello is worth retrying: the peer's listen queue was full, or it closed the
+ * connection before our hello came.
+ */
 static bool may_pass_later(struct via_shm_pair *pair, int error)
 {
 	if (error != -ETOOMANYREFS)
@@ -122,7 +135,10 @@ static void end_if_failed(struct via_shm_pair *pair, int error)
 		give_up(pair, error == -ECONNREFUSED ? "it takes no calls" : "it cannot be called");
 }
 
-/* A refusal or a welcome. The first has no proof, against which a key could be guessed. */
+/*
+ * Sends a REFUSE or a WELCOME. A refusal carries no proof, since a stranger could use one to test
+ * guesses of the key.
+ */
 static void reply(struct via_shm *shm, const struct via_shm_hello *ask,
 		  enum via_shm_hello_kind kind)
 {
@@ -158,7 +174,9 @@ int via_shm_connect(struct via_shm *shm, const char *name, uint64_t ticket, void
 	return error;
 }
 
-/* A listener with a caller, or -1. Any, if poll fails, as it does under a limit of no descriptors.
+/*
+ * Returns a listener that has a pending connection, or -1. If poll fails, as it does when
+ * RLIMIT_NOFILE is 0, this returns a listener anyway, so that accept reports the error.
  */
 static int called_listener(const struct via_shm *shm)
 {
@@ -350,7 +368,10 @@ static unsigned accept_callers(struct via_shm *shm, uint64_t now_ns)
 	pid_t pid = 0;
 	int listener;
 
-	/* An accept with no caller costs more than a poll, and fails too without a descriptor. */
+	/*
+	 * Poll before accepting. An accept that finds nobody costs more than a poll, and when
+	 * descriptors have run out it fails even if nobody is waiting.
+	 */
 	for (count = 0; count < ACCEPT_BUDGET && shm->caller_count < VIA_SHM_CALLERS_MAX &&
 			(listener = called_listener(shm)) >= 0;
 	     count++) {
@@ -358,7 +379,10 @@ static unsigned accept_callers(struct via_shm *shm, uint64_t now_ns)
 
 		if (fd == -EAGAIN)
 			break;
-		/* Callers see the user that the listener was made by. */
+		/*
+		 * Peers see the user who created the listener, so it must not stay open after our
+		 * user has changed.
+		 */
 		if (fd < 0 || shm->user != geteuid()) {
 			via_fd_close(fd);
 			go_deaf(shm, now_ns, fd < 0 ? fd : -EACCES);

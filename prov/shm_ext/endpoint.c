@@ -8,7 +8,10 @@
 #include <sys/socket.h>
 #include <via/times.h>
 
-/* Bounded, since any local process can send to the wake socket. */
+/*
+ * The most datagrams read from the wake socket at once. Any local process can send to it, so the
+ * loop needs a bound.
+ */
 enum { WAKE_DRAIN_MAX = 64 };
 
 int via_shm_open(const struct via_shm_config *config, struct via_shm **opened)
@@ -167,7 +170,10 @@ int via_shm_arm(struct via_shm *shm, struct pollfd fds[VIA_SHM_FDS_MAX], uint64_
 
 	if (shm->doorbells_in_grace)
 		*deadline_ns = via_min(*deadline_ns, shm->grace_ns);
-	/* No descriptor signals that an owed hello can pass, or that a late one came. */
+	/*
+	 * Limit the sleep, since no descriptor that we watch signals that a failed hello can be
+	 * sent again, or that a hello has come on an accepted connection.
+	 */
 	if (shm->hellos_owed || shm->caller_count)
 		*deadline_ns = via_min(*deadline_ns, now_ns + VIA_PROMPT_NS);
 	if (!via_list_empty(&shm->pairs) || shm->deaf_until_ns)

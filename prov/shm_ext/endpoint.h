@@ -5,14 +5,27 @@
 #include "shm_ext/arena.h"
 #include "shm_ext/shm.h"
 
-/* Each polled ring costs every poll a load, and each waiting caller holds a descriptor. */
+/*
+ * The number of polled rings is limited because each costs every poll a load, and that of
+ * connections awaiting their hello because each holds a descriptor.
+ */
 enum { VIA_SHM_POLLED_MAX = 24, VIA_SHM_CALLERS_MAX = 16 };
-/* 288 MiB of rings, and 8 endpoints for each core of the largest hosts. */
+/*
+ * The most local peers of an endpoint. Their rings take 288 MiB, and this allows 8 endpoints for
+ * each core of the largest hosts.
+ */
 enum { VIA_SHM_PAIRS_MAX = 8192 };
-/* Enough to keep the writer and the reader both copying, and few enough to stay in the cache. */
+/*
+ * The most pool blocks that one pair may hold: enough to keep the writer and the reader both
+ * copying, and few enough to stay in the cache.
+ */
 enum { VIA_SHM_BLOCKS_PER_PAIR = 8 };
-enum { VIA_SHM_PIECE_MAX = 32 * 1024 }; /* of a long body: two fit a block */
-/* A shorter CMA transfer cannot earn its system calls, and a longer one would hold up a poll. */
+/* The longest piece of a long body. Two such pieces fit in a block. */
+enum { VIA_SHM_PIECE_MAX = 32 * 1024 };
+/*
+ * Bounds on one transfer by cross-memory attach (CMA). A shorter one is not worth its system calls,
+ * and a longer one would hold up a poll.
+ */
 enum { VIA_SHM_CMA_MIN = 8 * 1024, VIA_SHM_CMA_MAX = 1 << 20 };
 
 /* Where an endpoint has its sockets. */
@@ -20,7 +33,7 @@ enum via_shm_place { VIA_SHM_ABSTRACT, VIA_SHM_FOLDER, VIA_SHM_PLACES };
 
 struct via_shm {
 	struct via_shm_header *header;
-	uint64_t doorbells_owed; /* rings that were left with slots unread */
+	uint64_t doorbells_owed; /* a bit for each doorbell whose rings have unread slots */
 	unsigned polled_count;
 	struct via_shm_pair *polled[VIA_SHM_POLLED_MAX];
 	const struct via_shm_callbacks *callbacks;
@@ -39,10 +52,14 @@ struct via_shm {
 	unsigned pair_count; /* with the disconnected ones whose peers have yet to leave */
 	unsigned next_doorbell, hellos_owed;
 	uint64_t doorbells_in_grace,
-		grace_ns; /* rings no longer attended, and when to look again */
+		/*
+		 * The doorbells of rings that we have just stopped polling, and when to check those
+		 * rings once more. A writer may not yet have seen that it must ring.
+		 */
+		grace_ns;
 	uint64_t sweep_ns, probe_ns;
-	uint64_t deaf_until_ns; /* 0 while the listener takes calls */
-	uid_t user;		/* whose the listener is */
+	uint64_t deaf_until_ns; /* when to reopen a listener that was shut; 0 while it is open */
+	uid_t user;		/* the user who created the listener */
 	struct via_process *self;
 	int listeners[VIA_SHM_PLACES], wake_fds[VIA_SHM_PLACES]; /* negative: none */
 	struct via_folder folder;
@@ -87,15 +104,19 @@ void via_writer_reclaim(struct via_shm *shm);
 void via_writer_release(struct via_shm_pair *pair);
 
 /* bulk.c */
-/* The way that has lately been fastest, or now and then the other, to time it again. */
+/*
+ * Chooses cached or uncached stores for a piece: whichever has lately been faster, or now and then
+ * the other, to time it again.
+ */
 enum via_shm_way via_bulk_choose(struct via_shm_pair *pair, size_t length);
 /* The reader notes what a piece cost it, and shows that to the writer. */
 void via_bulk_was_read(struct via_shm_pair *pair, enum via_shm_way way, uint64_t took_ns,
 		       size_t length);
 
 /*
- * Whether to time a piece: a sample of them, since the clock costs, and each that changes the way,
- * since that may be a rare trial.
+ * Whether to time the copy of a piece. Reading the clock is costly, so only one piece in eight is
+ * timed. A piece whose way differs from the previous one's is always timed, since it may be one of
+ * the rare trials of the slower way.
  */
 static inline bool via_bulk_times(size_t length, uint32_t slot, enum via_shm_way way,
 				  enum via_shm_way *previous)
@@ -109,7 +130,10 @@ static inline bool via_bulk_times(size_t length, uint32_t slot, enum via_shm_way
 }
 
 /* cma.c */
-/* A slot is free, and no CMA transfer is out. */
+/*
+ * Offers bytes to the reader by CMA. The ring must have a free slot, and no earlier offer may be
+ * outstanding.
+ */
 void via_cma_offer(struct via_shm_pair *pair, enum via_channel channel, const void *bytes,
 		   size_t length, bool standby);
 /* Returns how many bytes the reader took, or -EAGAIN while the channel has to wait for it. */
@@ -130,14 +154,17 @@ int via_sockets_listen_again(struct via_shm *shm);
 /* Returns a connection or a negative errno. -ECONNREFUSED: nobody has that name. */
 int via_sockets_connect(const struct via_shm *shm, const char *name);
 void via_sockets_wake(const struct via_shm_pair *pair);
-/* Our name in the place where a peer has this one. */
+/* Our own socket name of the same kind as `theirs`: abstract, or in the folder. */
 const char *via_sockets_name_for(const struct via_shm *shm, const char *theirs);
 /* Whether a new descriptor is one of those that are left to the program. */
 bool via_fd_is_among_the_last(int fd);
 
 /* contact.c */
 unsigned via_contact_serve(struct via_shm *shm, uint64_t now_ns);
-/* For a pair without an answer: ends it if the peer's socket is gone, and asks again at times. */
+/*
+ * Checks on a pair that has had no answer. Ends it if the peer's socket is gone, and repeats the
+ * hello at doubling intervals.
+ */
 void via_contact_probe(struct via_shm_pair *pair);
 
 /* What the kernel says came with a hello: a descriptor or -1, and from which process. */

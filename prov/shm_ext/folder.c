@@ -33,7 +33,10 @@ enum {
 	XFS_MAGIC = 0x58465342,
 };
 
-/* Only tried at exit, which may have interrupted its holder. */
+/*
+ * Guards `folders`. At exit it is taken only with trylock, since exit may have interrupted its
+ * holder.
+ */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct via_list folders = { &folders, &folders };
 
@@ -47,7 +50,7 @@ static void release(void)
 	pthread_mutex_unlock(&lock);
 }
 
-/* The entries stay the parent's. */
+/* A forked child forgets the entries, so that its exit does not remove the parent's sockets. */
 static void enter_child(void)
 {
 	via_list_init(&folders);
@@ -78,7 +81,10 @@ bool via_name_is_entry(const char *name)
 	return begins_as_entry(name) && !name[ENTRY_LENGTH];
 }
 
-/* By way of the descriptor, since an address holds only 107 characters. */
+/*
+ * The path goes through /proc/self/fd, since the folder's own path might not fit the 107 characters
+ * of a socket address.
+ */
 socklen_t via_folder_address(const struct via_folder *folder, struct sockaddr_un *address,
 			     const char *name, const char *suffix)
 {
@@ -197,7 +203,10 @@ void via_folder_close(struct via_folder *folder)
 	folder->fd = -1;
 }
 
-/* A destructor runs after the exit handlers, which still deliver what was sent. */
+/*
+ * This is a destructor so that it runs after the exit handlers, which need the entries to deliver
+ * what was sent.
+ */
 __attribute__((destructor)) static void remove_all_entries(void)
 {
 	if (pthread_mutex_trylock(&lock))
@@ -219,7 +228,10 @@ int via_folder_bind(const struct via_folder *folder, int fd, const char *suffix)
 	if (!renameat(folder->fd, with_suffix(unfinished, folder->entry, UNFINISHED_SUFFIX),
 		      folder->fd, with_suffix(name, folder->entry, suffix)))
 		return 0;
-	/* The file is there a moment before it answers, and may have been cleared as stale. */
+	/*
+	 * bind creates the file a moment before it takes connections, so another process may have
+	 * removed it as stale. The caller then retries.
+	 */
 	error = errno == ENOENT ? -EAGAIN : -errno;
 	unlinkat(folder->fd, unfinished, 0);
 	return error;

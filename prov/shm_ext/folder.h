@@ -11,13 +11,20 @@
 
 #include "shm_ext/layout.h"
 
-/* Follows an endpoint's name in that of its wake socket, wherever that is. */
+/*
+ * An endpoint's wake socket has the endpoint's name with this suffix, whether that is abstract or
+ * in a folder.
+ */
 #define VIA_SHM_WAKE_SUFFIX ".wake"
 
 /* What an entry is found by. */
 struct via_folder_key {
 	uint64_t endpoint;
-	uint64_t home; /* tells equal endpoints apart; 0 in a search: any, if there is only one */
+	/*
+	 * Tells apart endpoints that have the same address in different namespaces. In a search, 0
+	 * matches any entry, provided that there is only one.
+	 */
+	uint64_t home;
 };
 
 struct via_folder {
@@ -26,7 +33,10 @@ struct via_folder {
 	char entry[VIA_SHM_NAME_MAX];
 };
 
-/* Both clear stale entries. -ENOSYS: this host cannot be told from others that see the folder. */
+/*
+ * Opening and closing both remove the entries of dead endpoints. Opening returns -ENOSYS if this
+ * host cannot be told from other hosts that share the folder.
+ */
 int via_folder_open(struct via_folder *folder, const char *path, struct via_folder_key key);
 void via_folder_close(struct via_folder *folder);
 

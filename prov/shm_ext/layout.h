@@ -17,7 +17,9 @@ enum {
 	VIA_SHM_SLOTS = 256,
 	VIA_SHM_INLINE_MAX = 56,
 	VIA_SHM_RUN_MAX = VIA_SHM_INLINE_MAX + 1024, /* a record with a body of 1 KiB */
-	/* With more ranks than cores, each further piece of a message waits for a turn on a core.
+	/*
+	 * The size of a ring's spare buffer. It is large because, with more ranks than cores, each
+	 * further piece of a message must wait for the scheduler.
 	 */
 	VIA_SHM_SPARE_SIZE = 20 * 1024 - 6 * VIA_CACHE_LINE,
 	VIA_SHM_BLOCK_SIZE = 68 * 1024,
@@ -51,7 +53,9 @@ struct via_shm_run {
 	uint32_t slots;	 /* that it takes, with its mark's and any that it skips */
 };
 
-/* A run does not wrap: if it would, its bytes begin in the ring's first slot, apart from its mark.
+/*
+ * Locates a run: a piece whose bytes fill several consecutive slots. A run never wraps around the
+ * ring. If it would, its mark stays in slot `number`, and its bytes begin in the ring's first slot.
  */
 static inline struct via_shm_run via_shm_run_at(uint32_t number, size_t length)
 {
@@ -66,7 +70,10 @@ static inline struct via_shm_run via_shm_run_at(uint32_t number, size_t length)
 
 #define VIA_SHM_IN_SPARE UINT32_MAX
 
-/* The writer offers, helps and recalls; the reader makes the other moves. */
+/*
+ * The states of a transfer by cross-memory attach (see cma.c). The writer sets OFFERED, HELPING and
+ * then HELPED or UNHELPED, and RECALLED. The reader makes all other changes.
+ */
 enum via_shm_cma_state {
 	VIA_CMA_OFFERED,
 	VIA_CMA_SHARED, /* the second half may be claimed */
@@ -80,11 +87,14 @@ enum via_shm_cma_state {
 
 struct via_shm_cma {
 	_Atomic uint32_t state;
-	_Atomic uint32_t length; /* how much of it the reader takes, */
-	_Atomic uint64_t to;	 /* and where that goes in the reader's memory */
+	_Atomic uint32_t length; /* how many of the offered bytes the reader takes */
+	_Atomic uint64_t to;	 /* where they go in the reader's memory */
 };
 
-/* Nothing is written to a ring until its reader has left a receipt, which has the last bit here. */
+/*
+ * The values of a ring's `receipt`. The reader stores a receipt, which has the bit VIA_RING_MAPPED,
+ * once it has mapped the ring. The writer writes nothing until then.
+ */
 enum { VIA_RING_OFFERED, VIA_RING_WITHDRAWN, VIA_RING_MAPPED };
 
 /* One direction of a pair, in the writer's arena. All zeroes is a ring that has been closed. */
@@ -99,21 +109,32 @@ struct via_shm_ring {
 	_Alignas(2 * VIA_CACHE_LINE) _Atomic uint32_t taken;
 	_Alignas(2 * VIA_CACHE_LINE) struct via_shm_cma transfer; /* one at a time */
 	_Alignas(2 * VIA_CACHE_LINE) struct via_shm_slot slots[VIA_SHM_SLOTS];
-	/* Keeps a pair moving while other peers hold the whole pool, and is untouched until then.
+	/*
+	 * A buffer for one piece, which keeps this pair moving while other peers hold the whole
+	 * pool. Until then it is untouched, and so takes no memory.
 	 */
 	uint8_t spare[VIA_SHM_SPARE_SIZE];
 };
 
-/* One for each endpoint: where writers ring, and the pool that its own longer pieces go through. */
+/*
+ * Each endpoint has one header. It holds the doorbells that its peers ring, and the pool through
+ * which the endpoint sends its longer pieces.
+ */
 struct via_shm_header {
 	_Atomic uint64_t doorbells;
 	_Atomic uint32_t asleep; /* whoever clears it sends a datagram to the wake socket */
-	_Atomic uint32_t
-		holders; /* its endpoint, and closed rings; the last gives its pages back */
+	/*
+	 * A reference count: the endpoint, and each closed ring that still has pieces in the pool.
+	 * The last holder frees the header's pages.
+	 */
+	_Atomic uint32_t holders;
 	struct via_shared_tally tallies[VIA_TALLY_KINDS];
 	/* These seldom change, so peers keep their line in the cache. */
-	_Alignas(2 * VIA_CACHE_LINE) _Atomic uint64_t seat; /* a via_seat: who last waited here */
-	_Atomic uint32_t crowded;			    /* that was a peer's CPU too */
+	/*
+	 * A via_seat, which identifies the thread that last waited on this endpoint, and its CPU.
+	 */
+	_Alignas(2 * VIA_CACHE_LINE) _Atomic uint64_t seat;
+	_Atomic uint32_t crowded; /* a peer was waiting on that CPU too */
 	/*
 	 * Half a page in, since large buffers begin just after a page's start, and some CPUs copy
 	 * four times slower to an address that is a few bytes further into its page than the
@@ -122,7 +143,11 @@ struct via_shm_header {
 	_Alignas(2048) uint8_t pool[VIA_SHM_BLOCKS * VIA_SHM_BLOCK_SIZE];
 };
 
-/* A knock and its welcome precede the asking where a connection does not show who listens. */
+/*
+ * Where the kernel does not report who listens at the other end of a connection, we first send a
+ * PROBE, which holds no secret. The peer's WELCOME shows its user, and only then do we send the
+ * ASK, with our arena.
+ */
 enum via_shm_hello_kind {
 	VIA_SHM_ASK,
 	VIA_SHM_ANSWER,

@@ -28,7 +28,10 @@ int via_mappable_adopt(void *start, size_t size, struct via_mappable **mappable)
  * Peers that still have it mapped read zeroes, and their late stores reach nobody.
  */
 void via_mappable_release(struct via_mappable *mappable);
-/* Before the release: every peer that knew of the memory has said that it is done with it. */
+/*
+ * Call this before the release if every peer that knew of the memory has said that it is done with
+ * it. Its range of the arena may then be reused.
+ */
 void via_mappable_vacated(struct via_mappable *mappable);
 
 void *via_mappable_start(const struct via_mappable *mappable);
@@ -51,18 +54,19 @@ void via_view_open(struct via_view *view, struct via_shm_pair *pair, void *start
 void via_view_close(struct via_view *view);
 
 /*
- * Zeroed memory that stays until the last of its holders, in any process, has released it. Its
- * first word counts them. The first call returns its offset, or 0; a peer opens a view, and then
- * holds it.
+ * Creates zeroed shared memory that lasts until its last holder, in any process, has released it.
+ * Its first word is the reference count. via_view_create returns its offset, or 0 on failure. A
+ * peer opens a view of it, and then calls via_view_hold.
  */
 uint64_t via_view_create(struct via_view *view, size_t size);
 void via_view_hold(const struct via_view *view);
-/* Closes the view too, unless it is closed. */
+/* Drops our reference, and closes the view. Does nothing if the view is already closed. */
 void via_view_release(struct via_view *view, uint64_t offset, size_t size);
 
 /*
- * Shows the owner that we depend on the memory at this offset, until the descriptor that is
- * returned goes to via_fd_close, or we die. The owner asks with the second.
+ * via_view_claim tells the owner that we depend on the memory at this offset. The claim lasts until
+ * the returned descriptor is passed to via_fd_close, or we die. The owner checks for claims with
+ * via_mappable_is_claimed.
  */
 int via_view_claim(const struct via_view *view, uint64_t offset);
 bool via_mappable_is_claimed(const struct via_mappable *mappable);

@@ -135,7 +135,10 @@ void via_pair_destroy(struct via_shm_pair *pair)
 	/* The peer may be waiting for a hello that we cannot send. */
 	if (unseen && !last)
 		pair->in->receipt = VIA_RING_WITHDRAWN;
-	/* Both sides may take themselves for the last. */
+	/*
+	 * Each side may believe that it leaves last, so an atomic exchange decides which one
+	 * releases a header.
+	 */
 	if (last && atomic_exchange(&pair->out->holds_header, 0))
 		via_header_release(shm->self, shm->header, shm->hello.header);
 	if (last && pair->in && atomic_exchange(&pair->in->holds_header, 0))

@@ -8,7 +8,10 @@
 
 #include "shm_ext/endpoint.h"
 
-/* The two kinds of text differ in size from each other, and from those that the network signs. */
+/*
+ * The signed texts of a hello, a receipt and the network's proofs all differ in size, so one
+ * signature cannot pass for another.
+ */
 static bool sign(const struct via_key *key, const void *text, size_t size, uint64_t *signature)
 {
 	uint8_t digest[VIA_HMAC_SIZE] = { 0 };

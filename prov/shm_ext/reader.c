@@ -48,7 +48,10 @@ static const uint8_t *locate(const struct via_shm_pair *pair, uint32_t place, si
 	return place + length <= sizeof(pair->header->pool) ? pair->header->pool + place : NULL;
 }
 
-/* The bytes are not in shared memory. */
+/*
+ * Reads a slot that only points at its bytes, in the writer's own memory (CMA) or in its device
+ * pool.
+ */
 static bool read_elsewhere(struct via_shm_pair *pair, unsigned channel, unsigned way,
 			   const struct via_shm_slot *slot, size_t length)
 {
@@ -66,7 +69,7 @@ static bool read_elsewhere(struct via_shm_pair *pair, unsigned channel, unsigned
 	return true;
 }
 
-/* The caller counts the first slot as read. */
+/* Delivers a run, and counts all its slots as read but the first, which the caller counts. */
 static bool read_run(struct via_shm *shm, struct via_shm_pair *pair, unsigned channel,
 		     size_t length)
 {
@@ -142,7 +145,10 @@ static void stop_attending(struct via_shm *shm, struct via_shm_pair *pair)
 
 static unsigned answer_doorbell(struct via_shm *shm, struct via_shm_pair *pair)
 {
-	/* Read first: what the peer wrote before it left is then sure to be seen. */
+	/*
+	 * Check whether the peer has left before reading its slots. Whatever it wrote before it
+	 * left is then sure to be seen.
+	 */
 	bool abandoned = via_pair_abandoned(pair);
 	unsigned count = 0;
 	uint64_t mark;

@@ -12,8 +12,12 @@ struct via_process;
 struct via_shm_pair {
 	struct via_shm_ring *out;
 	uint32_t written, write_limit; /* slots; equal until the peer has answered */
-	uint32_t scrub_until;	       /* a lap after the end of the latest run */
-	uint8_t *room;		       /* what is left of the newest block */
+	/*
+	 * Up to this slot number, slots may hold bytes of an earlier run where their marks belong.
+	 * See scrub() in writer.c.
+	 */
+	uint32_t scrub_until;
+	uint8_t *room; /* what is left of the newest block */
 	uint32_t room_left;
 	uint32_t room_place;
 	uint32_t *room_until; /* the block is in use until the reader has taken this many slots */
@@ -43,15 +47,22 @@ struct via_shm_pair {
 	struct via_shm *shm;
 	struct via_process *process;
 	uint64_t out_offset, in_offset, header_offset;
-	uint64_t ticket;     /* the peer's, if we called it */
-	uint64_t receipt;    /* the one that we expect */
-	uint64_t crowded_ns; /* since when too many descriptors are in flight for our hello */
+	uint64_t ticket;  /* the peer's, if we called it */
+	uint64_t receipt; /* the one that we expect */
+	/*
+	 * Since when the kernel has refused our hello because too many descriptors are in flight.
+	 */
+	uint64_t crowded_ns;
 	uint32_t spare_until, read_at_sweep;
 	uint8_t block_count, own_doorbell, peer_doorbell;
 	bool polled, ended, dead, disconnected;
 	bool answered; /* each side has mapped the other's ring */
 	bool hello_owed, asked;
-	bool welcomed, in_this_process; /* as a welcome said */
+	/*
+	 * Whether the peer has answered our PROBE, and whether that answer came from our own
+	 * process.
+	 */
+	bool welcomed, in_this_process;
 	unsigned probes;
 	struct via_list node, doorbell_node;
 	char name[VIA_SHM_NAME_MAX];
@@ -85,7 +96,10 @@ VIA_INLINE void *via_shm_reserve(struct via_shm_pair *pair, size_t length)
 
 VIA_INLINE void via_shm_publish(struct via_shm_pair *pair, unsigned channel, size_t length)
 {
-	/* The reader polls the very next slot, and its CPU fetches the one after that unasked. */
+	/*
+	 * How many slots ahead to prefetch for writing. Nearer slots would be taken from the
+	 * reader's cache: it polls the next slot, and its CPU prefetches the one after that.
+	 */
 	enum { PREFETCH_AHEAD = 3 };
 	struct via_shm_ring *ring = pair->out;
 	struct via_shm_slot *slot = via_shm_next_slot(pair);
@@ -94,7 +108,10 @@ VIA_INLINE void via_shm_publish(struct via_shm_pair *pair, unsigned channel, siz
 	atomic_store_explicit(&slot->mark, pair->written | (uint64_t)channel << 32 | length << 40,
 			      memory_order_release);
 	via_prefetch_for_writing(slot + PREFETCH_AHEAD);
-	/* No fence: a reader that stops attending looks once more, after a grace period. */
+	/*
+	 * There is no CPU fence here, so we may miss that the reader has just stopped polling. The
+	 * reader makes up for that by checking the ring once more after a grace period.
+	 */
 	atomic_signal_fence(memory_order_seq_cst);
 	if (via_unlikely(!atomic_load_explicit(&ring->attended, memory_order_relaxed)))
 		via_shm_ring_doorbell(pair);

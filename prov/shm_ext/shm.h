@@ -19,7 +19,10 @@
 #include "shm_ext/ring.h"
 
 enum { VIA_SHM_FDS_MAX = 4 };
-/* A shorter piece cannot earn the trip to memory and back that uncached stores cost. */
+/*
+ * Only pieces this long may use stores that bypass the cache. For shorter ones, the trip to memory
+ * and back costs more than it saves.
+ */
 enum { VIA_SHM_TIMED_MIN = 8 * 1024 };
 
 struct via_shm_callbacks {
@@ -27,7 +30,10 @@ struct via_shm_callbacks {
 	 * A peer makes first contact. Returns the `peer` to keep with the pair, or NULL to refuse.
 	 */
 	void *(*accept)(void *owner, const void *greeting, size_t size, struct via_shm_pair *pair);
-	/* A pair is writable. Until then no data has passed either way, so another path may do. */
+	/*
+	 * The pair has become writable. No data has passed either way before this call, so until
+	 * then the caller can still switch to another path.
+	 */
 	void (*answered)(void *peer, const void *greeting, size_t size);
 	/*
 	 * The next bytes of a channel, valid during the call, in memory that the peer can write.
@@ -48,7 +54,9 @@ struct via_shm_callbacks {
 	 */
 	struct iovec (*place)(void *peer, enum via_channel channel);
 	void (*placed)(void *peer, enum via_channel channel, size_t length);
-	/* A channel's next bytes lie where via_shm_refer said. Optional. No number can be trusted.
+	/*
+	 * Optional: the channel's next bytes lie in the peer's device pool, as it said with
+	 * via_shm_refer. `offset` and `length` come from the peer, and must be checked.
 	 */
 	void (*fetch)(void *peer, enum via_channel channel, uint64_t offset, size_t length);
 };
@@ -64,7 +72,10 @@ struct via_shm_config {
 	uint64_t ticket;	   /* that callers must show */
 };
 
-/* -EACCES: other users cannot be told from ours. */
+/*
+ * Returns 0 or a negative errno; -EACCES if this system cannot tell other users' processes from
+ * ours.
+ */
 int via_shm_open(const struct via_shm_config *config, struct via_shm **shm);
 void via_shm_close(struct via_shm *shm);
 
@@ -90,11 +101,12 @@ void via_shm_disconnect(struct via_shm_pair *pair);
  */
 unsigned via_shm_poll(struct via_shm *shm);
 /*
- * Adds the words that change before a poll has anything to do. They hold until the next call that
- * is not a write to a pair. Returns false if there is work already, or no room for them.
+ * Adds to `watches` the memory words of which one must change before a poll has anything to do.
+ * They stay valid until the next call other than a write to a pair. Returns false if there is work
+ * already, or if `watches` is full.
  */
 bool via_shm_watch(const struct via_shm *shm, struct via_watches *watches);
-/* Gives up its sockets, after which it neither meets nor wakes a peer. */
+/* Stops using the endpoint's sockets. After this it can neither connect to a peer nor wake one. */
 void via_shm_sever(struct via_shm *shm);
 /* The slow work: first contacts, dead peers, idle rings. Returns the number of events. */
 unsigned via_shm_serve(struct via_shm *shm, uint64_t now_ns);
@@ -143,11 +155,15 @@ static inline bool via_shm_awaits_collection(const struct via_shm_pair *pair)
 	return via_unlikely(pair->cma_from) && !pair->withdrawn;
 }
 
-/* On return, peers write no more to that memory (NULL: any), and what they read does not count. */
+/*
+ * Withdraws `memory` (NULL: all memory) from CMA transfers. On return no peer writes to it any
+ * more, and a peer that is still reading it will discard what it read.
+ */
 void via_shm_recall(struct via_shm *shm, const struct via_buffer *memory);
 
 /*
- * Shows peers where we wait, and adds their number to `count`. Returns whether one of them shares a
- * CPU, with us or with another: then the job has more ranks than cores, and we cannot see them all.
+ * Publishes the CPU on which we wait, and adds the number of our local peers to `count`. Returns
+ * whether one of them shares a CPU with us or with another process. If so, the job has more ranks
+ * than cores, even if we see only some of them.
  */
 bool via_shm_take_seat(struct via_shm *shm, struct via_seat seat, size_t *count);

@@ -13,7 +13,10 @@
 
 #include "shm_ext/endpoint.h"
 
-/* The last descriptors are left to the program, which has no network to turn to. */
+/*
+ * We leave the last few descriptors to the program: we can fall back to the network, and it has no
+ * fallback.
+ */
 enum { DESCRIPTORS_LEFT = 16, BIND_ATTEMPTS = 8 };
 
 /* The two types need two names, since gVisor does not keep them apart as Linux does. */
@@ -109,7 +112,10 @@ int via_sockets_open(struct via_shm *shm)
 		shm->listeners[place] = shm->wake_fds[place] = -1;
 	shm->folder.fd = -1;
 	shm->user = geteuid();
-	/* Learnt now, since a caller may take the last descriptor. */
+	/*
+	 * The first call of this needs descriptors, and its result is cached. Make it now, since an
+	 * accepted connection may later take the last descriptor.
+	 */
 	via_connections_name_peers();
 	return open_place(shm, VIA_SHM_ABSTRACT);
 }
@@ -150,7 +156,10 @@ int via_sockets_listen_again(struct via_shm *shm)
 	error = start_listening(shm, VIA_SHM_ABSTRACT);
 	if (!error && shm->folder.fd >= 0) {
 		via_fd_close(shm->listeners[VIA_SHM_FOLDER]);
-		/* The folder may be gone, which is no reason to stay deaf to this namespace. */
+		/*
+		 * A failure is ignored: even if the folder is gone, peers in this network namespace
+		 * can still reach us.
+		 */
 		start_listening(shm, VIA_SHM_FOLDER);
 	}
 	return error;
@@ -162,7 +171,10 @@ int via_sockets_connect(const struct via_shm *shm, const char *name)
 	socklen_t length = address_of(shm, &address, name, SOCK_SEQPACKET);
 	int fd, error;
 
-	/* The answer would not reach us. */
+	/*
+	 * Do not call through the folder if our own entry is missing from it, since the peer could
+	 * not answer.
+	 */
 	if (via_name_is_entry(name) &&
 	    (shm->listeners[VIA_SHM_FOLDER] < 0 ||
 	     fstatat(shm->folder.fd, shm->folder.entry, &(struct stat){ 0 }, 0)))
@@ -183,7 +195,10 @@ void via_sockets_wake(const struct via_shm_pair *pair)
 
 	if (sendto(fd, "", 1, 0, (struct sockaddr *)&address, length) >= 0 || errno != EAGAIN)
 		return;
-	/* Datagrams that peers have not yet read are charged to our socket. */
+	/*
+	 * Unread datagrams are charged to the sender's buffer, so peers that do not run can fill
+	 * it. Retry with a fresh socket.
+	 */
 	fd = open_socket(SOCK_DGRAM);
 	if (fd >= 0)
 		sendto(fd, "", 1, 0, (struct sockaddr *)&address, length);

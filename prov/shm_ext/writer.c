@@ -6,8 +6,9 @@
 #include "shm_ext/endpoint.h"
 
 /*
- * A run saves a waiting reader a cache miss. A reader that lags gains nothing by it, so runs leave
- * this many slots to pieces in the pool, which take one each.
+ * A run saves a waiting reader one cache miss, but takes several slots, and a reader that lags
+ * gains nothing by it. So runs are used only while this many slots stay free for pieces in the
+ * pool, which take one slot each.
  */
 enum { KEPT_FROM_RUNS = VIA_SHM_SLOTS / 2 };
 
@@ -42,7 +43,10 @@ bool via_shm_has_taken(const struct via_shm_pair *pair, uint32_t until)
 	return pair->written - until >= via_shm_backlog(pair);
 }
 
-/* A run leaves its bytes where marks belong. Spoils those that would pass for this slot's mark. */
+/*
+ * A run overwrites the marks of the slots that it covers with data. If that old data happens to
+ * equal the mark that the reader will expect in this slot, change it.
+ */
 static void scrub(struct via_shm_pair *pair, uint32_t number)
 {
 	_Atomic uint64_t *mark = &pair->out->slots[number % VIA_SHM_SLOTS].mark;
@@ -52,8 +56,9 @@ static void scrub(struct via_shm_pair *pair, uint32_t number)
 }
 
 /*
- * The reader looks at the slot after the last one that was written. So the slot at the limit is
- * free too, and each slot is scrubbed before the limit reaches it.
+ * Raises the write limit as far as the reader has freed slots, and returns whether a slot is free.
+ * The reader polls the slot after the last one written. So the slot at the limit must be free too,
+ * and each slot is scrubbed before the limit reaches it.
  */
 bool via_shm_refresh_limit(struct via_shm_pair *pair)
 {
@@ -197,7 +202,10 @@ bool via_shm_refer(struct via_shm_pair *pair, enum via_channel channel, uint64_t
 		return false;
 	via_store64(slot, offset);
 	via_store64(slot + 8, length);
-	/* The reader looks for a way only in a slot whose bytes would not fit. */
+	/*
+	 * The reader decodes the way only if the length is too long for one slot, so publish such a
+	 * length.
+	 */
 	via_shm_publish(pair, channel | VIA_WAY_DEVICE << VIA_SHM_WAY_SHIFT,
 			VIA_SHM_INLINE_MAX + 1);
 	return true;

@@ -5,11 +5,19 @@
 #include <stdlib.h>
 
 enum {
-	/* More than a usual window. A peer that has this much waiting must learn of it by loss. */
+	/*
+	 * The most that one route may have waiting, which is more than a usual window. Further
+	 * frames are dropped, so that congestion control slows the sender.
+	 */
 	ROUTE_BYTES_MAX = 2 << 20,
-	/* The owner pauses here, which no single peer can bring about. */
+	/*
+	 * At this total the link asks its owner to pause. It is above ROUTE_BYTES_MAX, so that one
+	 * slow peer cannot pause all.
+	 */
 	PAUSE_BYTES = 3 << 20,
-	/* Datagrams do not pause, and memory must be bounded. */
+	/*
+	 * The hard limit for the link. It is needed because senders of datagrams ignore the pause.
+	 */
 	LINK_BYTES_MAX = 4 << 20,
 	/* A few short messages may use the room that bulk leaves free. */
 	SHORT_BYTES = 16 << 10,
@@ -22,8 +30,9 @@ enum {
  */
 #define PAUSE_NS (2 * VIA_MILLISECOND)
 /*
- * Nothing signals room at an interface. Its usual 1,000 frames last this long at 100 Gbit/s. All
- * routes try at the same moments, and so in turn.
+ * How often to retry when the interface's queue is full, since no event signals room there. Its
+ * usual 1,000 frames take this long to leave at 100 Gbit/s. All routes retry at the same moments,
+ * so that they get the room in turn.
  */
 #define RETRY_NS (100 * VIA_MICROSECOND)
 /* Frames wait as long for the peer's hardware address as they would for ARP. */

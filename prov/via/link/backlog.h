@@ -14,14 +14,14 @@
 /* A link's send queues: those of its sockets, by their numbers, and then the carrier's. */
 enum { VIA_QUEUE_CARRIER = VIA_UDP_SOCKETS, VIA_QUEUES };
 
-/* A link's part. */
+/* A link's share of the backlog state: the routes that have frames waiting. */
 struct via_backlog {
 	struct via_list routes; /* that hold frames, the next to be served first */
 	size_t bytes;
 	uint64_t paused_until_ns, moved_ns;
 };
 
-/* A route's part. */
+/* A route's share of the backlog state: its waiting frames, and why they wait. */
 struct via_hold {
 	size_t bytes;
 	struct via_list parcels, turn;

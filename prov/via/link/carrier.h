@@ -91,8 +91,9 @@ struct via_carrier_ops {
 	struct pollfd (*arm)(struct via_carrier *carrier, bool for_room);
 
 	/*
-	 * Only for a carrier that can be alone: an address handle to whoever holds the address, and
-	 * groups.
+	 * These are only for a carrier that can work without UDP. `flood` points a handle at
+	 * whichever host has the address, without knowing its hardware address. `join` and `leave`
+	 * are for multicast groups.
 	 */
 	void (*flood)(struct via_address_handle *handle, const union via_address *address);
 	int (*join)(struct via_carrier *carrier, const union via_address *group);

@@ -11,7 +11,10 @@
 #include <via/times.h>
 
 enum {
-	/* Enough for a few busy threads, and under a hundredth of the usual limit of 1,024. */
+	/*
+	 * The most connected sockets in a process: enough for a few busy threads, and under 1% of
+	 * the usual limit of 1,024 descriptors.
+	 */
 	PROCESS_SOCKETS_MAX = 8,
 	DISCARD_PORT = 9,
 };
@@ -63,7 +66,10 @@ void via_connected_nominate(struct via_route *route, uint64_t now_ns)
 	struct via_link *link = route->link;
 	struct via_tenancy *found = NULL;
 
-	/* The others mostly use the carrier, have many receivers, or must name their source. */
+	/*
+	 * Some routes gain nothing from a connected socket: those that mostly use the carrier, lead
+	 * to a multicast group, or must name their source address in each send.
+	 */
 	if (route->state == VIA_ROUTE_PROVEN || via_address_is_multicast(&route->address) ||
 	    route->way.source.known)
 		return;
@@ -108,7 +114,9 @@ static void retire(struct via_link *link, unsigned index)
 	struct pollfd left = { via_fd_verify(link->udp.connected_fds[index]), POLLIN, 0 };
 	union via_address nowhere = link->host;
 
-	/* The endpoint must notice a descriptor that the program has closed, and severs the link.
+	/*
+	 * If the program has closed our descriptor, leave it as it is: the endpoint must notice
+	 * that, and then severs the link.
 	 */
 	if (left.fd < 0)
 		return;
@@ -135,7 +143,10 @@ static bool open_socket(struct via_link *link, unsigned index)
 		socket_count--;
 		return false;
 	}
-	/* It has the port now, and must be read even if it cannot be connected. */
+	/*
+	 * The new socket shares our port from now on, so it must be polled even if connecting it
+	 * fails.
+	 */
 	link->udp.connected_fds[index] = fd;
 	link->udp.connected_count++;
 	note_change(link);
@@ -147,7 +158,10 @@ static bool open_socket(struct via_link *link, unsigned index)
 
 static bool is_busy(const struct via_link *link, const struct via_tenancy *tenancy)
 {
-	/* One lean period is forgiven, so that a share near the threshold causes no churn. */
+	/*
+	 * A route keeps its socket through one period below the threshold, so that a share near the
+	 * threshold does not open and close sockets all the time.
+	 */
 	return link->connected.period - tenancy->period <= 2 &&
 	       link->now_ns < tenancy->busy_ns + VIA_SETTLE_NS;
 }

@@ -8,7 +8,10 @@
 
 #include "udp.h"
 
-/* What a connected socket is for. With no route, an open one is only drained, and then closed. */
+/*
+ * The route that a connected socket serves. An open socket without a route is only drained, and
+ * then closed.
+ */
 struct via_tenancy {
 	struct via_route *route;
 	bool diverted;	 /* the socket receives nothing more */
@@ -18,16 +21,25 @@ struct via_tenancy {
 	uint64_t busy_ns;
 };
 
-/* A link's part. Time is divided into periods of so many short batches, to all peers together. */
+/*
+ * A link's connected sockets. To find the busy routes, time is divided into periods of
+ * VIA_PERIOD_BATCHES short batches, counted over all peers together.
+ */
 struct via_connected {
 	unsigned period, batches;
 	struct via_tenancy tenancies[VIA_UDP_CONNECTED_MAX];
 };
 
 enum {
-	/* Connecting costs as much as ten batches, so at worst it wastes a few percent. */
+	/*
+	 * Connecting a socket costs as much as sending ten batches, so doing it in every period
+	 * wastes only a few percent.
+	 */
 	VIA_PERIOD_BATCHES = 1024,
-	/* A share that no more routes can have than there are sockets. */
+	/*
+	 * A route is busy if it sends so many batches in a period. The share is so large that there
+	 * cannot be more busy routes than connected sockets.
+	 */
 	VIA_BUSY_BATCHES = VIA_PERIOD_BATCHES / (VIA_UDP_CONNECTED_MAX + 1) + 1,
 };
 

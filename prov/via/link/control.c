@@ -122,7 +122,10 @@ static bool has_route(const struct via_link *link, const union via_address *addr
 	return false;
 }
 
-/* A stranger gets no receive ring opened for it. A carrier that the user chose is open already. */
+/*
+ * Answers a request for our hardware address. We open a receive ring only for a known peer, never
+ * for a stranger. A carrier that the user chose has its ring open already.
+ */
 static void answer_ask(struct via_link *link, struct control *control,
 		       const struct via_origin *origin)
 {

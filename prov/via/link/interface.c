@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Ranks this host's addresses. Ranks choose without talking to each other, so the subnet follows
- * only from what like hosts have in common. Where a thread runs decides within that subnet.
+ * Puts this host's addresses in order of preference. The processes of a job choose without talking
+ * to each other, so the subnet is chosen only by facts that similar hosts have in common. Within
+ * that subnet, the card nearest to the thread's CPUs wins.
  */
 #include <errno.h>
 #include <stdatomic.h>
@@ -12,7 +13,10 @@
 #include "rules.h"
 
 enum { LOOPBACK_INDEX = 1, LOOPBACK_MTU = 65536 };
-/* Two seconds in all, which covers IPv6's search for duplicates. */
+/*
+ * We wait at most two seconds in all for an interface to come up, which covers IPv6's duplicate
+ * address detection.
+ */
 enum { PAUSE_NS = 50 * 1000 * 1000, PAUSES_MAX = 40 };
 
 /* In order of weight; more is better. */
@@ -147,7 +151,10 @@ static const struct via_candidate *rank(struct choice *choice, bool hopeful)
 	return choice->count ? choice->entries->candidate : NULL;
 }
 
-/* A host that chose while its best link was down for a moment would part from the others. */
+/*
+ * Waits for a better interface that is only down for a moment. A host that chose without it would
+ * end up on another network than the job's other hosts.
+ */
 static int rank_when_settled(struct choice *choice)
 {
 	for (;;) {

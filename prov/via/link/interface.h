@@ -39,7 +39,10 @@ int via_interface_choose(const struct via_settings *settings, int family,
 			 const union via_address *address, bool toward,
 			 struct via_interface *interface, char reason[VIA_REASON_MAX]);
 
-/* The same, followed by the other usable ones. Returns how many, in an array to free. */
+/*
+ * As via_interface_choose, but lists the chosen interface and then the other usable ones. Returns
+ * how many there are, in an array that the caller frees.
+ */
 int via_interface_list(const struct via_settings *settings, int family,
 		       const union via_address *address, bool toward, struct via_offer **offers,
 		       char reason[VIA_REASON_MAX]);

@@ -71,7 +71,10 @@ static int prepare_carrier(struct via_link *link, enum via_link_kind kind,
 		return 0;
 	}
 	link->alone = link->ops->flood;
-	/* Its probes stand in for ARP. Were they signed, a wrong key would meet only silence. */
+	/*
+	 * Without UDP, control frames do the work of ARP, and are not signed. If they were, a peer
+	 * with the wrong key would get silence instead of a clear refusal.
+	 */
 	if (link->alone)
 		link->key = NULL;
 	error = via_link_listen(link);
@@ -168,7 +171,10 @@ struct via_link_header via_link_header_for(const struct via_link *link, const un
 	return header;
 }
 
-/* Its flag is only the sender's word. */
+/*
+ * Whether the frame is addressed to a multicast group. The sender sets VIA_HEADER_GROUP, so that
+ * flag alone cannot be trusted.
+ */
 bool via_link_header_is_for_a_group(const struct via_link *link,
 				    const struct via_link_header *header)
 {

@@ -75,7 +75,10 @@ void via_route_follow(struct via_route *route, const struct via_route *leader);
 bool via_route_is_like(const struct via_route *route, const struct via_route *other);
 /* If the link is bound to every address, sets the host to the one that the peer sends to. */
 void via_route_near_address(const struct via_route *route, union via_address *address);
-/* Frames seem not to arrive: falls back to the safest way until the faster one is seen to pass. */
+/*
+ * Call this when frames seem not to arrive. The route falls back to the safest way until a probe
+ * shows that the faster one works.
+ */
 void via_route_doubt(struct via_route *route);
 const union via_address *via_route_address(const struct via_route *route);
 size_t via_route_frame_size(const struct via_route *route);
@@ -88,9 +91,9 @@ const char *via_route_kind(const struct via_route *route);
 const char *via_route_reason(const struct via_route *route);
 
 /*
- * The batch is done with on return: what finds its queue full is copied, and leaves in a later
- * poll. Returns 0; -EAGAIN, which asks for a pause while via_link_is_full; or the negative errno of
- * a send that was refused.
+ * Sends a batch, which the caller may reuse on return: frames that find their queue full are
+ * copied, and leave in a later poll. Returns 0; or -EAGAIN, which asks the caller to pause while
+ * via_link_is_full; or the negative errno of a send that was refused.
  */
 int via_route_send(struct via_route *route, const struct via_batch *batch, uint64_t now_ns);
 bool via_link_is_full(const struct via_link *link, uint64_t now_ns);

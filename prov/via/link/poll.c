@@ -13,8 +13,16 @@ enum {
 	SOCKET_BUDGET = 16,
 	ERROR_BUDGET = 16,
 	SKIPS_MAX = 1024, /* in case the caller's clock stands still */
-	STREAK_MIN = 16, /* arrivals in a row on one socket: more than a turn among several peers */
-	YIELDS_MAX = 4096, /* other senders may keep the socket from ever being empty */
+	/*
+	 * After so many arrivals in a row on one socket, polls read only that socket. Several peers
+	 * that take turns do not get this far.
+	 */
+	STREAK_MIN = 16,
+	/*
+	 * The most socket reads that a carrier's frame waits for, since other senders may keep the
+	 * socket from ever being empty.
+	 */
+	YIELDS_MAX = 4096,
 };
 
 /* After UDP traffic every poll reads the socket, for long enough to catch an answer on a LAN. */
@@ -128,7 +136,10 @@ static VIA_NOINLINE unsigned drain_all(struct via_link *link, unsigned budget)
 	return count;
 }
 
-/* While one socket gets all the traffic, the others count as idle, and it is read unasked. */
+/*
+ * Whether this poll may read only the favourite socket. While that gets all the traffic, it is read
+ * directly, without a poll() first, and the others are checked only as often as idle sockets.
+ */
 static bool favourite_suffices(struct via_link *link)
 {
 	return link->streak == STREAK_MIN && link->now_ns - link->surveyed_ns < GAP_NS &&
@@ -164,7 +175,10 @@ static unsigned poll_sockets(struct via_link *link, bool thorough)
 
 static bool socket_is_due(struct via_link *link)
 {
-	/* With only local peers, only a first contact can come. It may wait as for a sleeper. */
+	/*
+	 * With no remote peers, only a first contact can arrive, and that may wait as long as it
+	 * would for a sleeping process.
+	 */
 	uint64_t gap_ns = via_list_empty(&link->routes) ? VIA_WAKE_UP_NS : GAP_NS;
 
 	return link->busy || link->now_ns - link->active_ns < ATTENTIVE_NS ||

@@ -71,7 +71,10 @@ static int open_socket(char reason[VIA_REASON_MAX])
 	return fd;
 }
 
-/* Asks for the privilege with a socket that closes at once, which a packet socket does not. */
+/*
+ * Tests for CAP_NET_RAW with a raw IP socket. That closes at once, whereas closing a packet socket
+ * waits in the kernel.
+ */
 static int raw_available(char reason[VIA_REASON_MAX])
 {
 	int fd = via_fd_lift(socket(AF_INET, SOCK_RAW | SOCK_CLOEXEC, IPPROTO_RAW));
@@ -181,7 +184,10 @@ static int attach_filter(const struct raw *raw)
 	return setsockopt(raw->fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof(program));
 }
 
-/* A permit is an abstract socket name, which the kernel frees however its holder ends. */
+/*
+ * Takes one of the host's RINGS_PER_HOST permits for a receive ring. A permit is an abstract socket
+ * name, which the kernel frees however its holder ends.
+ */
 static int take_permit(struct raw *raw)
 {
 	struct sockaddr_un name = { .sun_family = AF_UNIX };
@@ -280,7 +286,10 @@ static int send_many(struct raw *raw, const struct envelope *pattern, struct soc
 		memcpy(at, &batch->iov[frame->first_iov], frame->iov_count * sizeof(*at));
 		at += frame->iov_count;
 	}
-	/* A call that sends only some does not say why. The next one does. */
+	/*
+	 * If sendmmsg sends only some of the frames, it reports no error. Calling it again for the
+	 * rest does.
+	 */
 	for (unsigned next = 0; next < batch->frame_count;) {
 		long sent =
 			via_call(sendmmsg, raw->fd, messages + next, batch->frame_count - next, 0);
@@ -331,7 +340,9 @@ static VIA_NOINLINE void enter_lane(struct raw *raw, enum via_lane lane)
 	raw->lane = lane;
 }
 
-/* The wire comes first: a frame that it refuses is offered again, and must not arrive here twice.
+/*
+ * Sends to the wire first, and to this host's own members after that. A frame that the wire refuses
+ * is sent again later, and local members must not get it twice.
  */
 static VIA_NOINLINE int send_to_group(struct raw *raw, const struct via_address_handle *handle,
 				      const struct via_batch *batch)

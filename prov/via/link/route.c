@@ -60,7 +60,10 @@ void via_route_restart(struct via_route *route, const char *reason)
 {
 	via_route_settle(route, VIA_ROUTE_SEEKING, reason);
 	route->token = via_hash(route->link->next_token++);
-	/* Without UDP, frames go on to the hardware address that the peer had, as under ARP. */
+	/*
+	 * A link without UDP has no fallback, so it keeps sending to the peer's last known hardware
+	 * address, as ARP does with a stale entry.
+	 */
 	if (!route->link->alone)
 		release_handle(route);
 }

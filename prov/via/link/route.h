@@ -11,15 +11,16 @@ struct via_link {
 	struct via_udp udp;
 	struct via_carrier *carrier; /* NULL until a route or a peer wants it */
 	bool listening;		     /* frames may come by the carrier */
-	bool alone;		     /* the socket only reserves the address */
-	bool busy;		     /* the socket was not empty at the last look */
-	unsigned skips;		     /* polls since the last look at the socket */
-	unsigned yields;	     /* socket reads that the carrier's oldest frame waited for */
+	/* the carrier takes all frames; the socket only reserves the address */
+	bool alone;
+	bool busy;	 /* the socket was not empty at the last look */
+	unsigned skips;	 /* polls since the last look at the socket */
+	unsigned yields; /* socket reads that the carrier's oldest frame waited for */
 	uint64_t now_ns, looked_ns, active_ns;
 	/* With connected sockets: the one that gave the latest arrivals, and how many in a row. */
 	unsigned favourite, streak;
-	unsigned narrow_looks; /* at the favourite alone, since all were looked at */
-	uint64_t surveyed_ns;  /* when that was */
+	unsigned narrow_looks; /* polls that read only `favourite`, since all sockets were polled */
+	uint64_t surveyed_ns;  /* when all sockets were last polled */
 	struct via_connected connected;
 	const struct via_link_callbacks *callbacks;
 	void *owner;
@@ -36,7 +37,7 @@ struct via_link {
 
 enum via_route_state {
 	VIA_ROUTE_PLAIN,   /* will never use the carrier */
-	VIA_ROUTE_SEEKING, /* would, once it has the peer's hardware address and proof */
+	VIA_ROUTE_SEEKING, /* will, once a probe to the peer's hardware address has passed */
 	VIA_ROUTE_PROVEN,
 };
 
@@ -48,7 +49,11 @@ struct via_route {
 	uint8_t warm_up;  /* batches to go before the carrier is worth seeking */
 	uint32_t frame_size;
 	unsigned period, batches; /* its short batches by UDP in that period of the link */
-	uint64_t renewal_ns;	  /* when a batch must go by UDP again, for the peer's lease */
+	/*
+	 * When a batch must next go by UDP. The peer accepts raw frames only while frames also
+	 * reach it by IP, and so through its firewall.
+	 */
+	uint64_t renewal_ns;
 	struct via_udp_way way;
 	union via_address address;
 	struct via_udp_source reached; /* the address of ours that the peer sends to */
@@ -82,7 +87,10 @@ static inline bool via_is_control(const uint8_t *frame, size_t length)
 
 void via_control_receive(struct via_link *link, const uint8_t *frame,
 			 const struct via_origin *origin);
-/* Sends past the backlog. A full queue is noted in the route's hold, and returned. */
+/*
+ * Sends at once, ahead of any frames in the backlog. A full queue is noted in the route's `hold`,
+ * and its errno is returned.
+ */
 int via_route_transmit(struct via_route *route, const struct via_batch *batch, uint64_t now_ns);
 /* Takes the next step towards using the carrier, if it is time. */
 void via_route_seek(struct via_route *route, uint64_t now_ns);

@@ -76,7 +76,7 @@ static bool is_one_of(const char *kind, const char *const kinds[])
 	return *kinds;
 }
 
-/* While it runs. */
+/* The reach that a device has while it is running. */
 static enum via_reach reach_of(const struct ifinfomsg *link, const char *kind, bool leaves)
 {
 	static const char *const stacked[] = { "bond",	 "team",  "vlan", "macvlan",
@@ -132,7 +132,10 @@ static int note_device(struct survey *survey, const struct nlmsghdr *message)
 		.running = link->ifi_flags & IFF_LOOPBACK ||
 			   (link->ifi_flags & IFF_UP && link->ifi_flags & IFF_LOWER_UP),
 	};
-	/* A stacked device is born with a carrier, which is not counted. */
+	/*
+	 * A stacked device is created with its carrier up, which IFLA_CARRIER_UP_COUNT does not
+	 * count.
+	 */
 	device->has_run = find_number(list, IFLA_CARRIER_UP_COUNT) ||
 			  (!device->physical && device->traits.reach == VIA_REACH_WIRE);
 	via_copy(device->traits.interface.name, name.start,
@@ -203,7 +206,7 @@ static bool read_host(struct bytes host, int family, union via_address *address)
 	return true;
 }
 
-/* An address can say more than its device does, in either direction. */
+/* The reach of one address, which may be higher or lower than that of its device. */
 static enum via_reach reach_of_address(const struct device *device,
 				       const struct via_interface *interface, unsigned scope)
 {
@@ -264,7 +267,10 @@ static int note_address(struct survey *survey, const struct nlmsghdr *message)
 	candidate->interface.prefix_length = header->ifa_prefixlen;
 	via_copy(candidate->label, label.start, via_min(label.size, VIA_INTERFACE_NAME_MAX - 1));
 	candidate->reach = reach_of_address(device, &candidate->interface, header->ifa_scope);
-	/* Its packets leave by some other device. */
+	/*
+	 * Packets from such an address leave by another device, so the large MTU of lo or a dummy
+	 * does not apply.
+	 */
 	if (candidate->reach == VIA_REACH_ROUTED)
 		candidate->interface.mtu = via_min(candidate->interface.mtu, ETHERNET_MTU);
 	candidate->deprecated = header->ifa_flags & IFA_F_DEPRECATED;
@@ -288,7 +294,10 @@ static void credit_default_route(struct via_candidate *candidate)
 		candidate->reach = VIA_REACH_OUTSIDE;
 }
 
-/* One way out. It belongs to the device's addresses in the gateway's subnet, or else to all. */
+/*
+ * Notes one next hop of a default route. It is credited to the device's addresses in the gateway's
+ * subnet or, if there are none, to all its addresses.
+ */
 static void note_hop(const struct survey *survey, int family, unsigned index, struct bytes list,
 		     const struct via_candidate *source)
 {
@@ -296,7 +305,10 @@ static void note_hop(const struct survey *survey, int family, unsigned index, st
 	union via_address gateway = { 0 };
 	bool found = false;
 
-	/* A host that goes by an address on lo has those of its uplinks only to talk to routers. */
+	/*
+	 * If the route names a source address on lo, the host is known by that address. The
+	 * addresses of its uplinks serve only to talk to routers.
+	 */
 	if (source) {
 		for (struct via_candidate *one = first; one < end; one++)
 			if (is_on(one, index, family) && !*source->card &&

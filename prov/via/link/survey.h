@@ -11,7 +11,7 @@ enum via_reach {
 	VIA_REACH_INSIDE,     /* a dummy, a bridge with no uplink */
 	VIA_REACH_NEIGHBOURS, /* an address that means something only on its own link */
 	VIA_REACH_ROUTED,     /* one on lo or a dummy, to which routers may know the way */
-	VIA_REACH_UNPLUGGED,  /* one of the last two below, while its link is down */
+	VIA_REACH_UNPLUGGED,  /* would be OUTSIDE or WIRE, but its link is down */
 	VIA_REACH_TUNNEL,
 	VIA_REACH_OUTSIDE, /* a virtual cable to another namespace */
 	VIA_REACH_WIRE,	   /* a NIC, or something stacked on one */
@@ -23,7 +23,11 @@ struct via_candidate {
 	char card[VIA_INTERFACE_NAME_MAX];  /* the NIC beneath a VLAN, bond or bridge; may be empty
 					     */
 	enum via_reach reach;
-	enum via_reach awaited; /* what it will have if it is only down for a moment; else DEAD */
+	/*
+	 * The reach that it will have when it comes back, if it is only down for a moment;
+	 * otherwise VIA_REACH_DEAD.
+	 */
+	enum via_reach awaited;
 	bool default_route;
 	bool secondary, deprecated, tentative;
 };

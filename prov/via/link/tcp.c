@@ -16,7 +16,10 @@
 #include "udp.h"
 
 enum {
-	/* The kernel keeps a caller who says nothing to itself for this many seconds. */
+	/*
+	 * TCP_DEFER_ACCEPT: for this many seconds, the kernel does not report a connection that has
+	 * sent nothing.
+	 */
 	SILENT_CALLER_SECONDS = 5,
 	/* Two blocks keep the link busy between polls. More would only delay the other channels. */
 	UNSENT_MAX = 2 << 20,
@@ -148,7 +151,10 @@ static void set_linger(const struct via_tcp_socket *socket, bool resets)
 		   sizeof(struct linger));
 }
 
-/* Its last frames must get out, so it closes in good order. */
+/*
+ * A vital socket is a tunnel. Its last frames must reach the peer, so it closes with a FIN instead
+ * of a reset.
+ */
 void via_tcp_make_vital(struct via_tcp_socket *socket)
 {
 	if (socket->vital || socket->fd < 0)
@@ -158,7 +164,10 @@ void via_tcp_make_vital(struct via_tcp_socket *socket)
 	set_linger(socket, false);
 }
 
-/* It may become vital, so it may have any but the last eighth of the descriptors. */
+/*
+ * A new connection may become a tunnel, so it may take any descriptor but those in the last eighth
+ * of the limit.
+ */
 static int adopt(struct via_tcp_socket *socket, int fd)
 {
 	*socket = (struct via_tcp_socket){ .fd = keep_below(fd, descriptor_limit() / 8 * 7) };
@@ -196,7 +205,9 @@ int via_tcp_dial(struct via_tcp *tcp, struct via_tcp_socket *socket, const union
 	return error;
 }
 
-/* `listener_count` if none has a caller. */
+/*
+ * Returns the index of a listener that has a pending connection, or `listener_count` if none has.
+ */
 static size_t called_listener(const struct via_tcp *tcp)
 {
 	size_t i = 0;
@@ -287,7 +298,10 @@ void via_tcp_keep_alive(const struct via_tcp_socket *socket)
 
 struct via_tcp_health via_tcp_health(const struct via_tcp_socket *socket)
 {
-	/* The C library's struct ends before the count of repeats that proved needless. */
+	/*
+	 * The offset of tcpi_dsack_dups, the count of spurious retransmissions. The C library's
+	 * struct tcp_info ends before that field.
+	 */
 	enum { NEEDLESS_AT = 216 };
 	uint32_t words[NEEDLESS_AT / 4 + 1] = { 0 };
 	struct tcp_info info = { 0 };

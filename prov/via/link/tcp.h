@@ -12,12 +12,21 @@ enum { VIA_TCP_EVENTS_MAX = 32, VIA_TCP_LISTENERS_MAX = 4 };
 
 struct via_tcp_socket {
 	int fd; /* -1: closed */
-	/* Whether a call may succeed. Events set these, and the call that finds out otherwise
-	 * clears. */
+	/*
+	 * Whether a read or a write may succeed. Epoll events set these, and a read or write that
+	 * would block clears them.
+	 */
 	bool readable, writable;
-	bool hung_up; /* its end follows what is left to read, with no further event */
+	/*
+	 * The peer has closed. No further event will come, so read on until the end of the stream.
+	 */
+	bool hung_up;
 	bool listens;
-	bool vital; /* nothing can stand in for it, so it is no part of the share of descriptors */
+	/*
+	 * The socket is a tunnel, for which frames cannot stand in, so it does not count towards
+	 * our share of descriptors.
+	 */
+	bool vital;
 	int traffic_class, unsent_max;
 };
 
@@ -51,7 +60,10 @@ unsigned via_tcp_poll(struct via_tcp *tcp, struct via_tcp_socket *stirred[VIA_TC
 int via_tcp_dial(struct via_tcp *tcp, struct via_tcp_socket *socket, const union via_address *from,
 		 const union via_address *to, bool urgent);
 bool via_tcp_has_callers(const struct via_tcp *tcp);
-/* The caller's need may be urgent, so the share is checked later. */
+/*
+ * Accepts a connection even beyond our share of descriptors, since it may be needed as a tunnel.
+ * Check via_tcp_exceeds_share once its use is known.
+ */
 int via_tcp_accept(struct via_tcp *tcp, struct via_tcp_socket *socket);
 bool via_tcp_exceeds_share(const struct via_tcp *tcp, const struct via_tcp_socket *socket);
 void via_tcp_make_vital(struct via_tcp_socket *socket);
@@ -64,7 +76,10 @@ void via_tcp_shut_down(struct via_tcp_socket *socket);
 /* Closes it. Unless it is vital, what has not been sent is dropped. */
 void via_tcp_reset(struct via_tcp *tcp, struct via_tcp_socket *socket);
 void via_tcp_mark(struct via_tcp *tcp, struct via_tcp_socket *socket, int traffic_class);
-/* A socket that `shares` its work takes little ahead, so that a faster one gets more of it. */
+/*
+ * A socket that `shares` its data with others buffers little unsent data, so that the faster
+ * sockets get more of it.
+ */
 void via_tcp_set_sharing(struct via_tcp_socket *socket, bool shares);
 /* From now on the kernel probes an idle connection, so that `stuck` shows a dead host. */
 void via_tcp_keep_alive(const struct via_tcp_socket *socket);

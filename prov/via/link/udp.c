@@ -59,8 +59,9 @@ size_t via_socket_queued(int fd)
 }
 
 /*
- * Linux's usual limit makes a buffer of 416 KiB. Five eighths are more than the frames for one
- * neighbour may take while they wait for ARP, and leave room for more than one batch.
+ * Linux's usual limit gives a send buffer of 416 KiB. A socket has room while under five eighths of
+ * it are used. That is more than frames waiting for one neighbour's ARP reply can take, and it
+ * leaves room for more than one batch.
  */
 bool via_socket_has_room(int fd)
 {

@@ -73,7 +73,10 @@ size_t via_udp_frame_size(int family, size_t mtu);
 size_t via_udp_path_frame_size(const struct via_udp *udp, const union via_address *address);
 /* The address of ours that a frame came to. Firewalls and NAT pass an answer only from there. */
 struct via_udp_source via_udp_source_of(const struct via_origin *origin);
-/* Whether the kernel sends from there unasked, which is the cheaper call. */
+/*
+ * Whether the kernel would choose this source address by itself. A send is cheaper if it need not
+ * name its source.
+ */
 bool via_udp_source_is_usual(const struct via_udp *udp, const struct via_udp_source *source,
 			     const union via_address *to);
 

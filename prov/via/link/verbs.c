@@ -56,7 +56,10 @@ struct station {
 	uint8_t needs_gid;
 };
 
-/* A handle's own part. The traffic class belongs to the address handle, so each lane has one. */
+/*
+ * What verbs keeps in a via_address_handle. An ibv_ah fixes the traffic class, so each lane has its
+ * own.
+ */
 struct ways {
 	struct ibv_ah *by_lane[VIA_LANE_COUNT]; /* made at first use */
 };
@@ -75,7 +78,10 @@ struct verbs {
 	struct via_verbs_port port;
 	int dscp;
 	uint64_t posted, completed;
-	/* A handle must outlive its sends, so a released one goes with the last of them. */
+	/*
+	 * An ibv_ah must outlive the sends that use it, so one that is released is destroyed when
+	 * the last of them completes.
+	 */
 	struct send {
 		struct ibv_ah *native;
 		bool last;

@@ -63,7 +63,10 @@ static void rate_roce(const struct via_verbs_queries *query, struct ibv_context 
 	}
 }
 
-/* Two limited members cannot talk, so the first full membership goes before them. */
+/*
+ * Two limited members of a partition cannot talk to each other, so the first P_Key with full
+ * membership is preferred.
+ */
 static void rate_infiniband(const struct via_verbs_queries *query, struct ibv_context *device,
 			    int count, const struct via_verbs_wish *wish,
 			    struct via_verbs_port *port)

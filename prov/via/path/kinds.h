@@ -6,7 +6,7 @@
 
 /* shm.c */
 int via_local_open(struct via_paths *paths);
-/* As via_path_dial. After any other error the network may still do. */
+/* As via_path_dial. After any error but -EISCONN, the caller should try the network. */
 int via_local_dial(struct via_path *path, struct via_path **known);
 
 /* net/ */

@@ -16,7 +16,10 @@
 /* A shorter body is copied straight into reserved room; for a longer one a path may know better. */
 enum { VIA_PATH_SHORT_MAX = 1024 };
 
-/* What both kinds do. The first five need a path that has channels. */
+/*
+ * The operations that local and remote paths share. The first five may be called only if
+ * via_path_has_channels.
+ */
 struct via_path_ops {
 	/* Writes a head and the start of a body, all or nothing. */
 	bool (*write_whole)(struct via_path *path, enum via_channel channel, const void *head,
@@ -24,7 +27,10 @@ struct via_path_ops {
 	/* Passes on some of the bytes of a body that is `total` long, and returns how many. */
 	size_t (*write)(struct via_path *path, enum via_channel channel, const void *bytes,
 			size_t length, size_t total);
-	/* Whether what was lent up to there is no longer in use, even if unconfirmed. */
+	/*
+	 * Whether the memory that was lent up to `position` is no longer in use, even if the peer
+	 * has not confirmed it.
+	 */
 	bool (*returned)(const struct via_path *path, enum via_channel channel, uint64_t position);
 	/* Whether bytes would be lost if the peer died now. */
 	bool (*unread)(const struct via_path *path, enum via_channel channel);
@@ -32,7 +38,9 @@ struct via_path_ops {
 	size_t (*unsent)(const struct via_path *path);
 
 	void (*close)(struct via_path *path);
-	/* Returns its name, and gives the reason why it is no faster one. */
+	/*
+	 * Returns the name of the path's transport, and sets *reason to why no faster one is used.
+	 */
 	const char *(*describe)(const struct via_path *path, const char **reason);
 	void (*add_stats)(const struct via_path *path, struct fi_via_stats *stats);
 	/* Adds to the figures of a job's report. */
@@ -54,7 +62,7 @@ struct via_path {
 	struct via_list node; /* among the network's */
 	union via_address address;
 	uint16_t context;
-	uint8_t hindrances; /* those that it has had, and may no longer show */
+	uint8_t hindrances; /* the VIA_HINDRANCE_* bits of past events, for the report */
 	bool neighbour;	    /* it counts in neighbour_count */
 	enum { VIA_PATH_ASKING, VIA_PATH_SETTLED, VIA_PATH_REROUTING, VIA_PATH_GIVEN_UP } state;
 	int send_error; /* the latest, which may explain a silence */
@@ -93,16 +101,22 @@ VIA_INLINE bool via_path_has_channels(const struct via_path *path)
 	return via_path_is_local(path) || via_path_has_circuit(path);
 }
 
-/* Until it is dialled or accepted, it leads nowhere. */
+/* Initialises a path, which leads nowhere until it is dialled or accepted. */
 void via_path_init(struct via_path *path, struct via_paths *paths, const union via_address *address,
 		   unsigned context);
 /* Returns 0 or a negative errno. -EISCONN: *known already leads there, under another address. */
 int via_path_dial(struct via_path *path, struct via_path **known);
-/* Its owner will close it soon, so no dial may be led to it. */
+/*
+ * Marks a path that its owner will soon close, so that via_path_dial no longer returns it as
+ * `known`.
+ */
 void via_path_give_up(struct via_path *path);
-/* Not from inside a callback. */
+/* Must not be called from inside a callback. */
 void via_path_close(struct via_path *path);
-/* After `stirred`: shared memory failed before any use, and the network takes its place. */
+/*
+ * Replaces shared memory, which failed before it carried any data, by the network. Called after the
+ * `stirred` callback.
+ */
 void via_path_reroute(struct via_path *path);
 
 /* Maps part of the peer's memory. Returns NULL on failure, and if the path is not local. */
@@ -112,7 +126,10 @@ void *via_local_map(struct via_path *path, uint64_t offset, size_t size);
 void via_local_unmap(struct via_path *path, void *start);
 /* Keeps a mapping beyond the close. */
 void via_local_view(struct via_path *path, void *start, struct via_view *view);
-/* Where the peer hears of accesses through mappings, by via_tally_kind, and its wake-up. */
+/*
+ * via_local_tallies returns the peer's counters of accesses through mappings, indexed by
+ * via_tally_kind. via_local_wake wakes the peer if it sleeps, so that it sees them change.
+ */
 struct via_shared_tally *via_local_tallies(struct via_path *path);
 void via_local_wake(struct via_path *path);
 /* Lends bytes of our device pool, by their offset. The peer must have opened that pool. */
@@ -128,7 +145,10 @@ void via_net_send_datagram(struct via_path *path, const void *head, size_t head_
 /* Gives a stateless path a circuit. */
 int via_net_establish(struct via_path *path);
 
-/* Only for a path with a circuit. As `write`, but it may read the bytes until via_paths_recall. */
+/*
+ * The next four functions need a path with a circuit. via_net_show is as `write`, but may go on
+ * reading the caller's bytes, instead of a copy, until via_paths_recall.
+ */
 size_t via_net_show(struct via_path *path, enum via_channel channel, const void *bytes,
 		    size_t length, size_t total);
 /* The bytes stay in use until via_net_confirm is given the position, or the path closes. */
@@ -136,7 +156,10 @@ bool via_net_lend(struct via_path *path, enum via_channel channel, const void *b
 		  uint64_t *position);
 /* Returns false if the peer cannot have had all up to there. */
 bool via_net_confirm(struct via_path *path, enum via_channel channel, uint64_t position);
-/* A few times a second. Returns how long the path may be idle before it needs a probe. */
+/*
+ * Call this a few times a second. Returns how long the path may be idle before it needs a
+ * keep-alive probe.
+ */
 uint64_t via_net_review(struct via_path *path);
 
 /* On a path without a circuit, these do nothing and return false. */
@@ -144,7 +167,10 @@ void via_net_set_lanes(struct via_path *path, const enum via_lane lanes[VIA_CHAN
 /* Whether bytes would be lost if we left now. If so, the peer is asked to acknowledge them. */
 bool via_net_draining(struct via_path *path);
 bool via_net_undelivered(const struct via_path *path, enum via_channel channel);
-/* What was lent may be gone: channels stop before it, and are withheld once they are there. */
+/*
+ * Call the first when lent memory may have been freed: each channel then stops before its first
+ * lent byte. The second says whether the peer has acknowledged everything up to that stop.
+ */
 void via_net_withhold_lent(struct via_path *path);
 bool via_net_withheld(const struct via_path *path, enum via_channel channel);
 void via_net_probe(struct via_path *path);
@@ -156,15 +182,16 @@ void via_net_near_address(const struct via_path *path, union via_address *name);
 void via_net_report(const struct via_path *path, FILE *out);
 
 /*
- * For a connection through NAT or a firewall; on other paths they do nothing. The accepting side's
- * dial may be refused, so it awaits the client's knock, and follows the path by which that came.
- * The client may get through only by the listener's port, the listener_port.
+ * For a connection through NAT or a firewall; on other paths these do nothing. The accepting side's
+ * dial may be refused, so it waits for the client's hole punch, and then follows the path by which
+ * that came. A firewall may let the client through only to the listener's port, so the client is
+ * told to try that port for TCP.
  */
 void via_net_await_hole_punch(struct via_path *path);
 void via_net_follow(struct via_path *path, const struct via_path *leader);
 void via_net_set_listener_port(struct via_path *path, uint16_t listener_port);
 
-/* How long requests leave on a path that has a circuit. */
+/* Whether long requests go by a TCP stream, on a path that has a circuit. */
 enum via_streaming {
 	VIA_STREAMS_NOT,
 	VIA_STREAMS,
@@ -173,9 +200,9 @@ enum via_streaming {
 
 enum via_streaming via_net_streaming(const struct via_path *path);
 /*
- * Sends the requests that were shown. Returns 0 if their memory is the caller's again, which
- * `let_go` brings about by a copy. Otherwise it is once via_net_settle_shown gives at least the
- * same position.
+ * Sends the requests that were passed to via_net_show. Returns 0 if the caller may reuse their
+ * memory now, which `let_go` forces by making a copy. Otherwise it returns a position, and the
+ * memory is free once via_net_settle_shown returns at least that.
  */
 uint64_t via_net_send_shown(struct via_path *path, bool let_go);
 uint64_t via_net_settle_shown(struct via_path *path);
@@ -195,7 +222,11 @@ static inline bool via_path_lends(const struct via_path *path, size_t length)
 	return length > VIA_COPIED_MAX && via_path_has_circuit(path);
 }
 
-/* Under a key a replay could not be told, and a context is found only by first contact. */
+/*
+ * Whether messages can be sent without a circuit. They cannot under a job key, since replays could
+ * not be detected, nor to a later context of a scalable endpoint, whose port is learnt only by
+ * opening a circuit.
+ */
 static inline bool via_path_takes_datagrams(const struct via_path *path)
 {
 	return via_path_is_remote(path) && !path->paths->config.key->size && !path->context;
@@ -225,7 +256,10 @@ VIA_INLINE void via_path_commit(struct via_path *path, enum via_channel channel,
 	path->bytes_sent += length;
 }
 
-/* Follows the application's post, with its flags: sends what was written, or lets it gather. */
+/*
+ * Call this after each of the application's posts, with its flags. It sends what was written, or
+ * holds it back to be batched with later posts.
+ */
 VIA_INLINE void via_path_posted(struct via_path *path, uint64_t flags)
 {
 	if (!path->pair)

@@ -7,11 +7,17 @@
 #include "path/kinds.h"
 #include "path/net/stream.h"
 
-/* Polls that find work between two looks at the clock, which costs as much as an idle poll. */
+/*
+ * How many busy polls may pass between two reads of the clock. A read costs as much as an idle
+ * poll.
+ */
 enum { SKIPS_WHILE_LOCAL = 256, SKIPS_WHILE_REMOTE = 16 };
 enum { PORT_TRIES = 8 };
 
-/* A port that is free for UDP is seldom taken for TCP, and then another one will do. */
+/*
+ * Binds the same port number for UDP and TCP. If the port is ours to choose and its TCP side is
+ * taken, which is rare, we try another.
+ */
 static int take_port(struct via_paths *paths)
 {
 	for (unsigned tries = via_address_port(&paths->config.bound) ? 1 : PORT_TRIES;;) {
@@ -87,7 +93,10 @@ unsigned via_paths_poll_by_the_clock(struct via_paths *paths, bool thorough)
 	paths->clocked_at = paths->config.poller->strand->polls;
 	paths->skips =
 		paths->remote_count || paths->asking_count ? SKIPS_WHILE_REMOTE : SKIPS_WHILE_LOCAL;
-	/* What has arrived is answered first, though not for ever. */
+	/*
+	 * While messages are arriving, the slow chores are put off so that those are answered
+	 * first, but only by VIA_RECHECK_NS.
+	 */
 	if (thorough || paths->now_ns >= paths->serve_ns + (events ? VIA_RECHECK_NS : 0)) {
 		if (paths->shm)
 			events += via_shm_serve(paths->shm, paths->now_ns);

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * What all of an endpoint's paths share: its address on each kind, and the poll. Shared memory is
- * looked at every time. The clock and the sockets are too while there are remote peers, and
- * otherwise so rarely that they stay off the local fast path.
+ * What all of an endpoint's paths share: its addresses in shared memory and on the network, and the
+ * poll. Every poll checks shared memory. While there are remote peers, polls also read the clock
+ * and the sockets. Otherwise they do so rarely, to keep that cost off the local fast path.
  */
 #pragma once
 
@@ -20,19 +20,23 @@ struct via_path;
 struct via_paths;
 struct via_streams;
 
-/* The UDP ports of the contexts of a scalable endpoint, which all go by the first one's. */
+/*
+ * The UDP port of each context of a scalable endpoint. Peers know only the first context's port,
+ * and are redirected from there.
+ */
 struct via_port_map {
 	_Atomic uint16_t ports[VIA_CONTEXTS_MAX];
 };
 
 /*
- * They may write to any path, but neither close one nor poll. Only `accept` may close one, and only
- * a stateless one, to make room. Errors are negative.
+ * Callbacks may write to any path, but may not poll or close a path. The exception is `accept`,
+ * which may close a stateless path to make room. Errors are negative errnos.
  */
 struct via_path_callbacks {
 	/*
-	 * A first contact, from `origin` if that is known, which has `proven` that it receives
-	 * there or not. Returns a fresh path, or NULL to refuse.
+	 * A peer makes first contact. `origin` is its network address, or NULL for a local peer.
+	 * `proven` says whether it has shown that it receives at that address. Returns a fresh
+	 * path, or NULL to refuse.
 	 */
 	struct via_path *(*accept)(struct via_paths *paths, const void *greeting, size_t size,
 				   const union via_address *origin, bool proven);
@@ -40,9 +44,12 @@ struct via_path_callbacks {
 	void (*answered)(struct via_path *path, const void *greeting, size_t size);
 	/* -ESHUTDOWN: the peer closed in good order. `cause` outlives the path. */
 	void (*ended)(struct via_path *path, int error, const char *cause);
-	/* It wants via_path_serve. */
+	/* The path needs a call of via_path_serve, outside any callback. */
 	void (*stirred)(struct via_path *path);
-	/* As in via_shm_callbacks. They get the path untyped, so that no call lies in between. */
+	/*
+	 * As in via_shm_callbacks. These take the path as a void pointer, so that shared memory and
+	 * xtp can call them directly, without a wrapper.
+	 */
 	size_t (*deliver)(void *path, enum via_channel channel, const void *bytes, size_t length);
 	struct iovec (*place)(void *path, enum via_channel channel);
 	void (*placed)(void *path, enum via_channel channel, size_t length);
@@ -60,8 +67,8 @@ struct via_paths_config {
 		*timers; /* the owner runs them, after each poll that read the clock */
 	const struct via_settings *settings;
 	const struct via_key *key;
-	struct via_greeting
-		*greeting; /* its name gets the port that was taken, unless it has one */
+	/* If the greeting's name has no port, via_paths_open fills in the one that it binds. */
+	struct via_greeting *greeting;
 	struct via_port_map *port_map; /* NULL unless the endpoint is scalable */
 	union via_address bound;
 	int dscp; /* -1: by lane */
@@ -72,14 +79,21 @@ struct via_paths_config {
 struct via_paths {
 	struct via_shm *shm; /* NULL: none */
 	uint32_t polls;
-	uint32_t clocked_at,
-		skips; /* in the strand's polls: the last look at the clock, and the gap */
+	/*
+	 * The strand's poll count when the clock was last read, and how many polls may pass before
+	 * it is read again.
+	 */
+	uint32_t clocked_at, skips;
 	size_t remote_count, asking_count, arrived_bytes;
 	size_t neighbour_count; /* remote peers that run on our kernel, or have yet to tell */
 	bool emit_due;		/* xtp may have frames to send */
-	bool paused;		/* the link is full, so they wait */
+	bool paused;		/* the link's send queue is full, so frames wait */
 	bool polling;
-	bool unseen_ranks; /* may want our core, unless we have local peers who say otherwise */
+	/*
+	 * Ranks that we cannot see may be competing for our core. Local peers, if we have any, give
+	 * better evidence.
+	 */
+	bool unseen_ranks;
 	struct via_link *link;
 	struct via_xtp *xtp;
 	struct via_streams *streams; /* NULL: none */
@@ -87,17 +101,24 @@ struct via_paths {
 	uint64_t now_ns, serve_ns;
 	size_t spare_pieces; /* how many pieces of shown memory this poll has the time to copy */
 	uint64_t posted_ns;  /* when the clock was last read for a post of a burst */
-	bool in_burst;	     /* no poll has come since */
-	uint8_t lateness;    /* how often computing has followed a burst of late */
+	bool in_burst;	     /* a burst of posts is under way, and no poll has ended it */
+	/*
+	 * A score of how often the program has lately computed after a burst, instead of polling.
+	 * See burst.c.
+	 */
+	uint8_t lateness;
 	struct via_list remote;
 	struct via_shm_callbacks shm_callbacks;
 	struct via_xtp_callbacks xtp_callbacks;
 	struct via_paths_config config;
 };
 
-/* Takes the address. Errors are explained in the log. Closing is safe after a failure too. */
+/*
+ * Binds the endpoint's address. Errors are explained in the log. via_paths_close is safe after a
+ * failure too.
+ */
 int via_paths_open(struct via_paths *paths, const struct via_paths_config *config);
-/* Only before the first path. */
+/* May be called only before the first path is made. */
 void via_paths_permit_shared_memory(struct via_paths *paths, bool permitted);
 void via_paths_close(struct via_paths *paths);
 /* Stops using every descriptor. Call it before all paths are closed, and again after. */
@@ -112,20 +133,32 @@ static inline bool via_paths_are_open(const struct via_paths *paths)
 unsigned via_paths_poll_by_the_clock(struct via_paths *paths, bool thorough);
 /* Adds what a sleeper must watch. Returns false if there is work already. */
 bool via_paths_arm(struct via_paths *paths, struct via_watchlist *watchlist, uint64_t now_ns);
-/* Adds the words that announce work, and returns how many polls may look at only those, or 0. */
+/*
+ * Adds the memory words that change when there is work. Returns for how many polls it is enough to
+ * check only those words, or 0.
+ */
 uint32_t via_paths_watch_idle(struct via_paths *paths, struct via_watches *watches);
 void via_paths_look(struct via_paths *paths, struct via_company *company);
-/* On return, peers write no more to that memory (NULL: any), and what they read does not count. */
+/*
+ * Takes `memory` back from all paths. Local peers stop using it, as in via_shm_recall, and remote
+ * paths copy what they were shown of it.
+ */
 void via_paths_recall(struct via_paths *paths, const struct via_buffer *memory);
 /* Where peers count their accesses through mappings, by via_tally_kind; NULL if they make none. */
 struct via_shared_tally *via_paths_tallies(struct via_paths *paths);
-/* Peers may also come through the endpoint with this port, which is in our process. */
+/*
+ * Lets peers open TCP streams to us through the listener of another endpoint of this process, which
+ * has this port.
+ */
 void via_paths_share_listener(struct via_paths *paths, uint16_t listener_port);
 /* Frames that belonged to no peer. */
 uint64_t via_paths_strays(const struct via_paths *paths);
 int via_paths_join(struct via_paths *paths, const union via_address *group);
 void via_paths_leave(struct via_paths *paths, const union via_address *group);
-/* The ciphers end in an exit handler. After this call, handlers that we register run before it. */
+/*
+ * Initialises libcrypto, which cleans up in an exit handler. Exit handlers that we register after
+ * this call run before that one, and so can still encrypt.
+ */
 void via_paths_start_ciphers(void);
 void via_net_emit(struct via_paths *paths);
 

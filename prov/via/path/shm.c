@@ -214,7 +214,11 @@ int via_local_open(struct via_paths *paths)
 {
 	const struct via_paths_config *config = &paths->config;
 	uint64_t ticket = via_address_ticket(&config->greeting->name);
-	/* Callers of a private endpoint have its name. Others may use any address of this host. */
+	/*
+	 * An endpoint with a ticket is always called by its own name. One without may be called by
+	 * any address of this host, so its socket is named for the bound address, which may be a
+	 * wildcard.
+	 */
 	union via_address address = ticket ? config->greeting->name : config->bound;
 	char name[VIA_SHM_NAME_MAX];
 	int error;
@@ -279,7 +283,10 @@ int via_local_dial(struct via_path *path, struct via_path **known)
 
 	if (!path->paths->shm || via_address_is_multicast(address))
 		return -ECONNREFUSED;
-	/* A name with a ticket does not say where it is. Its socket is here, or it is not. */
+	/*
+	 * An address with a ticket does not show whether the peer is on this host, so we just try
+	 * its Unix socket.
+	 */
 	here = !via_address_ticket(address) && via_address_is_local(address);
 	error = here || via_address_ticket(address) ? connect_here(path, &pair) : -ECONNREFUSED;
 	if (!here && error == -ECONNREFUSED &&

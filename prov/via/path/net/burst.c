@@ -7,7 +7,10 @@
 #include "path/net/net.h"
 
 enum {
-	/* A lone message and its follower leave at once, for latency; a third shows a burst. */
+	/*
+	 * The first two posts of a run are sent at once, for latency. A third shows a burst, and is
+	 * held back for batching.
+	 */
 	BURST_START = 2,
 	/*
 	 * If the program computes after a burst, the helper must send the burst's end, which takes
@@ -16,8 +19,9 @@ enum {
 	 */
 	BURST_START_LATE = 16,
 	/*
-	 * Each burst that computing follows adds so much to `lateness`, and any other takes 1 off.
-	 * So one in eight is enough to count as such a program, and a stray interruption is not.
+	 * A burst that is followed by computing adds LATE_STEP to `lateness`, and any other takes 1
+	 * off. Above LATE_ABOVE, BURST_START_LATE applies. So one late burst in eight is enough to
+	 * get there, and a stray interruption is not.
 	 */
 	LATE_STEP = 8,
 	LATE_ABOVE = 2 * LATE_STEP,

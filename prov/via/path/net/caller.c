@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Takes calls, passes them to the endpoint that is meant, and bounds those that come to nothing. */
+/*
+ * Accepts TCP connections, hands each to the endpoint that it is meant for, and limits the number
+ * and age of those that no path uses.
+ */
 #include <pthread.h>
 #include <stdlib.h>
 #include <via/fork.h>
@@ -8,9 +11,15 @@
 #include "path/net/stream.h"
 
 enum {
-	/* A peer's hello comes with its call, so only strangers stay without one. */
+	/*
+	 * The most connections that have sent no hello. A real peer sends its hello as soon as it
+	 * connects, so only strangers stay silent.
+	 */
 	SILENT_MAX = 8,
-	/* A peer has put its call to use, or hung up, within a fraction of a second. */
+	/*
+	 * The most connections that no path uses yet. A real peer uses or closes its connection
+	 * within a fraction of a second.
+	 */
 	CALLERS_MAX = 64,
 	ACCEPTS_PER_POLL = 16,
 };
@@ -27,7 +36,10 @@ static void enter_child(void)
 
 VIA_AT_FORK(enter_child, NULL)
 
-/* While there is no room for more, callers get only a quarter of their time. */
+/*
+ * Closes unused connections that are too old, and silent ones that are too many. While the list is
+ * full, connections get only a quarter of the usual time.
+ */
 static void review(struct via_streams *streams, uint64_t now_ns)
 {
 	size_t count = 0, silent = 0;
@@ -76,7 +88,10 @@ void via_callers_share_listener(struct via_streams *streams, uint16_t listener_p
 	pthread_mutex_unlock(&mutex);
 }
 
-/* The review comes at the end of this poll, once the caller's hello has been read. */
+/*
+ * Adds a stream to the unused connections. Their limits are checked at the end of this poll, by
+ * when its hello has been read.
+ */
 static void enlist(struct via_streams *streams, struct via_stream *stream)
 {
 	stream->born_ns = streams->paths->now_ns;
@@ -111,7 +126,10 @@ static struct via_streams *guest_at(const struct via_streams *streams, uint16_t 
 	return NULL;
 }
 
-/* The guest finds the stream by its socket's first event, perhaps on another thread. */
+/*
+ * Moves a stream to the endpoint that it is meant for. That endpoint learns of it from the socket's
+ * first epoll event, perhaps on another thread.
+ */
 static bool hand_over(struct via_stream *stream, struct via_streams *guest)
 {
 	struct via_streams *streams = stream->streams;

@@ -22,7 +22,10 @@ static union via_address address_of(const struct via_cards *cards, unsigned inde
 	return address;
 }
 
-/* The kernel would send by the first card of a subnet, whichever address a stream had. */
+/*
+ * A second card in the same subnet adds nothing: the kernel would send by the first one, whichever
+ * source address a stream had.
+ */
 static bool adds_a_network(const struct via_cards *cards, const struct via_interface *interface,
 			   const union via_address *main)
 {
@@ -68,7 +71,10 @@ void via_cards_open(struct via_cards *cards, struct via_tcp *tcp, const struct v
 	unsigned listening = 0;
 	int count = 0;
 
-	/* Every program names a domain, mostly the first that it was offered. */
+	/*
+	 * Ignore the domain that the program named. Every program must name one, and most take the
+	 * first on offer, so it is no wish to avoid the other cards.
+	 */
 	if (any_card) {
 		*any_card = *settings;
 		*any_card->domain = 0;

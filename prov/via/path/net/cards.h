@@ -7,7 +7,10 @@
 
 enum { VIA_CARDS_MAX = VIA_TCP_LISTENERS_MAX - 1 };
 
-/* A host's cards beside the one that its endpoint is named for. It travels in this form. */
+/*
+ * A host's network cards other than the one that has the endpoint's address. This struct is sent to
+ * peers as it is.
+ */
 struct via_cards {
 	uint8_t count;
 	uint8_t prefix_lengths[VIA_CARDS_MAX];
@@ -17,9 +20,12 @@ struct via_cards {
 /* Picks those of the offers that are worth using beside the one with the address `main`. */
 void via_cards_pick(struct via_cards *cards, const struct via_offer *offers, size_t count,
 		    const union via_address *main);
-/* Picks among this host's, and listens on them. */
-void via_cards_open(struct via_cards *cards, struct via_tcp *tcp, const struct via_settings *settings,
-		    const union via_address *main);
-/* Sets the hosts of both addresses, if our card of that index shares a network with one of theirs. */
+/* Picks this host's further cards, as via_cards_pick does, and listens for TCP on each. */
+void via_cards_open(struct via_cards *cards, struct via_tcp *tcp,
+		    const struct via_settings *settings, const union via_address *main);
+/*
+ * If our card `index` shares a subnet with one of the peer's cards, sets the hosts of `from` and
+ * `to` to those two cards and returns true.
+ */
 bool via_cards_meet(const struct via_cards *ours, unsigned index, const struct via_cards *theirs,
 		    union via_address *from, union via_address *to);

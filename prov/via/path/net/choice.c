@@ -5,7 +5,10 @@
 #include <errno.h>
 #include <via/timer.h>
 
-/* Many lost probes, and ample for a peer that runs to answer in. Loss is counted over this too. */
+/*
+ * How long a route may be silent before we doubt it. This allows for many lost probes, and is ample
+ * for a running peer to answer. Loss is counted over periods of this length too.
+ */
 #define PATIENCE_NS (2 * VIA_RESPONSE_NS)
 /* The longest wait between two calls, or two tests of the route. They begin at PATIENCE_NS. */
 #define RETRY_MAX_NS (60 * VIA_SECOND)
@@ -16,7 +19,9 @@ enum {
 	/* A route is degraded if so many frames, and so large a share, are lost in two periods. */
 	LOST_MIN = 16,
 	LOST_SHARE = 16,
-	/* A degraded route passes a test and fails again, so it is first tried after 13 seconds.
+	/*
+	 * A degraded route would pass a test and then fail again. So its back-off starts as if it
+	 * had failed so many tests, which delays the first by 13 seconds.
 	 */
 	DEGRADED_TESTS = 6,
 };
@@ -34,7 +39,10 @@ static void enter(struct via_choice *choice, enum via_frame_way frames)
 		choice->suspicious = choice->refused = choice->degraded = false;
 }
 
-/* While frames are in doubt, calls must stay frequent: two refusals show a death. */
+/*
+ * Backs off before the next call. While the route is in doubt the wait stays short, since it takes
+ * two refused calls to show that the peer has died.
+ */
 static void postpone_calls(struct via_choice *choice, uint64_t now_ns)
 {
 	choice->redial_ns =
@@ -73,7 +81,9 @@ unsigned via_choice_refuse(struct via_choice *choice, const struct via_sight *si
 	return choice->refused ? 0 : VIA_REPORT_CLOSED;
 }
 
-/* A policer on UDP shows as loss that TCP does not have. Loss among bulk is the trial's matter.
+/*
+ * Detects a route that loses frames where TCP does not, as under a rate limit on UDP. Periods with
+ * bulk are left out, since trial.c judges loss in those.
  */
 static unsigned count_loss(struct via_choice *choice, const struct via_sight *sight,
 			   uint64_t now_ns)
@@ -103,7 +113,7 @@ static unsigned count_loss(struct via_choice *choice, const struct via_sight *si
 	return 0;
 }
 
-/* Asks once in each state. Returns whether the answer has come. */
+/* Pings the peer by TCP, once in each state. Returns whether the pong has come. */
 static bool has_pong(struct via_choice *choice, const struct via_sight *sight, unsigned *actions)
 {
 	if (choice->pinged)
@@ -127,7 +137,9 @@ static void plan_route_test(struct via_choice *choice, uint64_t now_ns)
 static unsigned step_frames(struct via_choice *choice, const struct via_sight *sight,
 			    uint64_t now_ns)
 {
-	/* A peer that computes is mostly a little late. Only an answer makes a long silence short.
+	/*
+	 * A peer that is computing often answers a little late, so a short silence normally counts
+	 * as an answer. Where a firewall is suspected, only a real answer counts.
 	 */
 	bool heard = sight->answered && !choice->degraded &&
 		     (choice->suspicious ? !sight->silence_ns : sight->silence_ns < PATIENCE_NS);
@@ -203,7 +215,10 @@ static bool step_bulk(struct via_choice *choice, const struct via_sight *sight, 
 	return choice->trial.frames && !by_frames;
 }
 
-/* A call to a peer that is only stopped stays, unless others need its descriptor. */
+/*
+ * A connection that the peer's kernel has accepted is kept even if the peer does not answer, since
+ * it may only be suspended. We give it up if its descriptor is needed for others.
+ */
 static bool call_has_failed(const struct via_choice *choice, const struct via_sight *sight,
 			    uint64_t now_ns)
 {
@@ -226,7 +241,10 @@ static unsigned step_stream(struct via_choice *choice, const struct via_sight *s
 	if (for_bulk && (sight->behind_nat || choice->failures) && sight->call <= VIA_CALL_DIALLING)
 		actions |= VIA_BECKON;
 	if (sight->call == VIA_CALL_NONE) {
-		/* The long waits are for bulk, which frames can carry. */
+		/*
+		 * Long back-offs are only for bulk, which frames can carry meanwhile. A tunnel
+		 * cannot wait that long.
+		 */
 		if (for_frames)
 			choice->redial_ns = via_min(choice->redial_ns, now_ns + VIA_CALL_MAX_NS);
 		if (!(for_frames || for_bulk) || now_ns < choice->redial_ns)

@@ -1,14 +1,18 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Chooses the way of one peer's traffic: whether its frames take their route or a stream, and when
- * it has a stream for bulk. docs/architecture.md has the table of states. This makes no system call
- * and reads no clock: what is seen goes in, and actions come out. way.c carries those out.
+ * Decides how one peer's traffic travels: whether its frames take their usual route or are
+ * tunnelled through a TCP stream, and when it has a stream for bulk. A "call" is a TCP connection
+ * attempt. docs/architecture.md has the table of states. This code makes no system call and reads
+ * no clock: observations go in, and actions come out, which way.c carries out.
  */
 #pragma once
 
 #include "path/net/trial.h"
 
-/* What is seen of the peer's circuit, and of its stream: the tunnel if it has one. */
+/*
+ * A snapshot of the peer's circuit and of one stream: the tunnel if there is one, and otherwise the
+ * first stream.
+ */
 struct via_sight {
 	bool answered;	     /* the circuit has had an answer */
 	uint64_t silence_ns; /* for how long probes have gone unanswered */
@@ -28,7 +32,7 @@ struct via_sight {
 	bool dialled;	    /* by us */
 	bool bound;	    /* it carries bulk, or we have offered that */
 	bool lives;	    /* the far kernel answers */
-	bool crowded;	    /* it takes a descriptor beyond our share */
+	bool crowded;	    /* the stream's descriptor exceeds our share */
 	uint64_t moved;	    /* bytes that any of the peer's streams have carried */
 	uint64_t resent;    /* segments that it had to send again */
 	uint32_t overflows; /* rises when either side loses frames because it is swamped */
@@ -45,7 +49,7 @@ enum via_action {
 	VIA_PING = 1 << 4, /* ask for an answer by the stream */
 	VIA_ENTER_TUNNEL = 1 << 5,
 	VIA_TRY_ROUTE = 1 << 6, /* send a probe by the route, whose answer may end the tunnel */
-	VIA_EXCUSE = 1 << 7,	/* the peer is only stopped */
+	VIA_EXCUSE = 1 << 7,	/* the peer is alive but suspended: do not time it out */
 	VIA_BECKON = 1 << 8,
 	VIA_REPORT_CLOSED = 1 << 9, /* nothing listens there */
 };
@@ -55,16 +59,25 @@ struct via_choice {
 	enum via_frame_way {
 		VIA_BY_ROUTE,
 		VIA_DOUBTING, /* the route is silent or loses much: does the peer answer by TCP? */
-		VIA_CONFIRMING, /* it did, so it runs: does the route answer now? */
+		/* the peer answered by TCP, so it runs: does the route answer now? */
+		VIA_CONFIRMING,
 		VIA_BY_TUNNEL,
 	} frames;
-	bool suspicious; /* there are signs of a firewall, so a silence is not waited for */
-	bool refused;	 /* ICMP refused a first contact, which only TCP may disprove */
-	bool degraded;	 /* the route passes frames, but too few */
-	bool pinged;	 /* in this state, by this stream */
+	/*
+	 * There are signs of a firewall, so TCP is tried at once, without first waiting for a long
+	 * silence.
+	 */
+	bool suspicious;
+	bool refused;  /* ICMP refused a first contact, which only TCP may disprove */
+	bool degraded; /* the route passes frames, but too few */
+	bool pinged;   /* a ping was sent on this stream since `frames` last changed */
 	bool had_tunnel;
 	bool distrusts; /* the far side has taken a call and dropped it, as proxies do */
-	unsigned failures, route_tests; /* in a row: of calls, and of the route from a tunnel */
+	/*
+	 * How many calls have failed in a row, and how often the route has been tested from a
+	 * tunnel.
+	 */
+	unsigned failures, route_tests;
 	unsigned bad_periods;
 	uint32_t overflows; /* when the confirmation began */
 	uint64_t dialled_ns, redial_ns, confirm_ns, route_test_ns;
@@ -79,7 +92,10 @@ struct via_choice {
 	struct via_trial trial;
 };
 
-/* A few times a second, after any change of the stream, and by *next_ns. Returns the actions. */
+/*
+ * Call this a few times a second, after any change of the stream, and no later than *next_ns.
+ * Returns a set of via_action bits.
+ */
 unsigned via_choice_step(struct via_choice *choice, const struct via_sight *sight, uint64_t now_ns,
 			 uint64_t *next_ns);
 /* The stream has ended, or could not be dialled, for this negative errno. Returns the actions. */

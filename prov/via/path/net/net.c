@@ -9,7 +9,10 @@
 #include "path/net/way.h"
 
 enum {
-	/* Half of a batch: the sender of a long run gets its status before its window is spent. */
+	/*
+	 * After so many bytes have arrived in one poll, half of a batch, we send our statuses. The
+	 * sender of a long transfer thus gets one before its window is used up.
+	 */
 	ANSWER_BYTES = 32 * 1024,
 };
 
@@ -83,7 +86,11 @@ bool via_net_emit_full_batches(struct via_path *path)
 	return via_xtp_unsent(path->circuit) < before;
 }
 
-/* A later context sends from a port of its own, which its name does not tell. */
+/*
+ * Whether the peer is behind NAT: its frames come from another address than its name gives. The
+ * port is compared only for context 0, since later contexts send from ports that the name does not
+ * show.
+ */
 static bool is_translated(const void *bytes, const union via_address *origin)
 {
 	struct via_greeting greeting;
@@ -234,9 +241,12 @@ unsigned via_net_poll(struct via_paths *paths, bool thorough)
 	}
 	if (paths->streams)
 		events += via_streams_poll(paths->streams, thorough);
-	/* A thorough poll may be the last before a sleep. */
+	/*
+	 * Shown memory is copied one piece for each idle poll. A thorough poll may be the last
+	 * before a sleep, so it copies all.
+	 */
 	paths->spare_pieces = thorough ? SIZE_MAX : !events;
-	/* After the arrivals, which may be the very answers that a timer waits for. */
+	/* Timers run after the arrivals, which may be the very answers that they wait for. */
 	if (paths->now_ns >= via_xtp_deadline(paths->xtp)) {
 		via_xtp_tick(paths->xtp, paths->now_ns);
 		paths->emit_due = true;

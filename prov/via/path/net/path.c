@@ -72,7 +72,12 @@ size_t via_net_show(struct via_path *path, enum via_channel channel, const void 
 	return length;
 }
 
-/* Damage under a job key is repaired from our copy, and shared data cannot be told apart. */
+/*
+ * Returns the stream whose TCP acknowledgements can be trusted in place of our own copy of the
+ * data, or NULL. There is none under a job key, where a block that fails its check is sent again
+ * from our copy. Nor is there with several streams, where we cannot tell which bytes each has in
+ * flight.
+ */
 static struct via_stream *trusted_stream(const struct via_path *path)
 {
 	struct via_stream *stream = via_way_stream_for(path, VIA_CHANNEL_REQUEST);

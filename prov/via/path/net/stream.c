@@ -11,7 +11,10 @@
 
 enum {
 	HELLO_MAGIC = 0x616976, /* "via" */
-	/* In one go, so that frames and other peers get their turn. */
+	/*
+	 * Limits on the reading and writing in one poll, so that frames and other peers get their
+	 * turn.
+	 */
 	READ_MAX = 1 << 20,
 	WRITE_TURNS_MAX = 8,
 };
@@ -349,7 +352,11 @@ static unsigned visit_busy(struct via_streams *streams, bool (*visit)(struct via
 	return events;
 }
 
-/* One whose socket is full comes back by an event. One that waits for a status stays. */
+/*
+ * Writes once, and takes the stream off the busy list if it can do no more. A stream whose socket
+ * is full returns to the list at its next epoll event. One that waits for the peer's status stays
+ * on the list, since no event would bring it back.
+ */
 static bool write_or_rest(struct via_stream *stream)
 {
 	bool wrote = via_stream_write(stream);
@@ -361,7 +368,7 @@ static bool write_or_rest(struct via_stream *stream)
 	return wrote;
 }
 
-/* In turns, so that streams of one circuit share its data. */
+/* The streams write in turns, so that those of one circuit share its data. */
 unsigned via_streams_write(struct via_streams *streams)
 {
 	unsigned turns = 0;
@@ -373,8 +380,9 @@ unsigned via_streams_write(struct via_streams *streams)
 }
 
 /*
- * Data that is ahead of its turn is best left with the kernel, since the gap mostly closes at once.
- * But that may take a note that lies behind it.
+ * Whether to leave out-of-order data in the socket for now. That saves a copy, and the gap before
+ * it usually closes at once. The wait is limited, and a tunnel never waits, since what closes the
+ * gap may lie behind that data in this same stream.
  */
 static bool waits_its_turn(struct via_stream *stream)
 {
@@ -427,8 +435,9 @@ static bool read_some(struct via_stream *stream)
 }
 
 /*
- * After traffic every poll looks, to catch the answer. Later, most are spared that system call.
- * With no stream only a caller can come, and no message waits for one.
+ * Whether to call epoll. Just after traffic every poll does, to catch the answer, and later most
+ * are spared that system call. With no stream open only a new connection can come, which delays no
+ * message, so the calls are rarer still.
  */
 static bool look_is_due(const struct via_streams *streams, uint64_t now_ns)
 {

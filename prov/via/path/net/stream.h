@@ -16,7 +16,11 @@
 /* A stream's first bytes, in each direction. */
 struct via_hello {
 	uint32_t magic : 24, version : 8;
-	uint16_t from_port, to_port; /* of UDP; the second is 0 for the endpoint that listens */
+	/*
+	 * The UDP ports of the two endpoints. `to_port` is 0 unless the stream is for another
+	 * endpoint than the one that listens.
+	 */
+	uint16_t from_port, to_port;
 	/* The via_address_key of the caller's socket, as this side sees it; 0 from a sandbox's TCP.
 	 */
 	uint64_t caller;
@@ -42,7 +46,7 @@ struct via_stream {
 	uint32_t overflows; /* of the peer's link, as its latest pong gave them */
 	unsigned users;
 	struct via_streams *streams;
-	struct via_path *path; /* that hears of its changes; may be NULL */
+	struct via_path *path; /* the path that is told of its changes; may be NULL */
 	union via_address far; /* the other endpoint, as if it had sent by UDP */
 	uint64_t born_ns, heard_ns;
 	uint64_t early_ns; /* since when its next bytes have waited for earlier ones; or 0 */
@@ -59,8 +63,10 @@ struct via_streams {
 	struct via_list callers; /* accepted, and so far of use to no path; oldest first */
 	struct via_list busy;	 /* those that have something to read or write */
 	size_t count;		 /* of all that are not closed */
-	bool full;		 /* of callers, so further ones are left with the kernel */
-	bool tunnels_needed;	 /* by some peer, so probably by the next one too */
+	/* `callers` is at its limit, so new connections are left in the kernel's listen queue. */
+	bool full;
+	/* Some peer has needed a tunnel, so the next one probably will too. */
+	bool tunnels_needed;
 	bool cards_sought;
 	struct via_cards cards;
 	struct via_stream *reading; /* the one whose frame is being delivered */
@@ -84,10 +90,12 @@ unsigned via_streams_write(struct via_streams *streams);
 /* Returns false if there is work already. */
 bool via_streams_arm(struct via_streams *streams, struct via_watchlist *watchlist);
 
-/* It has no socket yet. NULL without memory. */
+/* Allocates a stream that has no socket yet. Returns NULL without memory. */
 struct via_stream *via_stream_create(struct via_streams *streams, enum via_stream_state state);
-/* To the endpoint at `far`, through the listener at `listener_port` unless that is 0. It has one
- * user. */
+/*
+ * Connects to the endpoint at `far`, through the listener on `listener_port` unless that is 0. The
+ * caller holds the new stream's only reference.
+ */
 int via_stream_dial(struct via_streams *streams, const union via_address *from,
 		    const union via_address *far, uint16_t listener_port, bool urgent,
 		    struct via_stream **dialled);
@@ -96,15 +104,20 @@ void via_stream_welcome(struct via_stream *stream);
 void via_stream_hold(struct via_stream *stream);
 /* These are safe inside any callback. The last user's release closes the stream. */
 void via_stream_release(struct via_stream *stream);
-/* `error` is 0 if it is our own choice. */
+/*
+ * Closes the stream. `error` is 0 if we chose to, and otherwise the negative errno that broke it.
+ */
 void via_stream_close(struct via_stream *stream, int error);
 /* Makes one write. Returns whether that took anything. */
 bool via_stream_write(struct via_stream *stream);
-/* It has something to write. */
+/* Puts the stream on the busy list, because it has something to read or write. */
 void via_stream_wake(struct via_stream *stream);
 void via_stream_note(struct via_stream *stream, enum via_note kind, const void *bytes,
 		     size_t length);
-/* As a link, it may lose them. */
+/*
+ * Tunnels a batch of frames through the stream. Like any link it may drop them, as it does when its
+ * queue is full.
+ */
 void via_stream_send_frames(struct via_stream *stream, const struct via_batch *batch);
 
 static inline bool via_stream_is_bound(const struct via_stream *stream)
@@ -120,5 +133,8 @@ void via_callers_share_listener(struct via_streams *streams, uint16_t listener_p
 void via_callers_accept(struct via_streams *streams);
 /* A caller's hello has come. Returns false if the stream is no longer ours to touch. */
 bool via_caller_greeted(struct via_stream *stream);
-/* The first event of one that was handed to us. */
+/*
+ * Adopts a stream that another endpoint's listener accepted for us. Called at the first event on
+ * its socket.
+ */
 void via_caller_take_over(struct via_stream *stream);

@@ -1,9 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The rounds of a trial. */
+/* Times the stream and frames in rounds, and keeps the faster. */
 #include "path/net/trial.h"
 
 enum { ROUND_TRIPS = 64 };
-/* Trials take a ninth of the time at first, and half as much after each that changes nothing. */
+/*
+ * The holder gets ROUNDS_MIN rounds between two trials. That doubles after each trial that it wins,
+ * at most DOUBLINGS_MAX times.
+ */
 enum { ROUNDS_MIN = 8, DOUBLINGS_MAX = 6 };
 /* TCP loses less than one part in so many to its own probing, and to reordering. */
 enum { LOSS_SHARE = 200 };

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Chooses between the stream and frames for one peer's bulk. TCP has the NIC's help, and is taken
- * while it loses little. Once it loses more, each way gets a round, and the one that moves more
- * stays.
+ * Chooses between the TCP stream and frames for one peer's bulk. TCP has the NIC's offloads, and is
+ * used while it loses little. Once it loses more, a trial times each for one round, and the faster
+ * is kept. The one in use is the "holder", and the one on trial is the "challenger".
  */
 #pragma once
 
@@ -13,16 +13,18 @@
 
 /* All zeroes is the start. */
 struct via_trial {
-	bool frames;		 /* the way to take now */
-	bool challenging;	 /* it is the challenger */
-	unsigned wins;		 /* of the holder, in a row */
+	bool frames;		 /* bulk should now go by frames, not by the stream */
+	bool challenging;	 /* this round times the challenger */
+	unsigned wins;		 /* trials that the holder has won in a row */
 	unsigned rounds;	 /* until the next trial is allowed */
-	uint64_t bytes, busy_ns; /* of this round, as is the next */
+	uint64_t bytes, busy_ns; /* These two and `lost` are totals of the current round. */
 	int64_t lost;
 	double holder_rate;
 };
 
-/* The chosen way had data to carry for `busy_ns`, and delivered `bytes`. `lost` is for streams, and
- * is negative if repeats have proved needless. */
+/*
+ * Records that the chosen way had data to carry for `busy_ns`, and delivered `bytes`. `lost` is the
+ * bytes that TCP retransmitted. It is negative if earlier retransmissions have proved spurious.
+ */
 void via_trial_note(struct via_trial *trial, uint64_t bytes, uint64_t busy_ns,
 		    uint64_t round_trip_ns, int64_t lost);

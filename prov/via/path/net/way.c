@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Shows a path to its via_choice, and does what that says. */
+/* Gathers a path's state for its via_choice, and carries out the actions that come back. */
 #include "path/net/way.h"
 
 #include <inttypes.h>
@@ -24,7 +24,10 @@ static void step_is_due(struct via_timer *timer, uint64_t now_ns)
 	step(via_container_of(timer, struct via_way, timer)->path);
 }
 
-/* NULL without streams or memory. */
+/*
+ * Returns the path's via_way, which is allocated at first use. Returns NULL if streams are off or
+ * memory is short.
+ */
 static struct via_way *way_of(struct via_path *path)
 {
 	if (!path->way && path->paths->streams && (path->way = malloc(sizeof(*path->way))))
@@ -52,7 +55,10 @@ static void seat(struct via_way *way, unsigned slot, struct via_stream *stream)
 	stream->path = way->path;
 }
 
-/* A stream that is a tunnel for some path stays open, but takes no more bulk. */
+/*
+ * Removes the stream from a slot, and closes it if it is bound for bulk. A stream that is only a
+ * tunnel stays open while some path uses it.
+ */
 static void vacate(struct via_way *way, unsigned slot)
 {
 	struct via_stream *stream = way->streams[slot];
@@ -72,7 +78,10 @@ void via_way_hang_up(struct via_path *path)
 		vacate(path->way, slot);
 }
 
-/* NULL: the route. A tunnel that is nobody's yet serves for bulk too. */
+/*
+ * Sends the path's frames through `tunnel` or, if that is NULL, by the route. A tunnel that no path
+ * uses for bulk yet also becomes this path's first stream.
+ */
 static void take_tunnel(struct via_path *path, struct via_stream *tunnel)
 {
 	struct via_way *way = tunnel ? way_of(path) : NULL;
@@ -163,7 +172,10 @@ void via_way_beckoned(void *path)
 	want_bulk(path);
 }
 
-/* A server on a port that the program chose listens only where it was told to. */
+/*
+ * Sends our bind, with the list of our further cards. We listen on further cards only if the
+ * program did not choose the port, since a server should listen only where it was told to.
+ */
 static void offer(struct via_path *path, struct via_stream *stream)
 {
 	const struct via_paths_config *config = &path->paths->config;
@@ -216,7 +228,10 @@ int via_way_take_bind(struct via_stream *stream, const uint8_t *bytes, size_t le
 	memcpy(&note, bytes, length);
 	path = via_xtp_read_bind(&stream->xtp, stream->streams->paths->xtp, note.bind);
 	way = path ? way_of(path) : NULL;
-	/* The offer that is turned down must not take a tunnel with it. */
+	/*
+	 * Refusing a bind closes the stream, unless the stream is also a tunnel, which must stay
+	 * open.
+	 */
 	if (!way || (stream->path ? stream->path != path : !admit(way, stream, note.further)))
 		return stream->socket.vital ? 0 : -EPERM;
 	if (!stream->offered)
@@ -270,7 +285,10 @@ static void lose_stream(struct via_path *path, bool had_answered, int error)
 		report_closed(path);
 }
 
-/* If the first is lost with its card, a further one takes its place, and may become the tunnel. */
+/*
+ * Removes a closed stream from its slot. If it was the first, as when its card fails, a further
+ * stream takes its place, and may later become the tunnel.
+ */
 void via_way_stream_closed(struct via_path *path, struct via_stream *stream, bool had_answered,
 			   int error)
 {
@@ -311,8 +329,9 @@ static int dial(struct via_path *path, unsigned slot, unsigned card, uint16_t li
 }
 
 /*
- * Each failure tries the next card. Behind a firewall only the listener's port may be open, but its
- * listener may also have closed, so every other call is to the peer's own port.
+ * Dials the path's first stream, on the next card after each failure. Behind a firewall only the
+ * listener's port may be open, but that listener may have closed since. So attempts alternate
+ * between it and the peer's own port.
  */
 static void dial_first(struct via_path *path)
 {
@@ -343,7 +362,10 @@ static void fill_card(struct via_path *path, unsigned card, unsigned wanted)
 	}
 }
 
-/* Only the side that dialled the first stream is known to get through. */
+/*
+ * Dials further streams while bulk flows. Only the side that dialled the first stream does so,
+ * since only its connections are known to get through.
+ */
 static void spread(struct via_path *path)
 {
 	struct via_way *way = path->way;
@@ -451,7 +473,10 @@ static void act(struct via_path *path, unsigned actions)
 	path->paths->emit_due |= actions != 0;
 }
 
-/* If the peer's side closed the tunnel, UDP may pass again. If not, the silence brings a new call.
+/*
+ * Runs one step of the path's choice. If the tunnel has closed, frames return to the route, since
+ * the peer may have closed it because UDP passes again. If UDP does not, the silence leads to a new
+ * tunnel.
  */
 static void step(struct via_path *path)
 {
@@ -591,7 +616,10 @@ void via_way_redirected(void *pointer, const struct via_origin *origin)
 	via_net_set_listener_port(path, via_address_port(&path->address));
 }
 
-/* The client has that long to learn of our port, and to get through to it by a tunnel. */
+/*
+ * Ignores reports of a closed port for VIA_CALL_MAX_NS. The client has that long to learn our port
+ * and to reach it, if need be by a tunnel.
+ */
 void via_net_await_hole_punch(struct via_path *path)
 {
 	if (path->circuit)

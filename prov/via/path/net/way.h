@@ -10,7 +10,10 @@
 
 enum { VIA_STREAMS_PER_PATH = VIA_FLOWS_MAX + VIA_CARDS_MAX };
 
-/* A path has this from its first long body or its first trouble. */
+/*
+ * A path's streams and its choice among them. It is allocated at the path's first long body or
+ * first trouble with its route.
+ */
 struct via_way {
 	struct via_path *path;
 	struct via_choice choice;
@@ -20,7 +23,7 @@ struct via_way {
 	struct via_cards their_cards;
 	uint64_t moved;
 	uint64_t spread_ns; /* when further streams may next be dialled */
-	unsigned spreads;   /* how often they have been, beside this first one */
+	unsigned spreads;   /* how often further streams have been dialled for this first one */
 	uint16_t listener_port;
 	bool trying;	    /* the next batch takes the route too */
 	const char *reason; /* why there is no stream */
@@ -33,15 +36,18 @@ void via_way_challenged(void *path, const struct via_origin *origin);
 void via_way_redirected(void *path, const struct via_origin *origin);
 void via_way_beckoned(void *path);
 
-/* `origin` is NULL if we dial. */
+/*
+ * Call this when the path gets its circuit. `origin` is where the peer's first frame came from, or
+ * NULL if we dial.
+ */
 void via_way_begin(struct via_path *path, const struct via_origin *origin);
-/* A few times a second. */
+/* Closes streams that are stuck, and reconsiders the choice. Call it a few times a second. */
 void via_way_review(struct via_path *path);
-/* Has it looked at again, at the end of this poll or in the next. */
+/* Has the path's choice reconsidered, at the end of this poll or in the next. */
 void via_way_stir(struct via_path *path);
 void via_way_hang_up(struct via_path *path);
 void via_way_forget(struct via_path *path);
-/* The path has a tunnel. Returns whether the batch must also take the route. */
+/* Sends a batch through the path's tunnel. Returns whether it must also be sent by the route. */
 bool via_way_send(struct via_path *path, const struct via_batch *batch);
 /* ICMP says that nothing listens on the peer's UDP port. */
 void via_way_refused(struct via_path *path);
@@ -53,7 +59,7 @@ static inline size_t via_bulk_min(const struct via_path *path)
 	return via_min(via_route_cheap_bytes(path->route), VIA_WHOLE_MAX) + 1;
 }
 
-/* The channel has got a long body. */
+/* Call this after writing a long body to the channel. */
 void via_way_bulk_written(struct via_path *path, enum via_channel channel);
 /* The path's first stream, if that is bound and the channel's bulk should take it; or else NULL. */
 struct via_stream *via_way_stream_for(const struct via_path *path, enum via_channel channel);

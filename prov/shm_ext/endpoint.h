@@ -51,12 +51,11 @@ struct via_shm {
 	struct via_list pairs, doorbell_pairs[VIA_SHM_DOORBELLS];
 	unsigned pair_count; /* with the disconnected ones whose peers have yet to leave */
 	unsigned next_doorbell, hellos_owed;
-	uint64_t doorbells_in_grace,
-		/*
-		 * The doorbells of rings that we have just stopped polling, and when to check those
-		 * rings once more. A writer may not yet have seen that it must ring.
-		 */
-		grace_ns;
+	/*
+	 * The doorbells of rings that we have just stopped polling, and when to check those
+	 * rings once more. A writer may not yet have seen that it must ring.
+	 */
+	uint64_t doorbells_in_grace, grace_ns;
 	uint64_t sweep_ns, probe_ns;
 	uint64_t deaf_until_ns; /* when to reopen a listener that was shut; 0 while it is open */
 	uid_t user;		/* the user who created the listener */

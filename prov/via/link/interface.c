@@ -192,9 +192,9 @@ static size_t add_offer(struct via_offer *offers, size_t count, const struct ent
 		if (offers[i].interface.index == interface->index &&
 		    offers[i].interface.address.any.sa_family == interface->address.any.sa_family)
 			return count;
-	offers[count] = (struct via_offer){ *interface, entry->card,
-					    is_running(entry->candidate->reach), first_choice,
-					    entry->candidate->reach >= VIA_REACH_OUTSIDE };
+	offers[count] =
+		(struct via_offer){ *interface, entry->card, is_running(entry->candidate->reach),
+				    first_choice, entry->candidate->reach >= VIA_REACH_OUTSIDE };
 	return count + 1;
 }
 

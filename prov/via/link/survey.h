@@ -20,8 +20,8 @@ enum via_reach {
 struct via_candidate {
 	struct via_interface interface;
 	char label[VIA_INTERFACE_NAME_MAX]; /* as eth0:1; may be empty */
-	char card[VIA_INTERFACE_NAME_MAX];  /* the NIC beneath a VLAN, bond or bridge; may be empty
-					     */
+	/* The NIC beneath a VLAN, bond or bridge; may be empty. */
+	char card[VIA_INTERFACE_NAME_MAX];
 	enum via_reach reach;
 	/*
 	 * The reach that it will have when it comes back, if it is only down for a moment;

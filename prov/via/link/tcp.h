@@ -42,7 +42,8 @@ struct via_tcp_health {
 	uint64_t resent; /* segments, without those that have since proved needless */
 	size_t segment_size;
 	uint64_t round_trip_ns;
-	bool answered; /* the far kernel has acknowledged all that was sent, or has no room for more */
+	bool answered; /* the far kernel has acknowledged all that was sent, or has no room for more
+			*/
 	bool stuck;    /* it has ignored three repeats, which takes over a second */
 };
 
@@ -54,8 +55,8 @@ void via_tcp_close(struct via_tcp *tcp);
 unsigned via_tcp_poll(struct via_tcp *tcp, struct via_tcp_socket *stirred[VIA_TCP_EVENTS_MAX]);
 
 /*
- * The socket becomes writable once it is connected. `from` may be NULL. -EMFILE: we have our share of
- * descriptors, which an `urgent` call may exceed by a few.
+ * The socket becomes writable once it is connected. `from` may be NULL. -EMFILE: we have our share
+ * of descriptors, which an `urgent` call may exceed by a few.
  */
 int via_tcp_dial(struct via_tcp *tcp, struct via_tcp_socket *socket, const union via_address *from,
 		 const union via_address *to, bool urgent);

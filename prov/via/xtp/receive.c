@@ -122,7 +122,8 @@ bool xtp_receive_streamed(struct via_xtp_circuit *circuit, enum via_channel chan
 		xtp_offer_held(circuit, channel);
 		return true;
 	}
-	return !xtp_inflow_hold(in, &circuit->xtp->spares, &circuit->xtp->held, 4 * held_max(circuit), offset, bytes, length) ||
+	return !xtp_inflow_hold(in, &circuit->xtp->spares, &circuit->xtp->held,
+				4 * held_max(circuit), offset, bytes, length) ||
 	       in->memory > memory;
 }
 

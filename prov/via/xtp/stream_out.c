@@ -153,8 +153,8 @@ void via_xtp_stream_entrust(struct via_xtp_stream *stream, enum via_channel chan
 	entrust(stream, channel, in_flight, true, SIZE_MAX);
 }
 
-void via_xtp_stream_settle(struct via_xtp_stream *stream, enum via_channel channel, size_t in_flight,
-			   size_t pieces)
+void via_xtp_stream_settle(struct via_xtp_stream *stream, enum via_channel channel,
+			   size_t in_flight, size_t pieces)
 {
 	entrust(stream, channel, in_flight, false, pieces);
 }

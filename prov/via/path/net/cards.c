@@ -52,7 +52,8 @@ void via_cards_pick(struct via_cards *cards, const struct via_offer *offers, siz
 	     offer < offers + count && cards->count < VIA_CARDS_MAX; offer++) {
 		const struct via_interface *interface = &offer->interface;
 
-		if (!offer->outward || !offer->running || offer->card.on_pci != first->card.on_pci ||
+		if (!offer->outward || !offer->running ||
+		    offer->card.on_pci != first->card.on_pci ||
 		    offer->card.speed_mbit < first->card.speed_mbit / SLOWER_MAX ||
 		    !adds_a_network(cards, interface, main))
 			continue;
@@ -62,8 +63,8 @@ void via_cards_pick(struct via_cards *cards, const struct via_offer *offers, siz
 	}
 }
 
-void via_cards_open(struct via_cards *cards, struct via_tcp *tcp, const struct via_settings *settings,
-		    const union via_address *main)
+void via_cards_open(struct via_cards *cards, struct via_tcp *tcp,
+		    const struct via_settings *settings, const union via_address *main)
 {
 	struct via_settings *any_card = malloc(sizeof(*any_card));
 	char reason[VIA_REASON_MAX];
@@ -78,7 +79,8 @@ void via_cards_open(struct via_cards *cards, struct via_tcp *tcp, const struct v
 	if (any_card) {
 		*any_card = *settings;
 		*any_card->domain = 0;
-		count = via_interface_list(any_card, main->any.sa_family, NULL, false, &offers, reason);
+		count = via_interface_list(any_card, main->any.sa_family, NULL, false, &offers,
+					   reason);
 		explicit_bzero(any_card, sizeof(*any_card));
 		free(any_card);
 	}
@@ -99,7 +101,8 @@ bool via_cards_meet(const struct via_cards *ours, unsigned index, const struct v
 {
 	int family = to->any.sa_family;
 
-	for (unsigned i = 0; index < ours->count && i < via_min(theirs->count, VIA_CARDS_MAX); i++) {
+	for (unsigned i = 0; index < ours->count && i < via_min(theirs->count, VIA_CARDS_MAX);
+	     i++) {
 		union via_address far = address_of(theirs, i, family);
 
 		*from = address_of(ours, index, family);

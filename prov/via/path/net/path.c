@@ -114,14 +114,16 @@ uint64_t via_net_send_shown(struct via_path *path, bool let_go)
 	return 0;
 }
 
-/* The peer's kernel often acknowledges all in a moment, so only a poll with nothing to do copies. */
+/* The peer's kernel often acknowledges all in a moment, so only a poll with nothing to do copies.
+ */
 uint64_t via_net_settle_shown(struct via_path *path)
 {
 	struct via_stream *stream = trusted_stream(path);
 
 	if (stream)
 		via_xtp_stream_settle(&stream->xtp, VIA_CHANNEL_REQUEST,
-				      via_tcp_in_flight(&stream->socket), path->paths->spare_pieces);
+				      via_tcp_in_flight(&stream->socket),
+				      path->paths->spare_pieces);
 	else
 		via_xtp_keep_shown(path->circuit, VIA_CHANNEL_REQUEST);
 	return via_xtp_shown_from(path->circuit, VIA_CHANNEL_REQUEST);

@@ -37,11 +37,11 @@ struct via_stream {
 		VIA_STREAM_CLOSED,  /* and freed once it has no users */
 	} state;
 	bool dialled;
-	bool direct;  /* no proxy lies between the two kernels, so an acknowledgement is the peer's
-		       */
+	/* No proxy lies between the two kernels, so a TCP acknowledgement comes from the peer's. */
+	bool direct;
 	bool offered; /* we have sent a bind */
 	bool kept_alive;
-	uint8_t card; /* by which we dialled it; 0 is the main one */
+	uint8_t card;	    /* by which we dialled it; 0 is the main one */
 	unsigned pings;	    /* that are yet to be answered */
 	uint32_t overflows; /* of the peer's link, as its latest pong gave them */
 	unsigned users;

@@ -18,7 +18,8 @@ struct via_way {
 	struct via_path *path;
 	struct via_choice choice;
 	struct via_timer timer;
-	/* The first is the one that `choice` sees. The rest only add their speed, and may be NULL. */
+	/* The first is the one that `choice` sees. The rest only add their speed, and may be NULL.
+	 */
 	struct via_stream *streams[VIA_STREAMS_PER_PATH];
 	struct via_cards their_cards;
 	uint64_t moved;

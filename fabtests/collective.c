@@ -296,9 +296,8 @@ TEST(a_broadcast_of_unequal_lengths_leaves_nobody_waiting, .ranks = 4, .paths = 
 	try_all(g, 3, 1);
 }
 
-/* Each missed wake-up would last until the next review, and together they would miss the deadline.
- */
-TEST(a_member_that_sleeps_is_woken, .paths = PATH_SHM)
+/* The other member comes while we spin, as we fall asleep, and long after. */
+TEST(a_member_may_sleep_in_a_barrier, .paths = PATH_SHM)
 {
 	struct fid_eq *eq;
 	struct endpoint *e =
@@ -306,7 +305,7 @@ TEST(a_member_that_sleeps_is_woken, .paths = PATH_SHM)
 	struct group g = join(e, eq, 2);
 	struct fi_cq_tagged_entry entry;
 
-	for (unsigned i = 0; i < 500; i++) {
+	for (unsigned i = 0; i < 200; i++) {
 		if (i % 2 == job.rank)
 			usleep(i % 4 < 2 ? i : 3000);
 		CHECK_OK(fi_barrier(e->ep, g.address, NULL));

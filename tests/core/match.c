@@ -39,7 +39,8 @@ static void step(struct via_matcher *matcher, bool receives, unsigned masks)
 
 	if (receives) {
 		receive = malloc(sizeof(*receive));
-		*receive = (struct via_match){ .tag = tag, .ignore = draw(masks), .source = source };
+		*receive =
+			(struct via_match){ .tag = tag, .ignore = draw(masks), .source = source };
 		message = via_match_unexpected(matcher, receive);
 		agrees = message == oldest_message(matcher, receive);
 		via_match_append(matcher, receive);

@@ -53,7 +53,8 @@ static void deliver_record(struct via_peer *peer, struct input *input)
 /* Enough to fill the receiver, so that it takes no more. */
 static void deliver_flood(struct via_peer *peer, struct input *input)
 {
-	struct via_record rts = { via_head(VIA_RECORD_RTS, VIA_RECORD_INJECTED, 0), .message.size = 8 };
+	struct via_record rts = { via_head(VIA_RECORD_RTS, VIA_RECORD_INJECTED, 0),
+				  .message.size = 8 };
 	uint8_t bytes[VIA_RECORD_SIZE_MAX];
 
 	for (unsigned count = 3 * take(input, 1); count--; rts.message.number++) {

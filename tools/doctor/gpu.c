@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* `via doctor`: the GPUs and their driver. */
-#include "doctor.h"
 #include "../gpu.h"
+#include "doctor.h"
 
 static void check_device(int ordinal)
 {

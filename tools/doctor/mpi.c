@@ -7,8 +7,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "doctor.h"
 #include "../identify.h"
+#include "doctor.h"
 
 enum { PATIENCE_S = 30, REASON_MAX = 1024 };
 

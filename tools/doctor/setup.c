@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "doctor.h"
 #include "../install.h"
+#include "doctor.h"
 
 struct search {
 	const char *part, *path;

@@ -16,9 +16,10 @@ static size_t memory;
 static void read_numbers(const char *mount, const char *group, const char *name, long numbers[2])
 {
 	char line[PATH_MAX], *end;
-	FILE *file = snprintf(line, PATH_MAX, "/sys/fs/cgroup%s%s/%s", mount, group, name) < PATH_MAX
-			     ? via_fopen(line)
-			     : NULL;
+	FILE *file =
+		snprintf(line, PATH_MAX, "/sys/fs/cgroup%s%s/%s", mount, group, name) < PATH_MAX
+			? via_fopen(line)
+			: NULL;
 
 	if (!file || !fgets(line, PATH_MAX, file))
 		*line = 0;

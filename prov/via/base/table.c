@@ -29,7 +29,8 @@ bool via_table_put(struct via_table *table, uint64_t key, void *value)
 {
 	struct via_table_entry *entry;
 
-	if (2 * table->count >= table->capacity && !via_table_get(table, key) && !resize(table, via_max(2 * table->capacity, 8)))
+	if (2 * table->count >= table->capacity && !via_table_get(table, key) &&
+	    !resize(table, via_max(2 * table->capacity, 8)))
 		return false;
 	entry = via_table_probe(table, key);
 	table->count += !entry->value;

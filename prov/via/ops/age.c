@@ -47,7 +47,8 @@ static void date_receives(struct via_list *posted, uint64_t now_ns)
 static void date_sends(struct via_ops_peer *ops, uint64_t now_ns)
 {
 	for (; ops->ages.next_number != ops->credit.next_number; ops->ages.next_number++) {
-		struct via_request *send = via_table_get(&ops->credit.waiting, ops->ages.next_number);
+		struct via_request *send =
+			via_table_get(&ops->credit.waiting, ops->ages.next_number);
 
 		if (send)
 			send->since_ns = now_ns;

@@ -345,7 +345,8 @@ VIA_INLINE size_t take_short(struct via_peer *peer, const uint8_t *bytes, size_t
 	if (via_unlikely(length < sizeof(head) || via_peer_has_ended(peer)))
 		return 0;
 	head = via_head_load(bytes);
-	size = via_record_formats[VIA_RECORD_SEND].size + (head.flags & VIA_RECORD_HAS_DATA ? 8 : 0);
+	size = via_record_formats[VIA_RECORD_SEND].size +
+	       (head.flags & VIA_RECORD_HAS_DATA ? 8 : 0);
 	if (via_load64(&head) & ~via_load64(&may_vary) ||
 	    (head.flags & VIA_RECORD_SPACE) >= VIA_SPACES || size + head.length > length)
 		return 0;

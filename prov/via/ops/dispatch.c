@@ -104,8 +104,8 @@ static bool pending(const struct via_peer *peer)
 {
 	const struct via_ops_peer *ops = via_ops_peer(peer);
 
-	return !via_tx_is_idle(peer) || peer->tx.shown.first || !via_rx_is_idle(peer) || via_has_outstanding(peer) ||
-	       ops->transfers.sinks[VIA_TRANSFER_SEND].first;
+	return !via_tx_is_idle(peer) || peer->tx.shown.first || !via_rx_is_idle(peer) ||
+	       via_has_outstanding(peer) || ops->transfers.sinks[VIA_TRANSFER_SEND].first;
 }
 
 static bool watched(const struct via_peer *peer)

@@ -175,7 +175,8 @@ static bool pair_up(struct via_receive_queue *receives, struct via_request *rece
  * Matches a newly posted receive with unexpected messages. The receive is already on the posted
  * list, and stays there if nothing matches or if it is a multi-receive with room left.
  */
-static VIA_NOINLINE void take_waiting(struct via_receive_queue *receives, struct via_matcher *matcher, struct via_request *receive)
+static VIA_NOINLINE void take_waiting(struct via_receive_queue *receives,
+				      struct via_matcher *matcher, struct via_request *receive)
 {
 	struct via_unexpected *message;
 
@@ -190,8 +191,7 @@ static VIA_NOINLINE void take_waiting(struct via_receive_queue *receives, struct
 	 * the list's tail and not the receive.
 	 */
 	while (matcher->posted.entries.prev == &receive->match.node &&
-	       (message = find_waiting(matcher, receive)) &&
-	       pair_up(receives, receive, message))
+	       (message = find_waiting(matcher, receive)) && pair_up(receives, receive, message))
 		continue;
 }
 
@@ -340,7 +340,8 @@ static bool update_sources(struct via_receive_queue *receives, struct via_matche
 		if (!changed)
 			via_envelopes_unfile(matcher);
 		changed = true;
-		receives->strangers += (source == VIA_NO_SOURCE) - (envelope->source == VIA_NO_SOURCE);
+		receives->strangers +=
+			(source == VIA_NO_SOURCE) - (envelope->source == VIA_NO_SOURCE);
 		envelope->source = source;
 	}
 	return changed;
@@ -354,12 +355,14 @@ void via_receive_queue_revisit(struct via_receive_queue *receives, bool removed)
 	     matcher < receives->matchers + VIA_SPACES; matcher++) {
 		if (!update_sources(receives, matcher))
 			continue;
-		via_list_for_each(envelope, &matcher->unexpected.entries, struct via_envelope, node) {
+		via_list_for_each(envelope, &matcher->unexpected.entries, struct via_envelope,
+				  node) {
 			struct via_match *match =
 				via_match_posted(matcher, envelope->tag, envelope->source);
 
 			if (match)
-				pair_up(receives, via_container_of(match, struct via_request, match),
+				pair_up(receives,
+					via_container_of(match, struct via_request, match),
 					via_unexpected_of(envelope));
 		}
 	}

@@ -58,7 +58,7 @@ include examples/Makefile.include
 
 # The provider's objects, compiled once for the plug-in and for the tests.
 libvia_la_SOURCES = $(provider_sources)
-libvia_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden $(LTO_CFLAGS)
+libvia_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden $(FRAME_CFLAGS) $(LTO_CFLAGS)
 libvia_la_LIBADD = $(FABRIC_LIBS) $(ATOMIC_LIBS)
 
 # In a build tree, FI_PROVIDER_PATH is .libs. The plug-in is never unmapped (nodelete), because
@@ -68,7 +68,7 @@ provider_LTLIBRARIES = libvia-fi.la
 libvia_fi_la_SOURCES =
 libvia_fi_la_LIBADD = libvia.la
 libvia_fi_la_LDFLAGS = -module -avoid-version -shared $(LTO_CFLAGS) $(NO_UNDEFINED_LDFLAGS) \
-	-Wl,-z,nodelete -Wl,--version-script=$(srcdir)/prov/via/libvia-fi.map
+	$(FRAME_CFLAGS) -Wl,-z,nodelete -Wl,--version-script=$(srcdir)/prov/via/libvia-fi.map
 EXTRA_libvia_fi_la_DEPENDENCIES = prov/via/libvia-fi.map
 
 if HAVE_CRITERION

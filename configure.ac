@@ -109,7 +109,8 @@ AS_IF([test "$enable_debug,$enable_sanitize" = no,no],
   [AC_DEFINE([NDEBUG], [1], [Define to leave assertions out.])])
 # GCC warns of every fence that ThreadSanitizer cannot follow.
 AS_CASE([$enable_sanitize], [*thread*],
-  [VIA_IF_FLAGS([-Wtsan], [VIA_CFLAGS="$VIA_CFLAGS -Wno-tsan"])])
+  [VIA_CFLAGS="$VIA_CFLAGS -DVIA_THREAD_SANITIZER"
+   VIA_IF_FLAGS([-Wtsan], [VIA_CFLAGS="$VIA_CFLAGS -Wno-tsan"])])
 AS_IF([test "$enable_coverage" = yes], [VIA_CFLAGS="$VIA_CFLAGS --coverage"])
 
 # via_archives_lto AR RANLIB: whether a program links with an archive of link-time objects that they
@@ -133,11 +134,18 @@ AS_IF([test "$enable_lto,$enable_sanitize,$enable_coverage" = auto,no,no || test
    AC_MSG_RESULT([${tools%,*}])
    AS_IF([test "$enable_lto,$tools" = yes,none], [AC_MSG_ERROR([$CC cannot optimize at link time])])])
 
+# A data call may take 6 KiB of stack, so no one function of the provider may take much.
+# Frames are far larger under a sanitizer, and without optimization.
+AC_CHECK_DECL([__OPTIMIZE__], [optimized=yes], [optimized=no])
+AS_IF([test "$optimized,$enable_sanitize,$enable_coverage" = yes,no,no],
+  [VIA_IF_FLAGS([-Wframe-larger-than=2048], [FRAME_CFLAGS=-Wframe-larger-than=2048])])
+
 # Clang leaves a sanitizer's run-time library for the program to bring.
 AS_IF([test "$enable_sanitize" = no], [NO_UNDEFINED_LDFLAGS=-Wl,-z,defs])
 
 AC_SUBST([VIA_CFLAGS])
 AC_SUBST([LTO_CFLAGS])
+AC_SUBST([FRAME_CFLAGS])
 AC_SUBST([NO_UNDEFINED_LDFLAGS])
 
 AC_CONFIG_FILES([Makefile libfabric-via.pc])

@@ -163,7 +163,7 @@ int via_mappable_allocate(size_t size, struct via_mappable **mappable)
 static bool untouched(const char *start, size_t size, size_t page)
 {
 	int fd = via_fd_lift(open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC));
-	uint64_t entries[512], first = (uintptr_t)start / page, seen = 0;
+	uint64_t entries[128], first = (uintptr_t)start / page, seen = 0;
 	size_t left = size / page;
 
 	while (fd >= 0 && left && !(seen & PRESENT_OR_SWAPPED)) {

@@ -398,6 +398,9 @@ stage_tsan() {
 	summarized setarch -R tsan/fabtests/via-fabtests thread
 	LD_LIBRARY_PATH=$work/tsan/tests/cuda/lib summarized setarch -R tsan/fabtests/via-fabtests \
 		--path shm --path auto --memory device thread/
+	# Users' programs have the sanitizer, and the provider that they load does not.
+	use_tree gcc all
+	summarized setarch -R tsan/fabtests/via-fabtests --path shm --path auto guest/the_helper_may
 }
 
 stage fuzz "each fuzz target, from a fixed seed" clang libclang-rt-dev

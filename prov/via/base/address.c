@@ -8,7 +8,6 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <ifaddrs.h>
 #include <inttypes.h>
 #include <netdb.h>
 #include <pthread.h>
@@ -17,6 +16,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 #include <via/address.h>
+#include <via/descriptor.h>
 #include <via/system.h>
 
 #define TICKET_KEY "ticket="
@@ -338,18 +338,26 @@ void via_address_stamp(union via_address *address)
 		set_stamp(address, via_host_cookie());
 }
 
+/*
+ * A socket that is connected to an address of this host has that address as its source too. For an
+ * interface's secondary IPv4 address it must be bound first. Nothing is sent. getifaddrs would take
+ * over 4 KiB of a data call's stack.
+ */
 static bool is_on_an_interface(const union via_address *address)
 {
-	struct ifaddrs *all;
-	bool found = false;
+	int fd = via_fd_lift(socket(address->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+	socklen_t size = via_address_size(address);
+	union via_address source = *address;
+	bool found;
 
-	if (getifaddrs(&all))
+	if (fd < 0)
 		return false;
-	for (struct ifaddrs *one = all; one && !found; one = one->ifa_next)
-		found = one->ifa_addr &&
-			via_address_same_host(address, (const union via_address *)one->ifa_addr);
-	freeifaddrs(all);
-	return found;
+	via_address_set_port(&source, 0);
+	found = (address->any.sa_family != AF_INET || !bind(fd, &source.any, size)) &&
+		!connect(fd, &address->any, size) && !getsockname(fd, &source.any, &size) &&
+		via_address_same_host(address, &source);
+	close(fd);
+	return found && !via_address_is_multicast(address);
 }
 
 bool via_address_is_local(const union via_address *address)

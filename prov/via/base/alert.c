@@ -37,13 +37,14 @@ static bool is_new(const char *cause)
 static void print(const char *text)
 {
 	char host[HOST_NAME_MAX + 1] = "";
+	char line[VIA_REASON_MAX + 2 * sizeof(host)];
 	long rank = via_job_rank();
 
 	gethostname(host, sizeof(host) - 1);
-	if (rank >= 0)
-		fprintf(stderr, "via: rank %ld on %s: %s\n", rank, host, text);
-	else
-		fprintf(stderr, "via: pid %d on %s: %s\n", getpid(), host, text);
+	/* On an unbuffered stream, fprintf takes 8 KiB of the caller's stack. */
+	snprintf(line, sizeof(line), "via: %s %ld on %s: %.*s\n", rank >= 0 ? "rank" : "pid",
+		 rank >= 0 ? rank : (long)getpid(), host, VIA_REASON_MAX, text);
+	fputs(line, stderr);
 }
 
 void via_alert_from(const char *function, int line, const char *cause, const char *text)

@@ -2,6 +2,7 @@
 /*
  * The slow paths of a via_buffer: accesses that span several pieces, or that touch device memory.
  */
+#include <stdlib.h>
 #include <via/buffer.h>
 #include <via/crc.h>
 
@@ -128,15 +129,17 @@ VIA_NOINLINE int via_buffer_write_pieces(const struct via_buffer *buffer, size_t
 /* If a copy from the device fails, the CRC comes out wrong, so the check that uses it fails too. */
 static uint32_t crc_on_device(const struct via_buffer *buffer)
 {
+	enum { PIECE = 16 * VIA_KIB };
 	uint32_t crc = UINT32_MAX;
-	char bytes[16 * VIA_KIB];
+	char *bytes = malloc(PIECE);
 
-	for (size_t at = 0, size; at < buffer->length; at += size) {
-		size = via_min(buffer->length - at, sizeof(bytes));
+	for (size_t at = 0, size; bytes && at < buffer->length; at += size) {
+		size = via_min(buffer->length - at, PIECE);
 		if (via_buffer_read_pieces(buffer, at, bytes, size))
 			break;
 		crc = via_crc(crc, bytes, size);
 	}
+	free(bytes);
 	return crc;
 }
 

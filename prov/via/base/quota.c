@@ -15,7 +15,8 @@ static size_t memory;
 /* Reads up to two numbers from a group's file. One that is missing, or "max", is 0. */
 static void read_numbers(const char *mount, const char *group, const char *name, long numbers[2])
 {
-	char line[PATH_MAX], *end;
+	static char line[PATH_MAX]; /* not on the stack, since a poll may be the first to ask */
+	char *end;
 	FILE *file =
 		snprintf(line, PATH_MAX, "/sys/fs/cgroup%s%s/%s", mount, group, name) < PATH_MAX
 			? via_fopen(line)
@@ -98,7 +99,7 @@ static void read_quotas(void)
 {
 	FILE *file = via_fopen("/proc/self/cgroup");
 	long ranks = via_job_local_ranks();
-	char line[PATH_MAX];
+	static char line[PATH_MAX];
 
 	memory = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
 	while (file && fgets(line, sizeof(line), file))

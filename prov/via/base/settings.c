@@ -365,9 +365,9 @@ static int load_row(const struct row *row, struct via_settings *settings,
 {
 	const struct via_setting *setting = &row->setting;
 	const char *given = via_setting_text(setting);
-	const char *problem = "too long";
-	char text[PATH_MAX] = "";
+	const char *problem;
 	size_t length;
+	char *text;
 
 	if (!given)
 		return 0;
@@ -382,29 +382,33 @@ static int load_row(const struct row *row, struct via_settings *settings,
 		given = setting->fallback;
 		length = strlen(given);
 	}
-	if (length < sizeof(text)) {
-		memcpy(text, given, length);
-		problem = row->parse(text, settings, (char *)settings + row->offset);
+	text = strndup(given, length);
+	if (!text) {
+		snprintf(reason, VIA_REASON_MAX, "there is no memory to read %s",
+			 setting->variable);
+		return -ENOMEM;
 	}
+	problem = length < PATH_MAX ? row->parse(text, settings, (char *)settings + row->offset)
+				    : "too long";
 	if (problem)
 		snprintf(reason, VIA_REASON_MAX, "%s=%.160s: %s", setting->variable,
 			 setting->secret ? "(hidden)" : text, problem);
-	explicit_bzero(text, via_min(length, sizeof(text)));
+	explicit_bzero(text, length);
+	free(text);
 	return problem ? -EINVAL : 0;
 }
 
-/* The variable guards against wrong data, so a value that is not understood counts as set. */
-static bool p2p_is_disabled(void)
+/* The value of a switch that is off unless given, or `if_unclear` if the text is not understood. */
+static bool is_on(const char *given, bool if_unclear)
 {
-	const char *given = getenv("FI_HMEM_DISABLE_P2P");
 	size_t length = given ? trim(&given, strlen(given)) : 0;
 	char text[sizeof("disabled") + 1];
-	bool disabled;
+	bool on;
 
 	if (!length)
 		return false;
 	snprintf(text, sizeof(text), "%.*s", (int)length, given);
-	return parse_switch(text, NULL, &disabled) || disabled;
+	return parse_switch(text, NULL, &on) ? if_unclear : on;
 }
 
 int via_settings_load(struct via_settings *settings, char reason[VIA_REASON_MAX])
@@ -412,7 +416,9 @@ int via_settings_load(struct via_settings *settings, char reason[VIA_REASON_MAX]
 	int error = 0;
 
 	memset(settings, 0, sizeof(*settings));
-	settings->no_p2p = p2p_is_disabled();
+	/* The variable guards against wrong data, so a value that is not understood counts as set.
+	 */
+	settings->no_p2p = is_on(getenv("FI_HMEM_DISABLE_P2P"), true);
 	for (size_t i = 0; !error && i < via_count_of(rows); i++)
 		error = load_row(&rows[i], settings, reason);
 	if (!error && *settings->job_nonce && !settings->job_key.size) {
@@ -425,28 +431,29 @@ int via_settings_load(struct via_settings *settings, char reason[VIA_REASON_MAX]
 
 bool via_settings_quiet(void)
 {
-	struct via_settings settings = { 0 };
-	char reason[VIA_REASON_MAX];
 	const struct row *row = rows;
 
 	while (row->offset != FIELD(quiet))
 		row++;
-	return !load_row(row, &settings, reason) && settings.quiet;
+	return is_on(via_setting_text(&row->setting), false);
 }
 
 bool via_setting_is_default(const struct via_setting *setting)
 {
 	const struct row *row = via_container_of(setting, struct row, setting);
 	unsigned char *usual, *given;
-	struct via_settings both[2];
+	struct via_settings *both = calloc(2, sizeof(*both));
 	char reason[VIA_REASON_MAX];
 	bool same;
 
-	usual = memset(&both[0], 0, sizeof(both[0]));
-	given = memset(&both[1], 0, sizeof(both[1]));
+	if (!both)
+		return false;
+	usual = (unsigned char *)&both[0];
+	given = (unsigned char *)&both[1];
 	if (setting->fallback)
 		row->parse(setting->fallback, &both[0], usual + row->offset);
 	same = !load_row(row, &both[1], reason) && !memcmp(usual, given, sizeof(both[0]));
-	explicit_bzero(both, sizeof(both));
+	explicit_bzero(both, 2 * sizeof(*both));
+	free(both);
 	return same;
 }

@@ -55,9 +55,14 @@ bool via_barrier(void)
 
 void via_signals_hold(sigset_t *saved)
 {
+	static const int faults[] = { SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS };
 	sigset_t all;
 
 	sigfillset(&all);
+	/* A fault whose signal is blocked kills the process, and the program's handler never runs.
+	 */
+	for (size_t i = 0; i < via_count_of(faults); i++)
+		sigdelset(&all, faults[i]);
 	pthread_sigmask(SIG_BLOCK, &all, saved);
 }
 

@@ -38,7 +38,7 @@ static struct helper {
 	pthread_mutex_t mutex;
 	pthread_cond_t resumed;
 	atomic_uint pausers;
-	size_t users;
+	atomic_size_t users;
 	bool stopping;
 	atomic_bool exiting;
 	atomic_uint exit_steps;
@@ -383,18 +383,17 @@ static int create_thread(void)
 static int start(int cpu)
 {
 	int fd = via_fd_keep(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)), error;
-	sigset_t all, saved;
+	sigset_t saved;
 	cpu_set_t cpus;
 
 	if (fd < 0)
 		return fd;
 	helper.timer_fd = fd;
 	helper.stopping = false;
-	/* Block all signals in the helper, so that they go to the application's threads. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &saved);
+	/* The helper inherits this mask, so signals go to the application's threads. */
+	via_signals_hold(&saved);
 	error = create_thread();
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	via_signals_release(&saved);
 	if (error) {
 		via_warn("the helper thread cannot start: %s", strerror(error));
 		close_timer();
@@ -418,12 +417,19 @@ static void stop(void)
 	close_timer();
 }
 
-int via_helper_hold(int cpu)
+static bool is_running(void)
+{
+	return helper.timer_fd >= 0;
+}
+
+int via_helper_hold(int cpu, bool essential)
 {
 	int error;
 
 	pthread_mutex_lock(&helper.life);
-	error = helper.users ? 0 : start(cpu);
+	error = is_running() ? 0 : start(cpu);
+	if (error == -EAGAIN && !essential)
+		error = 0;
 	helper.users += !error;
 	pthread_mutex_unlock(&helper.life);
 	return error;
@@ -432,25 +438,46 @@ int via_helper_hold(int cpu)
 void via_helper_release(void)
 {
 	pthread_mutex_lock(&helper.life);
-	if (helper.users && !--helper.users)
+	if (helper.users && !--helper.users && is_running())
 		stop();
 	pthread_mutex_unlock(&helper.life);
+}
+
+bool via_helper_stand_in(void)
+{
+	if (is_running() || !helper.users)
+		return false;
+	if (pthread_mutex_trylock(&helper.mutex))
+		return true;
+	via_list_for_each(strand, &helper.strands, struct via_strand, helper_node) {
+		if (!via_strand_claim(strand))
+			continue;
+		via_strand_poll(strand, true);
+		via_strand_unclaim(strand);
+	}
+	pthread_mutex_unlock(&helper.mutex);
+	return true;
 }
 
 /*
  * A signal handler may have called exit() while this thread held any lock, even malloc's. So this
  * function waits for no lock, and leaves the work to the helper. The helper may block on such a
  * lock too, so the wait ends when the helper stops advancing.
+ * Only where there is no helper does this thread take that risk itself.
  */
 void via_helper_exit(void)
 {
-	helper.exiting = helper.timer_fd >= 0;
+	if (!is_running() && helper.users && !pthread_mutex_trylock(&helper.mutex)) {
+		duties->exit(&helper.strands, &helper.exit_steps);
+		pthread_mutex_unlock(&helper.mutex);
+	}
+	helper.exiting = is_running();
 	if (helper.exiting && !pthread_mutex_trylock(&alarm_mutex)) {
 		set_alarm_locked(0);
 		pthread_mutex_unlock(&alarm_mutex);
 	}
-	for (unsigned naps = 0, seen = 0;
-	     helper.exiting && helper.timer_fd >= 0 && naps < STUCK_NAPS; naps++) {
+	for (unsigned naps = 0, seen = 0; helper.exiting && is_running() && naps < STUCK_NAPS;
+	     naps++) {
 		uint64_t nap_ns = via_backoff_ns(VIA_RECHECK_NS, naps, VIA_HELPER_TICK_NS);
 
 		nanosleep(&(struct timespec){ 0, nap_ns }, NULL);

@@ -26,9 +26,15 @@ void via_helper_assign(const struct via_helper_duties *duties);
 /*
  * Takes a reference to the helper thread, and starts the thread for the first one. `cpu` is the CPU
  * to pin it to, or -1. Returns 0 or a negative errno.
+ * If the process may start no more threads, that is an error only if the helper is `essential`.
  */
-int via_helper_hold(int cpu);
+int via_helper_hold(int cpu, bool essential);
 void via_helper_release(void);
+/*
+ * For a caller that waits for what the helper would bring about, and is in no strand. If there is
+ * no helper, this polls every strand once and returns true; the caller must then not sleep long.
+ */
+bool via_helper_stand_in(void);
 
 /*
  * While it is paused, the helper is in no strand and waits on no descriptor. In the lock order, the

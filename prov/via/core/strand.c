@@ -5,6 +5,7 @@
  */
 #include "core/strand.h"
 
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <via/system.h>
 #include <via/times.h>
@@ -104,13 +105,27 @@ void via_strand_unclaim(struct via_strand *strand)
 	pthread_mutex_unlock(&strand->mutex);
 }
 
+/*
+ * In a program that is built with ThreadSanitizer, the sanitizer sees the helper's calls of memcpy
+ * and of the mutex, but not the atomics of a biased strand, unless via is built with it too.
+ */
+static bool sanitizer_needs_mutex(void)
+{
+#ifdef VIA_THREAD_SANITIZER
+	return false;
+#else
+	return dlsym(RTLD_DEFAULT, "__tsan_init");
+#endif
+}
+
 struct via_strand *via_strand_create(const struct via_strand_ops *ops, bool biased, bool automatic)
 {
 	struct via_strand *strand = aligned_alloc(_Alignof(struct via_strand), sizeof(*strand));
 
 	if (!strand)
 		return NULL;
-	*strand = (struct via_strand){ .biased = biased && via_barrier_available(),
+	*strand = (struct via_strand){ .biased = biased && !sanitizer_needs_mutex() &&
+						 via_barrier_available(),
 				       .automatic = automatic,
 				       .ops = *ops,
 				       .users = 1,

@@ -147,6 +147,8 @@ static struct via_strand *enter_and_progress(struct via_wait *wait)
 
 	if (strand)
 		via_progress(strand);
+	else
+		via_helper_stand_in();
 	return strand;
 }
 
@@ -190,6 +192,9 @@ bool via_wait_try(struct via_wait *wait)
 {
 	bool may_sleep = true;
 
+	/* Only the helper makes a descriptor readable while the program sleeps. */
+	if (via_helper_stand_in())
+		return false;
 	arm(wait->set ? wait->set : wait);
 	if (wait->ready)
 		return try_one(wait);
@@ -279,6 +284,8 @@ bool via_wait_until(struct via_wait *wait, int timeout_ms, bool (*done)(void *ar
 			continue;
 		/* Other threads may start timers that a sleeper does not know of. */
 		via_watchlist_reset(&watchlist, via_min(deadline_ns, now_ns + VIA_LATENESS_MAX_NS));
+		if (via_helper_stand_in())
+			via_watchlist_limit(&watchlist, now_ns + VIA_PROMPT_NS);
 		finished = sleep_once(wait, &sleeper, &watchlist, done, argument);
 		if (finished || (sleeper.interrupted && wait->interruptible))
 			break;

@@ -138,7 +138,7 @@ int via_av_file_open(struct via_av *av, const char *name, size_t count, bool mus
 	if (count > ENTRIES_MAX || snprintf(full_name, sizeof(full_name), "via/av/%u/%s", geteuid(),
 					    name) >= (int)sizeof(full_name))
 		return -EINVAL;
-	error = via_helper_hold(av->domain->settings.helper_cpu);
+	error = via_helper_hold(av->domain->settings.helper_cpu, true);
 	if (error)
 		return error;
 	av->file = malloc(sizeof(*av->file));

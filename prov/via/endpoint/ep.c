@@ -114,7 +114,8 @@ static int open_paths(struct via_ep *ep, const struct via_ep_config *config)
 int via_ep_init(struct via_ep *ep, const struct via_ep_ops *ops, const struct via_ep_config *config)
 {
 	struct via_domain *domain = config->domain;
-	int error = via_helper_hold(domain->settings.helper_cpu);
+	int error =
+		via_helper_hold(domain->settings.helper_cpu, domain->automatic && !config->listens);
 
 	if (error)
 		return error;

@@ -79,6 +79,7 @@ struct via_ep_config {
 	uint32_t traffic_class;
 	const struct via_key *key; /* NULL: the domain's */
 	struct via_ep_attributes attributes;
+	bool listens; /* it carries no data, so reading its event queue is progress enough */
 };
 
 /* bind.c */

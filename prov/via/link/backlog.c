@@ -97,17 +97,17 @@ static void discard(struct via_route *route, struct parcel *parcel)
 
 static int transmit(struct via_route *route, struct parcel *parcel)
 {
-	struct via_batch batch;
+	struct via_batch *batch = &route->link->backlog_batch;
 
-	batch.lane = parcel->lane;
-	batch.frame_count = parcel->frame_count - parcel->sent;
-	for (unsigned i = 0; i < batch.frame_count; i++) {
+	batch->lane = parcel->lane;
+	batch->frame_count = parcel->frame_count - parcel->sent;
+	for (unsigned i = 0; i < batch->frame_count; i++) {
 		const uint32_t *start = &parcel->starts[parcel->sent + i];
 
-		batch.frames[i] = (struct via_batch_frame){ i, 1, start[1] - start[0] };
-		batch.iov[i] = (struct iovec){ bytes_of(parcel) + start[0], start[1] - start[0] };
+		batch->frames[i] = (struct via_batch_frame){ i, 1, start[1] - start[0] };
+		batch->iov[i] = (struct iovec){ bytes_of(parcel) + start[0], start[1] - start[0] };
 	}
-	return via_route_transmit(route, &batch, route->link->now_ns);
+	return via_route_transmit(route, batch, route->link->now_ns);
 }
 
 static bool is_hopeless(const struct via_hold *hold, uint64_t now_ns)

@@ -67,15 +67,15 @@ static void send_control(struct via_route *route, enum control_type type, size_t
 	struct control control = { VIA_CONTROL_MAGIC, route->token, .type = type,
 				   .kind = link->ops->kind };
 	struct via_address_handle handle = route->handle;
-	struct via_batch batch;
+	struct via_batch *batch = &link->control_batch;
 
-	wrap(link, &batch, &control, via_min(via_max(length, sizeof(control)), PROBE_MAX));
+	wrap(link, batch, &control, via_min(via_max(length, sizeof(control)), PROBE_MAX));
 	if (link->alone)
 		link->ops->flood(&handle, &route->address);
 	if (type == PROBE)
-		link->ops->send(link->carrier, &handle, &batch);
+		link->ops->send(link->carrier, &handle, batch);
 	else
-		via_udp_send(&link->udp, &route->address, &batch, &route->way);
+		via_udp_send(&link->udp, &route->address, batch, &route->way);
 }
 
 void via_route_seek(struct via_route *route, uint64_t now_ns)
@@ -107,11 +107,11 @@ void via_route_seek(struct via_route *route, uint64_t now_ns)
 static void answer(struct via_link *link, struct control *control, enum control_type type,
 		   const struct via_origin *origin)
 {
-	struct via_batch batch;
+	struct via_batch *batch = &link->control_batch;
 
 	control->type = type;
-	wrap(link, &batch, control, sizeof(*control));
-	via_link_reply(link, origin, &batch);
+	wrap(link, batch, control, sizeof(*control));
+	via_link_reply(link, origin, batch);
 }
 
 static bool has_route(const struct via_link *link, const union via_address *address)

@@ -341,28 +341,34 @@ int via_interface_list_on(const struct via_host_ops *host, const struct via_sett
 			  int family, const union via_address *address, bool toward,
 			  struct via_offer **offers, char reason[VIA_REASON_MAX])
 {
-	struct choice choice = { .host = host,
-				 .domain = settings->domain,
-				 .family = address ? address->any.sa_family : family };
+	struct choice *choice = calloc(1, sizeof(*choice)); /* too large for a data call's stack */
 	/* MPICH's launcher says what its host list calls this host. A mere name picks no network.
 	 */
 	const char *listed = getenv("PMI_HOSTNAME");
 	int count = -EINVAL;
 
-	if (listed && !via_host_parse(listed, &choice.listed))
-		choice.listed.any.sa_family = AF_UNSPEC;
+	*offers = NULL;
+	if (!choice) {
+		explain(-ENOMEM, settings, family, address, reason);
+		return -ENOMEM;
+	}
+	choice->host = host;
+	choice->domain = settings->domain;
+	choice->family = address ? address->any.sa_family : family;
+	if (listed && !via_host_parse(listed, &choice->listed))
+		choice->listed.any.sa_family = AF_UNSPEC;
 	if (address && (via_address_is_wildcard(address) || via_address_is_multicast(address)))
 		address = NULL;
-	*offers = NULL;
-	if (via_rules_parse(&choice.rules, settings->iface))
-		count = make_offers(&choice, address, toward, offers);
-	free(choice.candidates);
-	free(choice.entries);
+	if (via_rules_parse(&choice->rules, settings->iface))
+		count = make_offers(choice, address, toward, offers);
+	free(choice->candidates);
+	free(choice->entries);
 	if (count < 0) {
-		explain(count, settings, choice.family, address, reason);
+		explain(count, settings, choice->family, address, reason);
 		free(*offers);
 		*offers = NULL;
 	}
+	free(choice);
 	return count;
 }
 

@@ -49,6 +49,14 @@ struct raw {
 	size_t slot_size;
 	union via_address host, groups[GROUPS_MAX];
 	unsigned group_count;
+	/* The arguments of one system call, which are too large for the caller's stack. */
+	struct packet {
+		struct envelope envelope;
+		uint8_t frame[GATHER_MAX];
+	} packet;
+	struct iovec iov[VIA_BATCH_IOVS + VIA_BATCH_FRAMES];
+	struct envelope envelopes[VIA_BATCH_FRAMES];
+	struct mmsghdr messages[VIA_BATCH_FRAMES];
 };
 
 /* The address of the loopback device, by which frames reach links on this host. */
@@ -269,9 +277,9 @@ static int refusal(struct raw *raw, unsigned taken)
 static int send_many(struct raw *raw, const struct envelope *pattern, struct sockaddr_ll *way,
 		     const struct via_batch *batch)
 {
-	struct iovec iov[VIA_BATCH_IOVS + VIA_BATCH_FRAMES], *at = iov;
-	struct envelope envelopes[VIA_BATCH_FRAMES];
-	struct mmsghdr messages[VIA_BATCH_FRAMES];
+	struct envelope *envelopes = raw->envelopes;
+	struct mmsghdr *messages = raw->messages;
+	struct iovec *at = raw->iov;
 
 	for (unsigned i = 0; i < batch->frame_count; i++) {
 		const struct via_batch_frame *frame = &batch->frames[i];
@@ -307,22 +315,19 @@ static int send_through(struct raw *raw, bool local, const struct via_address_ha
 	struct sockaddr_ll way = { .sll_family = AF_PACKET,
 				   .sll_protocol = htons(ETHERTYPE_VIA),
 				   .sll_ifindex = local ? LOOPBACK_INDEX : raw->index };
-	struct {
-		struct envelope envelope;
-		uint8_t frame[GATHER_MAX];
-	} packet;
+	struct packet *packet = &raw->packet;
 	size_t length = batch->frames[0].length;
 
-	memcpy(packet.envelope.ethernet.ether_dhost, handle->hardware, ETH_ALEN);
-	memcpy(packet.envelope.ethernet.ether_shost, local ? this_host : raw->carrier.hardware,
+	memcpy(packet->envelope.ethernet.ether_dhost, handle->hardware, ETH_ALEN);
+	memcpy(packet->envelope.ethernet.ether_shost, local ? this_host : raw->carrier.hardware,
 	       ETH_ALEN);
-	packet.envelope.ethernet.ether_type = htons(ETHERTYPE_VIA);
-	packet.envelope.header = handle->header;
+	packet->envelope.ethernet.ether_type = htons(ETHERTYPE_VIA);
+	packet->envelope.header = handle->header;
 	if (batch->frame_count != 1 || length > GATHER_MAX)
-		return send_many(raw, &packet.envelope, &way, batch);
-	packet.envelope.header.length = htons(length);
-	via_frame_gather(packet.frame, batch, &batch->frames[0]);
-	if (via_call(sendto, raw->fd, &packet, sizeof(packet.envelope) + length, 0,
+		return send_many(raw, &packet->envelope, &way, batch);
+	packet->envelope.header.length = htons(length);
+	via_frame_gather(packet->frame, batch, &batch->frames[0]);
+	if (via_call(sendto, raw->fd, packet, sizeof(packet->envelope) + length, 0,
 		     (struct sockaddr *)&way, sizeof(way)) < 0)
 		return refusal(raw, 0);
 	return 0;

@@ -33,6 +33,8 @@ struct via_link {
 	uint64_t next_token;
 	const struct via_key *key; /* NULL: none */
 	char reason[VIA_REASON_MAX];
+	/* Too large for the stack. Sending a batch from the backlog may send a control frame. */
+	struct via_batch backlog_batch, control_batch;
 };
 
 enum via_route_state {

@@ -220,6 +220,7 @@ int via_udp_open(struct via_udp *udp, const struct via_link_config *config,
 		.dscp = config->dscp,
 		.bound = config->bind,
 		.buffer = aligned_alloc(VIA_CACHE_LINE, RECEIVE_MAX),
+		.scratch = malloc(via_udp_scratch_size),
 		.groups_fd = -1,
 	};
 	via_list_init(&udp->groups);
@@ -228,7 +229,7 @@ int via_udp_open(struct via_udp *udp, const struct via_link_config *config,
 	for (unsigned lane = 0; lane < VIA_LANE_COUNT; lane++)
 		if (class_of(udp, lane) != class_of(udp, VIA_LANE_NORMAL))
 			udp->classes[lane] = class_of(udp, lane);
-	if (udp->fd < 0 || !udp->buffer) {
+	if (udp->fd < 0 || !udp->buffer || !udp->scratch) {
 		error = udp->fd < 0 ? udp->fd : -ENOMEM;
 		snprintf(reason, VIA_REASON_MAX, "cannot open a UDP socket: %s", strerror(-error));
 	} else {
@@ -246,6 +247,7 @@ void via_udp_close(struct via_udp *udp)
 	via_udp_leave_all(udp);
 	via_fd_close(udp->fd);
 	free(udp->buffer);
+	free(udp->scratch);
 }
 
 size_t via_udp_frame_size(int family, size_t mtu)

@@ -41,9 +41,12 @@ struct via_udp {
 	union via_address bound;
 	size_t capacity;
 	uint8_t *buffer; /* holds the latest arrival */
+	struct via_udp_scratch *scratch;
 	struct via_list groups;
 	int groups_fd; /* an epoll set of their sockets, made at the first join */
 };
+
+extern const size_t via_udp_scratch_size;
 
 static inline int via_udp_fd(const struct via_udp *udp, unsigned socket)
 {

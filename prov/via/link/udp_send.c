@@ -17,6 +17,16 @@ struct controls {
 					    CMSG_SPACE(sizeof(struct in6_pktinfo))];
 };
 
+/* The arguments of one system call, which are too large for the caller's stack. */
+struct via_udp_scratch {
+	uint8_t whole[GATHER_MAX];
+	struct mmsghdr messages[VIA_BATCH_FRAMES];
+	struct controls controls[VIA_BATCH_FRAMES];
+	struct iovec iov[VIA_BATCH_IOVS];
+};
+
+const size_t via_udp_scratch_size = sizeof(struct via_udp_scratch);
+
 static void add_control(struct msghdr *message, int level, int type, const void *value, size_t size)
 {
 	struct cmsghdr *header = (void *)((char *)message->msg_control + message->msg_controllen);
@@ -75,9 +85,9 @@ static int send_messages(struct via_udp *udp, const union via_address *address,
 			 const struct via_batch *batch, unsigned *next, bool gso,
 			 const struct via_udp_way *way)
 {
-	struct mmsghdr messages[VIA_BATCH_FRAMES];
-	struct controls controls[VIA_BATCH_FRAMES];
-	struct iovec iov[VIA_BATCH_IOVS];
+	struct mmsghdr *messages = udp->scratch->messages;
+	struct controls *controls = udp->scratch->controls;
+	struct iovec *iov = udp->scratch->iov;
 	unsigned ends[VIA_BATCH_FRAMES], count = 0;
 	int class = udp->classes[batch->lane], sent;
 
@@ -121,9 +131,10 @@ static bool send_lone_frame(const struct via_udp *udp, const union via_address *
 {
 	const struct via_batch_frame *frame = &batch->frames[0];
 	const void *bytes = batch->iov[frame->first_iov].iov_base;
-	uint8_t whole[GATHER_MAX];
 
 	if (frame->iov_count != 1) {
+		uint8_t *whole = udp->scratch->whole;
+
 		via_frame_gather(whole, batch, frame);
 		bytes = whole;
 	}

@@ -88,6 +88,9 @@ struct verbs {
 	} outstanding[SEND_SLOTS];
 	bool holding;
 	struct ibv_wc held;
+	/* The arguments of one post, which are too large for the caller's stack. */
+	struct ibv_send_wr requests[VIA_BATCH_FRAMES];
+	struct ibv_sge pieces[VIA_BATCH_FRAMES];
 };
 
 static void load(void)
@@ -372,10 +375,10 @@ static bool verbs_has_room(struct via_carrier *carrier)
 static int verbs_send(struct via_carrier *carrier, const struct via_address_handle *handle,
 		      const struct via_batch *batch)
 {
-	struct ibv_send_wr requests[VIA_BATCH_FRAMES], *refused = NULL;
 	struct verbs *verbs = verbs_of(carrier);
+	struct ibv_send_wr *requests = verbs->requests, *refused = NULL;
 	struct ibv_ah *way = way_for(verbs, handle, batch->lane);
-	struct ibv_sge pieces[VIA_BATCH_FRAMES];
+	struct ibv_sge *pieces = verbs->pieces;
 	struct station station;
 	unsigned count;
 	int error;

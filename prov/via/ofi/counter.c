@@ -103,6 +103,7 @@ int via_fid_counter_open(struct fid_domain *fid, struct fi_cntr_attr *attr,
 					  via_waiting_is_timed() ? &timed_ops : &counter_ops };
 	counter->domain = domain;
 	via_fid_object_init(&counter->object, &domain->object);
+	via_fid_guard_against_forks(&counter->object, &counter->fid.fid, false);
 	error = via_counter_init(&counter->core, strand, attr ? attr->wait_obj : FI_WAIT_UNSPEC,
 				 attr ? via_fid_wait_set_of(attr->wait_set) : NULL);
 	if (error)

@@ -128,6 +128,7 @@ int via_fid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct f
 				   via_waiting_is_timed() ? &timed_ops : &cq_ops };
 	cq->domain = via_fid_cast(via_fid_domain, domain);
 	via_fid_object_init(&cq->object, &cq->domain->object);
+	via_fid_guard_against_forks(&cq->object, &cq->fid.fid, false);
 	strand = via_domain_strand(&cq->domain->core);
 	error = via_cq_init(&cq->core, strand, entry_sizes[attr->format],
 			    via_max(attr->size, cq->domain->core.settings.unexpected_count),

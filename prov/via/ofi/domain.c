@@ -135,6 +135,7 @@ int via_fid_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct 
 					   &via_fid_registration_ops };
 	domain->fabric = via_fid_cast(via_fid_fabric, fabric);
 	via_fid_object_init(&domain->object, &domain->fabric->object);
+	via_fid_guard_against_forks(&domain->object, &domain->fid.fid, false);
 	error = via_domain_init(&domain->core, attr->threading == FI_THREAD_DOMAIN,
 				attr->data_progress == FI_PROGRESS_AUTO);
 	via_fid_name_domain(&domain->core.settings, attr);

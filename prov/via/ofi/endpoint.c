@@ -31,6 +31,7 @@ struct via_fid_ep *via_fid_ep_new(struct via_fid_domain *domain, struct via_fid_
 	endpoint->rx.forced = FI_COMPLETION | (domain->core.devices ? FI_HMEM : 0);
 	endpoint->domain = domain;
 	via_fid_object_init(&endpoint->object, parent);
+	via_fid_guard_against_forks(&endpoint->object, &endpoint->fid.fid, true);
 	return endpoint;
 }
 

@@ -320,7 +320,7 @@ static int make_list(struct query *query, struct fi_info **list)
 int via_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
 		const struct fi_info *hints, struct fi_info **info)
 {
-	struct query query;
+	struct query *query;
 	int error = -FI_ENODATA;
 
 	*info = NULL;
@@ -331,14 +331,17 @@ int via_getinfo(uint32_t version, const char *node, const char *service, uint64_
 	if (flags & ASKED_BY_UTILITY_PROVIDER)
 		return -FI_ENODATA;
 
-	memset(&query, 0, sizeof(query));
-	via_hints_init(&query.hints, version, hints);
-	if (check_named(&query) && load_settings(&query) && choose_types(&query) &&
-	    choose_family(&query) && find_addresses(&query, node, service, flags) &&
-	    choose_interfaces(&query))
-		error = make_list(&query, info);
+	query = calloc(1, sizeof(*query));
+	if (!query)
+		return -FI_ENOMEM;
+	via_hints_init(&query->hints, version, hints);
+	if (check_named(query) && load_settings(query) && choose_types(query) &&
+	    choose_family(query) && find_addresses(query, node, service, flags) &&
+	    choose_interfaces(query))
+		error = make_list(query, info);
 	else
-		via_info("fi_getinfo refused: %s", query.reason);
-	free(query.offers);
+		via_info("fi_getinfo refused: %s", query->reason);
+	free(query->offers);
+	free(query);
 	return error;
 }

@@ -25,7 +25,8 @@ static int take_address(struct via_fid_listener *listener)
 {
 	struct via_ep_config config = { .domain = &listener->domain,
 					.address = listener->address,
-					.attributes.connected = true };
+					.attributes.connected = true,
+					.listens = true };
 	struct via_ep *core;
 	int error;
 
@@ -150,6 +151,7 @@ int via_fid_listener_open(struct fid_fabric *fabric, struct fi_info *info, struc
 					  &via_fid_ep_ops,
 					  &via_fid_cm_ops };
 	via_fid_object_init(&listener->object, &via_fid_cast(via_fid_fabric, fabric)->object);
+	via_fid_guard_against_forks(&listener->object, &listener->fid.fid, true);
 	error = configure(listener, info);
 	if (error)
 		listener_close(&listener->fid.fid);

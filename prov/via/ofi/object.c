@@ -35,6 +35,7 @@ void via_fid_object_drop_last(struct via_fid_object *object)
 
 void via_fid_object_clear(struct via_fid_object *object)
 {
+	via_fid_end_guard(object);
 	for (uint32_t i = 0; i < object->used.count; i++)
 		(*via_fifo_at(&object->used, struct via_fid_object *, i))->users--;
 	via_fifo_clear(&object->used);

@@ -20,6 +20,10 @@ struct via_fid_object {
 	unsigned fork_generation;
 	struct via_fifo used; /* objects that this one is a user of */
 	struct via_fid_object *parent;
+	/* For inherited.c. */
+	struct via_list node;
+	struct fid *fid;
+	bool parents_only; /* a forked child cannot use it */
 };
 
 /*
@@ -38,6 +42,13 @@ void via_fid_object_clear(struct via_fid_object *object);
  * success, with nothing touched, since the object is the parent's.
  */
 bool via_fid_object_may_close(struct via_fid_object *object, int *result);
+
+/*
+ * inherited.c. In a forked child, the object's calls will fail: `always`, which then holds for its
+ * domain too, or else if they fail for its domain. via_fid_object_clear ends the guard.
+ */
+void via_fid_guard_against_forks(struct via_fid_object *object, struct fid *fid, bool always);
+void via_fid_end_guard(struct via_fid_object *object);
 
 /* For the slots of struct fi_ops that an object has no use for. */
 int via_fid_no_bind(struct fid *fid, struct fid *other, uint64_t flags);

@@ -87,6 +87,7 @@ int via_fid_wait_set_open(struct fid_fabric *fabric, struct fi_wait_attr *attr,
 		return -FI_ENOMEM;
 	set->fid = (struct fid_wait){ { FI_CLASS_WAIT, NULL, &fid_ops }, &ops };
 	via_fid_object_init(&set->object, &via_fid_cast(via_fid_fabric, fabric)->object);
+	via_fid_guard_against_forks(&set->object, &set->fid.fid, true);
 	error = via_wait_init(&set->core, kind, NULL, NULL, NULL);
 	if (error)
 		wait_set_close(&set->fid.fid);
@@ -176,6 +177,7 @@ int via_fid_poll_set_open(struct fid_domain *domain, struct fi_poll_attr *attr,
 					  .mutex = PTHREAD_MUTEX_INITIALIZER };
 	via_list_init(&set->members);
 	via_fid_object_init(&set->object, &via_fid_cast(via_fid_domain, domain)->object);
+	via_fid_guard_against_forks(&set->object, &set->fid.fid, false);
 	*opened = &set->fid;
 	return 0;
 }

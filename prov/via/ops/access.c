@@ -55,9 +55,10 @@ static void issue_atomic(struct via_peer *peer, struct via_request *request,
 {
 	const struct via_access_target *target = &access->targets[index];
 	struct via_record *record = &request->record;
-	uint8_t scratch[2 * VIA_ATOMIC_MAX];
 
 	if (access->form == VIA_ATOMIC_COMPARE) {
+		uint8_t *scratch = via_ops_ep(peer->ep)->scratch.operands;
+
 		via_buffer_read(&access->source, offset, scratch, target->length);
 		via_buffer_read(&access->compare, offset, scratch + target->length, target->length);
 		via_buffer_one(&request->buffer, scratch, 2 * target->length);
@@ -196,7 +197,7 @@ static int classify(const struct via_domain *domain, struct via_access *access,
 
 static VIA_NOINLINE ssize_t inspect_and_start(struct via_ep *ep, const struct via_access *given)
 {
-	_Alignas(max_align_t) uint8_t rooms[2][VIA_WHOLE_MAX];
+	uint8_t(*rooms)[VIA_WHOLE_MAX] = via_ops_ep(ep)->scratch.bodies;
 	struct via_access access = *given;
 	struct via_request *request;
 	bool on_device = false;

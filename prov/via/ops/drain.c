@@ -12,6 +12,7 @@
 #include <via/system.h>
 #include <via/times.h>
 
+#include "core/helper.h"
 #include "core/progress.h"
 #include "endpoint/device/hmem.h"
 #include "ops/connection.h"
@@ -276,6 +277,8 @@ static void visit_closing(struct via_drain *drain)
 
 	via_drain_visit(drain, strand);
 	via_leave_control(strand);
+	/* The peer that we wait for may be another endpoint of this process. */
+	via_helper_stand_in();
 }
 
 struct via_strand *via_ep_drain(struct via_ep *ep, struct via_strand *strand, struct via_cq *cq)

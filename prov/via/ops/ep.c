@@ -35,7 +35,7 @@ int via_ep_open(const struct via_ep_config *config, struct via_ep **opened)
 
 	if (!whole)
 		return -ENOMEM;
-	memset(whole, 0, sizeof(*whole));
+	memset(whole, 0, offsetof(struct via_ops_ep, scratch));
 	error = via_ep_init(ep, &via_operations, config);
 	if (error) {
 		free(whole);

@@ -156,7 +156,7 @@ static VIA_NOINLINE ssize_t classify_and_send(struct via_ep *ep, const struct vi
 {
 	struct via_message message = *given;
 	struct via_request *request;
-	uint8_t room[VIA_WHOLE_MAX];
+	uint8_t *room = via_ops_ep(ep)->scratch.bodies[0];
 	int error;
 
 	if (!ep->poller.strand)

@@ -148,6 +148,16 @@ struct via_ops_ep {
 	uint64_t figures[VIA_FIGURES];
 	struct fi_via_stats totals; /* report.c: of datagrams, and of the peers that have ended */
 	struct via_receive_queue own_receives;
+	/*
+	 * Buffers that are too large for the caller's stack. Each is in use only until the function
+	 * that fills it returns. They come last and are not cleared, so unused ones cost no memory.
+	 */
+	struct {
+		/* The bytes that a target returns for an atomic or a read. */
+		_Alignas(VIA_CACHE_LINE) uint8_t result[VIA_WHOLE_MAX];
+		uint8_t operands[2 * VIA_ATOMIC_MAX]; /* of a compare, joined into one body */
+		uint8_t bodies[2][VIA_WHOLE_MAX];     /* of a post, copied from a device */
+	} scratch;
 };
 
 VIA_INLINE struct via_ops_peer *via_ops_peer(const struct via_peer *peer)

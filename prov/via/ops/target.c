@@ -234,7 +234,7 @@ VIA_INLINE void reply_result(struct via_peer *peer, const struct via_buffer *byt
 
 static VIA_NOINLINE int reply_from_device(struct via_peer *peer, const struct via_buffer *memory)
 {
-	uint8_t bytes[VIA_WHOLE_MAX];
+	uint8_t *bytes = via_ops_ep(peer->ep)->scratch.result;
 	struct via_buffer copy;
 	int error = via_buffer_read(memory, 0, bytes, memory->length);
 
@@ -314,7 +314,7 @@ static int apply_on_device(struct via_atomic_record atomic, const struct via_buf
 			   const uint8_t *operands, uint8_t *result)
 {
 	static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-	_Alignas(VIA_CACHE_LINE) uint8_t elements[VIA_ATOMIC_MAX];
+	static _Alignas(VIA_CACHE_LINE) uint8_t elements[VIA_ATOMIC_MAX];
 	int error;
 
 	pthread_mutex_lock(&mutex);
@@ -348,12 +348,12 @@ static VIA_NOINLINE int apply_to_pieces(struct via_atomic_record atomic,
 }
 
 VIA_INLINE void serve_atomic(struct via_peer *peer, const struct via_record *record,
-			     const struct via_segment *segment, const uint8_t *body)
+			     const struct via_segment *segment, const uint8_t *body,
+			     uint8_t *result)
 {
 	const struct via_atomic_record *atomic = &record->atomic;
 	bool fetches = atomic->form != VIA_ATOMIC_PLAIN, modifies = atomic->op != FI_ATOMIC_READ;
 	unsigned rights = (fetches ? VIA_RIGHT_READ : 0) | (modifies ? VIA_RIGHT_WRITE : 0);
-	uint8_t result[VIA_ATOMIC_MAX];
 	struct via_buffer returned;
 	struct via_spa spa;
 	int error = translate(segment, atomic->place, atomic->size, rights, &spa);
@@ -376,7 +376,8 @@ VIA_INLINE void serve_atomic(struct via_peer *peer, const struct via_record *rec
 void via_atomic_end(struct via_peer *peer, struct via_rx *rx, const uint8_t *body)
 {
 	serve_atomic(peer, &rx->record,
-		     look_up(peer, VIA_CHANNEL_REQUEST, rx->record.atomic.place.key), body);
+		     look_up(peer, VIA_CHANNEL_REQUEST, rx->record.atomic.place.key), body,
+		     via_ops_ep(peer->ep)->scratch.result);
 }
 
 /*
@@ -440,12 +441,13 @@ VIA_INLINE bool serve_known(struct via_peer *peer, const struct via_record *reco
 	struct via_record known = { .head = via_head(VIA_RECORD_ATOMIC, VIA_RECORD_CONFIRM, length),
 				    .atomic = { record->atomic.place, FI_UINT64, op, form, 0, 8,
 						8 } };
+	uint8_t result[8];
 
 	_Static_assert((FI_INT64 | 1) == FI_UINT64, "one bit tells the sign, which `op` ignores");
 	if ((record->arguments[2] | 1) != via_atomic_word(FI_UINT64, op, form, 8, 8) ||
 	    record->head.length != length)
 		return false;
-	serve_atomic(peer, &known, segment, body);
+	serve_atomic(peer, &known, segment, body, result);
 	return true;
 }
 
@@ -458,7 +460,7 @@ static VIA_NOINLINE size_t deliver_any_atomic(struct via_peer *peer, const uint8
 
 	if (via_unlikely(!body || !is_well_formed(record.atomic, record.head.length)))
 		return via_rx_deliver(peer, VIA_CHANNEL_REQUEST, bytes, length);
-	serve_atomic(peer, &record, segment, body);
+	serve_atomic(peer, &record, segment, body, via_ops_ep(peer->ep)->scratch.result);
 	via_rx_count(peer, length);
 	return length;
 }

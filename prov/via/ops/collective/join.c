@@ -158,11 +158,25 @@ static bool map(struct via_peer *peer, uint64_t offset, size_t size, struct via_
 	return true;
 }
 
+static bool link_members(struct via_team *team)
+{
+	uint32_t *places = calloc(team->local_count, sizeof(*places));
+	uint16_t *parents = calloc(team->local_count, sizeof(*parents));
+	bool allocated = places && parents;
+
+	if (allocated) {
+		for (size_t i = 0; i < team->local_count; i++)
+			places[i] = team->locals[i].introduction.place;
+		via_tree_build(places, team->local_count, parents);
+		via_rounds_link(&team->rounds, parents, team->local_count);
+	}
+	free(places);
+	free(parents);
+	return allocated;
+}
+
 static bool map_members(struct via_team *team)
 {
-	uint32_t places[VIA_TEAM_LOCAL_MAX];
-	uint16_t parents[VIA_TEAM_LOCAL_MAX];
-
 	for (size_t i = 0; i < team->local_count; i++) {
 		struct via_local_member *member = &team->locals[i];
 		struct via_peer *peer = team->rounds.members[i].peer;
@@ -175,11 +189,8 @@ static bool map_members(struct via_team *team)
 			  &member->staging_area)))
 			return false;
 		team->rounds.members[i].board = member->board.start;
-		places[i] = member->introduction.place;
 	}
-	via_tree_build(places, team->local_count, parents);
-	via_rounds_link(&team->rounds, parents, team->local_count);
-	return true;
+	return link_members(team);
 }
 
 static void agreed(void *pointer, int error)

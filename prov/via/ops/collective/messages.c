@@ -70,7 +70,7 @@ static void post(struct via_strand *strand, struct collective *collective,
 		.parent = parent,
 	};
 	size_t pending = parent->parts++;
-	uint8_t room[VIA_WHOLE_MAX];
+	uint8_t *room = via_ops_ep(ep)->scratch.bodies[0];
 	struct via_peer *peer;
 	ssize_t error;
 

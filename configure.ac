@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: BSD-2-Clause
 AC_PREREQ([2.69])
-AC_INIT([via], [0.1.0], [], [libfabric-via])
+AC_INIT([via], [0.2.0], [], [libfabric-via])
 AC_CONFIG_SRCDIR([include/via/base.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIR([m4])
@@ -60,7 +60,7 @@ AC_SEARCH_LIBS([dlopen], [dl])
 AC_SEARCH_LIBS([sqrt], [m])
 AC_MSG_CHECKING([whether atomic operations need libatomic])
 AC_LINK_IFELSE([AC_LANG_PROGRAM([[_Atomic char narrow; _Atomic long long wide;]],
-    [[return (narrow *= 3) + (wide *= 3);]])],
+    [[return narrow++ + wide++;]])],
   [AC_MSG_RESULT([no])], [AC_MSG_RESULT([yes]); ATOMIC_LIBS=-latomic])
 AC_SUBST([ATOMIC_LIBS])
 

@@ -17,7 +17,7 @@ FI_EXT_INI
 {
 	bool embedded = via_library_is_embedded();
 
-	via_provider.version = FI_VERSION(0, 1);
+	via_provider.version = FI_VERSION(0, 2);
 	via_provider.getinfo = via_getinfo;
 	via_provider.fabric = via_fabric_open;
 	via_provider.cleanup = via_helper_exit;

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 static const char usage[] =
 	"Usage: via run [OPTION...] LAUNCHER [ARGUMENT...]\n"

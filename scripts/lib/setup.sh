@@ -111,6 +111,28 @@ need_rhel8_headers() {
 	rhel8_headers=$cache/rhel8/x86_64-conda-linux-gnu/sysroot/usr/include
 }
 
+# Sets $arm64 to a folder with Debian's arm64 builds of the libraries that via uses. apt gets lists
+# of its own, so that this machine gains no second architecture.
+need_arm64_libraries() {
+	local package apt
+
+	arm64=$cache/arm64
+	[ ! -e "$arm64/complete" ] || return 0
+	command -v apt-get >/dev/null || skip "no arm64 libraries: they come from Debian's apt"
+	rm -rf "$arm64"
+	mkdir -p "$arm64/lists/partial"
+	apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o "Dir::Cache=$arm64"
+		-o "Dir::State::Lists=$arm64/lists" -o Dir::State::status=/dev/null)
+	"${apt[@]}" update >&2 || true
+	(cd "$arm64" && "${apt[@]}" download ibverbs-providers libfabric-dev libfabric1 libibverbs1 \
+		libisal2 libnl-3-200 libnl-route-3-200 librdmacm1 libssl-dev libssl3) >&2 ||
+		skip "apt has no arm64 libraries"
+	for package in "$arm64"/*.deb; do
+		dpkg-deb --extract "$package" "$arm64"
+	done
+	touch "$arm64/complete"
+}
+
 # Automake cannot build beside a source tree that is itself configured, so such a tree is copied.
 prepare_source() {
 	mkdir -p "$work"

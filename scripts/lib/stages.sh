@@ -451,16 +451,31 @@ stage_release() {
 		mpi_example openmpi package/usr/share/doc/libfabric-via/examples/mpi.c
 }
 
-stage aarch64 "the provider compiles for aarch64" gcc-aarch64-linux-gnu libc6-dev-arm64-cross
-stage_aarch64() {
-	local flags
+stage aarch64 "short cases of via-fabtests as aarch64, under qemu-user" \
+	gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+# Sets $arm64_path.
+build_aarch64() {
+	need_arm64_libraries
+	arm64_path=$arm64/usr/lib/aarch64-linux-gnu:$arm64/lib/aarch64-linux-gnu
+	(
+		flock 9
+		PKG_CONFIG_LIBDIR=$arm64/usr/lib/aarch64-linux-gnu/pkgconfig configure_tree aarch64 \
+			--host=aarch64-linux-gnu --enable-werror --enable-debug --disable-lto --without-criterion \
+			CFLAGS=-O0 "CPPFLAGS=-isystem $arm64/usr/include/aarch64-linux-gnu" FABRIC_CFLAGS=' ' \
+			FABRIC_LIBS=-lfabric "LDFLAGS=-L${arm64_path%:*} -Wl,-rpath-link,$arm64_path"
+		make_tree aarch64 libvia-fi.la fabtests/via-fabtests
+	) 9>"$work/aarch64.lock"
+}
 
-	use_tree gcc config.h
-	read -ra flags <<<"$(variable_of gcc AM_CPPFLAGS) $(variable_of gcc VIA_CFLAGS)"
-	# The libraries' headers are this machine's, so nothing is linked.
-	variable_of gcc provider_sources | tr ' ' '\n' | grep '\.c$' | xargs -P "$cores" -I{} \
-		aarch64-linux-gnu-gcc -O0 -Igcc "${flags[@]}" -idirafter /usr/include \
-		-idirafter "/usr/include/$(gcc -print-multiarch)" -c "$source/{}" -o /dev/null
+stage_aarch64() {
+	need_hosts
+	build_aarch64
+	# Emulation is slow, so these are a few cases of each kind of operation.
+	# QEMU has a thread of its own, so the tests could not make a user namespace themselves.
+	FI_PROVIDER_PATH=$work/aarch64/.libs summarized unshare --map-root-user qemu-aarch64 \
+		-L /usr/aarch64-linux-gnu -E LD_LIBRARY_PATH="$arm64_path" aarch64/fabtests/via-fabtests \
+		--path shm --path udp objects/ matching/ every_call_at_every_size/tagged_expected \
+		'rma/*offsets' the_whole_matrix/adopted a_job_key_hides local_members_send_no
 }
 
 stage rhel8 "the provider and the via command compile against RHEL 8's C library and kernel headers"

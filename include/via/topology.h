@@ -28,9 +28,8 @@ uint32_t via_cpu_place(void);
 #define VIA_HWLOC_DECLARE(name) __typeof__(hwloc_##name) *name;
 
 struct via_topology {
-	void *library;
+	VIA_HWLOC_FUNCTIONS(VIA_HWLOC_DECLARE) /* first, as the table that the loader fills */
 	hwloc_topology_t machine;
-	VIA_HWLOC_FUNCTIONS(VIA_HWLOC_DECLARE)
 };
 
 /* False if the library is missing or fails. */

@@ -5,12 +5,12 @@
 #include <via/topology.h>
 
 #ifdef HAVE_HWLOC
-#include <dlfcn.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <via/library.h>
 
-#define FIND(name) (topology->name = dlsym(topology->library, "hwloc_" #name)) &&
+#define NAME(name) "hwloc_" #name,
 
 /* Where /sys has no topology, as under gVisor, hwloc complains on standard error. */
 static bool is_described(void)
@@ -25,27 +25,23 @@ static bool is_described(void)
 
 bool via_topology_open(struct via_topology *topology, bool with_devices)
 {
-	if (!is_described())
+	static const char *const names[] = { VIA_HWLOC_FUNCTIONS(NAME) NULL };
+
+	if (!is_described() || !via_library_load("libhwloc.so.15", names, topology, NULL) ||
+	    topology->topology_init(&topology->machine))
 		return false;
-	topology->library = dlopen("libhwloc.so.15", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-	if (!topology->library)
-		return false;
-	if (VIA_HWLOC_FUNCTIONS(FIND) !topology->topology_init(&topology->machine)) {
-		if (with_devices)
-			topology->topology_set_io_types_filter(topology->machine,
-							       HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
-		if (!topology->topology_load(topology->machine))
-			return true;
-		topology->topology_destroy(topology->machine);
-	}
-	dlclose(topology->library);
+	if (with_devices)
+		topology->topology_set_io_types_filter(topology->machine,
+						       HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
+	if (!topology->topology_load(topology->machine))
+		return true;
+	via_topology_close(topology);
 	return false;
 }
 
 void via_topology_close(struct via_topology *topology)
 {
 	topology->topology_destroy(topology->machine);
-	dlclose(topology->library);
 }
 
 /* One more than the index of the object of this type that holds all of `cpus`, or 0. */

@@ -20,6 +20,7 @@ TESTS =
 EXTRA_DIST = .clang-format .clang-tidy CHANGELOG.md CONTRIBUTING.md LICENSE autogen.sh \
 	prov/via/libvia-fi.map \
 	debian/changelog debian/control debian/copyright debian/rules debian/source/format \
+	packaging \
 	fabtests/configs fabtests/run-mpich fabtests/run-sos fabtests/run-upstream scripts docs README.md \
 	tests/isolate.h tests/models tests/mpi tests/tools
 

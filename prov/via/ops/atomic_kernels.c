@@ -70,15 +70,18 @@
 		break;
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types, and parts of lists */
+#define TYPES(type, wrapping_type)                                                                 \
+	typedef type plain;                                                                        \
+	typedef wrapping_type wrapping;                                                            \
+	typedef struct __attribute__((packed, may_alias)) {                                        \
+		plain value;                                                                       \
+	} element
+
 #define KERNEL(number, type, wrapping_type, family)                                                \
 	static void kernel_##number(unsigned op, void *target, const void *operand,                \
 				    const void *compare, size_t count)                             \
 	{                                                                                          \
-		typedef type plain;                                                                \
-		typedef wrapping_type wrapping;                                                    \
-		typedef struct __attribute__((packed, may_alias)) {                                \
-			plain value;                                                               \
-		} element;                                                                         \
+		TYPES(type, wrapping_type);                                                        \
                                                                                                    \
 		switch (op) {                                                                      \
 			family##_OPS(OP_CASE)                                                      \
@@ -114,11 +117,7 @@ enum { VECTOR_SIZE = 32 };
 	static void name(unsigned op, char *result, const char *left, const char *right,           \
 			 size_t length)                                                            \
 	{                                                                                          \
-		typedef type plain;                                                                \
-		typedef wrapping_type wrapping;                                                    \
-		typedef struct __attribute__((packed, may_alias)) {                                \
-			plain value;                                                               \
-		} element;                                                                         \
+		TYPES(type, wrapping_type);                                                        \
                                                                                                    \
 		switch (op) {                                                                      \
 			family##_OPS(VECTOR_CASE)                                                  \

@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <via/base.h>
 #include <via/libcrypto.h>
 #include <via/log.h>
 
@@ -13,13 +12,14 @@ static char failure[VIA_LIBRARY_REASON_MAX];
 
 static void load(void)
 {
-	/* The first name is the most common, so its error is the one that is reported. */
-	static const char *const sonames[] = { "libcrypto.so.3", "libcrypto.so.4",
-					       "libcrypto.so.1.1" };
 	static const char *const names[] = { VIA_LIBCRYPTO_FUNCTIONS(VIA_LIBRARY_NAME) NULL };
 
-	for (size_t i = 0; i < via_count_of(sonames) && !library; i++)
-		library = via_library_load(sonames[i], names, &via_libcrypto, i ? NULL : failure);
+	/* The newest comes first. Version 3 is the most common, so its error is the one kept. */
+	library = via_library_load("libcrypto.so.4", names, &via_libcrypto, NULL);
+	if (!library)
+		library = via_library_load("libcrypto.so.3", names, &via_libcrypto, failure);
+	if (!library)
+		library = via_library_load("libcrypto.so.1.1", names, &via_libcrypto, NULL);
 }
 
 const char *via_libcrypto_load(void)

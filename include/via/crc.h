@@ -29,12 +29,10 @@ static inline uint32_t via_crc_by_library(uint32_t crc, unsigned char *bytes, si
 }
 
 #ifdef __x86_64__
-/* Needs SSE 4.2. */
-static inline uint32_t via_crc_by_instruction(uint32_t crc, const unsigned char *bytes,
+/* Adds the bytes from `at`, a multiple of 8, up to `length`. Needs SSE 4.2. */
+static inline uint32_t via_crc_by_instruction(uint64_t wide, const unsigned char *bytes, size_t at,
 					      size_t length)
 {
-	uint64_t wide = crc;
-	size_t at = 0;
 	uint32_t word;
 	uint16_t half;
 
@@ -62,14 +60,10 @@ static inline uint32_t via_crc(uint32_t crc, const void *start, size_t length)
 
 #ifdef __x86_64__
 	if (via_likely(__builtin_cpu_supports("sse4.2"))) {
-		if (length >= 192) {
-			size_t bulk = length & ~(size_t)15;
+		size_t bulk = length < 192 ? 0 : length & ~(size_t)15;
 
-			crc = via_crc_by_library(crc, bytes, bulk);
-			bytes += bulk;
-			length -= bulk;
-		}
-		return via_crc_by_instruction(crc, bytes, length);
+		return via_crc_by_instruction(bulk ? via_crc_by_library(crc, bytes, bulk) : crc,
+					      bytes, bulk, length);
 	}
 #endif
 	return via_crc_by_library(crc, bytes, length);

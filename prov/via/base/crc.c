@@ -34,7 +34,7 @@ static unsigned crc_without_library(unsigned char *bytes, int length, unsigned c
 {
 #ifdef __x86_64__
 	if (__builtin_cpu_supports("sse4.2"))
-		return via_crc_by_instruction(crc, bytes, length);
+		return via_crc_by_instruction(crc, bytes, 0, length);
 #endif
 	return via_crc_by_table(bytes, length, crc);
 }

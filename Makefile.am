@@ -53,6 +53,7 @@ include tests/cost/Makefile.include
 include tests/cuda/Makefile.include
 include tests/reach/Makefile.include
 include fabtests/Makefile.include
+include mpi/Makefile.include
 include tools/Makefile.include
 include man/Makefile.include
 include examples/Makefile.include
@@ -83,10 +84,10 @@ endif
 
 # libtool's description of a plug-in is of no use to libfabric.
 install-data-hook:
-	rm -f $(DESTDIR)$(providerdir)/libvia-fi.la
+	rm -f $(DESTDIR)$(providerdir)/libvia-fi.la $(DESTDIR)$(preloaddir)/libvia-mpi.la
 
 installcheck-local:
 	PKG_CONFIG_PATH=$(pkgconfigdir):$$PKG_CONFIG_PATH $(srcdir)/scripts/run-examples $(examplesdir)
 
 uninstall-hook:
-	rm -f $(DESTDIR)$(providerdir)/libvia-fi.so
+	rm -f $(DESTDIR)$(providerdir)/libvia-fi.so $(DESTDIR)$(preloaddir)/libvia-mpi.so

@@ -55,6 +55,16 @@ static bool find_provider(char folder[PATH_MAX])
 	return holds(folder, PROVIDER_FILE);
 }
 
+bool find_preload(char path[PATH_MAX])
+{
+	/* Its folder is beside the provider's. */
+	if (!find_beside(PROVIDER_FROM_BIN "/../via", PRELOAD_FILE, path) &&
+	    !find_beside("../.libs", PRELOAD_FILE, path))
+		return false;
+	snprintf(path + strlen(path), PATH_MAX - strlen(path), "/" PRELOAD_FILE);
+	return true;
+}
+
 bool put_provider_first(void)
 {
 	const char *given = variable_text("FI_PROVIDER_PATH"), *at = given;

@@ -24,6 +24,9 @@ static inline size_t via_size_class_limit(unsigned size_class)
 	return (size_t)256 << 4 * size_class;
 }
 
+/* The variable that says after how many collectives a communicator moves to via. */
+#define VIA_MPI_THRESHOLD "VIA_MPI_THRESHOLD"
+
 enum via_figure {
 	VIA_FIGURE_HINDRANCES,
 	VIA_FIGURE_SHM_BYTES,
@@ -36,6 +39,7 @@ enum via_figure {
 	VIA_FIGURE_ELAPSED_NS,	 /* since the process's first domain, or its previous report */
 	VIA_FIGURE_WAITED_NS,	 /* a part of that */
 	VIA_FIGURE_UNSEEN_RANKS, /* not 0 if via_job_has_unseen_ranks */
+	VIA_FIGURE_MPI_CALLS,	 /* collectives that the preloaded library took */
 	VIA_FIGURE_MESSAGES,	 /* this figure and the next have one entry for each size class */
 	VIA_FIGURE_MESSAGE_BYTES = VIA_FIGURE_MESSAGES + VIA_SIZE_CLASSES,
 	VIA_FIGURES = VIA_FIGURE_MESSAGE_BYTES + VIA_SIZE_CLASSES

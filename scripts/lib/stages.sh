@@ -285,7 +285,7 @@ stage_openmpi() {
 }
 
 stage run "via run with MPICH and Open MPI 4 and 5, from an installation that was moved" \
-	"${openmpi_packages[@]}"
+	"${openmpi_packages[@]}" gfortran
 stage_run() {
 	need_hosts
 	need_mpich
@@ -298,6 +298,8 @@ stage_run() {
 	on_hosts 2 "$root/tests/tools/run.sh" "$scratch$(variable_of gcc bindir)/via" \
 		"$work/gcc/tests/cuda/lib"
 	on_hosts 2 "$root/tests/tools/run-jobs.sh" "$scratch$(variable_of gcc bindir)/via" \
+		"$mpich/bin/mpiexec" "$(command -v mpirun.openmpi)" "$openmpi5/bin/mpirun"
+	on_hosts 2 "$root/tests/tools/collectives.sh" "$scratch$(variable_of gcc bindir)/via" \
 		"$mpich/bin/mpiexec" "$(command -v mpirun.openmpi)" "$openmpi5/bin/mpirun"
 	on_hosts 2 "$root/tests/tools/stat.sh" "$scratch$(variable_of gcc bindir)/via" \
 		"$mpich/bin/mpiexec" "$openmpi5/bin/mpirun"

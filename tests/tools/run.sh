@@ -33,7 +33,7 @@ cat >tell <<'END'
 #!/bin/bash
 # tell TOKEN SERIAL: reports 100 bytes by shared memory, a wait of 1 s in 4, and four messages.
 IFS=, read -r token port address _ <<<"$FI_VIA_REPORT_TO"
-printf %016x "0x${1:-$token}" "$2" 0 100 0 0 0 0 0 0 4000000000 1000000000 0 3 0 0 0 1 24 0 0 0 2000000 |
+printf %016x "0x${1:-$token}" "$2" 0 100 0 0 0 0 0 0 4000000000 1000000000 0 0 3 0 0 0 1 24 0 0 0 2000000 |
 	tr a-f A-F | basenc -d --base16 >datagram
 exec 3<>"/dev/udp/$address/$port"
 cat datagram >&3
@@ -106,9 +106,9 @@ ends_with 0 --no-gpu ./mpirun -n 2 ./solver pml 10 : -x ''
 [ "$(<calls)" = ' -n 2 ./solver pml 10 : -x ' ]
 
 # tests/tools/run-jobs.sh shows that a program cannot tell these variables. It must cover a new one.
-env -i "$via" run --no-gpu env | cut -d= -f1 | LC_ALL=C sort | diff - <(printf '%s\n' FI_PROVIDER{,_PATH} \
+env -i "$via" run --no-gpu env | cut -d= -f1 | LC_ALL=C sort | diff - <(printf '%s\n' FI_PROVIDER{,_PATH} LD_PRELOAD \
 	MPIR_CVAR_{CH4_NETMOD,POSIX_POLL_FREQUENCY} OMPI_MCA_{bml_r2_show_unreach_errors,btl,mtl,orte_fork_agent,osc,osc_rdma_mtls,pml} \
-	OMPI_VIA_FI_PROVIDER{,_PATH} PRTE_MCA_odls_base_exec_agent)
+	OMPI_VIA_{FI_PROVIDER{,_PATH},VIA_MPI_PRELOAD} PRTE_MCA_odls_base_exec_agent VIA_MPI_PRELOAD)
 
 # The other commands find the provider as via run does.
 env -u FI_PROVIDER_PATH "$via" perf --operations send --sizes 8 --time 1ms >output 2>errors

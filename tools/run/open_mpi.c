@@ -46,10 +46,11 @@ static const struct {
 
 static bool is_ours(const char *variable)
 {
-	return begins(variable, "FI_") || begins(variable, "SHMEM_");
+	return begins(variable, "FI_") || begins(variable, "SHMEM_") ||
+	       begins(variable, "VIA_MPI_");
 }
 
-/* Copies each FI_ and SHMEM_ variable from one prefix to another. */
+/* Copies each FI_, SHMEM_ and VIA_MPI_ variable from one prefix to another. */
 static void copy_variables(const char *from, const char *to, bool overwrites)
 {
 	char **before = environment_copy();
@@ -169,6 +170,7 @@ static void set_parameters(bool version_4)
 		reason = recipe_provider_obstacle(variable_text("FI_PROVIDER"));
 	if (reason || (reason = open_mpi_obstacle())) {
 		recipe_give_way(reason, !via_job_rank() && !getenv("OMPI_PARENT_PORT"));
+		preload_set(false);
 		return;
 	}
 	/* Of the components that the user admits, these two lead to via. */
@@ -206,6 +208,7 @@ int open_mpi_rank_main(int argc, char **argv)
 	put_provider_first();
 	if (version_4)
 		copy_variables("", SPAWN_PREFIX, true);
+	preload_set(getenv(PRELOAD_VARIABLE));
 	set_parameters(version_4);
 	become_rank(argv + 2);
 }

@@ -119,7 +119,7 @@ static void set_for_gpu(const char *program, const struct launcher *launcher, bo
 		recipe_set("OMPI_MCA_opal_cuda_support", "true");
 }
 
-void recipe_apply(char **command, enum gpu_wish gpu)
+void recipe_apply(char **command, enum gpu_wish gpu, bool collectives)
 {
 	bool shmem_launcher =
 		begins(basename(command[0]), "oshrun") || begins(basename(command[0]), "shmemrun");
@@ -154,5 +154,8 @@ void recipe_apply(char **command, enum gpu_wish gpu)
 		recipe_set("UCX_TLS", "self,sm");
 	if ((hindrance = obstacle(command, &launcher, sandia)))
 		recipe_give_way(hindrance, true);
+	/* A program that sets AddressSanitizer's defaults would refuse to start behind the library.
+	 */
+	preload_set(collectives && !hindrance && !sandia && !links_to(command, "libasan.so"));
 	open_mpi_prepare();
 }

@@ -194,6 +194,10 @@ static void print_figures(const uint64_t *figures)
 	if (figures[VIA_FIGURE_DIRECT_ACCESSES])
 		fprintf(stderr, "via: %" PRIu64 " one-sided operations were loads and stores\n",
 			figures[VIA_FIGURE_DIRECT_ACCESSES]);
+	if (figures[VIA_FIGURE_MPI_CALLS])
+		fprintf(stderr,
+			"via: took %" PRIu64 " collective calls from the MPI, over all ranks\n",
+			figures[VIA_FIGURE_MPI_CALLS]);
 	if (sent)
 		fprintf(stderr, "via: %" PRIu64 " of %" PRIu64 " frames were sent again (%.1f%%)\n",
 			resent, sent, percent(resent, sent));
@@ -216,7 +220,7 @@ void report_print(bool job_succeeded)
 	const uint64_t *figures = summary.figures;
 
 	if (figures[VIA_FIGURE_SHM_BYTES] || figures[VIA_FIGURE_NETWORK_BYTES] ||
-	    figures[VIA_FIGURE_DIRECT_ACCESSES])
+	    figures[VIA_FIGURE_DIRECT_ACCESSES] || figures[VIA_FIGURE_MPI_CALLS])
 		print_figures(figures);
 	/* Ranks that are killed report nothing, so the silence of a failed job tells us nothing. */
 	else if (!job_succeeded)

@@ -17,6 +17,8 @@ static const char usage[] =
 	"  --gpu       set up for device memory, whether or not this host has a GPU\n"
 	"  --no-gpu    do not\n"
 	"  --key       encrypt the job's traffic under a fresh key, derived from ~/.via/key\n"
+	"  --no-collectives\n"
+	"              leave all collectives to the MPI, and preload nothing\n"
 	"  --report    end with what went by which path, and what slowed the job\n";
 
 static void print_quoted(const char *word)
@@ -100,14 +102,13 @@ static int count_ours(int argc, char **argv)
 
 int run_main(int argc, char **argv)
 {
-	static const struct option options[] = { { "dry-run", no_argument, NULL, 'd' },
-						 { "gpu", no_argument, NULL, 'g' },
-						 { "no-gpu", no_argument, NULL, 'G' },
-						 { "key", no_argument, NULL, 'k' },
-						 { "report", no_argument, NULL, 'r' },
-						 { "help", no_argument, NULL, 'h' },
-						 { 0 } };
-	bool dry = false, keyed = false, reports = false;
+	static const struct option options[] = {
+		{ "dry-run", no_argument, NULL, 'd' },	      { "gpu", no_argument, NULL, 'g' },
+		{ "no-gpu", no_argument, NULL, 'G' },	      { "key", no_argument, NULL, 'k' },
+		{ "no-collectives", no_argument, NULL, 'C' }, { "report", no_argument, NULL, 'r' },
+		{ "help", no_argument, NULL, 'h' },	      { 0 }
+	};
+	bool dry = false, keyed = false, reports = false, collectives = true;
 	int ours = count_ours(argc, argv), socket = -1, status;
 	char **command = argv + ours, **before;
 	enum gpu_wish gpu = GPU_IF_PRESENT;
@@ -115,6 +116,7 @@ int run_main(int argc, char **argv)
 	for (int option; (option = next_option(ours, argv, options, usage)) >= 0;) {
 		dry |= option == 'd';
 		keyed |= option == 'k';
+		collectives &= option != 'C';
 		reports |= option == 'r';
 		if (option == 'g' || option == 'G')
 			gpu = option == 'g' ? GPU_WANTED : GPU_UNWANTED;
@@ -126,7 +128,7 @@ int run_main(int argc, char **argv)
 		key_prepare();
 	if (reports && !dry)
 		socket = report_open();
-	recipe_apply(command, gpu);
+	recipe_apply(command, gpu, collectives);
 	command = command_pass_variables(command);
 	if (dry)
 		print_command(before, command);

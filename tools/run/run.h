@@ -2,8 +2,8 @@
 /*
  * `via run` gives a job variables, and never touches its program's arguments, input or output.
  * recipe.c chooses the variables, and key.c those of --key. open_mpi.c takes them to Open MPI's
- * ranks, and command.c past a launcher's options. job.c starts the command, and report.c adds up
- * what the ranks tell for --report.
+ * ranks, and command.c past a launcher's options. preload.c adds the library for collectives. job.c
+ * starts the command, and report.c adds up what the ranks tell for --report.
  */
 #pragma once
 
@@ -14,13 +14,15 @@
 #define KEY_VARIABLE "FI_VIA_JOB_KEY"
 #define KEY_FILE_VARIABLE "FI_VIA_JOB_KEY_FILE"
 #define NONCE_VARIABLE "FI_VIA_JOB_NONCE"
+/* Set while LD_PRELOAD has our library, for Open MPI, which takes LD_PRELOAD to no other host. */
+#define PRELOAD_VARIABLE "VIA_MPI_PRELOAD"
 /* Before a variable's name, this makes a copy that Open MPI takes to other hosts. */
 #define COPY_PREFIX "OMPI_VIA_"
 
 enum gpu_wish { GPU_IF_PRESENT, GPU_WANTED, GPU_UNWANTED };
 
 /* Puts the job's variables in our own environment. Ends the program if the MPI cannot use via. */
-void recipe_apply(char **command, enum gpu_wish gpu);
+void recipe_apply(char **command, enum gpu_wish gpu, bool collectives);
 /* Does nothing if the user has set the variable, or if the value is NULL. */
 void recipe_set(const char *variable, const char *value);
 /* Says why the job stays on another transport. A job with a key ends here instead. */
@@ -28,6 +30,9 @@ void recipe_give_way(const char *reason, bool speaks);
 
 /* Why a rank with this FI_PROVIDER might not be on via, or NULL. */
 const char *recipe_provider_obstacle(const char *providers);
+
+/* Adds the library that takes an MPI's collectives to LD_PRELOAD, or removes it. */
+void preload_set(bool wanted);
 
 /* Names the user's key file and a fresh nonce in the environment. Makes the file at first use. */
 void key_prepare(void);
@@ -42,7 +47,7 @@ char **command_pass_variables(char **command);
 
 /* Why Open MPI's parameters in the environment keep a rank off via, or NULL. */
 const char *open_mpi_obstacle(void);
-/* Call it last, since it copies the FI_ and SHMEM_ variables. */
+/* Call it last, since it copies the FI_, SHMEM_ and VIA_MPI_ variables. */
 void open_mpi_prepare(void);
 
 /* Replaces this process with the command. */

@@ -1,0 +1,264 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A communicator's state is an attribute, so the MPI frees it with the communicator. The move to
+ * via has three steps: each rank sees for itself that all have the library, they exchange their
+ * endpoints' names through the MPI, and they join. A failure anywhere leaves all on the MPI.
+ */
+#include "communicator.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <via/base.h>
+#include <via/job.h>
+
+#include "presence.h"
+#include "types.h"
+
+enum {
+	/* Raise it with any change to which calls are taken, or to what ranks exchange. */
+	TERMS_VERSION = 1,
+	/*
+	 * A unit of work is a short call, on which via saves some tenths of a microsecond, or a
+	 * further KiB. A join costs about as much as so many units save.
+	 */
+	DEFAULT_THRESHOLD = 1000,
+	BYTES_PER_WORK = 1024,
+};
+
+enum readiness { UNABLE, BUSY, READY };
+
+/* A process of our MPI_COMM_WORLD. */
+struct process {
+	enum { UNCHECKED, ABSENT, PRESENT, INSERTED } state;
+	fi_addr_t address;
+};
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* for `processes`, and the start */
+static struct process *processes;
+static _Atomic enum { UNSTARTED, STARTED, INERT } phase;
+static uint64_t threshold = DEFAULT_THRESHOLD;
+static int key;
+
+/* via tells groups of the same members apart by the order of their joins, so those take turns. */
+static atomic_flag joining = ATOMIC_FLAG_INIT;
+static bool join_has_failed;
+
+/* Each thread remembers its last communicator, until any is freed and its handle may be reused. */
+static _Atomic uint64_t generation = 1;
+static _Thread_local struct {
+	mpi_handle handle;
+	uint64_t generation;
+	struct communicator *comm;
+} last __attribute__((tls_model("initial-exec")));
+
+static int copy_nothing(mpi_handle comm, int keyval, void *extra, void *from, void *to, int *copied)
+{
+	*copied = 0;
+	return 0;
+}
+
+static int release(mpi_handle handle, int keyval, struct communicator *comm, void *extra)
+{
+	generation++;
+	fabric_leave(&comm->group);
+	free(comm->members);
+	free(comm);
+	return 0;
+}
+
+static bool start(void)
+{
+	const char *text = getenv(VIA_MPI_THRESHOLD);
+	int rank, size;
+
+	if (text && *text) {
+		char *end;
+		uint64_t number = strtoull(text, &end, 10);
+
+		threshold = *end ? threshold : number;
+	}
+	if (mpi_takes_device_memory() || mpi.Comm_rank(mpi.world, &rank) ||
+	    mpi.Comm_size(mpi.world, &size) || !(processes = calloc(size, sizeof(*processes))) ||
+	    mpi.Comm_create_keyval(copy_nothing, release, &key, NULL))
+		return false;
+	types_init();
+	return presence_announce(rank, via_hash(threshold) + 2 * TERMS_VERSION + mpi.is_profiled);
+}
+
+/* Ranks are known by their place in MPI_COMM_WORLD, which a program of sessions alone lacks. */
+static bool is_usable(void)
+{
+	int initialized = 0, finalized = 1;
+
+	if (!mpi.abi || phase == INERT || mpi.Finalized(&finalized) || finalized)
+		return false;
+	if (phase == STARTED)
+		return true;
+	if (mpi.Initialized(&initialized) || !initialized)
+		return false;
+	pthread_mutex_lock(&mutex);
+	if (phase == UNSTARTED)
+		phase = start() ? STARTED : INERT;
+	pthread_mutex_unlock(&mutex);
+	return phase == STARTED;
+}
+
+static struct communicator *attach(mpi_handle handle)
+{
+	struct communicator *comm = calloc(1, sizeof(*comm));
+	int inter = 1;
+
+	/* Without it this rank would fall out of step, and the others would wait for ever. */
+	if (!comm) {
+		mpi.Comm_call_errhandler(handle, mpi.other_error);
+		return NULL;
+	}
+	comm->handle = handle;
+	if (mpi.Comm_test_inter(handle, &inter) || inter || mpi.Comm_rank(handle, &comm->rank) ||
+	    mpi.Comm_size(handle, &comm->size) || comm->size == 1)
+		comm->state = COMM_LEFT_TO_MPI;
+	if (!mpi.Comm_set_attr(handle, key, comm))
+		return comm;
+	free(comm);
+	return NULL;
+}
+
+struct communicator *communicator_find(mpi_handle handle)
+{
+	uint64_t now = generation;
+
+	if (last.handle != handle || last.generation != now) {
+		struct communicator *comm;
+		int found;
+
+		if (!handle || handle == mpi.null_comm || !is_usable() ||
+		    mpi.Comm_get_attr(handle, key, &comm, &found) ||
+		    (!found && !(comm = attach(handle))))
+			return NULL;
+		last.handle = handle;
+		last.generation = now;
+		last.comm = comm;
+	}
+	return last.comm->state == COMM_LEFT_TO_MPI ? NULL : last.comm;
+}
+
+int communicator_agree(const struct communicator *comm, int value)
+{
+	int least;
+
+	return mpi_run(&(struct mpi_arguments){ .call = ALLREDUCE,
+						.input = &value,
+						.output = &least,
+						.count = 1,
+						.type = type_int,
+						.op = op_min,
+						.comm = comm->handle })
+		       ? 0
+		       : least;
+}
+
+/* Negative for a process of another world, such as a spawned one. */
+static int world_rank_of(const struct communicator *comm, int rank)
+{
+	union mpi_result ours = { .open_mpi = 0 }, world = { .open_mpi = 0 };
+	int translated = -1;
+
+	mpi.Comm_group(comm->handle, &ours);
+	mpi.Comm_group(mpi.world, &world);
+	mpi.Group_translate_ranks(mpi.abi == ABI_MPICH ? ours.mpich : ours.open_mpi, 1, &rank,
+				  mpi.abi == ABI_MPICH ? world.mpich : world.open_mpi, &translated);
+	mpi.Group_free(&ours);
+	mpi.Group_free(&world);
+	return translated;
+}
+
+/* All members have announced themselves before the call that they met in, so all see the same. */
+static bool all_are_present(const struct communicator *comm)
+{
+	bool present = true;
+
+	for (int rank = 0; present && rank < comm->size; rank++) {
+		int at = world_rank_of(comm, rank);
+
+		if (at < 0)
+			return false;
+		pthread_mutex_lock(&mutex);
+		if (processes[at].state == UNCHECKED)
+			processes[at].state = presence_check(at) ? PRESENT : ABSENT;
+		present = processes[at].state != ABSENT;
+		pthread_mutex_unlock(&mutex);
+	}
+	return present;
+}
+
+static bool insert_members(struct communicator *comm, const struct fabric_name *names)
+{
+	bool inserted = true;
+
+	for (int rank = 0; inserted && rank < comm->size; rank++) {
+		struct process *process = &processes[world_rank_of(comm, rank)];
+
+		pthread_mutex_lock(&mutex);
+		if (process->state != INSERTED && !fabric_insert(&names[rank], &process->address))
+			process->state = INSERTED;
+		inserted = process->state == INSERTED;
+		comm->members[rank] = process->address;
+		pthread_mutex_unlock(&mutex);
+	}
+	return inserted;
+}
+
+static bool join(struct communicator *comm, struct fabric_name *names)
+{
+	bool started = !mpi_run(&(struct mpi_arguments){ .call = ALLGATHER,
+							 .input = mpi.in_place,
+							 .input_type = type_byte,
+							 .output = names,
+							 .count = sizeof(*names),
+							 .type = type_byte,
+							 .comm = comm->handle }) &&
+		       insert_members(comm, names) &&
+		       !fabric_join_start(&comm->group, comm->members, comm->size);
+
+	if (communicator_agree(comm, started) &&
+	    communicator_agree(comm, !fabric_join_finish(&comm->group)))
+		return true;
+	/* The members may now count their joins differently. */
+	join_has_failed = true;
+	fabric_leave(&comm->group);
+	return false;
+}
+
+static void move_to_via(struct communicator *comm)
+{
+	struct fabric_name *names = calloc(comm->size, sizeof(*names));
+	bool has_turn = !atomic_flag_test_and_set(&joining), ready;
+	enum readiness readiness;
+
+	if (!comm->members)
+		comm->members = calloc(comm->size, sizeof(*comm->members));
+	ready = has_turn && names && comm->members && !join_has_failed &&
+		!fabric_open(&names[comm->rank]);
+	readiness = communicator_agree(comm, ready ? READY : has_turn ? UNABLE : BUSY);
+	if (readiness == BUSY)
+		comm->work = 0;
+	else if (ready && readiness == READY && join(comm, names))
+		comm->state = COMM_ON_VIA;
+	else
+		comm->state = COMM_LEFT_TO_MPI;
+	if (has_turn)
+		atomic_flag_clear(&joining);
+	free(names);
+}
+
+void communicator_count(struct communicator *comm, size_t bytes, bool met)
+{
+	comm->work += 1 + bytes / BYTES_PER_WORK;
+	if (!met || comm->work < threshold)
+		return;
+	if (all_are_present(comm))
+		move_to_via(comm);
+	else
+		comm->state = COMM_LEFT_TO_MPI;
+}

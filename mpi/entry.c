@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The symbols that the library exports. A collective must reach it on all ranks or on none, however
+ * each rank spells the call. So it defines the large-count forms too, and the PMPI_ names, which
+ * profilers and Fortran bindings call. A profiler thus sees each call first, whichever of the two
+ * libraries was loaded first.
+ */
+#include "collective.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+#define LIST(...) __VA_ARGS__
+
+static int enter(const struct mpi_entry *entries, struct mpi_arguments *arguments)
+{
+	void *profiler;
+
+	mpi_find();
+	profiler = entries[arguments->call].profiler;
+	return profiler ? mpi_forward(profiler, arguments) : collective_run(arguments);
+}
+
+/* The MPI may hold its locks while it calls itself, so those calls go straight back to it. */
+static int enter_below_profiler(const void *caller, struct mpi_arguments *arguments)
+{
+	mpi_find();
+	return mpi_contains(caller) ? mpi_run(arguments) : collective_run(arguments);
+}
+
+#define DEFINE(name, entries, parameters, ...)                                                     \
+	EXPORTED int MPI_##name(LIST parameters)                                                   \
+	{                                                                                          \
+		return enter(mpi.entries, &(struct mpi_arguments){ __VA_ARGS__, .comm = comm });   \
+	}                                                                                          \
+	EXPORTED int PMPI_##name(LIST parameters)                                                  \
+	{                                                                                          \
+		return enter_below_profiler(__builtin_return_address(0),                           \
+					    &(struct mpi_arguments){ __VA_ARGS__, .comm = comm }); \
+	}
+
+#define DEFINE_COUNTED(suffix, entries, count_type)                                                \
+	DEFINE(Bcast##suffix, entries,                                                             \
+	       (void *buffer, count_type count, mpi_handle type, int root, mpi_handle comm),       \
+	       .call = BCAST, .output = buffer, .count = count, .type = type, .root = root)        \
+	DEFINE(Reduce##suffix, entries,                                                            \
+	       (const void *input, void *output, count_type count, mpi_handle type, mpi_handle op, \
+		int root, mpi_handle comm),                                                        \
+	       .call = REDUCE, .input = input, .output = output, .count = count, .type = type,     \
+	       .op = op, .root = root)                                                             \
+	DEFINE(Allreduce##suffix, entries,                                                         \
+	       (const void *input, void *output, count_type count, mpi_handle type, mpi_handle op, \
+		mpi_handle comm),                                                                  \
+	       .call = ALLREDUCE, .input = input, .output = output, .count = count, .type = type,  \
+	       .op = op)                                                                           \
+	DEFINE(Allgather##suffix, entries,                                                         \
+	       (const void *input, count_type input_count, mpi_handle input_type, void *output,    \
+		count_type count, mpi_handle type, mpi_handle comm),                               \
+	       .call = ALLGATHER, .input = input, .input_count = input_count,                      \
+	       .input_type = input_type, .output = output, .count = count, .type = type)
+
+DEFINE(Barrier, entries, (mpi_handle comm), .call = BARRIER)
+DEFINE_COUNTED(, entries, int)
+DEFINE_COUNTED(_c, large_entries, int64_t)
+
+/*
+ * AddressSanitizer ends a program in which any library is loaded before its own, lest that library
+ * replace malloc. This one replaces nothing that the sanitizer does.
+ */
+EXPORTED const char *__asan_default_options(void) // NOLINT(bugprone-reserved-identifier)
+{
+	return "verify_asan_link_order=0";
+}

@@ -1,0 +1,178 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * What must go on around collectives as it does without via: the MPI's progress, error handlers,
+ * threads, sessions, spawned children, and calls from within MPI_Finalize.
+ */
+#include <mpi.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+#define CHECK(condition)                                                                           \
+	((condition) ? 0                                                                           \
+		     : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition),                    \
+			MPI_Abort(MPI_COMM_WORLD, 1)))
+
+enum { THREADS = 3, LONG = 1 << 23 };
+
+struct worker {
+	pthread_t thread;
+	MPI_Comm comm;
+	int term;
+};
+
+static int errors_seen, last_class;
+
+static void add_up(MPI_Comm comm, int term)
+{
+	int size, sum;
+
+	MPI_Comm_size(comm, &size);
+	for (int i = 0; i < 10; i++) {
+		MPI_Allreduce(&(int){ term + i }, &sum, 1, MPI_INT, MPI_SUM, comm);
+		CHECK(sum == size * (term + i));
+	}
+}
+
+/* Rank 0 reaches the barrier only if rank 1's MPI works while that waits there. */
+static void send_across_a_barrier(int rank)
+{
+	static char message[LONG];
+	MPI_Request request;
+
+	if (rank == 1) {
+		MPI_Irecv(message, LONG, MPI_CHAR, 0, 0, MPI_COMM_WORLD, &request);
+		MPI_Barrier(MPI_COMM_WORLD);
+		MPI_Barrier(MPI_COMM_WORLD);
+		MPI_Wait(&request, MPI_STATUS_IGNORE);
+		CHECK(message[LONG - 1] == 7);
+		return;
+	}
+	MPI_Barrier(MPI_COMM_WORLD);
+	message[LONG - 1] = 7;
+	if (!rank)
+		MPI_Ssend(message, LONG, MPI_CHAR, 1, 0, MPI_COMM_WORLD);
+	MPI_Barrier(MPI_COMM_WORLD);
+}
+
+static void count_error(MPI_Comm *comm, int *code, ...)
+{
+	errors_seen++;
+	MPI_Error_class(*code, &last_class);
+}
+
+static void make_errors(void)
+{
+	MPI_Errhandler handler;
+	double in = 0, out;
+	MPI_Comm comm;
+
+	MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+	MPI_Comm_create_errhandler(count_error, &handler);
+	MPI_Comm_set_errhandler(comm, handler);
+	add_up(comm, 1);
+	MPI_Bcast(&in, 1, MPI_DOUBLE, 99, comm);
+	CHECK(last_class == MPI_ERR_ROOT);
+	MPI_Bcast(&in, -1, MPI_DOUBLE, 0, comm);
+	CHECK(last_class == MPI_ERR_COUNT);
+	MPI_Bcast(&in, 1, MPI_DATATYPE_NULL, 0, comm);
+	CHECK(last_class == MPI_ERR_TYPE);
+	MPI_Allreduce(&in, &out, 1, MPI_DOUBLE, MPI_BXOR, comm);
+	CHECK(last_class == MPI_ERR_OP);
+	CHECK(errors_seen == 4);
+	add_up(comm, 2);
+	MPI_Errhandler_free(&handler);
+	MPI_Comm_free(&comm);
+}
+
+static void *work(void *context)
+{
+	const struct worker *worker = context;
+
+	for (int i = 0; i < 5; i++)
+		add_up(worker->comm, worker->term + i);
+	return NULL;
+}
+
+static void use_threads(void)
+{
+	struct worker workers[THREADS];
+
+	for (int i = 0; i < THREADS; i++) {
+		workers[i].term = 1000 * i;
+		MPI_Comm_dup(MPI_COMM_WORLD, &workers[i].comm);
+	}
+	for (int i = 0; i < THREADS; i++)
+		CHECK(!pthread_create(&workers[i].thread, NULL, work, &workers[i]));
+	for (int i = 0; i < THREADS; i++) {
+		pthread_join(workers[i].thread, NULL);
+		MPI_Comm_free(&workers[i].comm);
+	}
+}
+
+static void use_a_session(void)
+{
+#ifdef MPI_SESSION_NULL
+	MPI_Session session;
+	MPI_Group group;
+	MPI_Comm comm;
+
+	MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+	MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
+	MPI_Comm_create_from_group(group, "manners", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
+	add_up(comm, 3);
+	MPI_Comm_free(&comm);
+	MPI_Group_free(&group);
+	MPI_Session_finalize(&session);
+#endif
+}
+
+/* Parents and children have the same ranks, each in a world of their own. */
+static void meet_relatives(MPI_Comm relatives, int is_child)
+{
+	MPI_Comm family;
+
+	MPI_Barrier(relatives);
+	MPI_Intercomm_merge(relatives, is_child, &family);
+	add_up(family, 4);
+	MPI_Comm_free(&family);
+	MPI_Comm_disconnect(&relatives);
+}
+
+static int add_up_at_the_end(MPI_Comm comm, int key, void *value, void *extra)
+{
+	add_up(MPI_COMM_WORLD, 5);
+	return MPI_SUCCESS;
+}
+
+int main(int argc, char **argv)
+{
+	const char *mode = argc > 1 ? argv[1] : "";
+	int level, rank, key;
+	MPI_Comm relatives;
+
+	if (!strcmp(mode, "session")) {
+		use_a_session();
+		return puts("well behaved") < 0;
+	}
+	MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
+	CHECK(level == MPI_THREAD_MULTIPLE);
+	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+	MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, add_up_at_the_end, &key, NULL);
+	MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
+	add_up(MPI_COMM_WORLD, 0);
+	MPI_Comm_get_parent(&relatives);
+	if (relatives != MPI_COMM_NULL) {
+		meet_relatives(relatives, 1);
+		return MPI_Finalize();
+	}
+	send_across_a_barrier(rank);
+	make_errors();
+	use_threads();
+	use_a_session();
+	MPI_Comm_spawn(argv[0], MPI_ARGV_NULL, 2, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &relatives,
+		       MPI_ERRCODES_IGNORE);
+	meet_relatives(relatives, 0);
+	MPI_Finalize();
+	return puts("well behaved") < 0;
+}

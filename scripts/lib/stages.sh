@@ -457,17 +457,15 @@ stage aarch64 "short cases of via-fabtests as aarch64, under qemu-user" \
 	gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 # Sets $arm64_path.
 build_aarch64() {
+	flock 9
 	need_arm64_libraries
 	arm64_path=$arm64/usr/lib/aarch64-linux-gnu:$arm64/lib/aarch64-linux-gnu
-	(
-		flock 9
-		PKG_CONFIG_LIBDIR=$arm64/usr/lib/aarch64-linux-gnu/pkgconfig configure_tree aarch64 \
-			--host=aarch64-linux-gnu --enable-werror --enable-debug --disable-lto --without-criterion \
-			CFLAGS=-O0 "CPPFLAGS=-isystem $arm64/usr/include/aarch64-linux-gnu" FABRIC_CFLAGS=' ' \
-			FABRIC_LIBS=-lfabric "LDFLAGS=-L${arm64_path%:*} -Wl,-rpath-link,$arm64_path"
-		make_tree aarch64 libvia-fi.la fabtests/via-fabtests
-	) 9>"$work/aarch64.lock"
-}
+	PKG_CONFIG_LIBDIR=$arm64/usr/lib/aarch64-linux-gnu/pkgconfig configure_tree aarch64 \
+		--host=aarch64-linux-gnu --enable-werror --enable-debug --disable-lto --without-criterion \
+		CFLAGS=-O0 "CPPFLAGS=-isystem $arm64/usr/include/aarch64-linux-gnu" FABRIC_CFLAGS=' ' \
+		FABRIC_LIBS=-lfabric "LDFLAGS=-L${arm64_path%:*} -Wl,-rpath-link,$arm64_path"
+	make_tree aarch64 libvia-fi.la fabtests/via-fabtests
+} 9>"$work/aarch64.lock"
 
 stage_aarch64() {
 	need_hosts

@@ -148,11 +148,15 @@ static bool favourite_suffices(struct via_link *link)
 
 /*
  * After an idle spell only one datagram is read: it is probably alone, and a second system call
- * would delay the answer to it.
+ * would delay the answer to it. Otherwise the budget grows with the peers. Each of them can cost
+ * this poll a timer and a probe, and if their answers were read more slowly than that, the socket
+ * would overflow and the probes would never end.
  */
 static unsigned poll_sockets(struct via_link *link, bool thorough)
 {
-	unsigned budget = link->busy || thorough ? SOCKET_BUDGET : 1, count;
+	unsigned budget =
+		link->busy || thorough ? via_max(SOCKET_BUDGET, 2 * link->route_count) : 1;
+	unsigned count;
 	int fd;
 
 	link->busy = false;

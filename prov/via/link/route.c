@@ -129,6 +129,7 @@ struct via_route *via_route_open(struct via_link *link, const union via_address 
 		route->address = via_address_loopback(&route->address);
 	via_list_init(&route->seeker);
 	via_list_append(&link->routes, &route->node);
+	link->route_count++;
 	measure(route);
 	start(route);
 	if (origin) {
@@ -145,6 +146,7 @@ void via_route_close(struct via_route *route)
 	release_handle(route);
 	via_list_remove(&route->seeker);
 	via_list_remove(&route->node);
+	route->link->route_count--;
 	free(route);
 }
 

@@ -30,6 +30,7 @@ struct via_link {
 	union via_address host;		   /* with our port */
 	struct via_interface interface;
 	struct via_list routes, seekers;
+	unsigned route_count;
 	uint64_t next_token;
 	const struct via_key *key; /* NULL: none */
 	char reason[VIA_REASON_MAX];

@@ -278,7 +278,10 @@ unsigned via_choice_step(struct via_choice *choice, const struct via_sight *sigh
 		actions = step_frames(choice, sight, now_ns);
 		actions |= step_stream(choice, sight, lost_trial, now_ns);
 	}
-	*next_ns = choice->active ? now_ns + VIA_ROUND_MIN_NS / 5 : VIA_NEVER;
+	/* A trial needs frequent readings, but there is nothing to read from a silent peer. */
+	*next_ns = choice->active ? now_ns + via_max(VIA_ROUND_MIN_NS / 5,
+						     via_min(sight->silence_ns, PATIENCE_NS))
+				  : VIA_NEVER;
 	if (choice->frames == VIA_CONFIRMING && now_ns < choice->confirm_ns)
 		*next_ns = via_min(*next_ns, choice->confirm_ns);
 	return actions;

@@ -9,6 +9,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 #include <via/base.h>
 #include <via/job.h>
 
@@ -24,6 +25,9 @@ enum {
 	 */
 	DEFAULT_THRESHOLD = 1000,
 	BYTES_PER_WORK = 1024,
+	/* With more ranks than CPUs a call saves context switches, which take tens of microseconds.
+	 */
+	CROWDED_WORK = 100,
 };
 
 enum readiness { UNABLE, BUSY, READY };
@@ -38,6 +42,7 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* for `processes`, an
 static struct process *processes;
 static _Atomic enum { UNSTARTED, STARTED, INERT } phase;
 static uint64_t threshold = DEFAULT_THRESHOLD;
+static long cpu_count;
 static int key;
 
 /* via tells groups of the same members apart by the order of their joins, so those take turns. */
@@ -83,7 +88,9 @@ static bool start(void)
 	    mpi.Comm_create_keyval(copy_nothing, release, &key, NULL))
 		return false;
 	types_init();
-	return presence_announce(rank, via_hash(threshold) + 2 * TERMS_VERSION + mpi.is_profiled);
+	cpu_count = sysconf(_SC_NPROCESSORS_ONLN);
+	return presence_announce(rank, via_hash(via_hash(threshold) + cpu_count) +
+					       2 * TERMS_VERSION + mpi.is_profiled);
 }
 
 /* Ranks are known by their place in MPI_COMM_WORLD, which a program of sessions alone lacks. */
@@ -254,7 +261,7 @@ static void move_to_via(struct communicator *comm)
 
 void communicator_count(struct communicator *comm, size_t bytes, bool met)
 {
-	comm->work += 1 + bytes / BYTES_PER_WORK;
+	comm->work += (comm->size > cpu_count ? CROWDED_WORK : 1) + bytes / BYTES_PER_WORK;
 	if (!met || comm->work < threshold)
 		return;
 	if (all_are_present(comm))

@@ -218,7 +218,9 @@ size_t via_route_frame_size(const struct via_route *route)
 
 size_t via_route_cheap_bytes(const struct via_route *route)
 {
-	return (size_t)route->frame_size * VIA_BATCH_FEW;
+	/* Each UDP frame crosses the IP stack by itself, where a TCP segment of several does once.
+	 */
+	return (size_t)route->frame_size * (route->state == VIA_ROUTE_PROVEN ? VIA_BATCH_FEW : 1);
 }
 
 bool via_route_lacks_raw(const struct via_route *route)

@@ -23,7 +23,8 @@ test_launcher() {
 
 	if [[ $1 = *mpirun* ]]; then
 		one=("$1" --bind-to none --mca mpi_yield_when_idle 1 --host host1:8)
-		two=("${one[@]/host1:8/host1:2,host2:2}")
+		# Version 5's han is no reference: with mixed datatypes, two of its own allgathers differ.
+		two=("${one[@]/host1:8/host1:2,host2:2}" --mca coll ^han)
 	fi
 	for program in collectives manners barriers; do
 		compile "$1" $program

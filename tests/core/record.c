@@ -54,8 +54,9 @@ static ssize_t decode(unsigned type, unsigned flags, size_t length, enum via_cha
 
 Test(record, a_head_that_makes_no_sense_is_refused_at_once)
 {
-	cr_assert_eq(decode(VIA_RECORD_SEND, 0, VIA_EAGER_MAX, VIA_CHANNEL_REQUEST), 0);
-	cr_assert_eq(decode(VIA_RECORD_SEND, 0, VIA_EAGER_MAX + 1, VIA_CHANNEL_REQUEST), -EPROTO);
+	cr_assert_eq(decode(VIA_RECORD_SEND, 0, VIA_STREAMED_EAGER_MAX, VIA_CHANNEL_REQUEST), 0);
+	cr_assert_eq(decode(VIA_RECORD_SEND, 0, VIA_STREAMED_EAGER_MAX + 1, VIA_CHANNEL_REQUEST),
+		     -EPROTO);
 	cr_assert_eq(decode(VIA_RECORD_SEND, 0, 0, VIA_CHANNEL_DATA), -EPROTO);
 	cr_assert_eq(decode(VIA_RECORD_SEND, VIA_SPACES, 0, VIA_CHANNEL_REQUEST), -EPROTO);
 	cr_assert_eq(decode(VIA_RECORD_DONE, 0, 1, VIA_CHANNEL_REPLY), -EPROTO);

@@ -167,10 +167,10 @@ int collective_run(const struct mpi_arguments *arguments)
 	a.op = mpi_clean(a.op);
 	if (!comm || !describe(comm, &a, &call, &bytes))
 		return mpi_run(&a);
-	if (comm->state == COMM_ON_VIA)
+	if (comm->state == COMM_ON_VIA && comm->calls[a.call] >= SETTLING_CALLS)
 		return run_on_via(comm, &a, &call);
 	error = mpi_run(&a);
 	if (!error)
-		communicator_count(comm, bytes, a.call != BCAST && a.call != REDUCE);
+		communicator_count(comm, a.call, bytes);
 	return error;
 }

@@ -150,19 +150,23 @@ struct communicator *communicator_find(mpi_handle handle)
 	return last.comm->state == COMM_LEFT_TO_MPI ? NULL : last.comm;
 }
 
+/* An allgather, since MPICH would count an allreduce; see SETTLING_CALLS. */
 int communicator_agree(const struct communicator *comm, int value)
 {
-	int least;
+	int values[comm->size], least = value;
 
-	return mpi_run(&(struct mpi_arguments){ .call = ALLREDUCE,
-						.input = &value,
-						.output = &least,
-						.count = 1,
-						.type = type_int,
-						.op = op_min,
-						.comm = comm->handle })
-		       ? 0
-		       : least;
+	if (mpi_run(&(struct mpi_arguments){ .call = ALLGATHER,
+					     .input = &value,
+					     .input_count = 1,
+					     .input_type = type_int,
+					     .output = values,
+					     .count = 1,
+					     .type = type_int,
+					     .comm = comm->handle }))
+		return 0;
+	for (int rank = 0; rank < comm->size; rank++)
+		least = via_min(least, values[rank]);
+	return least;
 }
 
 /* Negative for a process of another world, such as a spawned one. */
@@ -259,10 +263,13 @@ static void move_to_via(struct communicator *comm)
 	free(names);
 }
 
-void communicator_count(struct communicator *comm, size_t bytes, bool met)
+void communicator_count(struct communicator *comm, enum mpi_call call, size_t bytes)
 {
 	comm->work += (comm->size > cpu_count ? CROWDED_WORK : 1) + bytes / BYTES_PER_WORK;
-	if (!met || comm->work < threshold)
+	comm->calls[call]++;
+	/* No rank can have left one of the other three calls before all had entered it. */
+	if (call == BCAST || call == REDUCE || comm->state != COMM_COUNTING ||
+	    comm->work < threshold)
 		return;
 	if (all_are_present(comm))
 		move_to_via(comm);

@@ -7,6 +7,12 @@
 
 #include "fabric.h"
 
+/*
+ * MPICH changes its algorithms, and so its rounding, at a communicator's fifth broadcast or
+ * reduction. So many calls of each kind stay with the MPI, which keeps that change where it was.
+ */
+enum { SETTLING_CALLS = 8 };
+
 /* Whether via adds up such a vector in the MPI's order; see floating.c. */
 struct sum_order {
 	uint64_t shape, uses;
@@ -17,7 +23,7 @@ struct communicator {
 	mpi_handle handle;
 	enum { COMM_COUNTING, COMM_ON_VIA, COMM_LEFT_TO_MPI } state;
 	int rank, size;
-	uint64_t work; /* while counting */
+	uint64_t work, calls[CALLS]; /* of those that the MPI did */
 	struct fabric_group group;
 	fi_addr_t *members;
 	struct sum_order sums[16];
@@ -27,8 +33,8 @@ struct communicator {
 struct communicator *communicator_find(mpi_handle handle);
 /*
  * Counts a call that the MPI has just done and via could have, and moves the communicator to via
- * once that pays. `met` says that no rank can have left the call before all had entered it.
+ * once that pays.
  */
-void communicator_count(struct communicator *comm, size_t bytes, bool met);
+void communicator_count(struct communicator *comm, enum mpi_call call, size_t bytes);
 /* Collective, through the MPI. Returns the least of the ranks' values. */
 int communicator_agree(const struct communicator *comm, int value);

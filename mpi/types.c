@@ -74,15 +74,12 @@ static struct type types[via_count_of(known_types)];
 static size_t type_count;
 static mpi_handle ops[via_count_of(known_ops)];
 
-mpi_handle type_byte, type_int, op_min;
+mpi_handle type_byte, type_int;
 
 void types_init(void)
 {
-	for (size_t i = 0; i < via_count_of(known_ops); i++) {
+	for (size_t i = 0; i < via_count_of(known_ops); i++)
 		ops[i] = mpi_constant(known_ops[i].mpich, known_ops[i].open_mpi);
-		if (known_ops[i].op == FI_MIN)
-			op_min = ops[i];
-	}
 	for (size_t i = 0; i < via_count_of(known_types); i++) {
 		struct type *type = &types[type_count];
 		int64_t size = 0;

@@ -21,4 +21,4 @@ const struct type *type_find(mpi_handle handle);
 /* Whether via may do the MPI's operation on the type, and as which of its own. */
 bool type_allows(const struct type *type, mpi_handle op, enum fi_op *as);
 
-extern mpi_handle type_byte, type_int, op_min;
+extern mpi_handle type_byte, type_int;

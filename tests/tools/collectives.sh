@@ -38,14 +38,14 @@ test_launcher() {
 	takes 0 "${one[@]}" -n 2 ./barriers : -n 1 env -u LD_PRELOAD ./barriers
 	takes 0 "${one[@]}" -n 1 ./barriers : -n 1 env LATER_IFACE=missing ./barriers
 
-	# In each of these, the first of two ranks' ten calls is the MPI's.
+	# In each of these, the first eight of two ranks' ten calls are the MPI's.
 	"$wrapper" -shared -fPIC "$sources/barriers.c" -o barriers.so "-Wl,-rpath,${1%/bin/*}/lib"
-	takes 18 "${one[@]}" -n 2 ./late ./barriers.so
+	takes 4 "${one[@]}" -n 2 ./late ./barriers.so
 	"${wrapper/mpicc/mpifort}" "$sources/sums.f90" -o sums "-Wl,-rpath,${1%/bin/*}/lib"
-	takes 18 "${one[@]}" -n 2 ./sums
+	takes 4 "${one[@]}" -n 2 ./sums
 	"$wrapper" -shared -fPIC "$sources/profiler.c" -o profiler.so "-Wl,-rpath,${1%/bin/*}/lib"
 	# shellcheck disable=SC2016
-	takes 18 "${one[@]}" -n 2 sh -c 'LD_PRELOAD=$LD_PRELOAD:./profiler.so exec ./barriers'
+	takes 4 "${one[@]}" -n 2 sh -c 'LD_PRELOAD=$LD_PRELOAD:./profiler.so exec ./barriers'
 	[ "$(grep -cx 'profiled 10 barriers' output)" = 2 ]
 }
 

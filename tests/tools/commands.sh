@@ -112,7 +112,7 @@ holds 'any(.findings[]; .finding | contains("=données\t😀\"" + "\ufffd" * 5 +
 exits 0 env FI_PROVIDER_PATH=/nonexistent via doctor
 mkdir broken && touch broken/libvia-fi.so
 exits 1 env FI_PROVIDER_PATH=broken via doctor
-grep -q 'does not find libvia-fi.so' out
+grep -q 'cannot be loaded: .*libvia-fi.so: file too short' out
 
 on host2 via doctor --listen >/dev/null 2>&1 &
 exits 0 via doctor --json 10.99.0.2

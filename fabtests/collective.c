@@ -168,6 +168,20 @@ TEST(all_get_the_same_bits_in_place_and_not, .ranks = 5, .placement = "00120",
 	}
 }
 
+/* In the order of the ranks, the first two would be lost in the third, and the sum would be 2. */
+TEST(short_sums_on_one_host_are_added_in_pairs, .ranks = 6, .paths = PATH_SHM)
+{
+	static const double terms[] = { 1, 1, 0x1p100, -0x1p100, 1, 1 };
+	struct group g = join_all();
+	struct op *op = op_new();
+	double sum = 0;
+
+	CHECK_OK(fi_allreduce(g.e->ep, &terms[job.rank], 1, NULL, &sum, NULL, g.address, FI_DOUBLE,
+			      FI_SUM, 0, op));
+	AWAIT(g.e, op);
+	CHECK_EQ((uint64_t)sum, 4);
+}
+
 TEST(a_reduce_and_an_allgather_work_in_place, .ranks = 4, .placement = "0010",
      .paths = PATH_RELIABLE)
 {

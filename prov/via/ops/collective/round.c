@@ -49,6 +49,36 @@ VIA_INLINE int32_t lead_of(const struct via_line *line, uint32_t number)
 	return (int32_t)(atomic_load_explicit(&line->round, memory_order_acquire) - number);
 }
 
+/* Whether reduce_in_pairs will combine the operands. For up to three, merge has the same order. */
+VIA_INLINE bool reduces_in_pairs(const struct via_rounds *rounds)
+{
+	return rounds->reduces && rounds->flat && rounds->end > 3;
+}
+
+/*
+ * Combines all members' operands in the order of recursive doubling, which MPIs use for short
+ * vectors, so that a floating-point sum has the MPI's bits. The first members form pairs until a
+ * power of two is left, and then all do.
+ */
+static VIA_NOINLINE void reduce_in_pairs(struct via_rounds *rounds)
+{
+	_Alignas(max_align_t) uint8_t sums[VIA_TREE_RADIX][VIA_LINE_BYTES];
+	size_t count = rounds->end;
+
+	for (size_t i = 0; i < count; i++)
+		memcpy(sums[i], via_round_line(rounds, i)->body.bytes, VIA_LINE_BYTES);
+	while (count > 1) {
+		size_t left = (size_t)1 << (31 - __builtin_clz(count - 1)), pairs = count - left;
+
+		for (size_t i = 0; i < pairs; i++)
+			via_reduce(rounds->datatype, rounds->op, sums[i], sums[2 * i],
+				   sums[2 * i + 1], rounds->length);
+		memmove(sums + pairs, sums + 2 * pairs, (left - pairs) * VIA_LINE_BYTES);
+		count = left;
+	}
+	memcpy(rounds->line.body.bytes, sums[0], VIA_LINE_BYTES);
+}
+
 /* The `first` line's operand replaces ours. */
 VIA_INLINE void merge(struct via_rounds *rounds, const struct via_line *line, bool first)
 {
@@ -59,6 +89,8 @@ VIA_INLINE void merge(struct via_rounds *rounds, const struct via_line *line, bo
 		ours->error = FI_EREMOTEIO;
 	if (via_unlikely(line->body.signature != ours->body.signature))
 		ours->flags |= VIA_LINE_UNEQUAL;
+	else if (reduces_in_pairs(rounds))
+		return;
 	else if (rounds->reduces && !first)
 		via_reduce(rounds->datatype, rounds->op, ours->body.bytes, ours->body.bytes,
 			   line->body.bytes, rounds->length);
@@ -132,6 +164,8 @@ bool via_round_advance(struct via_rounds *rounds)
 	}
 	if (!take(rounds, rounds->end, !rounds->at_top))
 		return false;
+	if (reduces_in_pairs(rounds) && !rounds->line.error)
+		reduce_in_pairs(rounds);
 	if (rounds->child_count)
 		tell_children(rounds);
 	return true;

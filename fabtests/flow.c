@@ -294,6 +294,13 @@ TEST(closing_a_flooded_endpoint_frees_its_shared_receive_context, .ranks = 3,
 	posted = broadcast(2, posted);
 	if (job.rank == 0)
 		close_early(e, &eps[0]->fid);
+	/* Rank 1 gets an error for each of its messages that the closed endpoint had not taken. */
+	for (bool more = job.rank == 1; more;) {
+		more = stats_of(e).pending_operations;
+		more |= progress(e) > 0;
+		while (e->events_taken != e->events_added)
+			CHECK_EQ(AWAIT_EVENT(e)->error, FI_ECONNRESET);
+	}
 	if (job.rank == 2)
 		SEND(e, .call = CALL_INJECT, .buffer = &posted, .size = 8);
 	for (uint64_t i = 0; job.rank == 0 && i <= posted; i++) {

@@ -119,7 +119,7 @@ TEST(a_fence_waits_for_the_data_of_a_truncated_send, .paths = PATH_UDP, .own_net
 		BARRIER();
 		WAIT_UNTIL(stats_of(e).bytes_sent > before + SHORT_SIZE);
 		attend_ms(20);
-		CHECK(!fenced->done);
+		CHECK(fenced && !fenced->done);
 		switch_mend();
 		AWAIT(e, first);
 		AWAIT(e, fenced);

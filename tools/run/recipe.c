@@ -125,7 +125,7 @@ void recipe_apply(char **command, enum gpu_wish gpu, bool collectives)
 		begins(basename(command[0]), "oshrun") || begins(basename(command[0]), "shmemrun");
 	char reason[GPU_REASON_MAX];
 	bool has_gpu = gpu == GPU_WANTED || (gpu == GPU_IF_PRESENT && gpu_is_present(reason));
-	struct launcher launcher = { UNKNOWN };
+	struct launcher launcher = { .kind = UNKNOWN };
 	const char *hindrance;
 	bool sandia;
 

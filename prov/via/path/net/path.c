@@ -187,7 +187,7 @@ bool via_net_undelivered(const struct via_path *path, enum via_channel channel)
 	return path->circuit && via_xtp_unacknowledged(path->circuit, channel);
 }
 
-static size_t unsent(const struct via_path *path)
+size_t via_net_unsent(const struct via_path *path)
 {
 	return via_xtp_unsent(path->circuit);
 }
@@ -304,7 +304,7 @@ static const struct via_path_ops remote_path = {
 	.write = write_some,
 	.returned = returned,
 	.unread = via_net_undelivered,
-	.unsent = unsent,
+	.unsent = via_net_unsent,
 	.close = close_path,
 	.describe = describe,
 	.add_stats = add_stats,

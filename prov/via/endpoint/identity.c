@@ -121,6 +121,9 @@ static int find_by_name(struct via_ep *ep, const union via_address *name, unsign
 
 bool via_identity_add_alias(struct via_peer *peer, uint64_t alias)
 {
+	/* A peer can end while it is being dialled, and nothing would then take it out again. */
+	if (via_peer_has_ended(peer))
+		return true;
 	if (!via_fifo_prepare(&peer->aliases, uint64_t, 1) ||
 	    !via_table_put(&peer->ep->peers.by_alias, alias, peer))
 		return false;

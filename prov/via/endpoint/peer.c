@@ -291,7 +291,7 @@ int via_peer_resolve(struct via_ep *ep, uint64_t node, struct via_peer **found)
 	if (!name || via_av_context(ep->av, node) >= VIA_CONTEXTS_MAX)
 		return -FI_EINVAL;
 	error = via_peer_at(ep, name, via_av_context(ep->av, node), found);
-	if (!error)
+	if (!error && !via_peer_has_ended(*found))
 		add_node(*found, node);
 	return error;
 }

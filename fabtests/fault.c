@@ -194,7 +194,9 @@ TEST(a_peer_that_computes_is_not_dead, ANY_MEMORY)
 	pass_round(e, MIB, 1);
 }
 
-TEST(a_stopped_peer_is_waited_for_on_its_host_and_timed_out_elsewhere, .paths = PATH_RELIABLE)
+/* With TCP a remote one is waited for too, which route.c tests. */
+TEST(a_stopped_peer_is_waited_for_on_its_host_and_timed_out_without_tcp,
+     .paths = PATH_SHM | PATH_UDP)
 {
 	struct endpoint *e;
 	struct op *op;

@@ -109,8 +109,9 @@ stage_asan() {
 stage coverage "the asan stage executes at least 80% of the lines of prov/"
 stage_coverage() {
 	[ -n "$(find asan/prov -name '*.gcda' 2>/dev/null)" ] || stage_asan
+	cd asan || exit
 	# A line of a header counts once, however many files include it.
-	find asan/prov -path '*/.libs/*' -name '*.gcno' -exec gcov --stdout {} + 2>/dev/null | awk -F: '
+	find prov -path '*/.libs/*' -name '*.gcno' -exec gcov --stdout {} + 2>/dev/null | awk -F: '
 		$3 == "Source" { file = $4; ours = sub(/^(.*\/)?prov\//, "prov/", file) }
 		ours && $2 > 0 && $1 !~ /-$/ { run[file, $2 + 0] += $1 ~ /[0-9]/ }
 		END {

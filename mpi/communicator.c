@@ -153,7 +153,7 @@ struct communicator *communicator_find(mpi_handle handle)
 /* An allgather, since MPICH would count an allreduce; see SETTLING_CALLS. */
 int communicator_agree(const struct communicator *comm, int value)
 {
-	int values[comm->size], least = value;
+	int values[(unsigned)comm->size], least = value;
 
 	if (mpi_run(&(struct mpi_arguments){ .call = ALLGATHER,
 					     .input = &value,

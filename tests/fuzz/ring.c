@@ -73,8 +73,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 	if (!isolated)
 		isolate_network();
 	isolated = true;
-	if (via_shm_open(&(struct via_shm_config){ &callbacks, &input, "fuzz", NULL, 0,
-						   VIA_CMA_AUTO, NULL },
+	if (via_shm_open(&(struct via_shm_config){ .callbacks = &callbacks,
+						   .owner = &input,
+						   .name = "fuzz",
+						   .cma = VIA_CMA_AUTO },
 			 &shm) ||
 	    via_shm_connect(shm, "fuzz", 0, &input, &pair))
 		abort();

@@ -44,6 +44,7 @@ local f = {
 	bind = ProtoField.none("via.bind", "Bind"),
 	further = ProtoField.bool("via.further", "A further stream"),
 	cards = ProtoField.uint8("via.cards", "Further cards"),
+	drops = ProtoField.uint32("via.drops", "Datagrams that the socket has dropped"),
 	salt = ProtoField.uint64("via.salt", "Salt", base.HEX),
 	proof = ProtoField.uint64("via.proof", "Proof of the job key", base.HEX),
 	block = ProtoField.uint8("via.block", "Block on channel", base.DEC, channels),
@@ -202,6 +203,8 @@ local function note(b, tree, info)
 		frame(b(BLOCK_SIZE, length):tvb(), info, tree)
 	elseif kind == "bind" and length == BIND_SIZE then
 		bind(b(BLOCK_SIZE, length):tvb(), tree)
+	elseif kind == "pong" and length == 4 then
+		tree:add_le(f.drops, b(BLOCK_SIZE, length))
 	elseif length > 0 then
 		tree:add(f.opaque, b(BLOCK_SIZE, length))
 	end

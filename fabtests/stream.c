@@ -111,7 +111,10 @@ TEST(what_is_written_after_a_failure_never_arrives, .paths = PATH_AUTO, .own_net
 	BARRIER();
 	if (job.rank == 0) {
 		rank_stop(1);
+		/* The whole write must be in rank 1's kernel before the network fails. */
+		before = tcp_use("").bytes_acknowledged;
 		op = WRITE(e, .buffer = out, .size = SIZE, .key = KEY);
+		WAIT_UNTIL(tcp_use("").bytes_acknowledged >= before + SIZE);
 		attend_ms(20);
 		switch_drop(0, "meta l4proto { tcp, udp }");
 		switch_drop(1, "meta l4proto { tcp, udp }");

@@ -26,6 +26,7 @@ struct tcp_use tcp_use(const char *network)
 		use.connections++;
 		use.receiving += info.tcpi_bytes_received >= MIB;
 		use.bytes_received += info.tcpi_bytes_received;
+		use.bytes_acknowledged += info.tcpi_bytes_acked;
 	}
 	return use;
 }

@@ -8,6 +8,7 @@ struct tcp_use {
 	unsigned connections;
 	unsigned receiving; /* those that have brought 1 MiB or more */
 	uint64_t bytes_received;
+	uint64_t bytes_acknowledged; /* of those sent, by the peer's kernel */
 };
 
 /* Of the open connections whose own IPv4 address begins with this text. */

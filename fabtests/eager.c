@@ -64,6 +64,33 @@ TEST(a_long_send_to_a_stopped_peer_completes_and_outlives_a_reset, ROWS(rooms), 
 	CHECK_EQ(stats_of(e).peers_lost, 0);
 }
 
+/* TCP acknowledges nothing here, so all of the long send must be copied before it completes. */
+TEST(short_sends_by_frames_do_not_count_as_acknowledged_by_tcp, .paths = PATH_AUTO,
+     .own_network = true)
+{
+	enum { SIZE = 100 << 10, NOTES = 8, NOTE_SIZE = 100 };
+	struct endpoint *e = open_streaming();
+	char *out = patterned(SIZE, 2);
+
+	if (job.rank == 0) {
+		struct op *op;
+
+		switch_drop(0, "meta l4proto tcp");
+		op = SEND(e, .buffer = out, .size = SIZE, .tag = 2);
+		for (unsigned i = 0; i < NOTES; i++)
+			SEND(e, .call = CALL_INJECT, .buffer = patterned(NOTE_SIZE, 3),
+			     .size = NOTE_SIZE, .tag = 3);
+		AWAIT(e, op);
+		pattern_fill(out, SIZE, 4);
+	} else {
+		receive_pattern(e, SIZE, 2);
+		for (unsigned i = 0; i < NOTES; i++)
+			receive_pattern(e, NOTE_SIZE, 3);
+	}
+	BARRIER();
+	CHECK_EQ(stats_of(e).peers_lost, 0);
+}
+
 static const struct fit {
 	const char *name;
 	size_t size;

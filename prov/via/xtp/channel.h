@@ -65,6 +65,7 @@ struct xtp_outflow {
 	size_t entrusted;  /* bytes in extents of that kind */
 	uint64_t withheld; /* if not 0, nothing from this offset on is sent */
 	uint64_t streamed; /* the end of what was given to the stream */
+	uint64_t framed;   /* bytes between `shown` and `streamed` that went by frames, or more */
 	enum { XTP_BY_FRAMES, XTP_BY_STREAM, XTP_WITHHELD } way; /* how new data leaves */
 	struct via_fifo lost;					 /* spans, by offset */
 };

@@ -136,14 +136,16 @@ static void entrust(struct via_xtp_stream *stream, enum via_channel channel, siz
 {
 	struct via_xtp_circuit *circuit = stream->circuit;
 	struct xtp_outflow *out = &circuit->out[channel];
-	uint64_t written = out->sent - (stream->begun.kind == channel ? data_left(stream) : 0);
+	size_t unwritten = stream->begun.kind == channel ? data_left(stream) : 0;
+	uint64_t written = out->streamed - via_min(out->streamed, unwritten);
+	/* TCP's bytes in flight are the last that it was given, which frames' bytes lie between. */
+	uint64_t acknowledged = written - via_min(written, in_flight + out->framed);
 
 	assert(channel == VIA_CHANNEL_REQUEST); /* a status looks for stranded data only there */
 	assert(circuit->writers == 1 && !xtp_keyed(circuit->xtp));
 	stream->unasked += pieces && in_flight ? via_min(in_flight, ASK_BYTES / 4) : 0;
-	if (!out->withheld &&
-	    !xtp_outflow_settle(out, &circuit->xtp->spares, written - via_min(written, in_flight),
-				all ? UINT64_MAX : written, pieces))
+	if (!out->withheld && !xtp_outflow_settle(out, &circuit->xtp->spares, acknowledged,
+						  all ? UINT64_MAX : written, pieces))
 		xtp_circuit_end(circuit, -ENOMEM, "there is no memory to keep data for it");
 }
 
@@ -247,6 +249,10 @@ static void claim(struct via_xtp_stream *stream, const struct xtp_block *block)
 	struct via_xtp_circuit *circuit = stream->circuit;
 	struct xtp_outflow *out = &circuit->out[block->kind];
 
+	if (out->shown && out->shown->offset < out->streamed)
+		out->framed += out->sent - out->streamed;
+	else
+		out->framed = 0;
 	out->streamed = out->sent += block->length;
 	if (out->sent == out->end)
 		out->way = XTP_BY_FRAMES;

@@ -253,6 +253,8 @@ TEST(a_sender_that_stays_blocked_names_the_setting, ROWS(blockages), .paths = PA
 		if (job.rank == blockage->teller && log_count("raise FI_VIA_MESSAGE_MEMORY"))
 			*told = true;
 	}
+	/* Every inject would fail if the sender polled after the receiver had closed. */
+	IDLE_BARRIER();
 	endpoint_close(e);
 }
 

@@ -41,7 +41,11 @@ summarized() {
 	within 900 "$@" >output 2>&1 || status=$?
 	cat output
 	sed -n 's/^skip \(.*\) ([0-9]* ms)$/\1/p' output | tests_skipped
-	[ $status = 0 ] || { echo "Again, without the passes:" && grep -v '^ok ' output; return 1; }
+	if [ $status != 0 ]; then
+		echo "Again, without the passes and libfabric's log:"
+		grep -v '^ok \|<info>\|<warn>' output
+		return 1
+	fi
 	note "$(tail -n 1 output)"
 }
 

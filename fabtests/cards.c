@@ -101,6 +101,8 @@ TEST(three_flows_are_three_connections_that_all_carry_bulk, .paths = PATH_AUTO)
 	struct endpoint *e;
 
 	setting("FLOWS", "3");
+	/* Otherwise a trial of frames may close the streams. */
+	setting("LINK", "tcp");
 	e = open_one_circuit();
 	pass_bulk_until_streamed(e, "", 3);
 	CHECK_EQ(tcp_use("").connections, 3);

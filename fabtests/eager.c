@@ -3,11 +3,16 @@
  */
 #include "harness/tcp.h"
 
-/* A few more rounds give the sender its credit, and the answer to its ping. */
+/*
+ * The stream is forced, since TCP resends to a receiver that gets no CPU, and via would then try
+ * frames. A few more rounds give the sender its credit, and the answer to its ping.
+ */
 static struct endpoint *open_streaming(void)
 {
-	struct endpoint *e = ENDPOINT();
+	struct endpoint *e;
 
+	setting("LINK", "tcp");
+	e = ENDPOINT();
 	pass_bulk_until_streamed(e, "", 1);
 	for (unsigned round = 0; round < 3; round++)
 		pass_bulk(e);

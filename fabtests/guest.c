@@ -327,6 +327,144 @@ TEST(a_forked_child_is_refused_its_parents_objects_and_told_why, .paths = PATH_R
 	pass_round(e, MIB, 2);
 }
 
+struct daemon_board {
+	struct name server;
+	atomic_bool detached, served;
+};
+
+static const struct first_call {
+	const char *name;
+	enum { POLLS, POSTS, INSERTS, REGISTERS, ASKS_NAME, READS_COUNTER } call;
+	enum fi_threading threading;
+} first_calls[] = {
+	{ "fi_cq_read", POLLS, FI_THREAD_DOMAIN },
+	{ "fi_recv", POSTS, FI_THREAD_SAFE },
+	{ "fi_av_insert", INSERTS, FI_THREAD_DOMAIN },
+	{ "fi_mr_reg", REGISTERS, FI_THREAD_SAFE },
+	{ "fi_getname", ASKS_NAME, FI_THREAD_DOMAIN },
+	{ "fi_cntr_read", READS_COUNTER, FI_THREAD_SAFE },
+};
+
+static void make_first_call(struct endpoint *e)
+{
+	struct fi_cq_tagged_entry entry;
+
+	switch (((const struct first_call *)job.row)->call) {
+	case POLLS:
+		CHECK_EQ(fi_cq_read(e->cq, &entry, 1), -FI_EAGAIN);
+		break;
+	case POSTS:
+		RECEIVE(e, .untagged = true);
+		break;
+	case INSERTS:
+		address_insert(e, &e->name);
+		break;
+	case REGISTERS:
+		region_open(e, allocate(8), 8, 2);
+		break;
+	case ASKS_NAME:
+		CHECK(!memcmp(name_of(&e->ep->fid).bytes, e->name.bytes, e->name.size));
+		break;
+	case READS_COUNTER:
+		CHECK_EQ(fi_cntr_read(e->counters[REMOTE_WRITES]), 0);
+	}
+}
+
+/* Prepares to serve, and then goes to the background as daemon(3) does. */
+static void serve_in_background(void *unused)
+{
+	struct endpoint *e =
+		LONE_ENDPOINT(.caps = FI_RMA | FI_RMA_EVENT, .counters = FI_REMOTE_WRITE,
+			      .threading = ((const struct first_call *)job.row)->threading);
+	char *memory = blank(8), *buffer = blank(MIB);
+	struct op *received = RECEIVE(e, .buffer = buffer, .size = MIB);
+	struct daemon_board *board = job.board;
+
+	(void)unused;
+	region_open(e, memory, 8, 1);
+	board->server = e->name;
+	if (fork())
+		_exit(0);
+	make_first_call(e);
+	board->detached = true;
+	AWAIT(e, received);
+	CHECK_PATTERN(buffer, MIB, 0);
+	CHECK_OK(fi_cntr_wait(e->counters[REMOTE_WRITES], 1, -1));
+	CHECK_PATTERN(memory, 8, 2);
+	endpoint_close(e);
+	board->served = true;
+}
+
+TEST(a_server_may_go_to_the_background_before_its_first_peer, ROWS(first_calls),
+     .paths = PATH_RELIABLE)
+{
+	struct daemon_board *board = job.board;
+	struct endpoint *e;
+
+	if (job.rank == 0) {
+		child_join(child_start(serve_in_background, NULL));
+		IDLE_UNTIL(board->served);
+		return;
+	}
+	IDLE_UNTIL(board->detached);
+	e = LONE_ENDPOINT(.caps = FI_RMA);
+	e->partner = address_insert(e, &board->server);
+	AWAIT(e, WRITE(e, .buffer = patterned(8, 2), .size = 8, .key = 1,
+		       .flags = FI_DELIVERY_COMPLETE));
+	send_pattern(e, MIB, 0);
+	WAIT_UNTIL(board->served);
+}
+
+static void expect_refusal(void *inherited)
+{
+	struct fi_cq_tagged_entry entry;
+
+	CHECK_EQ(fi_cq_read(((struct endpoint *)inherited)->cq, &entry, 1), -FI_EOPBADSTATE);
+}
+
+TEST(a_child_does_not_inherit_from_a_parent_that_lives, .paths = PATH_SHM)
+{
+	struct endpoint *e = LONE_ENDPOINT();
+
+	child_join(child_start(expect_refusal, e));
+	pass_round(endpoint_introduce(e), MIB, 1);
+}
+
+static const struct obstacle {
+	const char *name;
+	bool has_peer, closes;
+	enum fi_wait_obj wait;
+} obstacles[] = {
+	{ "peer", .has_peer = true },
+	{ "closed_endpoint", .closes = true },
+	{ "wait_descriptor", .wait = FI_WAIT_FD },
+};
+
+static void fail_in_background(void *unused)
+{
+	const struct obstacle *obstacle = job.row;
+	struct endpoint *e = LONE_ENDPOINT(.wait = obstacle->wait);
+
+	(void)unused;
+	e->partner = address_insert(e, &e->name);
+	if (obstacle->has_peer)
+		pass_round(e, 8, 1);
+	if (fork())
+		_exit(0);
+	if (obstacle->closes)
+		CHECK_OK(fi_close(&e->ep->fid));
+	expect_refusal(e);
+	*(atomic_bool *)job.board = true;
+	_exit(0);
+}
+
+TEST(a_child_does_not_inherit_what_it_cannot_make_anew, ROWS(obstacles), .ranks = 1,
+     .paths = PATH_SHM)
+{
+	child_join(child_start(fail_in_background, NULL));
+	IDLE_UNTIL(*(atomic_bool *)job.board);
+}
+
 /* ThreadSanitizer must see that the helper and the program take turns, if only the test has it. */
 TEST(the_helper_may_fill_a_buffer_while_the_program_computes, .paths = PATH_RELIABLE)
 {

@@ -224,7 +224,9 @@ static void visit(struct via_strand *strand, struct via_watchlist *watchlist, ui
 	strand->needless_reminders =
 		reminded && !overdue ? via_min(strand->needless_reminders + 1, UINT8_MAX) : 0;
 	if (overdue || (!polled && !unflushed_ns && !strand->sleepers)) {
+		strand->helper_visits = true;
 		take_over(strand, watchlist, now_ns);
+		strand->helper_visits = false;
 		return;
 	}
 	if (polled)

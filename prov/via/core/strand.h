@@ -89,6 +89,7 @@ struct via_strand {
 	/* Consecutive reminders that found no overdue work. */
 	_Atomic uint8_t needless_reminders;
 	bool attended;		 /* it is on the helper's list */
+	bool helper_visits;	 /* the helper may hold the mutex; a forked child reads this */
 	atomic_bool undisturbed; /* nobody has entered since the helper prepared `rest` */
 	struct via_rest {
 		uint64_t round, until_ns;

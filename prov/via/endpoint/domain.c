@@ -35,10 +35,21 @@ int via_domain_init(struct via_domain *domain, bool serialised, bool automatic)
 			return -ENOMEM;
 		via_list_append(&domain->strands, &domain->only_strand->domain_node);
 	}
+	via_domain_open_directory(domain);
+	return 0;
+}
+
+void via_domain_open_directory(struct via_domain *domain)
+{
+	domain->directory = NULL;
 	if (domain->settings.shm &&
 	    !via_mappable_allocate(sizeof(*domain->directory), &domain->directory_memory))
 		domain->directory = via_mappable_start(domain->directory_memory);
-	return 0;
+}
+
+uint64_t via_domain_directory_offset(const struct via_domain *domain)
+{
+	return domain->directory ? via_mappable_offset(domain->directory_memory) : 0;
 }
 
 void via_domain_set_key(struct via_domain *domain, const struct via_key *key)

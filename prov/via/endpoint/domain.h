@@ -27,6 +27,10 @@ struct via_domain {
 
 /* Returns 0 or a negative errno, which it has explained in the log. */
 int via_domain_init(struct via_domain *domain, bool serialised, bool automatic);
+/* Allocates the directory of segments in our arena. Without one, peers use messages instead. */
+void via_domain_open_directory(struct via_domain *domain);
+/* Where local peers find the directory in our arena, or 0 if there is none. */
+uint64_t via_domain_directory_offset(const struct via_domain *domain);
 /* Puts a key in the place of FI_VIA_JOB_KEY, before any endpoint opens. */
 void via_domain_set_key(struct via_domain *domain, const struct via_key *key);
 /* Grants FI_HMEM, before any endpoint opens. -ENODEV unless via_hmem_is_offered. */

@@ -137,8 +137,7 @@ int via_ep_init(struct via_ep *ep, const struct via_ep_ops *ops, const struct vi
 	via_crc_load();
 	via_peers_init(ep);
 	via_timers_init(&ep->timers);
-	if (domain->directory)
-		ep->greeting.directory = via_mappable_offset(domain->directory_memory);
+	ep->greeting.directory = via_domain_directory_offset(domain);
 	error = ep->home ? via_random(&ep->greeting.incarnation, sizeof(uint64_t)) : -ENOMEM;
 	if (!error)
 		error = via_key_stretch(&ep->key);

@@ -45,8 +45,13 @@ void via_fid_object_clear(struct via_fid_object *object)
 
 bool via_fid_object_may_close(struct via_fid_object *object, int *result)
 {
-	bool ours = object->fork_generation == via_fork_generation();
+	bool ours = false;
 
+	/* An ancestor is newer than its descendant only if it is a domain that was inherited. */
+	for (struct via_fid_object *up = object; up; up = up->parent)
+		ours |= up->fork_generation == via_fork_generation();
+	for (struct via_fid_object *up = object; up && !ours; up = up->parent)
+		up->not_inheritable = true;
 	*result = ours && object->users ? -FI_EBUSY : 0;
 	return ours && !*result;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
 #include <via/fifo.h>
 #include <via/system.h>
@@ -23,7 +24,12 @@ struct via_fid_object {
 	/* For inherited.c. */
 	struct via_list node;
 	struct fid *fid;
-	bool parents_only; /* a forked child cannot use it */
+	bool parents_only;   /* a forked child cannot use it as it is */
+	struct fid_ep saved; /* in a child, the fid and the tables of calls that it had before */
+	/* These three are used in a domain. */
+	pid_t owner;	       /* the process that has its endpoints' sockets */
+	bool waited_for_owner; /* a call has already waited for that process to end */
+	bool not_inheritable;  /* the child has closed a part of it, or has tried in vain */
 };
 
 /*
@@ -39,7 +45,7 @@ void via_fid_object_clear(struct via_fid_object *object);
 
 /*
  * Whether fi_close may go on; if not, *result is what it returns. In a forked child that is
- * success, with nothing touched, since the object is the parent's.
+ * success, with nothing freed, unless the child has inherited the object's domain.
  */
 bool via_fid_object_may_close(struct via_fid_object *object, int *result);
 

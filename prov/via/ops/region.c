@@ -224,6 +224,19 @@ int via_region_bind(struct via_region *region, struct via_counter *counter)
 	return 0;
 }
 
+bool via_regions_are_shared(const struct via_domain *domain)
+{
+	const struct via_table *segments = &domain->segments.by_key;
+
+	for (size_t i = 0; i < segments->capacity; i++) {
+		const struct via_segment *segment = segments->entries[i].value;
+
+		if (segment && ((const struct via_region *)segment->owner)->mappable)
+			return true;
+	}
+	return false;
+}
+
 void via_regions_forsake(struct via_domain *domain)
 {
 	const struct via_table *segments = &domain->segments.by_key;

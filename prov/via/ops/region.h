@@ -36,3 +36,5 @@ int via_region_bind(struct via_region *region, struct via_counter *counter);
  * The caller holds a strand of the domain.
  */
 void via_regions_forsake(struct via_domain *domain);
+/* Whether any of the domain's regions lies in the arena, where local peers can map it. */
+bool via_regions_are_shared(const struct via_domain *domain);

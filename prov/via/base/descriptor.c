@@ -174,5 +174,5 @@ unsigned via_fd_losses(void)
 	 * The count can be negative for a moment: a close may subtract a loss just before the
 	 * thread that found the loss adds it.
 	 */
-	return via_max(count, 0);
+	return count < 0 ? 0 : count;
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <via/buffer.h>
 #include <via/crc.h>
+#include <via/system.h>
 
 void via_buffer_set_copier(struct via_buffer *buffer, struct via_copier *copier)
 {
@@ -131,8 +132,11 @@ static uint32_t crc_on_device(const struct via_buffer *buffer)
 {
 	enum { PIECE = 16 * VIA_KIB };
 	uint32_t crc = UINT32_MAX;
-	char *bytes = malloc(PIECE);
+	sigset_t saved;
+	char *bytes;
 
+	via_signals_hold(&saved);
+	bytes = malloc(PIECE);
 	for (size_t at = 0, size; bytes && at < buffer->length; at += size) {
 		size = via_min(buffer->length - at, PIECE);
 		if (via_buffer_read_pieces(buffer, at, bytes, size))
@@ -140,6 +144,7 @@ static uint32_t crc_on_device(const struct via_buffer *buffer)
 		crc = via_crc(crc, bytes, size);
 	}
 	free(bytes);
+	via_signals_release(&saved);
 	return crc;
 }
 

@@ -107,8 +107,8 @@ static char *list(const char *iface, const char *address_text, bool toward)
 	int count, used = 0;
 
 	snprintf(settings.iface, sizeof(settings.iface), "%s", iface);
-	count = via_interface_list_on(&host, &settings, AF_UNSPEC, address_text ? &address : NULL,
-				      toward, &offers, reason);
+	count = via_interface_list_on(&host, &settings, settings.domain, AF_UNSPEC,
+				      address_text ? &address : NULL, toward, &offers, reason);
 	if (count < 0)
 		return strerror(-count);
 	for (int i = 0; i < count; i++)

@@ -338,8 +338,8 @@ static void explain(int error, const struct via_settings *settings, int family,
 }
 
 int via_interface_list_on(const struct via_host_ops *host, const struct via_settings *settings,
-			  int family, const union via_address *address, bool toward,
-			  struct via_offer **offers, char reason[VIA_REASON_MAX])
+			  const char *domain, int family, const union via_address *address,
+			  bool toward, struct via_offer **offers, char reason[VIA_REASON_MAX])
 {
 	struct choice *choice = calloc(1, sizeof(*choice)); /* too large for a data call's stack */
 	/* MPICH's launcher says what its host list calls this host. A mere name picks no network.
@@ -353,7 +353,7 @@ int via_interface_list_on(const struct via_host_ops *host, const struct via_sett
 		return -ENOMEM;
 	}
 	choice->host = host;
-	choice->domain = settings->domain;
+	choice->domain = domain;
 	choice->family = address ? address->any.sa_family : family;
 	if (listed && !via_host_parse(listed, &choice->listed))
 		choice->listed.any.sa_family = AF_UNSPEC;
@@ -390,7 +390,23 @@ int via_interface_list(const struct via_settings *settings, int family,
 	static const struct via_host_ops kernel = { via_survey, via_card_describe, via_nearest,
 						    via_source_toward, pause_briefly };
 
-	return via_interface_list_on(&kernel, settings, family, address, toward, offers, reason);
+	return via_interface_list_on(&kernel, settings, settings->domain, family, address, toward,
+				     offers, reason);
+}
+
+static bool never_pause(void)
+{
+	return false;
+}
+
+int via_interface_list_now(const struct via_settings *settings, int family,
+			   struct via_offer **offers)
+{
+	static const struct via_host_ops kernel = { via_survey, via_card_describe, via_nearest,
+						    via_source_toward, never_pause };
+	char reason[VIA_REASON_MAX];
+
+	return via_interface_list_on(&kernel, settings, "", family, NULL, false, offers, reason);
 }
 
 int via_interface_choose(const struct via_settings *settings, int family,

@@ -47,5 +47,12 @@ int via_interface_list(const struct via_settings *settings, int family,
 		       const union via_address *address, bool toward, struct via_offer **offers,
 		       char reason[VIA_REASON_MAX]);
 
+/*
+ * As via_interface_list, for use inside a poll: it does not wait for an interface that is coming
+ * up. It also ignores which domain the program named.
+ */
+int via_interface_list_now(const struct via_settings *settings, int family,
+			   struct via_offer **offers);
+
 /* Whether the kind of link that the settings demand can be had; if not, as above. */
 int via_link_available(const struct via_settings *settings, char reason[VIA_REASON_MAX]);

@@ -64,9 +64,10 @@ struct via_host_ops {
 	bool (*pause)(void);
 };
 
+/* As via_interface_list, on `host`. Unless `domain` is empty, only that interface is listed. */
 int via_interface_list_on(const struct via_host_ops *host, const struct via_settings *settings,
-			  int family, const union via_address *address, bool toward,
-			  struct via_offer **offers, char reason[VIA_REASON_MAX]);
+			  const char *domain, int family, const union via_address *address,
+			  bool toward, struct via_offer **offers, char reason[VIA_REASON_MAX]);
 
 bool via_subnet_contains(const union via_address *subnet, unsigned prefix_length,
 			 const union via_address *address);

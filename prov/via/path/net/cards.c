@@ -66,24 +66,14 @@ void via_cards_pick(struct via_cards *cards, const struct via_offer *offers, siz
 void via_cards_open(struct via_cards *cards, struct via_tcp *tcp,
 		    const struct via_settings *settings, const union via_address *main)
 {
-	struct via_settings *any_card = malloc(sizeof(*any_card));
-	char reason[VIA_REASON_MAX];
 	struct via_offer *offers;
 	unsigned listening = 0;
-	int count = 0;
-
 	/*
-	 * Ignore the domain that the program named. Every program must name one, and most take the
-	 * first on offer, so it is no wish to avoid the other cards.
+	 * The list ignores the domain that the program named. Every program must name one, and most
+	 * take the first on offer, so it is no wish to avoid the other cards.
 	 */
-	if (any_card) {
-		*any_card = *settings;
-		*any_card->domain = 0;
-		count = via_interface_list(any_card, main->any.sa_family, NULL, false, &offers,
-					   reason);
-		explicit_bzero(any_card, sizeof(*any_card));
-		free(any_card);
-	}
+	int count = via_interface_list_now(settings, main->any.sa_family, &offers);
+
 	if (count <= 0)
 		return;
 	via_cards_pick(cards, offers, count, main);

@@ -284,6 +284,24 @@ Test(udp, a_connected_socket_is_watched_and_emptied_before_it_closes)
 	}
 }
 
+Test(udp, what_a_connected_socket_drops_is_counted_even_after_it_closes)
+{
+	struct host from, to;
+	struct via_route *route = open_busy_pair(&from, &to, AF_INET, false);
+	struct via_route *back = via_route_open(to.link, &from.link->host, NULL);
+	int fd = via_udp_fd(&from.link->udp, route->way.socket);
+	uint32_t drops;
+
+	cr_assert_eq(via_link_overflows(from.link), 0);
+	cr_assert(!setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){ 0 }, sizeof(int)));
+	for (unsigned i = 0; i < 100; i++)
+		send_one(back);
+	cr_assert_gt(drops = via_link_overflows(from.link), 0);
+	via_connected_close(from.link);
+	cr_assert_geq(via_link_overflows(from.link), drops);
+	close_pair(&from, &to);
+}
+
 Test(udp, a_port_with_connected_sockets_is_shared_with_nobody)
 {
 	struct host from, to[2];

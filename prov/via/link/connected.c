@@ -87,6 +87,8 @@ void via_connected_nominate(struct via_route *route, uint64_t now_ns)
 
 static void close_socket(struct via_link *link, unsigned index)
 {
+	link->connected.closed_drops +=
+		via_socket_drops(via_fd_verify(link->udp.connected_fds[index]));
 	via_fd_close(link->udp.connected_fds[index]);
 	link->udp.connected_fds[index] = -1;
 	link->udp.connected_count--;

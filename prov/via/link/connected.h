@@ -27,6 +27,7 @@ struct via_tenancy {
  */
 struct via_connected {
 	unsigned period, batches;
+	uint32_t closed_drops; /* packets that were dropped by sockets that have since closed */
 	struct via_tenancy tenancies[VIA_UDP_CONNECTED_MAX];
 };
 

@@ -219,5 +219,10 @@ void via_link_leave(struct via_link *link, const union via_address *group)
 
 uint32_t via_link_overflows(const struct via_link *link)
 {
-	return via_socket_drops(link->udp.fd);
+	uint32_t drops = link->connected.closed_drops;
+
+	for (unsigned socket = 0; socket < VIA_UDP_SOCKETS; socket++)
+		if (via_udp_fd(&link->udp, socket) >= 0)
+			drops += via_socket_drops(via_udp_fd(&link->udp, socket));
+	return drops;
 }

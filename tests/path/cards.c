@@ -127,6 +127,18 @@ Test(cards, cards_meet_only_as_two_hosts_of_one_subnet)
 	cr_assert_not(meet("172.17.0.1", "172.17.0.1", 16, 16));
 }
 
+Test(cards, a_shared_card_is_found_wherever_it_stands_in_our_list)
+{
+	const struct via_offer offers[] = { nic("10.0.0.1", 24, 0), nic("10.0.1.1", 24, 0),
+					    nic("10.0.2.1", 24, 0) };
+	struct via_cards ours = pick(offers, 3), theirs = beside_main(nic("10.0.2.2", 24, 25000));
+	unsigned indexes[VIA_CARDS_MAX];
+
+	cr_assert_eq(via_cards_list_shared(&ours, &theirs, AF_INET, indexes), 1);
+	cr_assert_eq(indexes[0], 1);
+	cr_assert_eq(via_cards_list_shared(&ours, &(struct via_cards){ 0 }, AF_INET, indexes), 0);
+}
+
 Test(cards, a_peers_nonsense_leads_nowhere_but_our_own_subnet)
 {
 	struct via_cards ours = beside_main(nic("10.0.1.1", 24, 25000)), theirs;

@@ -105,3 +105,15 @@ bool via_cards_meet(const struct via_cards *ours, unsigned index, const struct v
 	}
 	return false;
 }
+
+unsigned via_cards_list_shared(const struct via_cards *ours, const struct via_cards *theirs,
+			       int family, unsigned indexes[VIA_CARDS_MAX])
+{
+	union via_address from, to = { .any.sa_family = family };
+	unsigned count = 0;
+
+	for (unsigned index = 0; index < ours->count; index++)
+		if (via_cards_meet(ours, index, theirs, &from, &to))
+			indexes[count++] = index;
+	return count;
+}

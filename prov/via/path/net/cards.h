@@ -29,3 +29,6 @@ void via_cards_open(struct via_cards *cards, struct via_tcp *tcp,
  */
 bool via_cards_meet(const struct via_cards *ours, unsigned index, const struct via_cards *theirs,
 		    union via_address *from, union via_address *to);
+/* Lists the indexes of our cards that meet one of the peer's, and returns how many there are. */
+unsigned via_cards_list_shared(const struct via_cards *ours, const struct via_cards *theirs,
+			       int family, unsigned indexes[VIA_CARDS_MAX]);

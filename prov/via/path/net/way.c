@@ -330,15 +330,19 @@ static int dial(struct via_path *path, unsigned slot, unsigned card, uint16_t li
 
 /*
  * Dials the path's first stream, on the next card after each failure. Behind a firewall only the
- * listener's port may be open, but that listener may have closed since. So attempts alternate
- * between it and the peer's own port.
+ * listener's port may be open, but that listener may have closed since. So the rounds
+ * over the cards alternate between it and the peer's own port.
  */
 static void dial_first(struct via_path *path)
 {
 	struct via_way *way = path->way;
 	unsigned failures = way->choice.failures, for_bulk = way->choice.frames == VIA_BY_ROUTE;
-	unsigned card = failures % (1 + via_min(way->their_cards.count, VIA_CARDS_MAX));
-	int error = dial(path, 0, card, (failures + for_bulk) % 2 ? 0 : way->listener_port);
+	unsigned shared[VIA_CARDS_MAX];
+	unsigned cards = 1 + via_cards_list_shared(&path->paths->streams->cards, &way->their_cards,
+						   path->address.any.sa_family, shared);
+	unsigned turn = failures % cards, round = failures / cards;
+	int error = dial(path, 0, turn ? 1 + shared[turn - 1] : 0,
+			 (round + for_bulk) % 2 ? 0 : way->listener_port);
 
 	if (error)
 		lose_stream(path, false, error);

@@ -480,7 +480,8 @@ stage_aarch64() {
 	FI_PROVIDER_PATH=$work/aarch64/.libs summarized unshare --map-root-user qemu-aarch64 \
 		-L /usr/aarch64-linux-gnu -E LD_LIBRARY_PATH="$arm64_path" aarch64/fabtests/via-fabtests \
 		--path shm --path udp objects/ matching/ every_call_at_every_size/tagged_expected \
-		'rma/*offsets' the_whole_matrix/adopted a_job_key_hides local_members_send_no
+		'rma/*offsets' the_whole_matrix/adopted a_job_key_hides local_members_send_no \
+		closing_drops_receives
 }
 
 stage rhel8 "the provider and the via command compile against RHEL 8's C library and kernel headers"

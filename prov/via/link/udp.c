@@ -368,8 +368,12 @@ static int take_error(const struct via_udp *udp, int fd, union via_address *addr
 {
 	struct sock_extended_err report = { 0 };
 	_Alignas(struct cmsghdr) char control[256];
+	/* The failed packet is not needed, but QEMU 7 skips a recvmsg that has no buffer. */
+	struct iovec unread = { &(char){ 0 }, 1 };
 	struct msghdr message = { .msg_name = address,
 				  .msg_namelen = sizeof(*address),
+				  .msg_iov = &unread,
+				  .msg_iovlen = 1,
 				  .msg_control = control,
 				  .msg_controllen = sizeof(control) };
 

@@ -16,6 +16,8 @@
 int via_fd_lift(int fd);
 /* fopen for reading, on a lifted descriptor. */
 FILE *via_fopen(const char *path);
+/* How many descriptors the process may have open, as `ulimit -n` shows. */
+size_t via_fd_limit(void);
 
 /*
  * For a long-lived descriptor, which only via_fd_close may close. It is moved off 0, 1 and 2, and

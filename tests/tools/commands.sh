@@ -1,24 +1,11 @@
 #!/bin/bash
 # SPDX-License-Identifier: BSD-2-Clause
 # The via command as a user meets it. Run as: scripts/hosts tests/tools/commands.sh BUILD_FOLDER
-set -euo pipefail
-trap 'echo "failed at line $LINENO" >&2' ERR
-build=$(realpath "$1")
-PATH=$build/tools:$PATH
-scratch=$(mktemp -d)
-trap 'rm -r "$scratch"' EXIT
-cd "$scratch"
-
-# exits STATUS COMMAND...: leaves the output in the file "out".
-exits() {
-	local status=0
-
-	"${@:2}" >out 2>&1 || status=$?
-	[ $status = "$1" ] || { cat out && return 1; }
-}
+# shellcheck source=tests/tools/built.sh
+. "$(dirname "$0")/built.sh"
 
 holds() {
-	jq -e "$1" out >/dev/null || { cat out && return 1; }
+	jq -e "$1" out >/dev/null
 }
 
 exits 2 via

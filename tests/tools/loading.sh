@@ -1,22 +1,9 @@
 #!/bin/bash
 # SPDX-License-Identifier: BSD-2-Clause
 # One binary loads anywhere. Run as: scripts/hosts tests/tools/loading.sh BUILD_FOLDER
-set -euo pipefail
-trap 'echo "failed at line $LINENO" >&2; cat out >&2' ERR
-build=$(realpath "$1")
-PATH=$build/tools:$PATH
-scratch=$(mktemp -d)
-trap 'rm -r "$scratch"' EXIT
-cd "$scratch"
+# shellcheck source=tests/tools/built.sh
+. "$(dirname "$0")/built.sh"
 traffic=(via perf --operations send --sizes 64K --time 1ms)
-
-# fails COMMAND...: with status 1. It leaves the output in the file "out".
-fails() {
-	local status=0
-
-	"$@" >out 2>&1 || status=$?
-	[ $status = 1 ]
-}
 
 # Every program that uses libfabric gets the provider's libraries, so there are only these.
 readelf --dynamic "$build/.libs/libvia-fi.so" | grep NEEDED >out
@@ -36,14 +23,14 @@ bare=(env LD_LIBRARY_PATH="$PWD/unusable")
 "${bare[@]}" via doctor >out
 grep -q '^warning *checksum .*libisal.so.2' out
 grep -q '^note *cipher .*libcrypto.so.3' out
-fails "${bare[@]}" FI_VIA_JOB_KEY=hush via doctor
+exits 1 "${bare[@]}" FI_VIA_JOB_KEY=hush via doctor
 grep -q '^problem *cipher ' out
 
 # Without its cipher, a key of any kind stops the job, with one line from each process.
 random=$(printf '%064x' 1)
 for key in FI_VIA_JOB_KEY={hush,"$random"} "FI_VIA_JOB_KEY=$random FI_VIA_JOB_NONCE=1"; do
 	# shellcheck disable=SC2086
-	fails "${bare[@]}" $key "${traffic[@]}"
+	exits 1 "${bare[@]}" $key "${traffic[@]}"
 	grep -q "^via: pid .*needs OpenSSL's libcrypto" out
 	[ -z "$(grep -o '^via: pid [0-9]*' out | sort | uniq -d)" ]
 done
@@ -53,5 +40,5 @@ mkdir broken
 cc -shared -o broken/libabsent.so -x c /dev/null
 cc -shared -o broken/libvia-fi.so -Lbroken -Wl,--no-as-needed -labsent
 rm broken/libabsent.so
-FI_PROVIDER_PATH=$PWD/broken fails via doctor
+FI_PROVIDER_PATH=$PWD/broken exits 1 via doctor
 grep -q '^problem *provider .*libabsent.so: cannot open' out

@@ -19,6 +19,19 @@ static struct flow *established(struct simulator *s)
 	return flow;
 }
 
+/* The peer has accepted the flow, but from then on all frames are lost, and the opener waits on. */
+static struct flow *accepted_unheard(struct simulator *s)
+{
+	struct flow *flow;
+
+	simulator_start(s, 2, NULL);
+	flow = simulator_open(s, 0, 1, 10);
+	s->nodes[0].xtp->config.peer_timeout_ns = VIA_TIMEOUT_OFF;
+	s->weather.loss = 10000;
+	simulator_run(s, VIA_MILLISECOND);
+	return flow;
+}
+
 static void close_flow(struct flow *flow)
 {
 	via_xtp_close(flow->circuit);
@@ -106,13 +119,8 @@ Test(closed_port, refuses_a_first_contact_unless_the_answer_is_just_behind)
 Test(time_wait_circuits, outlive_a_suspension_and_the_repeats_of_their_opener)
 {
 	struct simulator s = { .weather = { NEARBY } };
-	struct flow *flow;
+	struct flow *flow = accepted_unheard(&s);
 
-	simulator_start(&s, 2, NULL);
-	flow = simulator_open(&s, 0, 1, 10);
-	s.nodes[0].xtp->config.peer_timeout_ns = VIA_TIMEOUT_OFF;
-	s.weather.loss = 10000;
-	simulator_run(&s, VIA_MILLISECOND);
 	close_flow(flow->other);
 	s.nodes[1].paused_until_ns = s.now_ns + HOUR;
 	simulator_run(&s, HOUR);
@@ -129,13 +137,8 @@ Test(time_wait_circuits, outlive_a_suspension_and_the_repeats_of_their_opener)
 Test(time_wait_circuits, that_have_expired_still_keep_a_first_message_from_arriving_twice)
 {
 	struct simulator s = { .weather = { NEARBY } };
-	struct flow *flow;
+	struct flow *flow = accepted_unheard(&s);
 
-	simulator_start(&s, 2, NULL);
-	flow = simulator_open(&s, 0, 1, 10);
-	s.nodes[0].xtp->config.peer_timeout_ns = VIA_TIMEOUT_OFF;
-	s.weather.loss = 10000;
-	simulator_run(&s, VIA_MILLISECOND);
 	close_flow(flow->other);
 	simulator_run(&s, 100 * VIA_SECOND);
 	cr_assert_eq(s.nodes[1].xtp->accepted.count, 0);

@@ -581,9 +581,9 @@ static void entrust(size_t length, size_t in_flight)
 	written[VIA_CHANNEL_REQUEST] += length;
 	write_stream(SIZE_MAX);
 	MUST(!via_xtp_stream_can_write(&tcp->from));
-	via_xtp_stream_settle(&tcp->from, VIA_CHANNEL_REQUEST, in_flight, 0);
+	via_xtp_stream_settle(&tcp->from, in_flight, 0);
 	MUST(via_xtp_shows(sender.circuit, VIA_CHANNEL_REQUEST, shown, length) == (in_flight > 0));
-	via_xtp_stream_entrust(&tcp->from, VIA_CHANNEL_REQUEST, in_flight);
+	via_xtp_stream_entrust(&tcp->from, in_flight);
 	MUST(!via_xtp_shows(sender.circuit, VIA_CHANNEL_REQUEST, shown, length));
 	memset(shown, 0, length);
 }

@@ -6,8 +6,9 @@
  */
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
+#include <limits.h>
 #include <stdatomic.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -21,7 +22,7 @@ enum { DESCRIPTORS_MAX = 1 << 20 };
  * An entry is 0 if the number is not ours. Its upper half is a hash of the file's identity. The
  * lower half has these flags and a serial number, by which an audit sees that we reused the number.
  */
-enum { WATCHED = 1, CLOSED_IN_CHILD = 2, LOST = 4, SERIAL_STEP = 8 };
+enum { CLOSED_IN_CHILD = 1, LOST = 2, SERIAL_STEP = 4 };
 
 static _Atomic uint64_t entries[DESCRIPTORS_MAX];
 static atomic_int entries_used;
@@ -101,6 +102,14 @@ FILE *via_fopen(const char *path)
 	return file;
 }
 
+size_t via_fd_limit(void)
+{
+	struct rlimit limit = { 0 };
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	return via_min(limit.rlim_cur, INT_MAX);
+}
+
 static void enter_child(void)
 {
 	for (int fd = 0; fd < entries_used; fd++)
@@ -127,12 +136,12 @@ static int enter(int fd, unsigned flags)
 
 int via_fd_keep(int fd)
 {
-	return enter(fd, WATCHED | CLOSED_IN_CHILD);
+	return enter(fd, CLOSED_IN_CHILD);
 }
 
 int via_fd_watch(int fd)
 {
-	return enter(fd, WATCHED);
+	return enter(fd, 0);
 }
 
 void via_fd_close(int fd)

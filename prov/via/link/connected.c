@@ -3,9 +3,7 @@
 #include "route.h"
 
 #include <fcntl.h>
-#include <limits.h>
 #include <stdatomic.h>
-#include <sys/resource.h>
 #include <via/fork.h>
 #include <via/system.h>
 #include <via/times.h>
@@ -32,11 +30,8 @@ VIA_AT_FORK(enter_child, NULL)
 /* A new descriptor is the lowest that is free, so the middle one is taken when half of all are. */
 static bool descriptors_are_short(int ours)
 {
-	struct rlimit limit = { 0 };
-	int middle;
+	int middle = (int)(via_fd_limit() / 2);
 
-	getrlimit(RLIMIT_NOFILE, &limit);
-	middle = (int)via_min(limit.rlim_cur / 2, INT_MAX);
 	return ours >= middle || fcntl(middle, F_GETFD) >= 0;
 }
 

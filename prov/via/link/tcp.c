@@ -7,7 +7,6 @@
 #include <stdatomic.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
-#include <sys/resource.h>
 #include <via/fork.h>
 #include <via/system.h>
 
@@ -38,14 +37,6 @@ static void enter_child(void)
 
 VIA_AT_FORK(enter_child, NULL)
 
-static size_t descriptor_limit(void)
-{
-	struct rlimit limit = { 0 };
-
-	getrlimit(RLIMIT_NOFILE, &limit);
-	return limit.rlim_cur;
-}
-
 /* A new descriptor is the lowest that is free, so its number tells how many are in use. */
 static int keep_below(int fd, size_t limit)
 {
@@ -58,18 +49,18 @@ static int keep_below(int fd, size_t limit)
 /* As via_fd_keep, but gives -EMFILE for a descriptor that the application may soon need. */
 static int keep_optional(int fd)
 {
-	return keep_below(fd, descriptor_limit() / 2);
+	return keep_below(fd, via_fd_limit() / 2);
 }
 
 static size_t share_of(const struct via_tcp *tcp)
 {
-	return via_min(tcp->sockets_max, descriptor_limit() / 4);
+	return via_min(tcp->sockets_max, via_fd_limit() / 4);
 }
 
 bool via_tcp_exceeds_share(const struct via_tcp *tcp, const struct via_tcp_socket *socket)
 {
 	return !socket->vital &&
-	       ((size_t)socket->fd >= descriptor_limit() / 2 || socket_count > share_of(tcp));
+	       ((size_t)socket->fd >= via_fd_limit() / 2 || socket_count > share_of(tcp));
 }
 
 static int watch(const struct via_tcp *tcp, struct via_tcp_socket *socket)
@@ -170,7 +161,7 @@ void via_tcp_make_vital(struct via_tcp_socket *socket)
  */
 static int adopt(struct via_tcp_socket *socket, int fd)
 {
-	*socket = (struct via_tcp_socket){ .fd = keep_below(fd, descriptor_limit() / 8 * 7) };
+	*socket = (struct via_tcp_socket){ .fd = keep_below(fd, via_fd_limit() / 8 * 7) };
 	if (socket->fd < 0)
 		return socket->fd;
 	socket_count++;

@@ -146,7 +146,7 @@ ssize_t via_send_classified(struct via_ep *ep, const struct via_message *message
 	via_path_posted(&peer->path, flags);
 	/* The program may now compute, and the helper then goes on with the transfer. */
 	if (via_unlikely(length > VIA_EAGER_MAX) && via_path_has_circuit(&peer->path) &&
-	    (length > VIA_STREAMED_EAGER_MAX || !peer->tx.open || via_net_unsent(&peer->path)))
+	    (length > VIA_STREAMED_EAGER_MAX || !peer->tx.open || via_path_unsent(&peer->path)))
 		via_helper_follow_up(via_peer_strand(peer));
 	return 0;
 }

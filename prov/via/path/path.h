@@ -165,7 +165,6 @@ uint64_t via_net_review(struct via_path *path);
 /* On a path without a circuit, these do nothing and return false. */
 void via_net_set_lanes(struct via_path *path, const enum via_lane lanes[VIA_CHANNEL_COUNT]);
 /* Whether bytes would be lost if we left now. If so, the peer is asked to acknowledge them. */
-size_t via_net_unsent(const struct via_path *path);
 bool via_net_draining(struct via_path *path);
 bool via_net_undelivered(const struct via_path *path, enum via_channel channel);
 /*

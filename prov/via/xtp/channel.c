@@ -12,12 +12,6 @@
  */
 enum { SMALL_ROOM = 2048 - sizeof(struct xtp_extent), LARGE_ROOM = 2 * VIA_RESERVE_MAX };
 
-static size_t size_of(const struct xtp_extent *extent)
-{
-	return sizeof(*extent) +
-	       (extent->kind == XTP_EXTENT_COPIED ? extent->length + extent->room : 0);
-}
-
 static struct xtp_extent *append(struct xtp_outflow *out, struct via_spares *spares,
 				 enum xtp_extent_kind kind, size_t room)
 {
@@ -118,9 +112,9 @@ bool xtp_outflow_settle(struct xtp_outflow *out, struct via_spares *spares, uint
 	return true;
 }
 
-bool xtp_outflow_keep_shown(struct xtp_outflow *out, struct via_spares *spares, uint64_t from)
+bool xtp_outflow_keep_shown(struct xtp_outflow *out, struct via_spares *spares)
 {
-	return xtp_outflow_settle(out, spares, from, UINT64_MAX, SIZE_MAX);
+	return xtp_outflow_settle(out, spares, 0, UINT64_MAX, SIZE_MAX);
 }
 
 /*
@@ -188,7 +182,7 @@ void xtp_outflow_release(struct xtp_outflow *out, struct via_spares *spares, uin
 			out->shown = extent->next;
 		if (extent->kind == XTP_EXTENT_ENTRUSTED)
 			out->entrusted -= extent->length;
-		via_spares_give(spares, extent, size_of(extent));
+		via_spares_give(spares, extent, xtp_extent_memory(extent));
 	}
 	if (!out->first)
 		out->last = NULL;

@@ -51,6 +51,13 @@ static inline bool xtp_extent_is_callers(const struct xtp_extent *extent)
 	return extent->kind <= XTP_EXTENT_SHOWN;
 }
 
+/* The size of the extent's allocation. */
+static inline size_t xtp_extent_memory(const struct xtp_extent *extent)
+{
+	return sizeof(*extent) +
+	       (extent->kind == XTP_EXTENT_COPIED ? extent->length + extent->room : 0);
+}
+
 struct xtp_span {
 	uint64_t offset;
 	size_t length;
@@ -74,14 +81,12 @@ void *xtp_outflow_reserve(struct xtp_outflow *out, struct via_spares *spares, si
 void xtp_outflow_commit(struct xtp_outflow *out, size_t length);
 bool xtp_outflow_lend(struct xtp_outflow *out, struct via_spares *spares, enum xtp_extent_kind kind,
 		      const void *bytes, size_t length);
+/* Replaces all shown memory by copies. Returns false without memory. */
+bool xtp_outflow_keep_shown(struct xtp_outflow *out, struct via_spares *spares);
 /*
- * Gives all shown memory back to the caller. Bytes before the offset `from` become entrusted, and
- * later ones are copied. Returns false without memory.
- */
-bool xtp_outflow_keep_shown(struct xtp_outflow *out, struct via_spares *spares, uint64_t from);
-/*
- * As xtp_outflow_keep_shown, but only for extents that end by `until`, and it stops after copying
- * `pieces` pieces of 64 KiB.
+ * Gives shown memory back to the caller, but only of extents that end by `until`. Bytes before the
+ * offset `from` become entrusted, and later ones are copied, in at most `pieces` pieces of 64 KiB.
+ * Returns false without memory.
  */
 bool xtp_outflow_settle(struct xtp_outflow *out, struct via_spares *spares, uint64_t from,
 			uint64_t until, size_t pieces);

@@ -399,9 +399,7 @@ void via_xtp_statistics(const struct via_xtp_circuit *circuit,
 		statistics->memory += circuit->in[channel].memory;
 		for (const struct xtp_extent *extent = circuit->out[channel].first; extent;
 		     extent = extent->next)
-			statistics->memory +=
-				sizeof(*extent) + extent->room +
-				(extent->kind == XTP_EXTENT_COPIED ? extent->length : 0);
+			statistics->memory += xtp_extent_memory(extent);
 	}
 }
 

@@ -139,7 +139,7 @@ static bool take_back(struct via_xtp_circuit *circuit, struct xtp_outflow *out)
 {
 	if (out->way == XTP_BY_STREAM && !circuit->writers)
 		out->way = XTP_BY_FRAMES;
-	if (!out->withheld && !xtp_outflow_keep_shown(out, &circuit->xtp->spares, 0))
+	if (!out->withheld && !xtp_outflow_keep_shown(out, &circuit->xtp->spares))
 		return false;
 	for (struct xtp_extent *extent = out->first; extent && extent->offset < out->streamed;
 	     extent = extent->next) {

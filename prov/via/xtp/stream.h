@@ -130,18 +130,16 @@ void via_xtp_keep_shown(struct via_xtp_circuit *circuit, enum via_channel channe
 /* The offset of the first byte that is still shown, or UINT64_MAX. */
 uint64_t via_xtp_shown_from(const struct via_xtp_circuit *circuit, enum via_channel channel);
 /*
- * As via_xtp_keep_shown, but copies only what the peer's kernel may lack: unwritten bytes, and the
- * last `in_flight` that were written. The peer reads a stream to its end even if it breaks, so
- * earlier bytes are safe. The stream must be the only one of its circuit.
+ * As via_xtp_keep_shown for the request channel, but copies only what the peer's kernel may lack:
+ * unwritten bytes, and the last `in_flight` that were written. The peer reads a stream to its end
+ * even if it breaks, so earlier bytes are safe. The stream must be the only one of its circuit.
  */
-void via_xtp_stream_entrust(struct via_xtp_stream *stream, enum via_channel channel,
-			    size_t in_flight);
+void via_xtp_stream_entrust(struct via_xtp_stream *stream, size_t in_flight);
 /*
  * As via_xtp_stream_entrust, but only for bodies that are completely written, and it copies at most
  * `pieces` pieces of 64 KiB.
  */
-void via_xtp_stream_settle(struct via_xtp_stream *stream, enum via_channel channel,
-			   size_t in_flight, size_t pieces);
+void via_xtp_stream_settle(struct via_xtp_stream *stream, size_t in_flight, size_t pieces);
 
 /* Whether the next bytes lie behind a gap in their channel, and so would have to be copied. */
 bool via_xtp_stream_is_early(const struct via_xtp_stream *stream);

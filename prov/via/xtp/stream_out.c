@@ -114,7 +114,7 @@ bool via_xtp_shows(const struct via_xtp_circuit *circuit, enum via_channel chann
 void via_xtp_keep_shown(struct via_xtp_circuit *circuit, enum via_channel channel)
 {
 	if (!circuit->out[channel].withheld &&
-	    !xtp_outflow_keep_shown(&circuit->out[channel], &circuit->xtp->spares, 0))
+	    !xtp_outflow_keep_shown(&circuit->out[channel], &circuit->xtp->spares))
 		xtp_circuit_end(circuit, -ENOMEM, "there is no memory to keep data for it");
 }
 
@@ -131,17 +131,16 @@ uint64_t via_xtp_shown_from(const struct via_xtp_circuit *circuit, enum via_chan
 	return UINT64_MAX;
 }
 
-static void entrust(struct via_xtp_stream *stream, enum via_channel channel, size_t in_flight,
-		    bool all, size_t pieces)
+/* Only the request channel may be entrusted, since a status looks for stranded data only there. */
+static void entrust(struct via_xtp_stream *stream, size_t in_flight, bool all, size_t pieces)
 {
 	struct via_xtp_circuit *circuit = stream->circuit;
-	struct xtp_outflow *out = &circuit->out[channel];
-	size_t unwritten = stream->begun.kind == channel ? data_left(stream) : 0;
+	struct xtp_outflow *out = &circuit->out[VIA_CHANNEL_REQUEST];
+	size_t unwritten = stream->begun.kind == VIA_CHANNEL_REQUEST ? data_left(stream) : 0;
 	uint64_t written = out->streamed - via_min(out->streamed, unwritten);
 	/* TCP's bytes in flight are the last that it was given, which frames' bytes lie between. */
 	uint64_t acknowledged = written - via_min(written, in_flight + out->framed);
 
-	assert(channel == VIA_CHANNEL_REQUEST); /* a status looks for stranded data only there */
 	assert(circuit->writers == 1 && !xtp_keyed(circuit->xtp));
 	stream->unasked += pieces && in_flight ? via_min(in_flight, ASK_BYTES / 4) : 0;
 	if (!out->withheld && !xtp_outflow_settle(out, &circuit->xtp->spares, acknowledged,
@@ -149,16 +148,14 @@ static void entrust(struct via_xtp_stream *stream, enum via_channel channel, siz
 		xtp_circuit_end(circuit, -ENOMEM, "there is no memory to keep data for it");
 }
 
-void via_xtp_stream_entrust(struct via_xtp_stream *stream, enum via_channel channel,
-			    size_t in_flight)
+void via_xtp_stream_entrust(struct via_xtp_stream *stream, size_t in_flight)
 {
-	entrust(stream, channel, in_flight, true, SIZE_MAX);
+	entrust(stream, in_flight, true, SIZE_MAX);
 }
 
-void via_xtp_stream_settle(struct via_xtp_stream *stream, enum via_channel channel,
-			   size_t in_flight, size_t pieces)
+void via_xtp_stream_settle(struct via_xtp_stream *stream, size_t in_flight, size_t pieces)
 {
-	entrust(stream, channel, in_flight, false, pieces);
+	entrust(stream, in_flight, false, pieces);
 }
 
 /*

@@ -107,8 +107,7 @@ uint64_t via_net_send_shown(struct via_path *path, bool let_go)
 	if (!let_go)
 		return end;
 	if ((stream = trusted_stream(path)))
-		via_xtp_stream_entrust(&stream->xtp, VIA_CHANNEL_REQUEST,
-				       via_tcp_in_flight(&stream->socket));
+		via_xtp_stream_entrust(&stream->xtp, via_tcp_in_flight(&stream->socket));
 	else
 		via_xtp_keep_shown(path->circuit, VIA_CHANNEL_REQUEST);
 	return 0;
@@ -121,8 +120,7 @@ uint64_t via_net_settle_shown(struct via_path *path)
 	struct via_stream *stream = trusted_stream(path);
 
 	if (stream)
-		via_xtp_stream_settle(&stream->xtp, VIA_CHANNEL_REQUEST,
-				      via_tcp_in_flight(&stream->socket),
+		via_xtp_stream_settle(&stream->xtp, via_tcp_in_flight(&stream->socket),
 				      path->paths->spare_pieces);
 	else
 		via_xtp_keep_shown(path->circuit, VIA_CHANNEL_REQUEST);
@@ -187,7 +185,7 @@ bool via_net_undelivered(const struct via_path *path, enum via_channel channel)
 	return path->circuit && via_xtp_unacknowledged(path->circuit, channel);
 }
 
-size_t via_net_unsent(const struct via_path *path)
+static size_t unsent(const struct via_path *path)
 {
 	return via_xtp_unsent(path->circuit);
 }
@@ -304,7 +302,7 @@ static const struct via_path_ops remote_path = {
 	.write = write_some,
 	.returned = returned,
 	.unread = via_net_undelivered,
-	.unsent = via_net_unsent,
+	.unsent = unsent,
 	.close = close_path,
 	.describe = describe,
 	.add_stats = add_stats,

@@ -1,11 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What becomes of sends that succeeded, when their endpoint closes or their process exits. */
+#include <dirent.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <signal.h>
 #include <stddef.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -278,6 +281,70 @@ TEST(exit_gives_up_only_after_a_failure, .ranks = 1, .paths = PATH_SHM, .seconds
 	CHECK_EQ(waitpid(children[0], &status, WNOHANG), 0);
 	endpoint_close(e);
 	child_join(children[0]);
+}
+
+struct late_helper {
+	struct name receiver;
+	atomic_int thread;
+	atomic_bool stopped;
+};
+
+/* The helper's name is set by the helper itself, so this returns 0 until it has run. */
+static pid_t find_helper(void)
+{
+	DIR *threads = opendir("/proc/self/task");
+	pid_t found = 0;
+
+	CHECK(threads);
+	for (struct dirent *entry; (entry = readdir(threads));) {
+		char path[300], name[16] = "";
+		FILE *file;
+
+		snprintf(path, sizeof(path), "/proc/self/task/%s/comm", entry->d_name);
+		if (!(file = fopen(path, "r")))
+			continue;
+		if (fgets(name, sizeof(name), file) && !strcmp(name, "via-helper\n"))
+			found = (pid_t)strtol(entry->d_name, NULL, 10);
+		fclose(file);
+	}
+	closedir(threads);
+	return found;
+}
+
+static void exit_while_the_helper_is_stopped(void *unused)
+{
+	struct late_helper *board = job.board;
+	struct endpoint *e = LONE_ENDPOINT();
+
+	(void)unused;
+	e->partner = address_insert(e, &board->receiver);
+	inject_all(e);
+	IDLE_UNTIL((board->thread = find_helper()));
+	IDLE_UNTIL(board->stopped);
+	exit(0);
+}
+
+/* A debugger's stop stands in for a machine so busy that the helper gets no CPU for seconds. */
+TEST(exit_waits_for_a_helper_that_does_not_run, .ranks = 1, .paths = PATH_SHM)
+{
+	struct late_helper *board = job.board;
+	struct endpoint *e;
+	pid_t child;
+
+	setting("UNEXPECTED_DATA", "4K");
+	e = LONE_ENDPOINT();
+	board->receiver = e->name;
+	child = child_start(exit_while_the_helper_is_stopped, NULL);
+	WAIT_UNTIL(board->thread);
+	if (ptrace(PTRACE_SEIZE, board->thread, NULL, NULL))
+		skip("a child cannot be traced");
+	CHECK_OK(ptrace(PTRACE_INTERRUPT, board->thread, NULL, NULL));
+	CHECK_EQ(waitpid(board->thread, NULL, __WALL), board->thread);
+	board->stopped = true;
+	sleep_ms(2000);
+	CHECK_OK(ptrace(PTRACE_DETACH, board->thread, NULL, NULL));
+	receive_all(e);
+	child_join(child);
 }
 
 static const struct check {

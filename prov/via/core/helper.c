@@ -6,9 +6,11 @@
 #include "core/helper.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <link.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/timerfd.h>
@@ -28,10 +30,11 @@
 /* After so many polls with work, other strands get their turn. */
 enum { POLLS_PER_VISIT = 16 };
 /*
- * How many naps via_helper_exit waits without seeing progress. They add up to about a second, in
- * which a helper that can run at all has been scheduled.
+ * How many naps via_helper_exit waits without seeing progress; they add up to about a second. If
+ * the helper is then not blocked, but only waits for a CPU or a disk, the wait is repeated a few
+ * times.
  */
-enum { STUCK_NAPS = 100 };
+enum { STUCK_NAPS = 100, REPEATS_MAX = 10 };
 
 static struct helper {
 	pthread_mutex_t life; /* guards `users`, and the thread's start and end */
@@ -44,6 +47,7 @@ static struct helper {
 	atomic_uint exit_steps;
 	_Atomic int timer_fd;
 	pthread_t thread;
+	atomic_int thread_id; /* the kernel's; 0 until the thread has begun to run */
 	struct via_list strands, services;
 	uint64_t round, audit_ns;
 	unsigned losses_seen;
@@ -290,6 +294,7 @@ static void audit(uint64_t now_ns)
 
 static void *run(void *unused)
 {
+	helper.thread_id = syscall(SYS_gettid);
 	ask_for_promptness();
 	pthread_mutex_lock(&helper.mutex);
 	via_watchlist_init(&helper.watchlists[0]);
@@ -392,6 +397,7 @@ static int start(int cpu)
 		return fd;
 	helper.timer_fd = fd;
 	helper.stopping = false;
+	helper.thread_id = 0;
 	/* The helper inherits this mask, so signals go to the application's threads. */
 	via_signals_hold(&saved);
 	error = create_thread();
@@ -461,6 +467,27 @@ bool via_helper_stand_in(void)
 	return true;
 }
 
+/* Whether the helper sleeps, as it does on a lock. Without /proc, it is taken to. */
+static bool is_blocked(void)
+{
+	char text[64];
+	const char *name_end;
+	ssize_t length;
+	int fd;
+
+	if (!helper.thread_id)
+		return false;
+	snprintf(text, sizeof(text), "/proc/self/task/%d/stat", helper.thread_id);
+	fd = open(text, O_RDONLY | O_CLOEXEC);
+	if (fd < 0)
+		return true;
+	length = read(fd, text, sizeof(text) - 1);
+	close(fd);
+	text[length < 0 ? 0 : length] = 0;
+	name_end = strrchr(text, ')');
+	return !name_end || !strncmp(name_end, ") S", 3);
+}
+
 /*
  * A signal handler may have called exit() while this thread held any lock, even malloc's. So this
  * function waits for no lock, and leaves the work to the helper. The helper may block on such a
@@ -478,12 +505,14 @@ void via_helper_exit(void)
 		set_alarm_locked(0);
 		pthread_mutex_unlock(&alarm_mutex);
 	}
-	for (unsigned naps = 0, seen = 0; helper.exiting && is_running() && naps < STUCK_NAPS;
-	     naps++) {
+	for (unsigned naps = 0, repeats = 0, seen = 0;
+	     helper.exiting && is_running() && naps < STUCK_NAPS; naps++) {
 		uint64_t nap_ns = via_backoff_ns(VIA_RECHECK_NS, naps, VIA_HELPER_TICK_NS);
 
 		nanosleep(&(struct timespec){ 0, nap_ns }, NULL);
 		if (helper.exit_steps != seen)
+			naps = repeats = 0;
+		else if (naps == STUCK_NAPS - 1 && repeats++ < REPEATS_MAX && !is_blocked())
 			naps = 0;
 		seen = helper.exit_steps;
 	}

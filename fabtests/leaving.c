@@ -319,7 +319,8 @@ static void exit_while_the_helper_is_stopped(void *unused)
 	(void)unused;
 	e->partner = address_insert(e, &board->receiver);
 	inject_all(e);
-	IDLE_UNTIL((board->thread = find_helper()));
+	IDLE_UNTIL(find_helper());
+	board->thread = find_helper();
 	IDLE_UNTIL(board->stopped);
 	exit(0);
 }
@@ -335,7 +336,7 @@ TEST(exit_waits_for_a_helper_that_does_not_run, .ranks = 1, .paths = PATH_SHM)
 	e = LONE_ENDPOINT();
 	board->receiver = e->name;
 	child = child_start(exit_while_the_helper_is_stopped, NULL);
-	WAIT_UNTIL(board->thread);
+	WAIT_UNTIL(board->thread != 0);
 	if (ptrace(PTRACE_SEIZE, board->thread, NULL, NULL))
 		skip("a child cannot be traced");
 	CHECK_OK(ptrace(PTRACE_INTERRUPT, board->thread, NULL, NULL));

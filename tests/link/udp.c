@@ -243,7 +243,7 @@ static struct via_route *open_busy_pair(struct host *from, struct host *to, int 
 	open_host(to, family);
 	route = via_route_open(from->link, &to->link->host, NULL);
 	keep_busy(from, route, to);
-	cr_assert_neq(route->way.socket, VIA_UDP_MAIN);
+	cr_assert_neq(route->udp.socket, VIA_UDP_MAIN);
 	return route;
 }
 
@@ -289,7 +289,7 @@ Test(udp, what_a_connected_socket_drops_is_counted_even_after_it_closes)
 	struct host from, to;
 	struct via_route *route = open_busy_pair(&from, &to, AF_INET, false);
 	struct via_route *back = via_route_open(to.link, &from.link->host, NULL);
-	int fd = via_udp_fd(&from.link->udp, route->way.socket);
+	int fd = via_udp_fd(&from.link->udp, route->udp.socket);
 	uint32_t drops;
 
 	cr_assert_eq(via_link_overflows(from.link), 0);
@@ -314,7 +314,7 @@ Test(udp, a_port_with_connected_sockets_is_shared_with_nobody)
 		pass(second, &to[1], 1, 1);
 	}
 	attend(&from, 0);
-	cr_assert(first->way.socket != VIA_UDP_MAIN && second->way.socket != VIA_UDP_MAIN);
+	cr_assert(first->udp.socket != VIA_UDP_MAIN && second->udp.socket != VIA_UDP_MAIN);
 	for (unsigned options = 0; options < 4; options++) {
 		int fd = socket(AF_INET, SOCK_DGRAM, 0);
 

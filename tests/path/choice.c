@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Two peers, each with a via_choice, on a model of a network in virtual time. They do with the
- * actions what way.c does. The seed draws the delays, the losses, the moments and who does what.
+ * actions what steering.c does. The seed draws the delays, the losses, the moments and who does
+ * what.
  */
 #include "path/net/choice.h"
 
@@ -14,7 +15,7 @@ enum { SEEDS = 48, CALLS_MAX = 32, TICK_MS = 2, TIMEOUT_MS = 10000 };
 /* What becomes of a peer's frames, and of its calls. */
 enum udp { UDP_PASSES, UDP_DROPPED, UDP_REJECTED, UDP_POLICED, UDP_LOSSY };
 enum tcp { TCP_PASSES, TCP_PROXIED, TCP_DROPPED, TCP_REFUSED };
-/* A frame is a set of these. LONG is a long header, by which a new way is noticed. */
+/* A frame is a set of these. LONG is a long header, by which a new route or tunnel is noticed. */
 enum { ASK = 1, STATUS = 2, LONG = 4, CHALLENGE = 8, RESPONSE = 16, BECKON = 32 };
 
 /* One end of a TCP connection. */
@@ -271,10 +272,10 @@ static void read_end(struct peer *peer, struct end *end)
 		close_end(end);
 }
 
-static struct via_sight look(const struct peer *peer)
+static struct via_observation look(const struct peer *peer)
 {
 	const struct end *end = peer->tunnel ? peer->tunnel : peer->stream;
-	struct via_sight sight = {
+	struct via_observation seen = {
 		.answered = peer->answered,
 		.silence_ns = peer->silence_ns,
 		.frames_sent = peer->frames_sent,
@@ -288,18 +289,18 @@ static struct via_sight look(const struct peer *peer)
 	};
 
 	if (!end)
-		return sight;
-	sight.call = !end->connected		   ? VIA_CALL_DIALLING
-		     : !end->greeted || end->pings ? VIA_CALL_WAITING
-						   : VIA_CALL_ANSWERED;
-	sight.dialled = end->dialled;
-	sight.bound = end->offered || end != peer->stream;
-	sight.lives = end->connected && (peer->other->state != DEAD || peer->tcp == TCP_PROXIED);
-	sight.crowded = peer->crowded && !end->offered && end != peer->tunnel;
-	sight.resent = end->resent;
-	sight.segment_size = 1448;
-	sight.round_trip_ns = 100 * VIA_MICROSECOND;
-	return sight;
+		return seen;
+	seen.call = !end->connected		  ? VIA_CALL_DIALLING
+		    : !end->greeted || end->pings ? VIA_CALL_WAITING
+						  : VIA_CALL_ANSWERED;
+	seen.dialled = end->dialled;
+	seen.bound = end->offered || end != peer->stream;
+	seen.lives = end->connected && (peer->other->state != DEAD || peer->tcp == TCP_PROXIED);
+	seen.crowded = peer->crowded && !end->offered && end != peer->tunnel;
+	seen.resent = end->resent;
+	seen.segment_size = 1448;
+	seen.round_trip_ns = 100 * VIA_MICROSECOND;
+	return seen;
 }
 
 static void act(struct peer *peer, unsigned actions)
@@ -331,13 +332,13 @@ static void act(struct peer *peer, unsigned actions)
 
 static void step(struct peer *peer)
 {
-	struct via_sight sight;
+	struct via_observation seen;
 	unsigned actions;
 
 	if (peer->tunnel && !peer->tunnel->open)
 		reroute(peer, NULL);
-	sight = look(peer);
-	actions = via_choice_step(&peer->choice, &sight, now_ns, &peer->step_ns);
+	seen = look(peer);
+	actions = via_choice_step(&peer->choice, &seen, now_ns, &peer->step_ns);
 	CHECK(peer->step_ns > now_ns);
 	act(peer, actions);
 }
@@ -374,10 +375,10 @@ static void poll_peer(struct peer *peer)
 		if (end->open)
 			read_end(peer, end);
 	if (peer->refused) {
-		struct via_sight sight = look(peer);
+		struct via_observation seen = look(peer);
 
 		peer->refused = false;
-		act(peer, via_choice_refuse(&peer->choice, &sight));
+		act(peer, via_choice_refuse(&peer->choice, &seen));
 		peer->step_ns = now_ns;
 	}
 	if (now_ns >= peer->review_ns) {

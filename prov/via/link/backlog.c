@@ -183,7 +183,7 @@ static bool send_oldest(struct via_route *route)
 
 static unsigned queue_of(const struct via_route *route)
 {
-	return route->hold.by_carrier ? VIA_QUEUE_CARRIER : route->way.socket;
+	return route->hold.by_carrier ? VIA_QUEUE_CARRIER : route->udp.socket;
 }
 
 /* What one round has found out about a queue. */
@@ -201,7 +201,7 @@ static bool may_send(const struct via_route *route, enum room rooms[VIA_QUEUES])
 		return true;
 	if (*room == ROOM_UNKNOWN &&
 	    !(hold->by_carrier ? link->ops->has_room(link->carrier)
-			       : via_socket_has_room(via_udp_fd(&link->udp, route->way.socket))))
+			       : via_socket_has_room(via_udp_fd(&link->udp, route->udp.socket))))
 		*room = ROOM_FOR_SHORT;
 	return *room == ROOM_UNKNOWN;
 }

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * A carrier is a way to move frames beside the link's UDP socket: raw Ethernet, verbs. It knows
- * only hardware addresses. Finding them, proving the way and falling back are the route's work.
+ * A carrier moves frames by other means than the link's UDP socket: raw Ethernet, verbs. It knows
+ * only hardware addresses. Finding them, proving that frames get through, and falling back to UDP
+ * are the route's work.
  */
 #pragma once
 

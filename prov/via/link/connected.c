@@ -45,7 +45,7 @@ static void note_change(struct via_link *link)
 static void vacate(struct via_tenancy *tenancy)
 {
 	if (tenancy->route)
-		tenancy->route->way.socket = VIA_UDP_MAIN;
+		tenancy->route->udp.socket = VIA_UDP_MAIN;
 	tenancy->route = NULL;
 }
 
@@ -66,7 +66,7 @@ void via_connected_nominate(struct via_route *route, uint64_t now_ns)
 	 * to a multicast group, or must name their source address in each send.
 	 */
 	if (route->state == VIA_ROUTE_PROVEN || via_address_is_multicast(&route->address) ||
-	    route->way.source.known)
+	    route->udp.source.known)
 		return;
 	for (unsigned i = 0; i < VIA_UDP_CONNECTED_MAX; i++) {
 		struct via_tenancy *tenancy = &link->connected.tenancies[i];
@@ -149,7 +149,7 @@ static bool open_socket(struct via_link *link, unsigned index)
 	note_change(link);
 	if (via_call(connect, fd, &route->address.any, via_address_size(&route->address)))
 		return false;
-	route->way.socket = 1 + index;
+	route->udp.socket = 1 + index;
 	return true;
 }
 
@@ -183,7 +183,7 @@ static void review(struct via_link *link, unsigned index, bool may_add)
 	} else if (fd < 0) {
 		if (may_add && may_switch(link, route) && !open_socket(link, index))
 			vacate(tenancy);
-	} else if (route->way.socket == VIA_UDP_MAIN) {
+	} else if (route->udp.socket == VIA_UDP_MAIN) {
 		vacate(tenancy); /* a send has failed on it */
 	} else if (!tenancy->affordable) {
 		tenancy->affordable = !descriptors_are_short(fd);

@@ -16,7 +16,7 @@ enum control_type { ASK, TELL, DECLINE, PROBE, PASSED };
 /* Bounds the padding. InfiniBand's MTU is no larger. */
 enum { PROBE_MAX = 4096 };
 
-/* The wait for an answer doubles up to here, where a way that never works costs next to nothing. */
+/* The wait for an answer doubles up to here, where asking in vain costs next to nothing. */
 #define PATIENCE_MAX_NS (4 * VIA_SECOND)
 
 struct control {
@@ -75,7 +75,7 @@ static void send_control(struct via_route *route, enum control_type type, size_t
 	if (type == PROBE)
 		link->ops->send(link->carrier, &handle, batch);
 	else
-		via_udp_send(&link->udp, &route->address, batch, &route->way);
+		via_udp_send(&link->udp, &route->address, batch, &route->udp);
 }
 
 void via_route_seek(struct via_route *route, uint64_t now_ns)
@@ -92,7 +92,10 @@ void via_route_seek(struct via_route *route, uint64_t now_ns)
 		via_route_settle(route, VIA_ROUTE_PLAIN, link->reason);
 		return;
 	}
-	/* A way that keeps failing is tried ever more rarely; one that served for long, at once. */
+	/*
+	 * A carrier that keeps failing is tried ever more rarely. If it had worked for long, it is
+	 * tried again at once.
+	 */
 	if (now_ns - route->seek_ns > PATIENCE_MAX_NS)
 		route->attempts = 0;
 	route->seek_ns =

@@ -191,7 +191,7 @@ void via_link_reply(struct via_link *link, const struct via_origin *origin,
 
 	if (!link->alone) {
 		via_udp_send(&link->udp, &origin->address, batch,
-			     &(struct via_udp_way){ .source = via_udp_source_of(origin) });
+			     &(struct via_udp_options){ .source = via_udp_source_of(origin) });
 		return;
 	}
 	handle = (struct via_address_handle){ .header =

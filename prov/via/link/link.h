@@ -76,8 +76,8 @@ bool via_route_is_like(const struct via_route *route, const struct via_route *ot
 /* If the link is bound to every address, sets the host to the one that the peer sends to. */
 void via_route_near_address(const struct via_route *route, union via_address *address);
 /*
- * Call this when frames seem not to arrive. The route falls back to the safest way until a probe
- * shows that the faster one works.
+ * Call this when frames seem not to arrive. The route falls back to UDP, if it may, until a probe
+ * shows that the carrier works.
  */
 void via_route_doubt(struct via_route *route);
 const union via_address *via_route_address(const struct via_route *route);
@@ -86,7 +86,7 @@ size_t via_route_frame_size(const struct via_route *route);
 bool via_route_lacks_raw(const struct via_route *route);
 /* Up to this size, frames cost less than TCP even where the NIC segments only TCP. */
 size_t via_route_cheap_bytes(const struct via_route *route);
-/* "raw", "udp", "raw+udp" or "verbs", and why the faster way is not in use ("" if it is). */
+/* "raw", "udp", "raw+udp" or "verbs", and why the carrier is not in use ("" if it is). */
 const char *via_route_kind(const struct via_route *route);
 const char *via_route_reason(const struct via_route *route);
 

@@ -274,7 +274,7 @@ static int refusal(struct raw *raw, unsigned taken)
 	return -errno;
 }
 
-static int send_many(struct raw *raw, const struct envelope *pattern, struct sockaddr_ll *way,
+static int send_many(struct raw *raw, const struct envelope *pattern, struct sockaddr_ll *to,
 		     const struct via_batch *batch)
 {
 	struct envelope *envelopes = raw->envelopes;
@@ -286,8 +286,8 @@ static int send_many(struct raw *raw, const struct envelope *pattern, struct soc
 
 		envelopes[i] = *pattern;
 		envelopes[i].header.length = htons(frame->length);
-		messages[i].msg_hdr = (struct msghdr){ .msg_name = way,
-						       .msg_namelen = sizeof(*way),
+		messages[i].msg_hdr = (struct msghdr){ .msg_name = to,
+						       .msg_namelen = sizeof(*to),
 						       .msg_iov = at,
 						       .msg_iovlen = 1 + frame->iov_count };
 		*at++ = (struct iovec){ &envelopes[i], sizeof(envelopes[i]) };
@@ -312,9 +312,9 @@ static int send_many(struct raw *raw, const struct envelope *pattern, struct soc
 static int send_through(struct raw *raw, bool local, const struct via_address_handle *handle,
 			const struct via_batch *batch)
 {
-	struct sockaddr_ll way = { .sll_family = AF_PACKET,
-				   .sll_protocol = htons(ETHERTYPE_VIA),
-				   .sll_ifindex = local ? LOOPBACK_INDEX : raw->index };
+	struct sockaddr_ll to = { .sll_family = AF_PACKET,
+				  .sll_protocol = htons(ETHERTYPE_VIA),
+				  .sll_ifindex = local ? LOOPBACK_INDEX : raw->index };
 	struct packet *packet = &raw->packet;
 	size_t length = batch->frames[0].length;
 
@@ -324,11 +324,11 @@ static int send_through(struct raw *raw, bool local, const struct via_address_ha
 	packet->envelope.ethernet.ether_type = htons(ETHERTYPE_VIA);
 	packet->envelope.header = handle->header;
 	if (batch->frame_count != 1 || length > GATHER_MAX)
-		return send_many(raw, &packet->envelope, &way, batch);
+		return send_many(raw, &packet->envelope, &to, batch);
 	packet->envelope.header.length = htons(length);
 	via_frame_gather(packet->frame, batch, &batch->frames[0]);
 	if (via_call(sendto, raw->fd, packet, sizeof(packet->envelope) + length, 0,
-		     (struct sockaddr *)&way, sizeof(way)) < 0)
+		     (struct sockaddr *)&to, sizeof(to)) < 0)
 		return refusal(raw, 0);
 	return 0;
 }

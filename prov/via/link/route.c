@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A route sends each batch the best way that is known to work: by the carrier, or else by UDP. */
+/* A route sends each batch by the carrier if that is known to work, and otherwise by UDP. */
 #include "route.h"
 
 #include <errno.h>
@@ -107,9 +107,9 @@ static void start(struct via_route *route)
 
 static void answer_from(struct via_route *route, struct via_udp_source source)
 {
-	route->reached = route->way.source = source;
+	route->reached = route->udp.source = source;
 	if (source.known && via_udp_source_is_usual(&route->link->udp, &source, &route->address))
-		route->way.source.known = false;
+		route->udp.source.known = false;
 }
 
 struct via_route *via_route_open(struct via_link *link, const union via_address *address,
@@ -120,7 +120,7 @@ struct via_route *via_route_open(struct via_link *link, const union via_address 
 	if (!route)
 		return NULL;
 	route->link = link;
-	route->way.gso = link->udp.gso;
+	route->udp.gso = link->udp.gso;
 	/* Behind NAT, a peer is reachable only where its frames come from. */
 	route->address = origin ? origin->address : *address;
 	if (via_address_ticket(&route->address))
@@ -260,7 +260,7 @@ VIA_INLINE bool suits_carrier(const struct via_route *route, const struct via_ba
 	       batch->lane == VIA_LANE_NORMAL && now_ns < route->renewal_ns &&
 	       !(*(const uint8_t *)batch->iov->iov_base & VIA_FRAME_LONG) &&
 	       (!route->sent_udp ||
-		!via_socket_queued(via_udp_fd(&route->link->udp, route->way.socket)));
+		!via_socket_queued(via_udp_fd(&route->link->udp, route->udp.socket)));
 }
 
 VIA_INLINE int send_by_carrier(struct via_route *route, const struct via_batch *batch)
@@ -332,7 +332,7 @@ VIA_INLINE int transmit(struct via_route *route, const struct via_batch *batch, 
 		route->sent_udp = true;
 		route->renewal_ns = now_ns + VIA_RAW_LEASE_NS / 4;
 		link->active_ns = now_ns;
-		error = via_udp_send(&link->udp, &route->address, batch, &route->way);
+		error = via_udp_send(&link->udp, &route->address, batch, &route->udp);
 		if (batch->frame_count <= VIA_BATCH_FEW)
 			count_short_batch(route, now_ns);
 	}

@@ -57,7 +57,7 @@ struct via_route {
 	 * reach it by IP, and so through its firewall.
 	 */
 	uint64_t renewal_ns;
-	struct via_udp_way way;
+	struct via_udp_options udp;
 	union via_address address;
 	struct via_udp_source reached; /* the address of ours that the peer sends to */
 	struct via_address_handle handle;

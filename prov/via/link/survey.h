@@ -10,7 +10,7 @@ enum via_reach {
 	VIA_REACH_LOOPBACK,   /* even if it is down */
 	VIA_REACH_INSIDE,     /* a dummy, a bridge with no uplink */
 	VIA_REACH_NEIGHBOURS, /* an address that means something only on its own link */
-	VIA_REACH_ROUTED,     /* one on lo or a dummy, to which routers may know the way */
+	VIA_REACH_ROUTED,     /* one on lo or a dummy, to which routers may have a route */
 	VIA_REACH_UNPLUGGED,  /* would be OUTSIDE or WIRE, but its link is down */
 	VIA_REACH_TUNNEL,
 	VIA_REACH_OUTSIDE, /* a virtual cable to another namespace */

@@ -257,7 +257,7 @@ size_t via_udp_frame_size(int family, size_t mtu)
 	return via_min(via_max(mtu, MTU_MIN) - headers, VIA_FRAME_MAX);
 }
 
-/* Only a connected socket can be asked what the kernel knows of the way. Returns it, or -1. */
+/* Only a connected socket can be asked what the kernel knows of the IP route. Returns it, or -1. */
 static int connect_to(const struct via_udp *udp, const union via_address *address)
 {
 	int fd = via_fd_lift(socket(udp->family, SOCK_DGRAM | SOCK_CLOEXEC, 0));

@@ -22,8 +22,8 @@ struct via_udp_source {
 enum { VIA_UDP_MAIN, VIA_UDP_CONNECTED_MAX = 2, VIA_UDP_SOCKETS = 1 + VIA_UDP_CONNECTED_MAX };
 
 /* How frames leave for one address. */
-struct via_udp_way {
-	bool gso;		      /* is on, and has not been refused on this way */
+struct via_udp_options {
+	bool gso;		      /* is on, and has not been refused on this route */
 	uint8_t socket;		      /* VIA_UDP_MAIN, or one that is connected to the address */
 	struct via_udp_source source; /* unknown: the kernel chooses */
 };
@@ -84,11 +84,11 @@ bool via_udp_source_is_usual(const struct via_udp *udp, const struct via_udp_sou
 			     const union via_address *to);
 
 /*
- * At a full queue it sets `taken`, and returns -EAGAIN or -ENOBUFS. It clears way->gso if the way
- * refuses the offload, and goes back to the main socket if a connected one fails.
+ * At a full queue it sets `taken`, and returns -EAGAIN or -ENOBUFS. It clears options->gso if the
+ * route refuses the offload, and goes back to the main socket if a connected one fails.
  */
 int via_udp_send(struct via_udp *udp, const union via_address *address,
-		 const struct via_batch *batch, struct via_udp_way *way);
+		 const struct via_batch *batch, struct via_udp_options *options);
 /* Reads one arrival from `fd`, which is any of the link's sockets; false if there is none. */
 bool via_udp_receive(struct via_udp *udp, int fd, struct via_arrival *arrival,
 		     struct via_origin *origin);

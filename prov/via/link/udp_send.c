@@ -83,7 +83,7 @@ static size_t join_pieces(struct iovec *to, const struct iovec *piece, const str
 /* Sends from frame *next on, and advances it past what has left. Returns 0 or a negative errno. */
 static int send_messages(struct via_udp *udp, const union via_address *address,
 			 const struct via_batch *batch, unsigned *next, bool gso,
-			 const struct via_udp_way *way)
+			 const struct via_udp_options *options)
 {
 	struct mmsghdr *messages = udp->scratch->messages;
 	struct controls *controls = udp->scratch->controls;
@@ -106,20 +106,20 @@ static int send_messages(struct via_udp *udp, const union via_address *address,
 			.msg_control = &controls[count],
 		};
 		/* A connected socket that is given an address looks the route up again. */
-		if (way->socket == VIA_UDP_MAIN) {
+		if (options->socket == VIA_UDP_MAIN) {
 			message->msg_name = (void *)address;
 			message->msg_namelen = via_address_size(address);
 		}
 		if (head != tail)
 			add_control(message, SOL_UDP, UDP_SEGMENT, &stride, sizeof(stride));
-		if (way->source.known)
-			add_source(message, udp->family, &way->source);
+		if (options->source.known)
+			add_source(message, udp->family, &options->source);
 		if (class && udp->family == AF_INET6)
 			add_control(message, SOL_IPV6, IPV6_TCLASS, &class, sizeof(class));
 		else if (class)
 			add_control(message, SOL_IP, IP_TOS, &class, sizeof(class));
 	}
-	sent = via_call(sendmmsg, via_udp_fd(udp, way->socket), messages, count, 0);
+	sent = via_call(sendmmsg, via_udp_fd(udp, options->socket), messages, count, 0);
 	if (sent <= 0 || (unsigned)sent > count)
 		return -errno;
 	*next = ends[sent - 1];
@@ -150,21 +150,21 @@ static bool send_lone_frame(const struct via_udp *udp, const union via_address *
  * that repeats is this batch's own.
  */
 static VIA_NOINLINE int send_batch(struct via_udp *udp, const union via_address *address,
-				   const struct via_batch *batch, struct via_udp_way *way)
+				   const struct via_batch *batch, struct via_udp_options *options)
 {
 	char text[VIA_ADDRESS_TEXT_MAX];
 	unsigned next = 0, failures = 0;
-	bool gso = way->gso;
+	bool gso = options->gso;
 
 	while (next < batch->frame_count) {
-		int error = send_messages(udp, address, batch, &next, gso, way);
+		int error = send_messages(udp, address, batch, &next, gso, options);
 
 		udp->errors_waiting |= next < batch->frame_count;
-		if (!error && gso != way->gso) {
+		if (!error && gso != options->gso) {
 			via_info("peer %s: UDP segmentation offload is refused; frames leave one "
 				 "by one",
 				 via_address_format(address, text));
-			way->gso = false;
+			options->gso = false;
 		}
 		if (error == -EAGAIN || error == -ENOBUFS || error == -ENOMEM) {
 			udp->taken = next;
@@ -176,24 +176,24 @@ static VIA_NOINLINE int send_batch(struct via_udp *udp, const union via_address 
 			failures++;
 		if (failures < ATTEMPTS)
 			continue;
-		if (way->socket == VIA_UDP_MAIN)
+		if (options->socket == VIA_UDP_MAIN)
 			return error;
 		/* Connecting fixed the source address, which this host may since have lost. */
-		way->socket = VIA_UDP_MAIN;
-		gso = way->gso;
+		options->socket = VIA_UDP_MAIN;
+		gso = options->gso;
 		failures = 0;
 	}
 	return 0;
 }
 
 int via_udp_send(struct via_udp *udp, const union via_address *address,
-		 const struct via_batch *batch, struct via_udp_way *way)
+		 const struct via_batch *batch, struct via_udp_options *options)
 {
 	if (batch->frame_count == 1 && batch->frames[0].length <= GATHER_MAX &&
-	    !udp->classes[batch->lane] && !way->source.known) {
-		if (via_likely(send_lone_frame(udp, address, batch, way->socket)))
+	    !udp->classes[batch->lane] && !options->source.known) {
+		if (via_likely(send_lone_frame(udp, address, batch, options->socket)))
 			return 0;
 		udp->errors_waiting = true;
 	}
-	return send_batch(udp, address, batch, way);
+	return send_batch(udp, address, batch, options);
 }

@@ -60,7 +60,7 @@ struct station {
  * What verbs keeps in a via_address_handle. An ibv_ah fixes the traffic class, so each lane has its
  * own.
  */
-struct ways {
+struct lane_handles {
 	struct ibv_ah *by_lane[VIA_LANE_COUNT]; /* made at first use */
 };
 
@@ -291,17 +291,17 @@ static int verbs_listen(struct via_carrier *carrier)
 	return error;
 }
 
-static struct ibv_ah *way_for(struct verbs *verbs, const struct via_address_handle *handle,
-			      enum via_lane lane)
+static struct ibv_ah *ah_for(struct verbs *verbs, const struct via_address_handle *handle,
+			     enum via_lane lane)
 {
-	struct ways *ways = handle->native;
+	struct lane_handles *lane_handles = handle->native;
 	struct station station;
-	struct ibv_ah_attr way;
+	struct ibv_ah_attr ah;
 
-	if (ways->by_lane[lane])
-		return ways->by_lane[lane];
+	if (lane_handles->by_lane[lane])
+		return lane_handles->by_lane[lane];
 	memcpy(&station, handle->hardware, sizeof(station));
-	way = (struct ibv_ah_attr){
+	ah = (struct ibv_ah_attr){
 		.grh = { .dgid = station.gid,
 			 .sgid_index = verbs->port.gid_index,
 			 .hop_limit = HOP_LIMIT,
@@ -310,8 +310,9 @@ static struct ibv_ah *way_for(struct verbs *verbs, const struct via_address_hand
 		.is_global = verbs->port.needs_gid || station.needs_gid,
 		.port_num = verbs->port.number,
 	};
-	ways->by_lane[lane] = ibv.create_ah(verbs->domain, &way);
-	return ways->by_lane[lane] ? ways->by_lane[lane] : ways->by_lane[VIA_LANE_NORMAL];
+	lane_handles->by_lane[lane] = ibv.create_ah(verbs->domain, &ah);
+	return lane_handles->by_lane[lane] ? lane_handles->by_lane[lane]
+					   : lane_handles->by_lane[VIA_LANE_NORMAL];
 }
 
 static int verbs_reach(struct via_carrier *carrier, struct via_address_handle *handle,
@@ -319,8 +320,8 @@ static int verbs_reach(struct via_carrier *carrier, struct via_address_handle *h
 {
 	(void)address;
 	handle->frame_size = carrier->frame_size;
-	handle->native = calloc(1, sizeof(struct ways));
-	if (handle->native && way_for(verbs_of(carrier), handle, VIA_LANE_NORMAL))
+	handle->native = calloc(1, sizeof(struct lane_handles));
+	if (handle->native && ah_for(verbs_of(carrier), handle, VIA_LANE_NORMAL))
 		return 0;
 	free(handle->native);
 	handle->native = NULL;
@@ -341,27 +342,27 @@ static void reap_sends(struct verbs *verbs)
 			      IBV_QP_STATE);
 }
 
-static void release_way(struct verbs *verbs, struct ibv_ah *way)
+static void release_ah(struct verbs *verbs, struct ibv_ah *ah)
 {
 	for (uint64_t number = verbs->posted; number-- > verbs->completed;) {
 		struct send *send = &verbs->outstanding[number % SEND_SLOTS];
 
-		if (send->native == way) {
+		if (send->native == ah) {
 			send->last = true;
 			return;
 		}
 	}
-	ibv.destroy_ah(way);
+	ibv.destroy_ah(ah);
 }
 
 static void verbs_release(struct via_carrier *carrier, struct via_address_handle *handle)
 {
-	struct ways *ways = handle->native;
+	struct lane_handles *lane_handles = handle->native;
 
 	for (unsigned lane = 0; lane < VIA_LANE_COUNT; lane++)
-		if (ways->by_lane[lane])
-			release_way(verbs_of(carrier), ways->by_lane[lane]);
-	free(ways);
+		if (lane_handles->by_lane[lane])
+			release_ah(verbs_of(carrier), lane_handles->by_lane[lane]);
+	free(lane_handles);
 }
 
 static bool verbs_has_room(struct via_carrier *carrier)
@@ -377,7 +378,7 @@ static int verbs_send(struct via_carrier *carrier, const struct via_address_hand
 {
 	struct verbs *verbs = verbs_of(carrier);
 	struct ibv_send_wr *requests = verbs->requests, *refused = NULL;
-	struct ibv_ah *way = way_for(verbs, handle, batch->lane);
+	struct ibv_ah *ah = ah_for(verbs, handle, batch->lane);
 	struct ibv_sge *pieces = verbs->pieces;
 	struct station station;
 	unsigned count;
@@ -393,7 +394,7 @@ static int verbs_send(struct via_carrier *carrier, const struct via_address_hand
 			verbs->slots + (RECEIVE_SLOTS + number % SEND_SLOTS) * verbs->slot_size;
 		struct via_link_header header = handle->header;
 
-		verbs->outstanding[number % SEND_SLOTS] = (struct send){ way, false };
+		verbs->outstanding[number % SEND_SLOTS] = (struct send){ ah, false };
 		header.length = htons(batch->frames[i].length);
 		memcpy(slot, &header, sizeof(header));
 		via_frame_gather(slot + sizeof(header), batch, &batch->frames[i]);
@@ -408,7 +409,7 @@ static int verbs_send(struct via_carrier *carrier, const struct via_address_hand
 			.opcode = IBV_WR_SEND,
 			.send_flags = ((number + 1) % SIGNAL_EVERY ? 0 : IBV_SEND_SIGNALED) |
 				      (pieces[i].length <= verbs->inline_max ? IBV_SEND_INLINE : 0),
-			.wr.ud = { way, station.queue_pair, QUEUE_KEY },
+			.wr.ud = { ah, station.queue_pair, QUEUE_KEY },
 		};
 	}
 	error = count ? ibv_post_send(verbs->pair, requests, &refused) : 0;

@@ -55,8 +55,8 @@ struct via_path {
 	uint64_t bytes_sent;
 	uint32_t burst_poll, burst_length; /* posts in a row, since the poll of that number */
 	struct via_route *route;
-	struct via_stream *tunnel; /* NULL: frames take the route */
-	struct via_way *way;	   /* NULL until it has had bulk or trouble */
+	struct via_stream *tunnel;     /* NULL: frames take the route */
+	struct via_steering *steering; /* NULL until it has had bulk or trouble */
 	uint64_t bytes_streamed;
 	uint64_t patient_ns;  /* until then, a report that its port is closed does not count */
 	struct via_list node; /* among the network's */

@@ -150,7 +150,7 @@ VIA_NOINLINE struct xtp_span xtp_outflow_next_rare(struct xtp_outflow *out)
 			return *span;
 		}
 	}
-	limit = out->way == XTP_BY_STREAM ? 0 : via_min(limit, out->taken + XTP_CHANNEL_WINDOW);
+	limit = out->mode == XTP_BY_STREAM ? 0 : via_min(limit, out->taken + XTP_CHANNEL_WINDOW);
 	return (struct xtp_span){ out->sent, limit > out->sent ? limit - out->sent : 0 };
 }
 

@@ -73,8 +73,8 @@ struct xtp_outflow {
 	uint64_t withheld; /* if not 0, nothing from this offset on is sent */
 	uint64_t streamed; /* the end of what was given to the stream */
 	uint64_t framed;   /* bytes between `shown` and `streamed` that went by frames, or more */
-	enum { XTP_BY_FRAMES, XTP_BY_STREAM, XTP_WITHHELD } way; /* how new data leaves */
-	struct via_fifo lost;					 /* spans, by offset */
+	enum { XTP_BY_FRAMES, XTP_BY_STREAM, XTP_WITHHELD } mode; /* how new data leaves */
+	struct via_fifo lost;					  /* spans, by offset */
 };
 
 void *xtp_outflow_reserve(struct xtp_outflow *out, struct via_spares *spares, size_t length);
@@ -104,7 +104,7 @@ void xtp_outflow_clear(struct xtp_outflow *out, struct via_spares *spares);
 /* What frames should carry next, lost data first. Its length is 0 if there is nothing. */
 VIA_INLINE struct xtp_span xtp_outflow_next(struct xtp_outflow *out)
 {
-	if (via_unlikely(out->lost.count | out->way))
+	if (via_unlikely(out->lost.count | out->mode))
 		return xtp_outflow_next_rare(out);
 	return (struct xtp_span){ out->sent,
 				  via_min(out->end, out->taken + XTP_CHANNEL_WINDOW) - out->sent };

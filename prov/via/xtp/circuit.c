@@ -310,7 +310,7 @@ bool via_xtp_withhold_lent(struct via_xtp_circuit *circuit)
 		     next = next->next)
 			if (xtp_extent_is_callers(next)) {
 				out->withheld = next->offset;
-				out->way = XTP_WITHHELD;
+				out->mode = XTP_WITHHELD;
 				any = true;
 			}
 	return any;

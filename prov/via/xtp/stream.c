@@ -137,8 +137,8 @@ uint8_t *xtp_bytes_room(struct xtp_bytes *bytes, size_t length)
  */
 static bool take_back(struct via_xtp_circuit *circuit, struct xtp_outflow *out)
 {
-	if (out->way == XTP_BY_STREAM && !circuit->writers)
-		out->way = XTP_BY_FRAMES;
+	if (out->mode == XTP_BY_STREAM && !circuit->writers)
+		out->mode = XTP_BY_FRAMES;
 	if (!out->withheld && !xtp_outflow_keep_shown(out, &circuit->xtp->spares))
 		return false;
 	for (struct xtp_extent *extent = out->first; extent && extent->offset < out->streamed;

@@ -64,7 +64,7 @@ struct via_xtp_stream {
 };
 
 struct via_xtp_progress {
-	uint64_t acknowledged, unacknowledged; /* bytes of all channels, by any way */
+	uint64_t acknowledged, unacknowledged; /* bytes of all channels, by frames or streams */
 };
 
 /* From now on, first contacts tell peers that we take streams. */

@@ -50,14 +50,14 @@ void via_xtp_divert(struct via_xtp_circuit *circuit, enum via_channel channel, s
 {
 	struct xtp_outflow *out = &circuit->out[channel];
 
-	if (circuit->writers && out->way == XTP_BY_FRAMES && out->end - out->sent >= least)
-		out->way = XTP_BY_STREAM;
+	if (circuit->writers && out->mode == XTP_BY_FRAMES && out->end - out->sent >= least)
+		out->mode = XTP_BY_STREAM;
 }
 
 /* How far a stream may take the channel now. */
 static uint64_t limit_of(const struct xtp_outflow *out)
 {
-	return out->way == XTP_BY_STREAM ? via_min(out->end, out->taken + XTP_CHANNEL_WINDOW) : 0;
+	return out->mode == XTP_BY_STREAM ? via_min(out->end, out->taken + XTP_CHANNEL_WINDOW) : 0;
 }
 
 static bool takes_data(const struct via_xtp_stream *stream)
@@ -76,7 +76,7 @@ bool via_xtp_stream_can_write(const struct via_xtp_stream *stream)
 bool via_xtp_stream_has_work(const struct via_xtp_stream *stream)
 {
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT && takes_data(stream); channel++)
-		if (stream->circuit->out[channel].way == XTP_BY_STREAM)
+		if (stream->circuit->out[channel].mode == XTP_BY_STREAM)
 			return true;
 	return stream->begun_left || stream->queue.used;
 }
@@ -95,7 +95,7 @@ bool via_xtp_show(struct via_xtp_circuit *circuit, enum via_channel channel, con
 	if (out->withheld || out->end - out->taken >= XTP_CHANNEL_WINDOW ||
 	    !xtp_outflow_lend(out, &circuit->xtp->spares, XTP_EXTENT_SHOWN, bytes, length))
 		return false;
-	out->way = XTP_BY_STREAM;
+	out->mode = XTP_BY_STREAM;
 	return true;
 }
 
@@ -252,7 +252,7 @@ static void claim(struct via_xtp_stream *stream, const struct xtp_block *block)
 		out->framed = 0;
 	out->streamed = out->sent += block->length;
 	if (out->sent == out->end)
-		out->way = XTP_BY_FRAMES;
+		out->mode = XTP_BY_FRAMES;
 	stream->last_channel = block->kind;
 	stream->unasked = block->flags & XTP_BLOCK_ASKS ? 0 : stream->unasked + asking_cost(block);
 	/*

@@ -31,7 +31,7 @@ bool via_choice_is_needed(uint64_t silence_ns, uint64_t frames_resent)
 	return silence_ns >= PATIENCE_NS || frames_resent >= LOST_MIN;
 }
 
-static void enter(struct via_choice *choice, enum via_frame_way frames)
+static void enter(struct via_choice *choice, enum via_choice_state frames)
 {
 	choice->frames = frames;
 	choice->pinged = false;
@@ -70,12 +70,12 @@ unsigned via_choice_lose_stream(struct via_choice *choice, bool had_answered, in
 }
 
 /* A firewall may refuse UDP alone, so at first contact TCP is asked before we believe it. */
-unsigned via_choice_refuse(struct via_choice *choice, const struct via_sight *sight)
+unsigned via_choice_refuse(struct via_choice *choice, const struct via_observation *seen)
 {
-	if (sight->tunnelled)
+	if (seen->tunnelled)
 		return 0;
 	choice->suspicious = true;
-	choice->refused = !sight->answered && !choice->failures;
+	choice->refused = !seen->answered && !choice->failures;
 	if (choice->frames == VIA_BY_ROUTE)
 		enter(choice, VIA_DOUBTING);
 	return choice->refused ? 0 : VIA_REPORT_CLOSED;
@@ -85,22 +85,22 @@ unsigned via_choice_refuse(struct via_choice *choice, const struct via_sight *si
  * Detects a route that loses frames where TCP does not, as under a rate limit on UDP. Periods with
  * bulk are left out, since trial.c judges loss in those.
  */
-static unsigned count_loss(struct via_choice *choice, const struct via_sight *sight,
+static unsigned count_loss(struct via_choice *choice, const struct via_observation *seen,
 			   uint64_t now_ns)
 {
 	struct via_period last = choice->period;
-	uint64_t sent = sight->frames_sent - last.frames_sent, lost;
+	uint64_t sent = seen->frames_sent - last.frames_sent, lost;
 
 	if (now_ns < last.end_ns)
 		return 0;
-	choice->period = (struct via_period){ now_ns + PATIENCE_NS, sight->frames_sent,
-					      sight->frames_resent, sight->resent };
-	lost = sight->tunnelled ? 4 * (sight->resent - via_min(sight->resent, last.resent))
-				: sight->frames_resent - last.frames_resent;
+	choice->period = (struct via_period){ now_ns + PATIENCE_NS, seen->frames_sent,
+					      seen->frames_resent, seen->resent };
+	lost = seen->tunnelled ? 4 * (seen->resent - via_min(seen->resent, last.resent))
+			       : seen->frames_resent - last.frames_resent;
 	choice->bad_periods = lost >= LOST_MIN && lost >= sent / LOST_SHARE && !choice->active
 				      ? choice->bad_periods + 1
 				      : 0;
-	if (choice->frames == VIA_BY_TUNNEL && sight->tunnelled && choice->degraded &&
+	if (choice->frames == VIA_BY_TUNNEL && seen->tunnelled && choice->degraded &&
 	    choice->bad_periods) {
 		choice->bad_periods = 0;
 		choice->tolerant_ns = now_ns + RETRY_MAX_NS;
@@ -114,11 +114,12 @@ static unsigned count_loss(struct via_choice *choice, const struct via_sight *si
 }
 
 /* Pings the peer by TCP, once in each state. Returns whether the pong has come. */
-static bool has_pong(struct via_choice *choice, const struct via_sight *sight, unsigned *actions)
+static bool has_pong(struct via_choice *choice, const struct via_observation *seen,
+		     unsigned *actions)
 {
 	if (choice->pinged)
-		return sight->call == VIA_CALL_ANSWERED;
-	choice->pinged = sight->call != VIA_CALL_NONE;
+		return seen->call == VIA_CALL_ANSWERED;
+	choice->pinged = seen->call != VIA_CALL_NONE;
 	*actions |= choice->pinged ? VIA_PING : 0;
 	return false;
 }
@@ -134,39 +135,39 @@ static void plan_route_test(struct via_choice *choice, uint64_t now_ns)
  * blamed only if the peer answers by TCP both before and after a time in which it does not by the
  * route.
  */
-static unsigned step_frames(struct via_choice *choice, const struct via_sight *sight,
+static unsigned step_frames(struct via_choice *choice, const struct via_observation *seen,
 			    uint64_t now_ns)
 {
 	/*
 	 * A peer that is computing often answers a little late, so a short silence normally counts
 	 * as an answer. Where a firewall is suspected, only a real answer counts.
 	 */
-	bool heard = sight->answered && !choice->degraded &&
-		     (choice->suspicious ? !sight->silence_ns : sight->silence_ns < PATIENCE_NS);
+	bool heard = seen->answered && !choice->degraded &&
+		     (choice->suspicious ? !seen->silence_ns : seen->silence_ns < PATIENCE_NS);
 	unsigned actions = 0;
 
-	if (sight->tunnelled != (choice->frames == VIA_BY_TUNNEL))
-		enter(choice, sight->tunnelled ? VIA_BY_TUNNEL : VIA_BY_ROUTE);
+	if (seen->tunnelled != (choice->frames == VIA_BY_TUNNEL))
+		enter(choice, seen->tunnelled ? VIA_BY_TUNNEL : VIA_BY_ROUTE);
 	if (choice->frames == VIA_BY_ROUTE &&
-	    (sight->silence_ns >= PATIENCE_NS || choice->degraded ||
-	     (choice->suspicious && !sight->answered)))
+	    (seen->silence_ns >= PATIENCE_NS || choice->degraded ||
+	     (choice->suspicious && !seen->answered)))
 		enter(choice, VIA_DOUBTING);
 	else if (choice->frames != VIA_BY_TUNNEL && heard &&
 		 !(choice->suspicious && !choice->pinged))
 		enter(choice, VIA_BY_ROUTE);
 
 	/* If frames were lost for want of room meanwhile, the silence proves nothing. */
-	if (choice->frames == VIA_CONFIRMING && choice->pinged &&
-	    sight->call == VIA_CALL_ANSWERED && sight->overflows != choice->overflows)
+	if (choice->frames == VIA_CONFIRMING && choice->pinged && seen->call == VIA_CALL_ANSWERED &&
+	    seen->overflows != choice->overflows)
 		choice->frames = VIA_DOUBTING;
-	if (choice->frames == VIA_DOUBTING && has_pong(choice, sight, &actions)) {
+	if (choice->frames == VIA_DOUBTING && has_pong(choice, seen, &actions)) {
 		enter(choice, VIA_CONFIRMING);
-		choice->overflows = sight->overflows;
+		choice->overflows = seen->overflows;
 		choice->confirm_ns = now_ns + (choice->refused ? 0 : VIA_RESPONSE_NS);
 		actions |= VIA_TRY_ROUTE;
 	}
 	if (choice->frames == VIA_CONFIRMING && now_ns >= choice->confirm_ns &&
-	    has_pong(choice, sight, &actions)) {
+	    has_pong(choice, seen, &actions)) {
 		enter(choice, VIA_BY_TUNNEL);
 		choice->had_tunnel = true;
 		choice->refused = false;
@@ -178,40 +179,43 @@ static unsigned step_frames(struct via_choice *choice, const struct via_sight *s
 			via_max(choice->route_tests, choice->degraded ? DEGRADED_TESTS : 2);
 		plan_route_test(choice, now_ns);
 		actions |= VIA_ENTER_TUNNEL;
-	} else if (choice->frames == VIA_BY_TUNNEL && sight->dialled &&
+	} else if (choice->frames == VIA_BY_TUNNEL && seen->dialled &&
 		   now_ns >= choice->route_test_ns) {
 		plan_route_test(choice, now_ns);
 		actions |= VIA_TRY_ROUTE;
 	}
-	if (sight->silence_ns && sight->lives && !choice->refused && !choice->distrusts)
+	if (seen->silence_ns && seen->lives && !choice->refused && !choice->distrusts)
 		actions |= VIA_EXCUSE;
 	return actions;
 }
 
 /* Returns whether frames have just taken the bulk over. */
-static bool step_bulk(struct via_choice *choice, const struct via_sight *sight, uint64_t now_ns)
+static bool step_bulk(struct via_choice *choice, const struct via_observation *seen,
+		      uint64_t now_ns)
 {
 	bool by_frames = choice->trial.frames, was_active = choice->active;
 	struct via_stopwatch watch = via_stopwatch_start(choice->stepped_ns);
 
-	choice->active = choice->wanted || (was_active && sight->has_bulk);
-	if (sight->bound && sight->round_trip_ns)
-		choice->round_trip_ns = sight->round_trip_ns;
-	/* A round counts only while the way that the trial chose is the one in use. */
-	if (was_active && choice->active && !sight->tunnelled &&
-	    (by_frames || (sight->bound && sight->call == VIA_CALL_ANSWERED)))
-		via_trial_note(&choice->trial, sight->acknowledged - choice->acknowledged,
+	choice->active = choice->wanted || (was_active && seen->has_bulk);
+	if (seen->bound && seen->round_trip_ns)
+		choice->round_trip_ns = seen->round_trip_ns;
+	/*
+	 * A round counts only while bulk really takes what the trial chose, frames or the stream.
+	 */
+	if (was_active && choice->active && !seen->tunnelled &&
+	    (by_frames || (seen->bound && seen->call == VIA_CALL_ANSWERED)))
+		via_trial_note(&choice->trial, seen->acknowledged - choice->acknowledged,
 			       via_stopwatch_read(&watch, now_ns, 0), choice->round_trip_ns,
-			       (int64_t)((sight->resent - choice->resent) * sight->segment_size));
-	if (sight->tunnelled)
+			       (int64_t)((seen->resent - choice->resent) * seen->segment_size));
+	if (seen->tunnelled)
 		choice->trial.frames = false;
-	if (choice->active || sight->moved != choice->moved)
+	if (choice->active || seen->moved != choice->moved)
 		choice->used_ns = now_ns;
 	choice->wanted = false;
 	choice->stepped_ns = now_ns;
-	choice->acknowledged = sight->acknowledged;
-	choice->moved = sight->moved;
-	choice->resent = sight->resent;
+	choice->acknowledged = seen->acknowledged;
+	choice->moved = seen->moved;
+	choice->resent = seen->resent;
 	return choice->trial.frames && !by_frames;
 }
 
@@ -219,28 +223,28 @@ static bool step_bulk(struct via_choice *choice, const struct via_sight *sight, 
  * A connection that the peer's kernel has accepted is kept even if the peer does not answer, since
  * it may only be suspended. We give it up if its descriptor is needed for others.
  */
-static bool call_has_failed(const struct via_choice *choice, const struct via_sight *sight,
+static bool call_has_failed(const struct via_choice *choice, const struct via_observation *seen,
 			    uint64_t now_ns)
 {
 	uint64_t age_ns = now_ns - choice->dialled_ns;
 
-	if (sight->call == VIA_CALL_ANSWERED || !sight->dialled || sight->tunnelled)
+	if (seen->call == VIA_CALL_ANSWERED || !seen->dialled || seen->tunnelled)
 		return false;
-	if (sight->crowded && !sight->bound && choice->frames == VIA_DOUBTING)
+	if (seen->crowded && !seen->bound && choice->frames == VIA_DOUBTING)
 		return age_ns > PATIENCE_NS;
-	return age_ns > VIA_CALL_MAX_NS && (sight->call == VIA_CALL_DIALLING || choice->refused);
+	return age_ns > VIA_CALL_MAX_NS && (seen->call == VIA_CALL_DIALLING || choice->refused);
 }
 
-static unsigned step_stream(struct via_choice *choice, const struct via_sight *sight,
+static unsigned step_stream(struct via_choice *choice, const struct via_observation *seen,
 			    bool lost_trial, uint64_t now_ns)
 {
 	bool for_frames = choice->frames != VIA_BY_ROUTE;
-	bool for_bulk = choice->active && !choice->trial.frames && sight->may_bind;
-	unsigned actions = for_bulk && !sight->bound ? VIA_BIND : 0;
+	bool for_bulk = choice->active && !choice->trial.frames && seen->may_bind;
+	unsigned actions = for_bulk && !seen->bound ? VIA_BIND : 0;
 
-	if (for_bulk && (sight->behind_nat || choice->failures) && sight->call <= VIA_CALL_DIALLING)
+	if (for_bulk && (seen->behind_nat || choice->failures) && seen->call <= VIA_CALL_DIALLING)
 		actions |= VIA_BECKON;
-	if (sight->call == VIA_CALL_NONE) {
+	if (seen->call == VIA_CALL_NONE) {
 		/*
 		 * Long back-offs are only for bulk, which frames can carry meanwhile. A tunnel
 		 * cannot wait that long.
@@ -253,34 +257,34 @@ static unsigned step_stream(struct via_choice *choice, const struct via_sight *s
 		choice->pinged = for_frames;
 		return actions | VIA_DIAL | (for_frames ? VIA_PING : 0);
 	}
-	if (call_has_failed(choice, sight, now_ns))
+	if (call_has_failed(choice, seen, now_ns))
 		return VIA_HANG_UP | via_choice_lose_stream(choice, false, -ETIMEDOUT, now_ns);
-	if (sight->call == VIA_CALL_ANSWERED) {
+	if (seen->call == VIA_CALL_ANSWERED) {
 		choice->distrusts = false;
 		if (now_ns - choice->dialled_ns > VIA_CALL_MAX_NS || for_frames)
 			choice->failures = 0;
 	}
 	if (!for_frames && (lost_trial || now_ns - choice->used_ns >= IDLE_MAX_NS ||
-			    (!sight->bound && (!for_bulk || sight->crowded)))) {
+			    (!seen->bound && (!for_bulk || seen->crowded)))) {
 		choice->resent = choice->period.resent = 0;
 		return VIA_HANG_UP;
 	}
 	return actions;
 }
 
-unsigned via_choice_step(struct via_choice *choice, const struct via_sight *sight, uint64_t now_ns,
-			 uint64_t *next_ns)
+unsigned via_choice_step(struct via_choice *choice, const struct via_observation *seen,
+			 uint64_t now_ns, uint64_t *next_ns)
 {
-	bool lost_trial = step_bulk(choice, sight, now_ns);
-	unsigned actions = count_loss(choice, sight, now_ns);
+	bool lost_trial = step_bulk(choice, seen, now_ns);
+	unsigned actions = count_loss(choice, seen, now_ns);
 
 	if (!actions) {
-		actions = step_frames(choice, sight, now_ns);
-		actions |= step_stream(choice, sight, lost_trial, now_ns);
+		actions = step_frames(choice, seen, now_ns);
+		actions |= step_stream(choice, seen, lost_trial, now_ns);
 	}
 	/* A trial needs frequent readings, but there is nothing to read from a silent peer. */
 	*next_ns = choice->active ? now_ns + via_max(VIA_ROUND_MIN_NS / 5,
-						     via_min(sight->silence_ns, PATIENCE_NS))
+						     via_min(seen->silence_ns, PATIENCE_NS))
 				  : VIA_NEVER;
 	if (choice->frames == VIA_CONFIRMING && now_ns < choice->confirm_ns)
 		*next_ns = via_min(*next_ns, choice->confirm_ns);

@@ -3,7 +3,7 @@
  * Decides how one peer's traffic travels: whether its frames take their usual route or are
  * tunnelled through a TCP stream, and when it has a stream for bulk. A "call" is a TCP connection
  * attempt. docs/architecture.md has the table of states. This code makes no system call and reads
- * no clock: observations go in, and actions come out, which way.c carries out.
+ * no clock: observations go in, and actions come out, which steering.c carries out.
  */
 #pragma once
 
@@ -13,7 +13,7 @@
  * A snapshot of the peer's circuit and of one stream: the tunnel if there is one, and otherwise the
  * first stream.
  */
-struct via_sight {
+struct via_observation {
 	bool answered;	     /* the circuit has had an answer */
 	uint64_t silence_ns; /* for how long probes have gone unanswered */
 	uint64_t frames_sent, frames_resent;
@@ -56,7 +56,7 @@ enum via_action {
 
 /* All zeroes is the start. */
 struct via_choice {
-	enum via_frame_way {
+	enum via_choice_state {
 		VIA_BY_ROUTE,
 		VIA_DOUBTING, /* the route is silent or loses much: does the peer answer by TCP? */
 		/* the peer answered by TCP, so it runs: does the route answer now? */
@@ -96,13 +96,13 @@ struct via_choice {
  * Call this a few times a second, after any change of the stream, and no later than *next_ns.
  * Returns a set of via_action bits.
  */
-unsigned via_choice_step(struct via_choice *choice, const struct via_sight *sight, uint64_t now_ns,
-			 uint64_t *next_ns);
+unsigned via_choice_step(struct via_choice *choice, const struct via_observation *seen,
+			 uint64_t now_ns, uint64_t *next_ns);
 /* The stream has ended, or could not be dialled, for this negative errno. Returns the actions. */
 unsigned via_choice_lose_stream(struct via_choice *choice, bool had_answered, int error,
 				uint64_t now_ns);
 /* ICMP says that nothing listens on the peer's UDP port. Returns the actions; a step follows. */
-unsigned via_choice_refuse(struct via_choice *choice, const struct via_sight *sight);
+unsigned via_choice_refuse(struct via_choice *choice, const struct via_observation *seen);
 
 /* Whether a path that has no via_choice yet has need of one. */
 bool via_choice_is_needed(uint64_t silence_ns, uint64_t frames_resent);

@@ -6,7 +6,7 @@
 #include <via/system.h>
 
 #include "path/kinds.h"
-#include "path/net/way.h"
+#include "path/net/steering.h"
 
 enum {
 	/*
@@ -29,7 +29,7 @@ static void note_error(struct via_path *path, int error)
 	}
 	path->send_error = error;
 	if (error == -ECONNREFUSED)
-		via_way_refused(path);
+		via_steering_refused(path);
 }
 
 VIA_INLINE bool send_batch(struct via_paths *paths)
@@ -41,7 +41,7 @@ VIA_INLINE bool send_batch(struct via_paths *paths)
 
 	if (!batch)
 		return false;
-	if (via_unlikely(path->tunnel) && !via_way_send(path, batch))
+	if (via_unlikely(path->tunnel) && !via_steering_send(path, batch))
 		return true;
 	error = via_route_send(path->route, batch, paths->now_ns);
 	if (batch->frame_count > 1)
@@ -129,7 +129,7 @@ static void *accept_path(void *owner, const void *greeting, size_t size,
 	}
 	if (is_translated(greeting, &origin->address))
 		via_xtp_set_translated(circuit);
-	via_way_begin(path, origin);
+	via_steering_begin(path, origin);
 	via_net_fit_frames(path);
 	greeted(path, greeting, size);
 	return path;
@@ -290,15 +290,15 @@ int via_net_open(struct via_paths *paths)
 	paths->xtp_callbacks = (struct via_xtp_callbacks){ .accept = accept_path,
 							   .answered = answered,
 							   .locate = locate,
-							   .redirected = via_way_redirected,
-							   .elsewhere = via_way_elsewhere,
-							   .moved = via_way_moved,
-							   .challenged = via_way_challenged,
+							   .redirected = via_steering_redirected,
+							   .elsewhere = via_steering_elsewhere,
+							   .moved = via_steering_moved,
+							   .challenged = via_steering_challenged,
 							   .deliver = config->callbacks.deliver,
 							   .place = config->callbacks.place,
 							   .placed = config->callbacks.placed,
 							   .is_unseen = config->callbacks.is_unseen,
-							   .beckoned = via_way_beckoned,
+							   .beckoned = via_steering_beckoned,
 							   .datagram = datagram,
 							   .unwelcome = unwelcome,
 							   .troubled = troubled,

@@ -5,7 +5,7 @@
 
 #include "path/kinds.h"
 #include "path/net/net.h"
-#include "path/net/way.h"
+#include "path/net/steering.h"
 
 enum {
 	/* Below this, copying a piece costs less than a block of its own in the stream. */
@@ -33,7 +33,7 @@ static bool write_whole(struct via_path *path, enum via_channel channel, const v
 	via_buffer_read(body, 0, room + head_size, length);
 	via_path_commit(path, channel, head_size + length);
 	if (path->paths->streams && length >= via_bulk_min(path))
-		via_way_bulk_written(path, channel);
+		via_steering_bulk_written(path, channel);
 	return true;
 }
 
@@ -56,19 +56,19 @@ bool via_net_lend(struct via_path *path, enum via_channel channel, const void *b
 	path->paths->emit_due = true;
 	*position = via_xtp_position(path->circuit, channel);
 	if (path->paths->streams)
-		via_way_bulk_written(path, channel);
+		via_steering_bulk_written(path, channel);
 	return true;
 }
 
 size_t via_net_show(struct via_path *path, enum via_channel channel, const void *bytes,
 		    size_t length, size_t total)
 {
-	if (length < SHOWN_MIN || !via_way_stream_for(path, channel))
+	if (length < SHOWN_MIN || !via_steering_stream_for(path, channel))
 		return write_some(path, channel, bytes, length, total);
 	if (!via_xtp_show(path->circuit, channel, bytes, length))
 		return 0;
 	path->bytes_sent += length;
-	via_way_bulk_written(path, channel);
+	via_steering_bulk_written(path, channel);
 	return length;
 }
 
@@ -80,7 +80,7 @@ size_t via_net_show(struct via_path *path, enum via_channel channel, const void 
  */
 static struct via_stream *trusted_stream(const struct via_path *path)
 {
-	struct via_stream *stream = via_way_stream_for(path, VIA_CHANNEL_REQUEST);
+	struct via_stream *stream = via_steering_stream_for(path, VIA_CHANNEL_REQUEST);
 
 	return stream && stream->direct && !stream->pings && !path->paths->config.key->size &&
 			       !via_xtp_stream_is_shared(&stream->xtp)
@@ -90,9 +90,9 @@ static struct via_stream *trusted_stream(const struct via_path *path)
 
 enum via_streaming via_net_streaming(const struct via_path *path)
 {
-	return trusted_stream(path)			       ? VIA_STREAMS_AND_FORGETS
-	       : via_way_stream_for(path, VIA_CHANNEL_REQUEST) ? VIA_STREAMS
-							       : VIA_STREAMS_NOT;
+	return trusted_stream(path)				    ? VIA_STREAMS_AND_FORGETS
+	       : via_steering_stream_for(path, VIA_CHANNEL_REQUEST) ? VIA_STREAMS
+								    : VIA_STREAMS_NOT;
 }
 
 uint64_t via_net_send_shown(struct via_path *path, bool let_go)
@@ -132,7 +132,7 @@ void via_net_recall(struct via_paths *paths, const struct via_buffer *memory)
 	via_list_for_each(path, &paths->remote, struct via_path, node) {
 		size_t length;
 
-		for (size_t at = 0; at < memory->length && path->way; at += length) {
+		for (size_t at = 0; at < memory->length && path->steering; at += length) {
 			const void *start = via_buffer_expose(memory, at, &length);
 
 			if (via_xtp_shows(path->circuit, VIA_CHANNEL_DATA, start, length))
@@ -193,7 +193,7 @@ static size_t unsent(const struct via_path *path)
 void via_net_withhold_lent(struct via_path *path)
 {
 	if (path->circuit && via_xtp_withhold_lent(path->circuit))
-		via_way_hang_up(path);
+		via_steering_hang_up(path);
 }
 
 bool via_net_withheld(const struct via_path *path, enum via_channel channel)
@@ -211,7 +211,7 @@ void via_net_probe(struct via_path *path)
 
 uint64_t via_net_review(struct via_path *path)
 {
-	via_way_review(path);
+	via_steering_review(path);
 	return via_xtp_is_translated(path->circuit) ? VIA_XTP_NAT_HEARTBEAT_NS : HEARTBEAT_NS;
 }
 
@@ -240,7 +240,7 @@ static void close_path(struct via_path *path)
 {
 	if (path->circuit)
 		via_xtp_close(path->circuit);
-	via_way_forget(path);
+	via_steering_forget(path);
 	via_net_count_as_neighbour(path, false);
 	via_route_close(path->route);
 	via_list_remove(&path->node);
@@ -294,7 +294,7 @@ void via_net_report(const struct via_path *path, FILE *out)
 		"\tframe_size=%" PRIu64,
 		xtp.frames_sent, xtp.frames_resent, xtp.round_trip_ns, xtp.window, xtp.credit,
 		xtp.in_flight, xtp.frame_size);
-	via_way_report(path, out);
+	via_steering_report(path, out);
 }
 
 static const struct via_path_ops remote_path = {
@@ -324,7 +324,7 @@ int via_net_establish(struct via_path *path)
 	if (!path->circuit)
 		return -ENOMEM;
 	via_net_set_lanes(path, (enum via_lane[]){ VIA_LANE_NORMAL, ours, ours });
-	via_way_begin(path, NULL);
+	via_steering_begin(path, NULL);
 	paths->emit_due = true;
 	return 0;
 }

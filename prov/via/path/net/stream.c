@@ -7,7 +7,7 @@
 #include <via/system.h>
 
 #include "path/net/net.h"
-#include "path/net/way.h"
+#include "path/net/steering.h"
 
 enum {
 	HELLO_MAGIC = 0x616976, /* "via" */
@@ -128,7 +128,7 @@ void via_stream_close(struct via_stream *stream, int error)
 		finish(stream);
 	}
 	if (path)
-		via_way_stream_closed(path, stream, had_answered, error);
+		via_steering_stream_closed(path, stream, had_answered, error);
 }
 
 void via_stream_hold(struct via_stream *stream)
@@ -180,7 +180,7 @@ static int noted(struct via_xtp_stream *xtp, enum via_note kind, const uint8_t *
 	if (stream->state != VIA_STREAM_OPEN)
 		return 0;
 	if (kind == VIA_NOTE_BIND)
-		return via_way_take_bind(stream, bytes, length);
+		return via_steering_take_bind(stream, bytes, length);
 	if (kind == VIA_NOTE_FRAME && length) {
 		stream->streams->reading = stream;
 		via_net_arrived(stream->streams->paths,
@@ -193,7 +193,7 @@ static int noted(struct via_xtp_stream *xtp, enum via_note kind, const uint8_t *
 		memcpy(&stream->overflows, bytes, length);
 		stream->pings--;
 		if (stream->path)
-			via_way_stir(stream->path);
+			via_steering_schedule(stream->path);
 	} else {
 		return -EPROTO;
 	}
@@ -325,7 +325,7 @@ bool via_stream_write(struct via_stream *stream)
 	stream->streams->active_ns = paths->now_ns;
 	if (via_stream_is_bound(stream)) {
 		stream->path->bytes_streamed += length;
-		stream->path->way->moved += length;
+		stream->path->steering->moved += length;
 	}
 	return true;
 }
@@ -418,7 +418,7 @@ static bool read_some(struct via_stream *stream)
 		total += length;
 		stream->heard_ns = streams->paths->now_ns;
 		if (via_stream_is_bound(stream))
-			stream->path->way->moved += length;
+			stream->path->steering->moved += length;
 		error = via_xtp_stream_read(&stream->xtp, iov, length, streams->paths->now_ns);
 		if (error || (iov[0].iov_len && (size_t)length > iov[0].iov_len)) {
 			length = error;
@@ -446,7 +446,7 @@ static bool look_is_due(const struct via_streams *streams, uint64_t now_ns)
 		       (streams->count ? 4 * VIA_INSTANT_NS : VIA_RECHECK_NS);
 }
 
-static void look(struct via_streams *streams)
+static void observe(struct via_streams *streams)
 {
 	struct via_tcp_socket *stirred[VIA_TCP_EVENTS_MAX];
 
@@ -467,7 +467,7 @@ unsigned via_streams_poll(struct via_streams *streams, bool thorough)
 	unsigned events;
 
 	if (thorough || look_is_due(streams, streams->paths->now_ns))
-		look(streams);
+		observe(streams);
 	if (via_list_empty(&streams->busy))
 		return 0;
 	events = visit_busy(streams, read_some);

@@ -2,8 +2,8 @@
 /*
  * A stream is a TCP connection to another endpoint. It carries bulk once it is bound to a circuit.
  * Where UDP does not pass it carries frames too, and is then called a tunnel. stream.c moves the
- * bytes, caller.c takes calls, and way.c decides which path has a stream and what goes by it. No
- * failure here is a path's, since frames can always take over.
+ * bytes, caller.c takes calls, and steering.c decides which path has a stream and what goes by it.
+ * No failure here is a path's, since frames can always take over.
  */
 #pragma once
 

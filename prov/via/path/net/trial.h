@@ -23,8 +23,9 @@ struct via_trial {
 };
 
 /*
- * Records that the chosen way had data to carry for `busy_ns`, and delivered `bytes`. `lost` is the
- * bytes that TCP retransmitted. It is negative if earlier retransmissions have proved spurious.
+ * Records that the chosen transport, frames or the stream, had data to carry for `busy_ns`, and
+ * delivered `bytes`. `lost` is the bytes that TCP retransmitted. It is negative if earlier
+ * retransmissions have proved spurious.
  */
 void via_trial_note(struct via_trial *trial, uint64_t bytes, uint64_t busy_ns,
 		    uint64_t round_trip_ns, int64_t lost);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Gathers a path's state for its via_choice, and carries out the actions that come back. */
-#include "path/net/way.h"
+#include "path/net/steering.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -21,25 +21,27 @@ static void step(struct via_path *path);
 static void step_is_due(struct via_timer *timer, uint64_t now_ns)
 {
 	(void)now_ns;
-	step(via_container_of(timer, struct via_way, timer)->path);
+	step(via_container_of(timer, struct via_steering, timer)->path);
 }
 
 /*
- * Returns the path's via_way, which is allocated at first use. Returns NULL if streams are off or
- * memory is short.
+ * Returns the path's via_steering, which is allocated at first use. Returns NULL if streams are off
+ * or memory is short.
  */
-static struct via_way *way_of(struct via_path *path)
+static struct via_steering *steering_of(struct via_path *path)
 {
-	if (!path->way && path->paths->streams && (path->way = malloc(sizeof(*path->way))))
-		*path->way = (struct via_way){ .path = path,
-					       .timer.expired = step_is_due,
-					       .reason = "no bulk has asked for one" };
-	return path->way;
+	if (!path->steering && path->paths->streams &&
+	    (path->steering = malloc(sizeof(*path->steering))))
+		*path->steering = (struct via_steering){ .path = path,
+							 .timer.expired = step_is_due,
+							 .reason = "no bulk has asked for one" };
+	return path->steering;
 }
 
-void via_way_stir(struct via_path *path)
+void via_steering_schedule(struct via_path *path)
 {
-	via_timer_hasten(path->paths->config.timers, &path->way->timer, path->paths->now_ns + 1);
+	via_timer_hasten(path->paths->config.timers, &path->steering->timer,
+			 path->paths->now_ns + 1);
 }
 
 static void tell(const struct via_path *path, const char *what, const char *detail)
@@ -49,33 +51,33 @@ static void tell(const struct via_path *path, const char *what, const char *deta
 	via_info("peer %s: %s%s", via_address_format(&path->address, peer), what, detail);
 }
 
-static void seat(struct via_way *way, unsigned slot, struct via_stream *stream)
+static void fill_slot(struct via_steering *steering, unsigned slot, struct via_stream *stream)
 {
-	way->streams[slot] = stream;
-	stream->path = way->path;
+	steering->streams[slot] = stream;
+	stream->path = steering->path;
 }
 
 /*
  * Removes the stream from a slot, and closes it if it is bound for bulk. A stream that is only a
  * tunnel stays open while some path uses it.
  */
-static void vacate(struct via_way *way, unsigned slot)
+static void empty_slot(struct via_steering *steering, unsigned slot)
 {
-	struct via_stream *stream = way->streams[slot];
+	struct via_stream *stream = steering->streams[slot];
 
 	if (!stream)
 		return;
-	way->streams[slot] = NULL;
+	steering->streams[slot] = NULL;
 	stream->path = NULL;
 	if (stream->xtp.circuit)
 		via_stream_close(stream, 0);
 	via_stream_release(stream);
 }
 
-void via_way_hang_up(struct via_path *path)
+void via_steering_hang_up(struct via_path *path)
 {
-	for (unsigned slot = 0; path->way && slot < VIA_STREAMS_PER_PATH; slot++)
-		vacate(path->way, slot);
+	for (unsigned slot = 0; path->steering && slot < VIA_STREAMS_PER_PATH; slot++)
+		empty_slot(path->steering, slot);
 }
 
 /*
@@ -84,7 +86,7 @@ void via_way_hang_up(struct via_path *path)
  */
 static void take_tunnel(struct via_path *path, struct via_stream *tunnel)
 {
-	struct via_way *way = tunnel ? way_of(path) : NULL;
+	struct via_steering *steering = tunnel ? steering_of(path) : NULL;
 
 	if (tunnel) {
 		via_stream_hold(tunnel);
@@ -92,11 +94,11 @@ static void take_tunnel(struct via_path *path, struct via_stream *tunnel)
 		tunnel->streams->tunnels_needed = true;
 		path->hindrances |= VIA_HINDRANCE_NO_UDP;
 	}
-	if (way && !tunnel->path && tunnel->state == VIA_STREAM_OPEN &&
-	    !via_stream_is_bound(way->streams[0])) {
-		vacate(way, 0);
+	if (steering && !tunnel->path && tunnel->state == VIA_STREAM_OPEN &&
+	    !via_stream_is_bound(steering->streams[0])) {
+		empty_slot(steering, 0);
 		via_stream_hold(tunnel);
-		seat(way, 0, tunnel);
+		fill_slot(steering, 0, tunnel);
 	}
 	if (path->tunnel)
 		via_stream_release(path->tunnel);
@@ -110,14 +112,14 @@ static void reroute(struct via_path *path, struct via_stream *tunnel)
 	path->paths->emit_due = true;
 }
 
-void via_way_forget(struct via_path *path)
+void via_steering_forget(struct via_path *path)
 {
-	via_way_hang_up(path);
+	via_steering_hang_up(path);
 	take_tunnel(path, NULL);
-	if (path->way)
-		via_timer_set(path->paths->config.timers, &path->way->timer, VIA_NEVER);
-	free(path->way);
-	path->way = NULL;
+	if (path->steering)
+		via_timer_set(path->paths->config.timers, &path->steering->timer, VIA_NEVER);
+	free(path->steering);
+	path->steering = NULL;
 }
 
 static bool is_forced(const struct via_path *path)
@@ -131,43 +133,43 @@ static bool suits_stream(const struct via_path *path, enum via_channel channel)
 	return is_forced(path) || via_xtp_lane(path->circuit, channel) < VIA_LANE_BULK;
 }
 
-struct via_stream *via_way_stream_for(const struct via_path *path, enum via_channel channel)
+struct via_stream *via_steering_stream_for(const struct via_path *path, enum via_channel channel)
 {
-	const struct via_way *way = path->way;
+	const struct via_steering *steering = path->steering;
 
-	return way && via_stream_is_bound(way->streams[0]) && !way->choice.trial.frames &&
-			       suits_stream(path, channel)
-		       ? way->streams[0]
+	return steering && via_stream_is_bound(steering->streams[0]) &&
+			       !steering->choice.trial.frames && suits_stream(path, channel)
+		       ? steering->streams[0]
 		       : NULL;
 }
 
 static void divert(struct via_path *path, enum via_channel channel)
 {
-	if (!via_way_stream_for(path, channel))
+	if (!via_steering_stream_for(path, channel))
 		return;
 	via_xtp_divert(path->circuit, channel, via_bulk_min(path));
 	for (unsigned slot = 0; slot < VIA_STREAMS_PER_PATH; slot++)
-		if (path->way->streams[slot])
-			via_stream_wake(path->way->streams[slot]);
+		if (path->steering->streams[slot])
+			via_stream_wake(path->steering->streams[slot]);
 }
 
 static void want_bulk(struct via_path *path)
 {
-	if (!way_of(path))
+	if (!steering_of(path))
 		return;
-	if (!path->way->choice.wanted && !path->way->choice.active)
-		via_way_stir(path);
-	path->way->choice.wanted = true;
+	if (!path->steering->choice.wanted && !path->steering->choice.active)
+		via_steering_schedule(path);
+	path->steering->choice.wanted = true;
 }
 
-void via_way_bulk_written(struct via_path *path, enum via_channel channel)
+void via_steering_bulk_written(struct via_path *path, enum via_channel channel)
 {
 	if (suits_stream(path, channel))
 		want_bulk(path);
 	divert(path, channel);
 }
 
-void via_way_beckoned(void *path)
+void via_steering_beckoned(void *path)
 {
 	want_bulk(path);
 }
@@ -180,7 +182,7 @@ static void offer(struct via_path *path, struct via_stream *stream)
 {
 	const struct via_paths_config *config = &path->paths->config;
 	struct via_streams *streams = stream->streams;
-	struct bind_note note = { .further = stream != path->way->streams[0] };
+	struct bind_note note = { .further = stream != path->steering->streams[0] };
 
 	if (!streams->cards_sought && !via_address_port(&config->bound) &&
 	    streams->tcp.listener_count)
@@ -194,45 +196,46 @@ static void offer(struct via_path *path, struct via_stream *stream)
 }
 
 /* Finds a slot for a caller's stream. If both sides have called, the circuit's opener prevails. */
-static bool admit(struct via_way *way, struct via_stream *stream, bool further)
+static bool admit(struct via_steering *steering, struct via_stream *stream, bool further)
 {
-	const struct via_stream *ours = way->streams[0];
+	const struct via_stream *ours = steering->streams[0];
 	unsigned slot = further;
 
 	if (via_tcp_exceeds_share(&stream->streams->tcp, &stream->socket))
 		return false;
 	if (further) {
-		while (slot < VIA_STREAMS_PER_PATH && way->streams[slot])
+		while (slot < VIA_STREAMS_PER_PATH && steering->streams[slot])
 			slot++;
 	} else if (via_stream_is_bound(ours) ||
 		   (ours && ours->offered && ours->state != VIA_STREAM_DIALLING &&
-		    via_xtp_is_opener(way->path->circuit))) {
+		    via_xtp_is_opener(steering->path->circuit))) {
 		return false;
 	}
 	if (slot == VIA_STREAMS_PER_PATH || (further && !via_stream_is_bound(ours)))
 		return false;
-	vacate(way, slot);
+	empty_slot(steering, slot);
 	via_stream_hold(stream);
-	seat(way, slot, stream);
+	fill_slot(steering, slot, stream);
 	return true;
 }
 
-int via_way_take_bind(struct via_stream *stream, const uint8_t *bytes, size_t length)
+int via_steering_take_bind(struct via_stream *stream, const uint8_t *bytes, size_t length)
 {
 	struct bind_note note;
 	struct via_path *path;
-	struct via_way *way;
+	struct via_steering *steering;
 
 	if (length != sizeof(note))
 		return -EPROTO;
 	memcpy(&note, bytes, length);
 	path = via_xtp_read_bind(&stream->xtp, stream->streams->paths->xtp, note.bind);
-	way = path ? way_of(path) : NULL;
+	steering = path ? steering_of(path) : NULL;
 	/*
 	 * Refusing a bind closes the stream, unless the stream is also a tunnel, which must stay
 	 * open.
 	 */
-	if (!way || (stream->path ? stream->path != path : !admit(way, stream, note.further)))
+	if (!steering ||
+	    (stream->path ? stream->path != path : !admit(steering, stream, note.further)))
 		return stream->socket.vital ? 0 : -EPERM;
 	if (!stream->offered)
 		offer(path, stream);
@@ -241,14 +244,14 @@ int via_way_take_bind(struct via_stream *stream, const uint8_t *bytes, size_t le
 	if (stream->state != VIA_STREAM_OPEN)
 		return 0;
 	via_xtp_stream_start(&stream->xtp, path->circuit);
-	way->their_cards = note.cards;
-	way->reason = "we closed it";
-	way->moved++;
+	steering->their_cards = note.cards;
+	steering->reason = "we closed it";
+	steering->moved++;
 	path->hindrances &= ~VIA_HINDRANCE_NO_STREAM;
 	tell(path, note.further ? "a further stream is open" : "a stream is open", "");
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
 		divert(path, channel);
-	via_way_stir(path);
+	via_steering_schedule(path);
 	return 0;
 }
 
@@ -262,7 +265,7 @@ static void report_closed(struct via_path *path)
 
 static void note_failure(struct via_path *path, bool had_answered, int error)
 {
-	struct via_way *way = path->way;
+	struct via_steering *steering = path->steering;
 	const char *reason = error == -EBADMSG || error == -EPROTO ? "its data was damaged"
 			     : error == -ECONNREFUSED		   ? "TCP is refused"
 			     : error == -EMFILE ? "FI_VIA_MAX_STREAMS or ulimit -n allows no more"
@@ -270,18 +273,19 @@ static void note_failure(struct via_path *path, bool had_answered, int error)
 			     : error == -ETIMEDOUT ? "TCP gets no answer; check any firewall"
 						   : "the peer did not take it";
 
-	if (reason != way->reason)
+	if (reason != steering->reason)
 		tell(path, "no stream, as ", reason);
-	way->reason = reason;
+	steering->reason = reason;
 	/* A stream that worked is mostly closed by a peer that is done. */
-	if (!way->moved && way->choice.active)
+	if (!steering->moved && steering->choice.active)
 		path->hindrances |= VIA_HINDRANCE_NO_STREAM;
 }
 
 static void lose_stream(struct via_path *path, bool had_answered, int error)
 {
 	note_failure(path, had_answered, error);
-	if (via_choice_lose_stream(&path->way->choice, had_answered, error, path->paths->now_ns))
+	if (via_choice_lose_stream(&path->steering->choice, had_answered, error,
+				   path->paths->now_ns))
 		report_closed(path);
 }
 
@@ -289,23 +293,23 @@ static void lose_stream(struct via_path *path, bool had_answered, int error)
  * Removes a closed stream from its slot. If it was the first, as when its card fails, a further
  * stream takes its place, and may later become the tunnel.
  */
-void via_way_stream_closed(struct via_path *path, struct via_stream *stream, bool had_answered,
-			   int error)
+void via_steering_stream_closed(struct via_path *path, struct via_stream *stream, bool had_answered,
+				int error)
 {
-	struct via_way *way = path->way;
-	bool was_first = stream == way->streams[0];
+	struct via_steering *steering = path->steering;
+	bool was_first = stream == steering->streams[0];
 
 	for (unsigned slot = 0; slot < VIA_STREAMS_PER_PATH; slot++) {
-		if (way->streams[slot] == stream) {
-			vacate(way, slot);
-		} else if (!way->streams[0] && via_stream_is_bound(way->streams[slot])) {
-			way->streams[0] = way->streams[slot];
-			way->streams[slot] = NULL;
+		if (steering->streams[slot] == stream) {
+			empty_slot(steering, slot);
+		} else if (!steering->streams[0] && via_stream_is_bound(steering->streams[slot])) {
+			steering->streams[0] = steering->streams[slot];
+			steering->streams[slot] = NULL;
 		}
 	}
 	if (was_first && error)
 		lose_stream(path, had_answered, error);
-	via_way_stir(path);
+	via_steering_schedule(path);
 }
 
 /* Card 0 is the main one, and the further ones follow. */
@@ -313,36 +317,38 @@ static int dial(struct via_path *path, unsigned slot, unsigned card, uint16_t li
 {
 	struct via_streams *streams = path->paths->streams;
 	union via_address from, to = *via_route_address(path->route);
-	struct via_way *way = path->way;
+	struct via_steering *steering = path->steering;
 	struct via_stream *stream;
 	int error;
 
-	if (card && !via_cards_meet(&streams->cards, card - 1, &way->their_cards, &from, &to))
+	if (card && !via_cards_meet(&streams->cards, card - 1, &steering->their_cards, &from, &to))
 		return -ENETUNREACH;
 	error = via_stream_dial(streams, card ? &from : NULL, &to, listener_port,
-				!slot && way->choice.frames != VIA_BY_ROUTE, &stream);
+				!slot && steering->choice.frames != VIA_BY_ROUTE, &stream);
 	if (error)
 		return error;
 	stream->card = card;
-	seat(way, slot, stream);
+	fill_slot(steering, slot, stream);
 	return 0;
 }
 
 /*
  * Dials the path's first stream, on the next card after each failure. Behind a firewall only the
- * listener's port may be open, but that listener may have closed since. So the rounds
- * over the cards alternate between it and the peer's own port.
+ * listener's port may be open, but that listener may have closed since. So the rounds over the
+ * cards alternate between it and the peer's own port.
  */
 static void dial_first(struct via_path *path)
 {
-	struct via_way *way = path->way;
-	unsigned failures = way->choice.failures, for_bulk = way->choice.frames == VIA_BY_ROUTE;
+	struct via_steering *steering = path->steering;
+	unsigned failures = steering->choice.failures,
+		 for_bulk = steering->choice.frames == VIA_BY_ROUTE;
 	unsigned shared[VIA_CARDS_MAX];
-	unsigned cards = 1 + via_cards_list_shared(&path->paths->streams->cards, &way->their_cards,
-						   path->address.any.sa_family, shared);
+	unsigned cards =
+		1 + via_cards_list_shared(&path->paths->streams->cards, &steering->their_cards,
+					  path->address.any.sa_family, shared);
 	unsigned turn = failures % cards, round = failures / cards;
 	int error = dial(path, 0, turn ? 1 + shared[turn - 1] : 0,
-			 (round + for_bulk) % 2 ? 0 : way->listener_port);
+			 (round + for_bulk) % 2 ? 0 : steering->listener_port);
 
 	if (error)
 		lose_stream(path, false, error);
@@ -351,7 +357,7 @@ static void dial_first(struct via_path *path)
 /* Dials until the card has so many streams. The first stream may be on any card. */
 static void fill_card(struct via_path *path, unsigned card, unsigned wanted)
 {
-	struct via_stream **streams = path->way->streams;
+	struct via_stream **streams = path->steering->streams;
 	unsigned count = 0;
 
 	for (unsigned slot = 0; slot < VIA_STREAMS_PER_PATH; slot++)
@@ -372,36 +378,37 @@ static void fill_card(struct via_path *path, unsigned card, unsigned wanted)
  */
 static void spread(struct via_path *path)
 {
-	struct via_way *way = path->way;
+	struct via_steering *steering = path->steering;
 	unsigned flows = path->paths->config.settings->flows;
 
-	if (!via_stream_is_bound(way->streams[0]))
-		way->spread_ns = way->spreads = 0;
-	if (!via_stream_is_bound(way->streams[0]) || !way->streams[0]->dialled ||
-	    !way->choice.active || path->paths->now_ns < way->spread_ns)
+	if (!via_stream_is_bound(steering->streams[0]))
+		steering->spread_ns = steering->spreads = 0;
+	if (!via_stream_is_bound(steering->streams[0]) || !steering->streams[0]->dialled ||
+	    !steering->choice.active || path->paths->now_ns < steering->spread_ns)
 		return;
-	way->spread_ns = path->paths->now_ns +
-			 via_backoff_ns(VIA_CALL_MAX_NS, way->spreads++, 20 * VIA_CALL_MAX_NS);
+	steering->spread_ns =
+		path->paths->now_ns +
+		via_backoff_ns(VIA_CALL_MAX_NS, steering->spreads++, 20 * VIA_CALL_MAX_NS);
 	for (unsigned card = 0; card <= VIA_CARDS_MAX; card++)
 		fill_card(path, card, card ? 1 : flows);
 }
 
-static struct via_stream *stream_in_sight(const struct via_path *path)
+static struct via_stream *observed_stream(const struct via_path *path)
 {
-	return path->tunnel ? path->tunnel : path->way->streams[0];
+	return path->tunnel ? path->tunnel : path->steering->streams[0];
 }
 
-static struct via_sight look(const struct via_path *path)
+static struct via_observation observe(const struct via_path *path)
 {
 	const struct via_xtp_circuit *circuit = path->circuit;
 	struct via_xtp_progress progress = via_xtp_progress(circuit);
-	const struct via_stream *stream = stream_in_sight(path);
+	const struct via_stream *stream = observed_stream(path);
 	struct via_xtp_statistics statistics;
 	struct via_tcp_health health;
-	struct via_sight sight;
+	struct via_observation seen;
 
 	via_xtp_count_frames(circuit, &statistics);
-	sight = (struct via_sight){
+	seen = (struct via_observation){
 		.answered = via_xtp_is_answered(circuit),
 		.silence_ns = via_xtp_silence_ns(circuit),
 		.frames_sent = statistics.frames_sent,
@@ -412,25 +419,25 @@ static struct via_sight look(const struct via_path *path)
 		.behind_nat = !via_xtp_peer_listens(circuit) ||
 			      (via_xtp_is_translated(circuit) && !via_xtp_is_opener(circuit)),
 		.tunnelled = path->tunnel,
-		.moved = path->way->moved,
+		.moved = path->steering->moved,
 	};
 	if (!stream)
-		return sight;
+		return seen;
 	health = via_tcp_health(&stream->socket);
-	sight.call = stream->state == VIA_STREAM_DIALLING		 ? VIA_CALL_DIALLING
-		     : stream->state != VIA_STREAM_OPEN || stream->pings ? VIA_CALL_WAITING
-									 : VIA_CALL_ANSWERED;
-	sight.dialled = stream->dialled;
-	sight.bound = stream->offered || stream->path != path;
-	if (path->way->choice.frames != VIA_BY_ROUTE)
-		sight.overflows = stream->overflows + via_link_overflows(path->paths->link);
-	sight.lives = health.answered;
-	sight.crowded =
+	seen.call = stream->state == VIA_STREAM_DIALLING		? VIA_CALL_DIALLING
+		    : stream->state != VIA_STREAM_OPEN || stream->pings ? VIA_CALL_WAITING
+									: VIA_CALL_ANSWERED;
+	seen.dialled = stream->dialled;
+	seen.bound = stream->offered || stream->path != path;
+	if (path->steering->choice.frames != VIA_BY_ROUTE)
+		seen.overflows = stream->overflows + via_link_overflows(path->paths->link);
+	seen.lives = health.answered;
+	seen.crowded =
 		!stream->offered && via_tcp_exceeds_share(&stream->streams->tcp, &stream->socket);
-	sight.resent = is_forced(path) ? 0 : health.resent;
-	sight.segment_size = health.segment_size;
-	sight.round_trip_ns = health.round_trip_ns;
-	return sight;
+	seen.resent = is_forced(path) ? 0 : health.resent;
+	seen.segment_size = health.segment_size;
+	seen.round_trip_ns = health.round_trip_ns;
+	return seen;
 }
 
 static void act_on_stream(struct via_path *path, struct via_stream *stream, unsigned actions)
@@ -448,25 +455,25 @@ static void act_on_stream(struct via_path *path, struct via_stream *stream, unsi
 
 static void act(struct via_path *path, unsigned actions)
 {
-	struct via_way *way = path->way;
+	struct via_steering *steering = path->steering;
 
 	if (actions & VIA_LEAVE_TUNNEL)
 		reroute(path, NULL);
 	if (actions & VIA_HANG_UP) {
-		if (way->streams[0] && way->streams[0]->state == VIA_STREAM_DIALLING)
+		if (steering->streams[0] && steering->streams[0]->state == VIA_STREAM_DIALLING)
 			note_failure(path, false, -ETIMEDOUT);
-		else if (way->choice.trial.frames)
-			way->reason =
+		else if (steering->choice.trial.frames)
+			steering->reason =
 				"TCP loses data here, and frames are being measured or are faster";
-		via_way_hang_up(path);
+		via_steering_hang_up(path);
 	}
 	if (actions & VIA_DIAL)
 		dial_first(path);
-	if (stream_in_sight(path))
-		act_on_stream(path, stream_in_sight(path), actions);
+	if (observed_stream(path))
+		act_on_stream(path, observed_stream(path), actions);
 	/* The peer answers a long header from an unexpected origin with a challenge. */
 	if (actions & VIA_TRY_ROUTE) {
-		way->trying = path->tunnel;
+		steering->trying = path->tunnel;
 		via_xtp_introduce(path->circuit);
 	}
 	if (actions & VIA_EXCUSE)
@@ -484,8 +491,8 @@ static void act(struct via_path *path, unsigned actions)
  */
 static void step(struct via_path *path)
 {
-	struct via_way *way = path->way;
-	struct via_sight sight;
+	struct via_steering *steering = path->steering;
+	struct via_observation seen;
 	uint64_t next_ns;
 	unsigned actions;
 
@@ -493,9 +500,9 @@ static void step(struct via_path *path)
 		return;
 	if (path->tunnel && path->tunnel->state != VIA_STREAM_OPEN)
 		reroute(path, NULL);
-	sight = look(path);
-	actions = via_choice_step(&way->choice, &sight, path->paths->now_ns, &next_ns);
-	via_timer_set(path->paths->config.timers, &way->timer, next_ns);
+	seen = observe(path);
+	actions = via_choice_step(&steering->choice, &seen, path->paths->now_ns, &next_ns);
+	via_timer_set(path->paths->config.timers, &steering->timer, next_ns);
 	act(path, actions);
 	spread(path);
 }
@@ -506,34 +513,34 @@ static void close_if_stuck(struct via_stream *stream)
 		via_stream_close(stream, -ETIMEDOUT);
 }
 
-void via_way_review(struct via_path *path)
+void via_steering_review(struct via_path *path)
 {
 	struct via_xtp_statistics statistics;
 
 	via_xtp_count_frames(path->circuit, &statistics);
-	if (!path->way &&
+	if (!path->steering &&
 	    (!via_choice_is_needed(via_xtp_silence_ns(path->circuit), statistics.frames_resent) ||
-	     !way_of(path)))
+	     !steering_of(path)))
 		return;
 	for (unsigned slot = 0; slot < VIA_STREAMS_PER_PATH; slot++)
-		close_if_stuck(path->way->streams[slot]);
-	if (path->tunnel != path->way->streams[0])
+		close_if_stuck(path->steering->streams[slot]);
+	if (path->tunnel != path->steering->streams[0])
 		close_if_stuck(path->tunnel);
 	step(path);
 }
 
-void via_way_refused(struct via_path *path)
+void via_steering_refused(struct via_path *path)
 {
-	struct via_sight sight;
+	struct via_observation seen;
 
-	if (!way_of(path)) {
+	if (!steering_of(path)) {
 		report_closed(path);
 		return;
 	}
-	sight = look(path);
-	if (via_choice_refuse(&path->way->choice, &sight))
+	seen = observe(path);
+	if (via_choice_refuse(&path->steering->choice, &seen))
 		report_closed(path);
-	via_way_stir(path);
+	via_steering_schedule(path);
 }
 
 static struct via_stream *tunnel_of(const struct via_path *path, const struct via_origin *origin)
@@ -541,29 +548,30 @@ static struct via_stream *tunnel_of(const struct via_path *path, const struct vi
 	return origin->link == VIA_LINK_TCP ? path->paths->streams->reading : NULL;
 }
 
-void via_way_begin(struct via_path *path, const struct via_origin *origin)
+void via_steering_begin(struct via_path *path, const struct via_origin *origin)
 {
 	if (origin) {
 		take_tunnel(path, tunnel_of(path, origin));
-	} else if (path->paths->streams && path->paths->streams->tunnels_needed && way_of(path)) {
-		path->way->choice.suspicious = true;
-		via_way_stir(path);
+	} else if (path->paths->streams && path->paths->streams->tunnels_needed &&
+		   steering_of(path)) {
+		path->steering->choice.suspicious = true;
+		via_steering_schedule(path);
 	}
 }
 
-bool via_way_send(struct via_path *path, const struct via_batch *batch)
+bool via_steering_send(struct via_path *path, const struct via_batch *batch)
 {
-	bool trying = path->way && path->way->trying;
+	bool trying = path->steering && path->steering->trying;
 
 	if (path->tunnel->state != VIA_STREAM_OPEN)
 		return true;
 	via_stream_send_frames(path->tunnel, batch);
 	if (trying)
-		path->way->trying = false;
+		path->steering->trying = false;
 	return trying;
 }
 
-bool via_way_elsewhere(void *pointer, const struct via_origin *origin)
+bool via_steering_elsewhere(void *pointer, const struct via_origin *origin)
 {
 	struct via_path *path = pointer;
 	const struct via_stream *ours = path->tunnel, *theirs = tunnel_of(path, origin);
@@ -578,7 +586,7 @@ bool via_way_elsewhere(void *pointer, const struct via_origin *origin)
 				   path->paths->now_ns - ours->heard_ns < VIA_CALL_MAX_NS);
 }
 
-void via_way_moved(void *pointer, const struct via_origin *origin)
+void via_steering_moved(void *pointer, const struct via_origin *origin)
 {
 	struct via_path *path = pointer;
 	char text[VIA_ADDRESS_TEXT_MAX];
@@ -591,7 +599,7 @@ void via_way_moved(void *pointer, const struct via_origin *origin)
 	tell(path, "it is now at ", via_address_format(via_route_address(path->route), text));
 }
 
-void via_way_challenged(void *pointer, const struct via_origin *origin)
+void via_steering_challenged(void *pointer, const struct via_origin *origin)
 {
 	struct via_path *path = pointer;
 
@@ -606,13 +614,13 @@ void via_net_set_listener_port(struct via_path *path, uint16_t listener_port)
 {
 	if (!path->circuit || !path->paths->streams)
 		return;
-	via_way_forget(path);
-	if (way_of(path))
-		path->way->listener_port = listener_port;
-	via_way_begin(path, NULL);
+	via_steering_forget(path);
+	if (steering_of(path))
+		path->steering->listener_port = listener_port;
+	via_steering_begin(path, NULL);
 }
 
-void via_way_redirected(void *pointer, const struct via_origin *origin)
+void via_steering_redirected(void *pointer, const struct via_origin *origin)
 {
 	struct via_path *path = pointer;
 
@@ -643,20 +651,20 @@ void via_net_follow(struct via_path *path, const struct via_path *leader)
 	reroute(path, leader->tunnel);
 }
 
-void via_way_report(const struct via_path *path, FILE *out)
+void via_steering_report(const struct via_path *path, FILE *out)
 {
-	const struct via_way *way = path->way;
+	const struct via_steering *steering = path->steering;
 	unsigned count = 0;
 
-	if (!way)
+	if (!steering)
 		return;
 	for (unsigned slot = 0; slot < VIA_STREAMS_PER_PATH; slot++)
-		count += via_stream_is_bound(way->streams[slot]);
+		count += via_stream_is_bound(steering->streams[slot]);
 	fprintf(out, "\tstream=%s\tstreams=%u\tstream_bytes=%" PRIu64,
-		count		  ? "open"
-		: way->streams[0] ? "opening"
-				  : "none",
-		count, way->moved);
-	if (!way->streams[0])
-		fprintf(out, "\tstream_reason=%s", way->reason);
+		count		       ? "open"
+		: steering->streams[0] ? "opening"
+				       : "none",
+		count, steering->moved);
+	if (!steering->streams[0])
+		fprintf(out, "\tstream_reason=%s", steering->reason);
 }

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * A network path's streams, and the way of its frames when the plain one fails. choice.c decides,
- * and this carries its decisions out. It also follows a peer whose address changes.
+ * Steers a network path's traffic: bulk onto TCP streams, and frames into a tunnel when their route
+ * fails. choice.c makes the decisions, and this file carries them out. It also follows a peer whose
+ * address changes.
  */
 #pragma once
 
@@ -14,11 +15,12 @@ enum { VIA_STREAMS_PER_PATH = VIA_FLOWS_MAX + VIA_CARDS_MAX };
  * A path's streams and its choice among them. It is allocated at the path's first long body or
  * first trouble with its route.
  */
-struct via_way {
+struct via_steering {
 	struct via_path *path;
 	struct via_choice choice;
 	struct via_timer timer;
-	/* The first is the one that `choice` sees. The rest only add their speed, and may be NULL.
+	/*
+	 * The first is the one that `choice` sees. The rest only add their speed, and may be NULL.
 	 */
 	struct via_stream *streams[VIA_STREAMS_PER_PATH];
 	struct via_cards their_cards;
@@ -31,28 +33,28 @@ struct via_way {
 };
 
 /* For xtp's callbacks of these names. */
-bool via_way_elsewhere(void *path, const struct via_origin *origin);
-void via_way_moved(void *path, const struct via_origin *origin);
-void via_way_challenged(void *path, const struct via_origin *origin);
-void via_way_redirected(void *path, const struct via_origin *origin);
-void via_way_beckoned(void *path);
+bool via_steering_elsewhere(void *path, const struct via_origin *origin);
+void via_steering_moved(void *path, const struct via_origin *origin);
+void via_steering_challenged(void *path, const struct via_origin *origin);
+void via_steering_redirected(void *path, const struct via_origin *origin);
+void via_steering_beckoned(void *path);
 
 /*
  * Call this when the path gets its circuit. `origin` is where the peer's first frame came from, or
  * NULL if we dial.
  */
-void via_way_begin(struct via_path *path, const struct via_origin *origin);
+void via_steering_begin(struct via_path *path, const struct via_origin *origin);
 /* Closes streams that are stuck, and reconsiders the choice. Call it a few times a second. */
-void via_way_review(struct via_path *path);
+void via_steering_review(struct via_path *path);
 /* Has the path's choice reconsidered, at the end of this poll or in the next. */
-void via_way_stir(struct via_path *path);
-void via_way_hang_up(struct via_path *path);
-void via_way_forget(struct via_path *path);
+void via_steering_schedule(struct via_path *path);
+void via_steering_hang_up(struct via_path *path);
+void via_steering_forget(struct via_path *path);
 /* Sends a batch through the path's tunnel. Returns whether it must also be sent by the route. */
-bool via_way_send(struct via_path *path, const struct via_batch *batch);
+bool via_steering_send(struct via_path *path, const struct via_batch *batch);
 /* ICMP says that nothing listens on the peer's UDP port. */
-void via_way_refused(struct via_path *path);
-void via_way_report(const struct via_path *path, FILE *out);
+void via_steering_refused(struct via_path *path);
+void via_steering_report(const struct via_path *path, FILE *out);
 
 /* The shortest body that counts as bulk. Whatever is written in pieces does. */
 static inline size_t via_bulk_min(const struct via_path *path)
@@ -61,11 +63,11 @@ static inline size_t via_bulk_min(const struct via_path *path)
 }
 
 /* Call this after writing a long body to the channel. */
-void via_way_bulk_written(struct via_path *path, enum via_channel channel);
+void via_steering_bulk_written(struct via_path *path, enum via_channel channel);
 /* The path's first stream, if that is bound and the channel's bulk should take it; or else NULL. */
-struct via_stream *via_way_stream_for(const struct via_path *path, enum via_channel channel);
+struct via_stream *via_steering_stream_for(const struct via_path *path, enum via_channel channel);
 
 /* For stream.c. The first returns 0, or a negative errno that closes the stream. */
-int via_way_take_bind(struct via_stream *stream, const uint8_t *bytes, size_t length);
-void via_way_stream_closed(struct via_path *path, struct via_stream *stream, bool had_answered,
-			   int error);
+int via_steering_take_bind(struct via_stream *stream, const uint8_t *bytes, size_t length);
+void via_steering_stream_closed(struct via_path *path, struct via_stream *stream, bool had_answered,
+				int error);

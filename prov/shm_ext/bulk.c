@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The choice of a way for long pieces. Between cores that share a cache, ordinary stores to the
+ * The choice of a method for long pieces. Between cores that share a cache, ordinary stores to the
  * pool are fastest. Between others they may be far slower than stores that bypass the cache. A
  * process may move, so both sides keep timing what they do, and the writer now and then tries the
- * way that it takes for slower.
+ * method that it takes for slower.
  *
  * A CMA transfer is not timed against these, since much of its cost comes later: it leaves the
  * sender's buffer in the receiver's cache, and the program's next writes must take it back. So it
@@ -18,7 +18,7 @@
 
 enum {
 	PIECE_MIN = 4096,
-	TRIAL_INTERVAL = 256, /* in pieces: the slower way gets under 1% of them */
+	TRIAL_INTERVAL = 256, /* in pieces: the slower method gets under 1% of them */
 	/* After this many bytes, all of the pair's blocks are back in the cache. */
 	COLD_MAX = VIA_SHM_BLOCKS_PER_PAIR * VIA_SHM_BLOCK_SIZE,
 };
@@ -39,74 +39,74 @@ static void learn(uint32_t *cost, uint64_t took_ns, size_t length)
 		*cost = (3 * known + via_min(sample, 2 * known) + 3) / 4;
 }
 
-void via_bulk_was_read(struct via_shm_pair *pair, enum via_shm_way way, uint64_t took_ns,
+void via_bulk_was_read(struct via_shm_pair *pair, enum via_shm_method method, uint64_t took_ns,
 		       size_t length)
 {
-	_Atomic uint32_t *shown = &pair->in->read_costs[way];
-	uint32_t *cost = &pair->timing.read_costs[way];
-	uint64_t told = atomic_load_explicit(shown, memory_order_relaxed);
+	_Atomic uint32_t *published = &pair->in->read_costs[method];
+	uint32_t *cost = &pair->timing.read_costs[method];
+	uint64_t told = atomic_load_explicit(published, memory_order_relaxed);
 
 	learn(cost, took_ns, length);
-	/* Only large changes are shown, since each costs the writer a cache miss. */
+	/* Only large changes are published, since each costs the writer a cache miss. */
 	if (*cost < told - told / 4 || *cost > told + told / 4)
-		atomic_store_explicit(shown, *cost, memory_order_relaxed);
+		atomic_store_explicit(published, *cost, memory_order_relaxed);
 }
 
-static uint64_t read_cost(const struct via_shm_pair *pair, enum via_shm_way way)
+static uint64_t read_cost(const struct via_shm_pair *pair, enum via_shm_method method)
 {
-	return atomic_load_explicit(&pair->out->read_costs[way], memory_order_relaxed);
+	return atomic_load_explicit(&pair->out->read_costs[method], memory_order_relaxed);
 }
 
 /*
- * The cost of a way, in ns per KiB. The writer's copy and the reader's overlap in part, so the
+ * The cost of a method, in ns per KiB. The writer's copy and the reader's overlap in part, so the
  * cheaper of them counts half.
  */
-static uint64_t cost_of(const struct via_shm_pair *pair, enum via_shm_way way)
+static uint64_t cost_of(const struct via_shm_pair *pair, enum via_shm_method method)
 {
-	uint64_t write = pair->timing.write_costs[way], read = read_cost(pair, way);
+	uint64_t write = pair->timing.write_costs[method], read = read_cost(pair, method);
 
 	return via_max(read, write) + via_min(read, write) / 2;
 }
 
-enum via_shm_way via_bulk_choose(struct via_shm_pair *pair, size_t length)
+enum via_shm_method via_bulk_choose(struct via_shm_pair *pair, size_t length)
 {
 	struct via_shm_timing *timing = &pair->timing;
 	bool uncached;
 
 	if (length < VIA_SHM_TIMED_MIN)
-		return VIA_WAY_CACHED;
-	uncached = cost_of(pair, VIA_WAY_UNCACHED) < cost_of(pair, VIA_WAY_CACHED);
+		return VIA_METHOD_CACHED;
+	uncached = cost_of(pair, VIA_METHOD_UNCACHED) < cost_of(pair, VIA_METHOD_CACHED);
 	if (++timing->since_trial > timing->trial_interval) {
 		timing->since_trial = 0;
 		timing->trial_interval = via_min(2 * timing->trial_interval + 1, TRIAL_INTERVAL);
 		uncached = !uncached;
 	}
-	return uncached ? VIA_WAY_UNCACHED : VIA_WAY_CACHED;
+	return uncached ? VIA_METHOD_UNCACHED : VIA_METHOD_CACHED;
 }
 
 static void copy_piece(struct via_shm_pair *pair, enum via_channel channel, void *room,
 		       const struct iovec *parts, size_t count, size_t size)
 {
 	struct via_shm_timing *timing = &pair->timing;
-	enum via_shm_way way = via_bulk_choose(pair, size);
-	bool timed = via_bulk_times(size, pair->written, way, &timing->written_way);
+	enum via_shm_method method = via_bulk_choose(pair, size);
+	bool timed = via_bulk_times(size, pair->written, method, &timing->written_method);
 	uint64_t start_ns = timed ? via_now_ns() : 0;
 
-	if (way == VIA_WAY_UNCACHED)
+	if (method == VIA_METHOD_UNCACHED)
 		via_gather_uncached(room, parts, count);
 	else
 		via_gather(room, parts, count);
-	via_shm_commit(pair, channel | way << VIA_SHM_WAY_SHIFT, size);
+	via_shm_commit(pair, channel | method << VIA_SHM_METHOD_SHIFT, size);
 	/*
 	 * Just after uncached writes, cached ones miss the cache and seem slower than they will be.
 	 * The reader's cost stands in for theirs.
 	 */
-	if (way == VIA_WAY_CACHED && pair->cold)
-		timing->write_costs[way] = read_cost(pair, way);
+	if (method == VIA_METHOD_CACHED && pair->cold)
+		timing->write_costs[method] = read_cost(pair, method);
 	else if (timed)
-		learn(&timing->write_costs[way], via_now_ns() - start_ns, size);
-	pair->cold = way == VIA_WAY_CACHED ? pair->cold - via_min(pair->cold, size)
-					   : via_min(pair->cold + size, COLD_MAX);
+		learn(&timing->write_costs[method], via_now_ns() - start_ns, size);
+	pair->cold = method == VIA_METHOD_CACHED ? pair->cold - via_min(pair->cold, size)
+						 : via_min(pair->cold + size, COLD_MAX);
 }
 
 bool via_shm_write_whole(struct via_shm_pair *pair, enum via_channel channel,

@@ -140,7 +140,7 @@ void via_cma_offer(struct via_shm_pair *pair, enum via_channel channel, const vo
 	atomic_store_explicit(&pair->out->transfer.state, VIA_CMA_OFFERED, memory_order_relaxed);
 	via_store64(via_shm_next_slot(pair)->bytes, (uintptr_t)bytes);
 	via_store64(via_shm_next_slot(pair)->bytes + 8, standby);
-	via_shm_publish(pair, channel | VIA_WAY_CMA << VIA_SHM_WAY_SHIFT, length);
+	via_shm_publish(pair, channel | VIA_METHOD_CMA << VIA_SHM_METHOD_SHIFT, length);
 	pair->withdrawn = false;
 }
 

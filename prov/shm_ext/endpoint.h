@@ -41,7 +41,7 @@ struct via_shm {
 	enum via_cma cma;
 	const struct via_key *key;
 	uint64_t ticket;
-	size_t cma_transfers; /* under way, in both directions */
+	size_t cma_transfers; /* under method, in both directions */
 
 	struct via_shm_block {
 		struct via_shm_pair *holder; /* NULL: free */
@@ -107,24 +107,24 @@ void via_writer_release(struct via_shm_pair *pair);
  * Chooses cached or uncached stores for a piece: whichever has lately been faster, or now and then
  * the other, to time it again.
  */
-enum via_shm_way via_bulk_choose(struct via_shm_pair *pair, size_t length);
-/* The reader notes what a piece cost it, and shows that to the writer. */
-void via_bulk_was_read(struct via_shm_pair *pair, enum via_shm_way way, uint64_t took_ns,
+enum via_shm_method via_bulk_choose(struct via_shm_pair *pair, size_t length);
+/* The reader notes what a piece cost it, and publishes that for the writer. */
+void via_bulk_was_read(struct via_shm_pair *pair, enum via_shm_method method, uint64_t took_ns,
 		       size_t length);
 
 /*
  * Whether to time the copy of a piece. Reading the clock is costly, so only one piece in eight is
- * timed. A piece whose way differs from the previous one's is always timed, since it may be one of
- * the rare trials of the slower way.
+ * timed. A piece whose method differs from the previous one's is always timed, since it may be one
+ * of the rare trials of the slower method.
  */
-static inline bool via_bulk_times(size_t length, uint32_t slot, enum via_shm_way way,
-				  enum via_shm_way *previous)
+static inline bool via_bulk_times(size_t length, uint32_t slot, enum via_shm_method method,
+				  enum via_shm_method *previous)
 {
-	bool changed = way != *previous;
+	bool changed = method != *previous;
 
 	if (length < VIA_SHM_TIMED_MIN)
 		return false;
-	*previous = way;
+	*previous = method;
 	return changed || via_hash(slot) % 8 == 0;
 }
 

@@ -25,23 +25,24 @@ enum {
 	VIA_SHM_BLOCK_SIZE = 68 * 1024,
 	VIA_SHM_BLOCKS = 18,
 	VIA_SHM_DOORBELLS = 64,
-	VIA_SHM_WAY_SHIFT = 5, /* a slot's way lies above its channel */
+	VIA_SHM_METHOD_SHIFT = 5, /* a slot's method lies above its channel */
 };
 
 /* Where a piece lies that is too long for one slot. */
-enum via_shm_way {
-	VIA_WAY_CACHED,	  /* in the pool, by ordinary stores */
-	VIA_WAY_UNCACHED, /* in the pool, by stores that bypass the cache */
-	VIA_WAY_RUN,	  /* in this slot and those that follow, over their marks */
-	VIA_WAY_CMA,	  /* the slot holds an address in the writer's memory */
-	VIA_WAY_DEVICE,	  /* the slot holds an offset in the writer's device pool, and a length */
+enum via_shm_method {
+	VIA_METHOD_CACHED,   /* in the pool, by ordinary stores */
+	VIA_METHOD_UNCACHED, /* in the pool, by stores that bypass the cache */
+	VIA_METHOD_RUN,	     /* in this slot and those that follow, over their marks */
+	VIA_METHOD_CMA,	     /* the slot holds an address in the writer's memory */
+	VIA_METHOD_DEVICE, /* the slot holds an offset in the writer's device pool, and a length */
 };
 
-enum { VIA_POOL_WAYS = VIA_WAY_UNCACHED + 1 };
+enum { VIA_POOL_METHODS = VIA_METHOD_UNCACHED + 1 };
 
 /* One cache line. The mark is written last, and tells the reader that the rest is there. */
 struct via_shm_slot {
-	_Atomic uint64_t mark; /* number of the slot + 1: 32 bits; channel and way: 8; length: 24 */
+	_Atomic uint64_t
+		mark; /* number of the slot + 1: 32 bits; channel and method: 8; length: 24 */
 	union {
 		uint8_t bytes[VIA_SHM_INLINE_MAX];
 		uint32_t place; /* of a longer piece: its offset in the pool, or VIA_SHM_IN_SPARE */
@@ -104,7 +105,7 @@ struct via_shm_ring {
 	_Atomic uint32_t holds_header; /* it was closed with pieces in the pool still to be read */
 	_Atomic uint32_t refuses_cma;
 	_Atomic uint32_t
-		read_costs[VIA_POOL_WAYS]; /* in ns per KiB, as the reader has timed them */
+		read_costs[VIA_POOL_METHODS]; /* in ns per KiB, as the reader has timed them */
 	_Atomic uint64_t receipt;
 	_Alignas(2 * VIA_CACHE_LINE) _Atomic uint32_t taken;
 	_Alignas(2 * VIA_CACHE_LINE) struct via_shm_cma transfer; /* one at a time */
@@ -172,6 +173,7 @@ struct via_shm_hello {
 };
 
 _Static_assert(sizeof(struct via_shm_slot) == VIA_CACHE_LINE, "a small message is one line");
-_Static_assert(VIA_CHANNEL_COUNT <= 1 << VIA_SHM_WAY_SHIFT, "a channel leaves room for a way");
+_Static_assert(VIA_CHANNEL_COUNT <= 1 << VIA_SHM_METHOD_SHIFT,
+	       "a channel leaves room for a method");
 _Static_assert(sizeof(struct via_shm_ring) == 36 * 1024, "a ring is a whole number of pages");
 _Static_assert(2 * VIA_RESERVE_MAX <= VIA_SHM_BLOCK_SIZE, "a block takes two full pieces");

@@ -52,18 +52,18 @@ static const uint8_t *locate(const struct via_shm_pair *pair, uint32_t place, si
  * Reads a slot that only points at its bytes, in the writer's own memory (CMA) or in its device
  * pool.
  */
-static bool read_elsewhere(struct via_shm_pair *pair, unsigned channel, unsigned way,
+static bool read_elsewhere(struct via_shm_pair *pair, unsigned channel, unsigned method,
 			   const struct via_shm_slot *slot, size_t length)
 {
 	const volatile via_unaligned64 *words = (const volatile via_unaligned64 *)slot->bytes;
 	const struct via_shm_callbacks *callbacks = pair->shm->callbacks;
 
-	if (channel >= VIA_CHANNEL_COUNT || way > VIA_WAY_DEVICE ||
-	    (way == VIA_WAY_DEVICE && !callbacks->fetch)) {
+	if (channel >= VIA_CHANNEL_COUNT || method > VIA_METHOD_DEVICE ||
+	    (method == VIA_METHOD_DEVICE && !callbacks->fetch)) {
 		via_pair_end(pair, -EPROTO, "its ring is damaged");
 		return false;
 	}
-	if (way == VIA_WAY_CMA)
+	if (method == VIA_METHOD_CMA)
 		return via_cma_take(pair, channel, words[0], length, words[1]);
 	callbacks->fetch(pair->peer, channel, words[0], words[1]);
 	return true;
@@ -86,19 +86,19 @@ static VIA_NOINLINE bool read_long(struct via_shm *shm, struct via_shm_pair *pai
 				   const struct via_shm_slot *slot, size_t length)
 {
 	uint64_t where = *(const volatile via_unaligned64 *)slot->bytes, start_ns = 0;
-	unsigned way = channel >> VIA_SHM_WAY_SHIFT;
+	unsigned method = channel >> VIA_SHM_METHOD_SHIFT;
 	bool whole;
 
-	channel -= way << VIA_SHM_WAY_SHIFT;
-	if (way == VIA_WAY_RUN)
+	channel -= method << VIA_SHM_METHOD_SHIFT;
+	if (method == VIA_METHOD_RUN)
 		return read_run(shm, pair, channel, length);
-	if (way >= VIA_POOL_WAYS)
-		return read_elsewhere(pair, channel, way, slot, length);
-	if (via_bulk_times(length, pair->read, way, &pair->timing.read_way))
+	if (method >= VIA_POOL_METHODS)
+		return read_elsewhere(pair, channel, method, slot, length);
+	if (via_bulk_times(length, pair->read, method, &pair->timing.read_method))
 		start_ns = via_now_ns();
 	whole = deliver(shm, pair, channel, locate(pair, where, length), length);
 	if (start_ns && whole)
-		via_bulk_was_read(pair, way, via_now_ns() - start_ns, length);
+		via_bulk_was_read(pair, method, via_now_ns() - start_ns, length);
 	return whole;
 }
 

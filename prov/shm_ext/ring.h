@@ -38,8 +38,8 @@ struct via_shm_pair {
 	int pid; /* of the process that said hello */
 	struct via_shm_timing {
 		uint32_t since_trial, trial_interval;
-		uint32_t write_costs[VIA_POOL_WAYS], read_costs[VIA_POOL_WAYS];
-		enum via_shm_way written_way, read_way; /* of the latest piece */
+		uint32_t write_costs[VIA_POOL_METHODS], read_costs[VIA_POOL_METHODS];
+		enum via_shm_method written_method, read_method; /* of the latest piece */
 	} timing;
 	uint32_t cold; /* bytes of our blocks that were last written past the cache */
 	uint64_t standby_until_ns, pid_checked_ns;

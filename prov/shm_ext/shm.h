@@ -125,7 +125,10 @@ bool via_shm_unread(const struct via_shm_pair *pair, enum via_channel channel);
 /* Where peers count their accesses to our memory, by via_tally_kind. */
 struct via_shared_tally *via_shm_tallies(struct via_shm *shm);
 
-/* As a reserve, a copy and a commit; from VIA_SHM_TIMED_MIN bytes on, it may find a faster way. */
+/*
+ * As a reserve, a copy and a commit; from VIA_SHM_TIMED_MIN bytes on, it may find a faster method
+ * of copying.
+ */
 bool via_shm_write_whole(struct via_shm_pair *pair, enum via_channel channel,
 			 const struct iovec *parts, size_t count, size_t size);
 /*

@@ -28,9 +28,9 @@ bool via_shm_unread(const struct via_shm_pair *pair, enum via_channel channel)
 		uint64_t mark = pair->out->slots[(pair->written - left) % VIA_SHM_SLOTS].mark;
 		uint8_t kind = mark >> 32;
 
-		if (kind % (1 << VIA_SHM_WAY_SHIFT) == channel)
+		if (kind % (1 << VIA_SHM_METHOD_SHIFT) == channel)
 			return true;
-		left -= kind >> VIA_SHM_WAY_SHIFT == VIA_WAY_RUN
+		left -= kind >> VIA_SHM_METHOD_SHIFT == VIA_METHOD_RUN
 				? (int)via_shm_run_at(pair->written - left, mark >> 40).slots
 				: 1;
 	}
@@ -164,7 +164,7 @@ static void commit_run(struct via_shm_pair *pair, unsigned channel, size_t lengt
 {
 	uint32_t slots = via_shm_run_at(pair->written, length).slots;
 
-	via_shm_publish(pair, channel | VIA_WAY_RUN << VIA_SHM_WAY_SHIFT, length);
+	via_shm_publish(pair, channel | VIA_METHOD_RUN << VIA_SHM_METHOD_SHIFT, length);
 	pair->written += slots - 1;
 	pair->scrub_until = pair->written + VIA_SHM_SLOTS;
 	/* The next piece is likely to be as long. Its first slot is left to the polling reader. */
@@ -203,10 +203,10 @@ bool via_shm_refer(struct via_shm_pair *pair, enum via_channel channel, uint64_t
 	via_store64(slot, offset);
 	via_store64(slot + 8, length);
 	/*
-	 * The reader decodes the way only if the length is too long for one slot, so publish such a
-	 * length.
+	 * The reader decodes the method only if the length is too long for one slot, so publish
+	 * such a length.
 	 */
-	via_shm_publish(pair, channel | VIA_WAY_DEVICE << VIA_SHM_WAY_SHIFT,
+	via_shm_publish(pair, channel | VIA_METHOD_DEVICE << VIA_SHM_METHOD_SHIFT,
 			VIA_SHM_INLINE_MAX + 1);
 	return true;
 }

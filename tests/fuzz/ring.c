@@ -57,7 +57,7 @@ static void meddle_with_transfer(struct via_shm_pair *pair, struct input *input)
 	transfer->to = (uintptr_t)target;
 	transfer->length = take(input, 4);
 	transfer->state = take(input, 1);
-	pair->out->read_costs[take(input, 1) % VIA_POOL_WAYS] = take(input, 4);
+	pair->out->read_costs[take(input, 1) % VIA_POOL_METHODS] = take(input, 4);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)

@@ -259,7 +259,8 @@ Test(rings, a_run_that_is_too_long_ends_the_pair)
 {
 	open_all(2, true);
 	damage_expected = true;
-	via_shm_publish(sides[0].pairs[1], VIA_CHANNEL_DATA | VIA_WAY_RUN << VIA_SHM_WAY_SHIFT,
+	via_shm_publish(sides[0].pairs[1],
+			VIA_CHANNEL_DATA | VIA_METHOD_RUN << VIA_SHM_METHOD_SHIFT,
 			VIA_SHM_RUN_MAX + 1);
 	via_shm_poll(sides[1].shm);
 	cr_assert(sides[1].damaged == 1 && !sides[1].received);

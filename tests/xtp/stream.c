@@ -551,41 +551,42 @@ Test(stream, a_frame_is_too_old_before_the_stream_has_wrapped_its_offset)
 	finish();
 }
 
-Test(stream, shown_memory_is_copied_at_a_stop)
+Test(stream, revocable_memory_is_copied_at_a_stop)
 {
-	static uint8_t shown[PIECE];
+	static uint8_t memory[PIECE];
 
 	start(plain);
-	memcpy(shown, source, PIECE);
-	cr_assert(via_xtp_show(sender.circuit, VIA_CHANNEL_DATA, shown, PIECE));
+	memcpy(memory, source, PIECE);
+	cr_assert(via_xtp_lend_revocably(sender.circuit, VIA_CHANNEL_DATA, memory, PIECE));
 	written[VIA_CHANNEL_DATA] = PIECE;
-	cr_assert(via_xtp_shows(sender.circuit, VIA_CHANNEL_DATA, shown + PIECE - 1, 1));
-	cr_assert_not(via_xtp_shows(sender.circuit, VIA_CHANNEL_DATA, shown + PIECE, 1));
+	cr_assert(via_xtp_has_revocable(sender.circuit, VIA_CHANNEL_DATA, memory + PIECE - 1, 1));
+	cr_assert_not(via_xtp_has_revocable(sender.circuit, VIA_CHANNEL_DATA, memory + PIECE, 1));
 	write_stream(PIECE / 2);
 	cr_assert_eq(read_stream(PIECE / 4), 0);
 	close_stream(&tcp->from);
-	memset(shown, 0, PIECE);
+	memset(memory, 0, PIECE);
 	copy(VIA_CHANNEL_DATA, 10);
 	check_all_arrives();
 	finish();
 }
 
 /* Writes a record whose memory is then reused. The peer's kernel lacks `in_flight` bytes. */
-static void entrust(size_t length, size_t in_flight)
+static void write_and_revoke(size_t length, size_t in_flight)
 {
-	static uint8_t shown[TOTAL];
+	static uint8_t memory[TOTAL];
 
 	copy(VIA_CHANNEL_REQUEST, 8);
-	memcpy(shown, source + written[VIA_CHANNEL_REQUEST], length);
-	MUST(via_xtp_show(sender.circuit, VIA_CHANNEL_REQUEST, shown, length));
+	memcpy(memory, source + written[VIA_CHANNEL_REQUEST], length);
+	MUST(via_xtp_lend_revocably(sender.circuit, VIA_CHANNEL_REQUEST, memory, length));
 	written[VIA_CHANNEL_REQUEST] += length;
 	write_stream(SIZE_MAX);
 	MUST(!via_xtp_stream_can_write(&tcp->from));
-	via_xtp_stream_settle(&tcp->from, in_flight, 0);
-	MUST(via_xtp_shows(sender.circuit, VIA_CHANNEL_REQUEST, shown, length) == (in_flight > 0));
-	via_xtp_stream_entrust(&tcp->from, in_flight);
-	MUST(!via_xtp_shows(sender.circuit, VIA_CHANNEL_REQUEST, shown, length));
-	memset(shown, 0, length);
+	via_xtp_stream_revoke_some(&tcp->from, in_flight, 0);
+	MUST(via_xtp_has_revocable(sender.circuit, VIA_CHANNEL_REQUEST, memory, length) ==
+	     (in_flight > 0));
+	via_xtp_stream_revoke_all(&tcp->from, in_flight);
+	MUST(!via_xtp_has_revocable(sender.circuit, VIA_CHANNEL_REQUEST, memory, length));
+	memset(memory, 0, length);
 }
 
 /* For 200 ms, in which the sender asks for many statuses. */
@@ -595,13 +596,13 @@ static void carry_frames_awhile(void)
 		carry_frames();
 }
 
-Test(stream, what_is_entrusted_is_neither_copied_nor_sent_again_and_the_rest_is)
+Test(stream, what_tcp_acknowledged_is_neither_copied_nor_sent_again_and_the_rest_is)
 {
 	uint64_t before;
 
 	start(plain);
-	entrust(TOTAL - 8, 1000);
-	cr_assert_eq(sender.circuit->out[VIA_CHANNEL_REQUEST].entrusted, TOTAL - 8 - 1000);
+	write_and_revoke(TOTAL - 8, 1000);
+	cr_assert_eq(sender.circuit->out[VIA_CHANNEL_REQUEST].tcp_acked, TOTAL - 8 - 1000);
 	tcp->size -= 1000;
 	before = frames_sent();
 	close_stream(&tcp->from);
@@ -625,7 +626,7 @@ Test(stream, a_stopped_stream_that_is_read_to_its_end_however_late_loses_nothing
 			size_t length = any_size(&state) / 2 + 1;
 
 			in_flight = via_min(any_size(&state), length);
-			entrust(length, in_flight);
+			write_and_revoke(length, in_flight);
 			MUST(!read_stream(
 				via_min(any_size(&state), tcp->size - in_flight - tcp->read)));
 			if (via_hash(++state) % 2)
@@ -644,13 +645,13 @@ Test(stream, a_stopped_stream_that_is_read_to_its_end_however_late_loses_nothing
 }
 
 /* The heads come again by frames, and with many records one status cannot list them all. */
-Test(stream, entrusted_data_that_never_arrives_ends_the_circuit)
+Test(stream, tcp_acked_data_that_never_arrives_ends_the_circuit)
 {
 	may_end = true;
 	for (unsigned records = 1; records < 4 * XTP_RANGES_MAX; records *= 5) {
 		start(plain);
 		for (unsigned i = 0; i < records; i++)
-			entrust(500, 0);
+			write_and_revoke(500, 0);
 		close_stream(&tcp->from);
 		carry_frames_awhile();
 		cr_assert_eq(sender.error, 0);

@@ -18,7 +18,7 @@ struct via_cq {
 	atomic_bool signalled;
 	atomic_uint signals; /* counts fi_cq_signal calls, to wake all present waiters */
 	/* The err_data that the application may read until the next fi_cq_readerr. */
-	void *shown_detail;
+	void *reported_detail;
 };
 
 struct via_counter {

@@ -95,7 +95,7 @@ void via_cq_clear(struct via_cq *cq)
 	for (struct via_request *request; (request = via_requests_pop(&cq->entries));)
 		via_request_destroy(&spares, request);
 	via_spares_clear(&spares);
-	free(cq->shown_detail);
+	free(cq->reported_detail);
 	via_wait_clear(&cq->wait);
 }
 
@@ -254,8 +254,8 @@ static void give_detail(struct via_cq *cq, struct via_request *request,
 			((char *)entry->err_data)[entry->err_data_size - 1] = 0;
 		return;
 	}
-	free(cq->shown_detail);
-	entry->err_data = cq->shown_detail = request->detail;
+	free(cq->reported_detail);
+	entry->err_data = cq->reported_detail = request->detail;
 	request->detail = NULL;
 	if (has_size)
 		entry->err_data_size = request->detail_size;

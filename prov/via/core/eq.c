@@ -52,7 +52,7 @@ void via_eq_clear(struct via_eq *eq)
 		via_list_remove(&event->node);
 		free(event);
 	}
-	free(eq->shown);
+	free(eq->reported);
 	via_wait_clear(&eq->wait);
 }
 
@@ -166,8 +166,8 @@ ssize_t via_eq_read_error(struct via_eq *eq, struct fi_eq_err_entry *error, bool
 		give_error(event, error, has_buffer);
 	if (event && !peek) {
 		via_list_remove(&event->node);
-		free(eq->shown);
-		eq->shown = event;
+		free(eq->reported);
+		eq->reported = event;
 	}
 	pthread_mutex_unlock(&eq->mutex);
 	return event ? (ssize_t)sizeof(*error) : -FI_EAGAIN;

@@ -7,7 +7,7 @@
 struct via_eq {
 	pthread_mutex_t mutex;
 	struct via_list events, errors;
-	void *shown; /* the error whose data the application may still be reading */
+	void *reported; /* the error whose data the application may still be reading */
 	struct via_wait wait;
 };
 

@@ -23,7 +23,7 @@ struct via_tx {
 	uint32_t counts[VIA_CHANNEL_COUNT];
 	struct via_requests backlog[VIA_CHANNEL_COUNT];
 	/* Sends that are written, but whose buffer a TCP stream still reads. */
-	struct via_requests shown;
+	struct via_requests revocable;
 };
 
 /* rx.c: the record that is arriving on a channel. Its handler chooses where the body goes. */

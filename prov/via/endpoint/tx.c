@@ -39,7 +39,7 @@ bool via_tx_write_body(struct via_peer *peer, enum via_channel channel,
 			bytes = zeroes;
 			size = sizeof(zeroes);
 		}
-		size = (lasting && via_path_has_circuit(&peer->path) ? via_net_show
+		size = (lasting && via_path_has_circuit(&peer->path) ? via_net_lend_revocably
 								     : peer->path.ops->write)(
 			&peer->path, channel, bytes, via_min(size, end - at), end);
 	}
@@ -63,34 +63,35 @@ static bool lend_body(struct via_peer *peer, enum via_channel channel, struct vi
 }
 
 /* The caller of an inject may reuse its buffer at once, so the path must let go of it. */
-static bool show_body(struct via_peer *peer, struct via_request *request)
+static bool write_request_body(struct via_peer *peer, struct via_request *request)
 {
-	bool shows = via_tx_shows(peer, request);
-	bool shown = via_tx_write_body(peer, VIA_CHANNEL_REQUEST, &request->buffer,
-				       &request->written, request->record.head.length, shows);
+	bool revocable = via_tx_lends_revocably(peer, request);
+	bool written = via_tx_write_body(peer, VIA_CHANNEL_REQUEST, &request->buffer,
+					 &request->written, request->record.head.length, revocable);
 
 	/*
 	 * An earlier call may have passed part of the buffer to the path, so the position is needed
-	 * even if `shows` is false now.
+	 * even if `revocable` is false now.
 	 */
-	request->position = via_net_send_shown(&peer->path, shows && request->flags & FI_INJECT);
-	if (shown && request->position && !(request->flags & FI_INJECT))
+	request->position =
+		via_net_send_revocable(&peer->path, revocable && request->flags & FI_INJECT);
+	if (written && request->position && !(request->flags & FI_INJECT))
 		request->flags |= VIA_LENT;
-	return shown;
+	return written;
 }
 
-bool via_tx_settle(struct via_peer *peer)
+bool via_tx_complete_revoked(struct via_peer *peer)
 {
-	uint64_t settled = via_net_settle_shown(&peer->path);
+	uint64_t revoked = via_net_revoke_some(&peer->path);
 
 	/*
 	 * The call above ends the peer if it has no memory for a copy. The sends must then fail, so
 	 * they are not completed here.
 	 */
-	while (peer->tx.shown.first && peer->tx.shown.first->position <= settled &&
+	while (peer->tx.revocable.first && peer->tx.revocable.first->position <= revoked &&
 	       !via_peer_has_ended(peer))
-		via_complete(via_peer_strand(peer), via_requests_pop(&peer->tx.shown));
-	return !peer->tx.shown.first;
+		via_complete(via_peer_strand(peer), via_requests_pop(&peer->tx.revocable));
+	return !peer->tx.revocable.first;
 }
 
 bool via_tx_write_request(struct via_peer *peer, enum via_channel channel,
@@ -114,7 +115,7 @@ bool via_tx_write_request(struct via_peer *peer, enum via_channel channel,
 	if (head.flags & VIA_RECORD_CONFIRM && via_path_lends(&peer->path, head.length))
 		return lend_body(peer, channel, request);
 	if (head.type == VIA_RECORD_SEND && via_path_has_circuit(&peer->path))
-		return show_body(peer, request);
+		return write_request_body(peer, request);
 	return via_tx_write_body(peer, channel, &request->buffer, &request->written, head.length,
 				 false);
 }

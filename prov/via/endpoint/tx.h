@@ -108,10 +108,11 @@ bool via_tx_write_body(struct via_peer *peer, enum via_channel channel,
  * Whether the path can send this message straight from the caller's buffer, and release the buffer
  * without waiting for an acknowledgement.
  */
-static inline bool via_tx_shows(const struct via_peer *peer, const struct via_request *request)
+static inline bool via_tx_lends_revocably(const struct via_peer *peer,
+					  const struct via_request *request)
 {
 	return request->record.head.type == VIA_RECORD_SEND && via_path_has_circuit(&peer->path) &&
-	       !(request->flags & FI_INJECT && peer->tx.shown.first) &&
+	       !(request->flags & FI_INJECT && peer->tx.revocable.first) &&
 	       via_net_streaming(&peer->path) == VIA_STREAMS_AND_FORGETS;
 }
 
@@ -126,15 +127,15 @@ VIA_INLINE void via_tx_complete(struct via_peer *peer, struct via_request *reque
 		via_complete(via_peer_strand(peer), request);
 		return;
 	}
-	via_requests_push(&peer->tx.shown, request);
+	via_requests_push(&peer->tx.revocable, request);
 	via_peer_make_busy(peer);
 }
 
 /*
- * Completes the sends in `tx.shown` whose buffers the path has released. Returns whether none is
- * left.
+ * Completes the sends in `tx.revocable` whose buffers the path has released. Returns whether none
+ * is left.
  */
-bool via_tx_settle(struct via_peer *peer);
+bool via_tx_complete_revoked(struct via_peer *peer);
 
 /*
  * Call this when a write found no room. It has the peer served again, even if the application does

@@ -13,7 +13,7 @@ struct fi_via_heap {
 };
 
 struct import {
-	struct fi_via_import shown;
+	struct fi_via_import public;
 	struct via_import core;
 	struct via_fid_ep *endpoint;
 };
@@ -112,7 +112,7 @@ static int heap_barrier(struct fi_via_heap *heap)
 	return via_heap_barrier(&heap->core);
 }
 
-static struct fi_via_npa show(const struct via_npa *npa)
+static struct fi_via_npa to_public(const struct via_npa *npa)
 {
 	return (struct fi_via_npa){ .node = npa->node,
 				    .addr = npa->place.offset,
@@ -120,13 +120,13 @@ static struct fi_via_npa show(const struct via_npa *npa)
 }
 
 static int heap_translate(struct fi_via_heap *heap, const void *pointer, size_t member,
-			  struct fi_via_npa *shown)
+			  struct fi_via_npa *public)
 {
 	struct via_npa npa;
 
 	if (via_local_translate(&heap->core.layout, pointer, member, &npa))
 		return -FI_EINVAL;
-	*shown = show(&npa);
+	*public = to_public(&npa);
 	return 0;
 }
 
@@ -188,19 +188,19 @@ static int segment_import(struct fid_ep *ep, const struct fi_via_handle *handle,
 		free(import);
 		return error;
 	}
-	import->shown = (struct fi_via_import){
-		show(&import->core.npa), import->core.size, import->core.window.start,
+	import->public = (struct fi_via_import){
+		to_public(&import->core.npa), import->core.size, import->core.window.start,
 		import->core.window.device_memory ? FI_HMEM_CUDA : FI_HMEM_SYSTEM
 	};
 	import->endpoint = via_fid_ep_of(ep);
 	import->endpoint->object.users++;
-	*opened = &import->shown;
+	*opened = &import->public;
 	return 0;
 }
 
-static int segment_close(struct fi_via_import *shown)
+static int segment_close(struct fi_via_import *public)
 {
-	struct import *import = via_container_of(shown, struct import, shown);
+	struct import *import = via_container_of(public, struct import, public);
 
 	via_import_close(&import->core);
 	import->endpoint->object.users--;
@@ -253,18 +253,18 @@ static int page(void *start, size_t size, enum fi_via_paging paging, uint64_t ar
 					    : via_fault_errno(result);
 }
 
-static int stats(struct fid_ep *ep, struct fi_via_stats *shown, size_t size)
+static int stats(struct fid_ep *ep, struct fi_via_stats *public, size_t size)
 {
 	struct via_strand *strand;
 	struct fi_via_stats all;
 
-	if (!core_of(ep) || !shown)
+	if (!core_of(ep) || !public)
 		return -FI_EINVAL;
 	strand = via_enter_control(core_of(ep)->home);
 	via_stats_read(core_of(ep), &all);
 	via_leave_control(strand);
-	memset(shown, 0, size);
-	memcpy(shown, &all, via_min(size, sizeof(all)));
+	memset(public, 0, size);
+	memcpy(public, &all, via_min(size, sizeof(all)));
 	return 0;
 }
 

@@ -97,14 +97,14 @@ static bool serve(struct via_peer *peer)
 
 	via_reply_flush(peer);
 	idle = via_tx_is_idle(peer) || via_tx_pump(peer);
-	return (!peer->tx.shown.first || via_tx_settle(peer)) && idle;
+	return (!peer->tx.revocable.first || via_tx_complete_revoked(peer)) && idle;
 }
 
 static bool pending(const struct via_peer *peer)
 {
 	const struct via_ops_peer *ops = via_ops_peer(peer);
 
-	return !via_tx_is_idle(peer) || peer->tx.shown.first || !via_rx_is_idle(peer) ||
+	return !via_tx_is_idle(peer) || peer->tx.revocable.first || !via_rx_is_idle(peer) ||
 	       via_has_outstanding(peer) || ops->transfers.sinks[VIA_TRANSFER_SEND].first;
 }
 
@@ -136,7 +136,7 @@ static void peer_ended(struct via_peer *peer, int error, const char *cause, bool
 	struct via_ep *ep = peer->ep;
 	size_t failed = via_requests_fail(peer, error, cause);
 
-	failed += via_fail_all(ep->poller.strand, &peer->tx.shown, error, cause);
+	failed += via_fail_all(ep->poller.strand, &peer->tx.revocable, error, cause);
 	failed += via_transfers_fail(peer, error, cause);
 	via_tx_fail(peer, VIA_CHANNEL_REPLY, error, NULL);
 	via_arrival_abandon(peer, error, cause);

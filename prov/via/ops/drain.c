@@ -60,7 +60,7 @@ bool via_peer_must_part(const struct via_peer *peer)
 {
 	const struct via_ops_peer *ops = via_ops_peer(peer);
 
-	return ops->parting.ours || ops->credit.unfinished || peer->tx.shown.first ||
+	return ops->parting.ours || ops->credit.unfinished || peer->tx.revocable.first ||
 	       ops->transfers.reads || holds(&ops->asked.requests, via_request_is_unfinished) ||
 	       holds(&ops->transfers.finishing, via_request_is_unfinished) ||
 	       holds(&peer->tx.backlog[VIA_CHANNEL_REQUEST], via_request_is_unfinished) ||

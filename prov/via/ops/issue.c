@@ -68,7 +68,7 @@ void via_request_written(struct via_peer *peer, enum via_channel channel,
 void via_request_refused(struct via_peer *peer, struct via_request *request, int64_t error)
 {
 	static const struct {
-		int reported, shown;
+		int sent, given;
 		const char *cause;
 	} refusals[] = {
 		{ -ENOKEY, -FI_ENOKEY, "no region has that key" },
@@ -81,9 +81,9 @@ void via_request_refused(struct via_peer *peer, struct via_request *request, int
 	char cause[VIA_REASON_MAX], fault[VIA_REASON_MAX];
 	size_t i = 0;
 
-	while (refusals[i].reported && refusals[i].reported != error)
+	while (refusals[i].sent && refusals[i].sent != error)
 		i++;
-	via_fail(via_peer_strand(peer), request, refusals[i].shown,
+	via_fail(via_peer_strand(peer), request, refusals[i].given,
 		 via_peer_explain(peer,
 				  via_is_fault(error) ? via_fault_explain(error, fault)
 						      : refusals[i].cause,

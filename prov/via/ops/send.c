@@ -58,7 +58,8 @@ VIA_INLINE void add_checks(struct via_peer *peer, struct via_request *request)
 	/* A peer that has never answered may not exist, and the caller should learn that. */
 	if (request->flags & VIA_CONFIRMED_LEVELS ||
 	    (peer->state == VIA_PEER_DIALLING && !peer->ep->attributes.datagrams) ||
-	    (via_path_lends(&peer->path, record->head.length) && !via_tx_shows(peer, request)))
+	    (via_path_lends(&peer->path, record->head.length) &&
+	     !via_tx_lends_revocably(peer, request)))
 		record->head.flags |= VIA_RECORD_CONFIRM;
 }
 

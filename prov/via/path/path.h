@@ -146,11 +146,11 @@ void via_net_send_datagram(struct via_path *path, const void *head, size_t head_
 int via_net_establish(struct via_path *path);
 
 /*
- * The next four functions need a path with a circuit. via_net_show is as `write`, but may go on
- * reading the caller's bytes, instead of a copy, until via_paths_recall.
+ * The next four functions need a path with a circuit. via_net_lend_revocably is as `write`, but may
+ * go on reading the caller's bytes, instead of a copy, until via_paths_recall.
  */
-size_t via_net_show(struct via_path *path, enum via_channel channel, const void *bytes,
-		    size_t length, size_t total);
+size_t via_net_lend_revocably(struct via_path *path, enum via_channel channel, const void *bytes,
+			      size_t length, size_t total);
 /* The bytes stay in use until via_net_confirm is given the position, or the path closes. */
 bool via_net_lend(struct via_path *path, enum via_channel channel, const void *bytes, size_t length,
 		  uint64_t *position);
@@ -195,17 +195,17 @@ void via_net_set_listener_port(struct via_path *path, uint16_t listener_port);
 enum via_streaming {
 	VIA_STREAMS_NOT,
 	VIA_STREAMS,
-	VIA_STREAMS_AND_FORGETS, /* it needs no lasting copy of what it is shown */
+	VIA_STREAMS_AND_FORGETS, /* it needs no lasting copy of what is lent to it revocably */
 };
 
 enum via_streaming via_net_streaming(const struct via_path *path);
 /*
- * Sends the requests that were passed to via_net_show. Returns 0 if the caller may reuse their
- * memory now, which `let_go` forces by making a copy. Otherwise it returns a position, and the
- * memory is free once via_net_settle_shown returns at least that.
+ * Sends the requests that were passed to via_net_lend_revocably. Returns 0 if the caller may reuse
+ * their memory now, which `let_go` forces by making a copy. Otherwise it returns a position, and
+ * the memory is free once via_net_revoke_some returns at least that.
  */
-uint64_t via_net_send_shown(struct via_path *path, bool let_go);
-uint64_t via_net_settle_shown(struct via_path *path);
+uint64_t via_net_send_revocable(struct via_path *path, bool let_go);
+uint64_t via_net_revoke_some(struct via_path *path);
 
 static inline bool via_path_unread(const struct via_path *path, enum via_channel channel)
 {

@@ -99,7 +99,8 @@ struct via_paths {
 	struct via_streams *streams; /* NULL: none */
 	bool streams_tried;
 	uint64_t now_ns, serve_ns;
-	size_t spare_pieces; /* how many pieces of shown memory this poll has the time to copy */
+	size_t spare_pieces; /* how many pieces of revocably lent memory this poll has the time to
+				copy */
 	uint64_t posted_ns;  /* when the clock was last read for a post of a burst */
 	bool in_burst;	     /* a burst of posts is under way, and no poll has ended it */
 	/*
@@ -141,7 +142,7 @@ uint32_t via_paths_watch_idle(struct via_paths *paths, struct via_watches *watch
 void via_paths_look(struct via_paths *paths, struct via_company *company);
 /*
  * Takes `memory` back from all paths. Local peers stop using it, as in via_shm_recall, and remote
- * paths copy what they were shown of it.
+ * paths copy the parts of it that were lent to them revocably.
  */
 void via_paths_recall(struct via_paths *paths, const struct via_buffer *memory);
 /* Where peers count their accesses through mappings, by via_tally_kind; NULL if they make none. */

@@ -58,63 +58,64 @@ bool xtp_outflow_lend(struct xtp_outflow *out, struct via_spares *spares, enum x
 	extent->bytes = bytes;
 	extent->length = length;
 	out->end += length;
-	if (kind == XTP_EXTENT_SHOWN && !out->shown)
-		out->shown = extent;
+	if (kind == XTP_EXTENT_REVOCABLE && !out->revocable)
+		out->revocable = extent;
 	return true;
 }
 
-/* Moves the end of a shown extent, from `offset` on, to a copy behind it. */
-static bool copy_tail(struct xtp_outflow *out, struct via_spares *spares, struct xtp_extent *shown,
-		      uint64_t offset)
+/* Moves the end of a revocable extent, from `offset` on, into a new extent of copied bytes. */
+static bool copy_tail(struct xtp_outflow *out, struct via_spares *spares,
+		      struct xtp_extent *revocable, uint64_t offset)
 {
-	size_t length = shown->offset + shown->length - offset;
+	size_t length = revocable->offset + revocable->length - offset;
 	struct xtp_extent *copy = via_spares_take(spares, sizeof(*copy) + length);
 
 	if (!copy)
 		return false;
-	*copy = (struct xtp_extent){ shown->next, copy->storage,    offset, length,
-				     0,		  XTP_EXTENT_COPIED };
-	shown->length -= length;
-	memcpy(copy->storage, shown->bytes + shown->length, length);
-	shown->next = copy;
-	if (out->last == shown)
+	*copy = (struct xtp_extent){ revocable->next,  copy->storage, offset, length, 0,
+				     XTP_EXTENT_COPIED };
+	revocable->length -= length;
+	memcpy(copy->storage, revocable->bytes + revocable->length, length);
+	revocable->next = copy;
+	if (out->last == revocable)
 		out->last = copy;
 	return true;
 }
 
-bool xtp_outflow_settle(struct xtp_outflow *out, struct via_spares *spares, uint64_t from,
+bool xtp_outflow_revoke(struct xtp_outflow *out, struct via_spares *spares, uint64_t from,
 			uint64_t until, size_t pieces)
 {
-	for (; out->shown; out->shown = out->shown->next) {
-		struct xtp_extent *shown = out->shown;
-		uint64_t start = via_max(via_max(from, out->taken), shown->offset), end;
+	for (; out->revocable; out->revocable = out->revocable->next) {
+		struct xtp_extent *revocable = out->revocable;
+		uint64_t start = via_max(via_max(from, out->taken), revocable->offset), end;
 
-		if (shown->kind != XTP_EXTENT_SHOWN)
+		if (revocable->kind != XTP_EXTENT_REVOCABLE)
 			continue;
 		/*
 		 * Copy from the end backwards: the peer's kernel acknowledges the start first, so
 		 * the start may never need a copy.
 		 */
-		while ((end = shown->offset + shown->length) > start) {
+		while ((end = revocable->offset + revocable->length) > start) {
 			if (end > until || !pieces--)
 				return true;
-			if (!copy_tail(out, spares, shown, end - via_min(end - start, LARGE_ROOM)))
+			if (!copy_tail(out, spares, revocable,
+				       end - via_min(end - start, LARGE_ROOM)))
 				return false;
 		}
-		shown->kind = XTP_EXTENT_ENTRUSTED;
-		out->entrusted += shown->length;
+		revocable->kind = XTP_EXTENT_TCP_ACKED;
+		out->tcp_acked += revocable->length;
 	}
 	/*
 	 * Shortening an extent may leave only acknowledged bytes in it. Free it now, so that it is
-	 * not mistaken for entrusted data that the peer lacks.
+	 * not mistaken for TCP-acked data that the peer lacks.
 	 */
 	xtp_outflow_release(out, spares, out->taken);
 	return true;
 }
 
-bool xtp_outflow_keep_shown(struct xtp_outflow *out, struct via_spares *spares)
+bool xtp_outflow_copy_revocable(struct xtp_outflow *out, struct via_spares *spares)
 {
-	return xtp_outflow_settle(out, spares, 0, UINT64_MAX, SIZE_MAX);
+	return xtp_outflow_revoke(out, spares, 0, UINT64_MAX, SIZE_MAX);
 }
 
 /*
@@ -178,10 +179,10 @@ void xtp_outflow_release(struct xtp_outflow *out, struct via_spares *spares, uin
 		out->first = extent->next;
 		if (out->cursor == extent)
 			out->cursor = NULL;
-		if (out->shown == extent)
-			out->shown = extent->next;
-		if (extent->kind == XTP_EXTENT_ENTRUSTED)
-			out->entrusted -= extent->length;
+		if (out->revocable == extent)
+			out->revocable = extent->next;
+		if (extent->kind == XTP_EXTENT_TCP_ACKED)
+			out->tcp_acked -= extent->length;
 		via_spares_give(spares, extent, xtp_extent_memory(extent));
 	}
 	if (!out->first)

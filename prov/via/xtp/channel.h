@@ -30,9 +30,9 @@ enum xtp_extent_kind {
 	 * The caller's memory, like LENT, but the caller may ask for it back before it is
 	 * acknowledged.
 	 */
-	XTP_EXTENT_SHOWN,
+	XTP_EXTENT_REVOCABLE,
 	/* We keep no copy, since the peer's kernel has acknowledged these bytes on a TCP stream. */
-	XTP_EXTENT_ENTRUSTED,
+	XTP_EXTENT_TCP_ACKED,
 	XTP_EXTENT_COPIED,
 };
 
@@ -48,7 +48,7 @@ struct xtp_extent {
 
 static inline bool xtp_extent_is_callers(const struct xtp_extent *extent)
 {
-	return extent->kind <= XTP_EXTENT_SHOWN;
+	return extent->kind <= XTP_EXTENT_REVOCABLE;
 }
 
 /* The size of the extent's allocation. */
@@ -66,13 +66,13 @@ struct xtp_span {
 struct xtp_outflow {
 	struct xtp_extent *first, *last;
 	struct xtp_extent *cursor; /* where the latest lookup ended; may be NULL */
-	/* No extent before this one is of the kind SHOWN; NULL if none is at all. */
-	struct xtp_extent *shown;
+	/* No extent before this one is of the kind REVOCABLE; NULL if none is at all. */
+	struct xtp_extent *revocable;
 	uint64_t taken, sent, end;
-	size_t entrusted;  /* bytes in extents of that kind */
+	size_t tcp_acked;  /* bytes in extents of the kind TCP_ACKED */
 	uint64_t withheld; /* if not 0, nothing from this offset on is sent */
 	uint64_t streamed; /* the end of what was given to the stream */
-	uint64_t framed;   /* bytes between `shown` and `streamed` that went by frames, or more */
+	uint64_t framed; /* bytes between `revocable` and `streamed` that went by frames, or more */
 	enum { XTP_BY_FRAMES, XTP_BY_STREAM, XTP_WITHHELD } mode; /* how new data leaves */
 	struct via_fifo lost;					  /* spans, by offset */
 };
@@ -81,14 +81,14 @@ void *xtp_outflow_reserve(struct xtp_outflow *out, struct via_spares *spares, si
 void xtp_outflow_commit(struct xtp_outflow *out, size_t length);
 bool xtp_outflow_lend(struct xtp_outflow *out, struct via_spares *spares, enum xtp_extent_kind kind,
 		      const void *bytes, size_t length);
-/* Replaces all shown memory by copies. Returns false without memory. */
-bool xtp_outflow_keep_shown(struct xtp_outflow *out, struct via_spares *spares);
+/* Replaces all revocable memory by copies. Returns false without memory. */
+bool xtp_outflow_copy_revocable(struct xtp_outflow *out, struct via_spares *spares);
 /*
- * Gives shown memory back to the caller, but only of extents that end by `until`. Bytes before the
- * offset `from` become entrusted, and later ones are copied, in at most `pieces` pieces of 64 KiB.
- * Returns false without memory.
+ * Gives revocable memory back to the caller, but only of extents that end by `until`. Bytes before
+ * the offset `from` need no copy, and become XTP_EXTENT_TCP_ACKED. Later ones are copied, in at
+ * most `pieces` pieces of 64 KiB. Returns false without memory.
  */
-bool xtp_outflow_settle(struct xtp_outflow *out, struct via_spares *spares, uint64_t from,
+bool xtp_outflow_revoke(struct xtp_outflow *out, struct via_spares *spares, uint64_t from,
 			uint64_t until, size_t pieces);
 /* Notes that a span must be sent again. False without memory. */
 bool xtp_outflow_lose(struct xtp_outflow *out, struct xtp_span span);

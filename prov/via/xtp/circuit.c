@@ -271,7 +271,7 @@ static bool has_room(const struct via_xtp_circuit *circuit, const struct xtp_out
 	return circuit->state < XTP_ENDED &&
 	       (out->end - out->taken <
 			BUFFER_MIN + 2 * xtp_congestion_limit(&circuit->congestion) ||
-		(circuit->writers && out->end - out->taken < STREAM_BUFFER + out->entrusted));
+		(circuit->writers && out->end - out->taken < STREAM_BUFFER + out->tcp_acked));
 }
 
 void *via_xtp_reserve(struct via_xtp_circuit *circuit, enum via_channel channel, size_t length)

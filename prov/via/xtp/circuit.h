@@ -73,7 +73,7 @@ struct via_xtp_circuit {
 	uint8_t status_flags; /* for every status */
 	/*
 	 * If a stream stopped while it held the only copy of some request data (see
-	 * XTP_EXTENT_ENTRUSTED), `stranded_end` is the offset where that data ends, and otherwise
+	 * XTP_EXTENT_TCP_ACKED), `stranded_end` is the offset where that data ends, and otherwise
 	 * 0. `stranded_number` is the number of the first frame sent after the stop.
 	 */
 	uint64_t stranded_end, stranded_number;

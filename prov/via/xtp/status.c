@@ -317,8 +317,8 @@ static bool decode(struct via_xtp_circuit *circuit, const struct xtp_status *sta
 }
 
 /*
- * Whether the peer has read a stopped stream to its end, and yet lacks what we entrusted to it.
- * That takes something between the hosts that acknowledges TCP in the peer's name.
+ * Whether the peer has read a stopped stream to its end, and yet lacks data that its TCP had
+ * acknowledged. That takes something between the hosts that acknowledges TCP in the peer's name.
  */
 static VIA_NOINLINE bool is_stranded_for_good(struct via_xtp_circuit *circuit,
 					      const struct xtp_status *status,
@@ -335,7 +335,7 @@ static VIA_NOINLINE bool is_stranded_for_good(struct via_xtp_circuit *circuit,
 
 	if (out->taken >= circuit->stranded_end)
 		circuit->stranded_end = 0;
-	return circuit->stranded_end && out->first->kind == XTP_EXTENT_ENTRUSTED &&
+	return circuit->stranded_end && out->first->kind == XTP_EXTENT_TCP_ACKED &&
 	       !(status->flags & XTP_STATUS_READING) && listed &&
 	       report->largest >= circuit->stranded_number &&
 	       look_up(report, &next, out->taken) != ARRIVED;

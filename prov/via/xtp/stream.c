@@ -14,8 +14,8 @@ void via_xtp_listen(struct via_xtp *xtp)
 }
 
 /*
- * No stream is bound while entrusted data is outstanding. A new one would keep XTP_STATUS_READING
- * set, and we could not tell when the peer has read the old one to its end.
+ * No stream is bound while TCP-acked data of an earlier stream is outstanding. A new one would keep
+ * XTP_STATUS_READING set, and we could not tell when the peer has read the old one to its end.
  */
 bool via_xtp_may_bind(const struct via_xtp_circuit *circuit)
 {
@@ -132,20 +132,20 @@ uint8_t *xtp_bytes_room(struct xtp_bytes *bytes, size_t length)
 
 /*
  * After a stream has stopped, marks all unacknowledged data that any stream was given as lost, so
- * that frames retransmit it. Entrusted data is excepted, since only the peer's kernel has it.
+ * that frames retransmit it. TCP-acked data is excepted, since only the peer's kernel has it.
  * Returns false without memory.
  */
 static bool take_back(struct via_xtp_circuit *circuit, struct xtp_outflow *out)
 {
 	if (out->mode == XTP_BY_STREAM && !circuit->writers)
 		out->mode = XTP_BY_FRAMES;
-	if (!out->withheld && !xtp_outflow_keep_shown(out, &circuit->xtp->spares))
+	if (!out->withheld && !xtp_outflow_copy_revocable(out, &circuit->xtp->spares))
 		return false;
 	for (struct xtp_extent *extent = out->first; extent && extent->offset < out->streamed;
 	     extent = extent->next) {
 		uint64_t end = via_min(extent->offset + extent->length, out->streamed);
 
-		if (extent->kind != XTP_EXTENT_ENTRUSTED) {
+		if (extent->kind != XTP_EXTENT_TCP_ACKED) {
 			if (!xtp_outflow_lose(
 				    out, (struct xtp_span){ extent->offset, end - extent->offset }))
 				return false;

@@ -117,29 +117,29 @@ void via_xtp_stream_wrote(struct via_xtp_stream *stream, const struct via_xtp_lo
 			  size_t length, uint64_t now_ns);
 
 /*
- * As via_xtp_lend, but the caller may take the memory back early, with via_xtp_keep_shown. Such
- * memory is called "shown". It is sent by streams, and is copied if a stream stops before the peer
- * has acknowledged it.
+ * As via_xtp_lend, but the loan is revocable: the caller may take the memory back before the data
+ * is acknowledged, with via_xtp_copy_revocable. Such data is sent by streams, and is copied if a
+ * stream stops before the peer has acknowledged it.
  */
-bool via_xtp_show(struct via_xtp_circuit *circuit, enum via_channel channel, const void *bytes,
-		  size_t length);
-bool via_xtp_shows(const struct via_xtp_circuit *circuit, enum via_channel channel,
-		   const void *start, size_t length);
-/* Replaces the channel's shown memory by copies. Without memory for that, the circuit ends. */
-void via_xtp_keep_shown(struct via_xtp_circuit *circuit, enum via_channel channel);
-/* The offset of the first byte that is still shown, or UINT64_MAX. */
-uint64_t via_xtp_shown_from(const struct via_xtp_circuit *circuit, enum via_channel channel);
+bool via_xtp_lend_revocably(struct via_xtp_circuit *circuit, enum via_channel channel,
+			    const void *bytes, size_t length);
+bool via_xtp_has_revocable(const struct via_xtp_circuit *circuit, enum via_channel channel,
+			   const void *start, size_t length);
+/* Replaces the channel's revocable memory by copies. Without memory for that, the circuit ends. */
+void via_xtp_copy_revocable(struct via_xtp_circuit *circuit, enum via_channel channel);
+/* The offset of the first byte that is still in revocable memory, or UINT64_MAX. */
+uint64_t via_xtp_first_revocable(const struct via_xtp_circuit *circuit, enum via_channel channel);
 /*
- * As via_xtp_keep_shown for the request channel, but copies only what the peer's kernel may lack:
- * unwritten bytes, and the last `in_flight` that were written. The peer reads a stream to its end
- * even if it breaks, so earlier bytes are safe. The stream must be the only one of its circuit.
+ * As via_xtp_copy_revocable for the request channel, but copies only what the peer's kernel may
+ * lack: unwritten bytes, and the last `in_flight` that were written. The peer reads a stream to its
+ * end even if it breaks, so earlier bytes are safe. The stream must be the only one of its circuit.
  */
-void via_xtp_stream_entrust(struct via_xtp_stream *stream, size_t in_flight);
+void via_xtp_stream_revoke_all(struct via_xtp_stream *stream, size_t in_flight);
 /*
- * As via_xtp_stream_entrust, but only for bodies that are completely written, and it copies at most
- * `pieces` pieces of 64 KiB.
+ * As via_xtp_stream_revoke_all, but only for bodies that are completely written, and it copies at
+ * most `pieces` pieces of 64 KiB.
  */
-void via_xtp_stream_settle(struct via_xtp_stream *stream, size_t in_flight, size_t pieces);
+void via_xtp_stream_revoke_some(struct via_xtp_stream *stream, size_t in_flight, size_t pieces);
 
 /* Whether the next bytes lie behind a gap in their channel, and so would have to be copied. */
 bool via_xtp_stream_is_early(const struct via_xtp_stream *stream);

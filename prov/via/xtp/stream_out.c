@@ -86,35 +86,35 @@ bool via_xtp_stream_is_shared(const struct via_xtp_stream *stream)
 	return stream->writing && stream->circuit->writers > 1;
 }
 
-bool via_xtp_show(struct via_xtp_circuit *circuit, enum via_channel channel, const void *bytes,
-		  size_t length)
+bool via_xtp_lend_revocably(struct via_xtp_circuit *circuit, enum via_channel channel,
+			    const void *bytes, size_t length)
 {
 	struct xtp_outflow *out = &circuit->out[channel];
 
 	assert(circuit->writers);
 	if (out->withheld || out->end - out->taken >= XTP_CHANNEL_WINDOW ||
-	    !xtp_outflow_lend(out, &circuit->xtp->spares, XTP_EXTENT_SHOWN, bytes, length))
+	    !xtp_outflow_lend(out, &circuit->xtp->spares, XTP_EXTENT_REVOCABLE, bytes, length))
 		return false;
 	out->mode = XTP_BY_STREAM;
 	return true;
 }
 
-bool via_xtp_shows(const struct via_xtp_circuit *circuit, enum via_channel channel,
-		   const void *start, size_t length)
+bool via_xtp_has_revocable(const struct via_xtp_circuit *circuit, enum via_channel channel,
+			   const void *start, size_t length)
 {
-	for (const struct xtp_extent *extent = circuit->out[channel].shown; extent;
+	for (const struct xtp_extent *extent = circuit->out[channel].revocable; extent;
 	     extent = extent->next)
-		if (extent->kind == XTP_EXTENT_SHOWN &&
+		if (extent->kind == XTP_EXTENT_REVOCABLE &&
 		    (uintptr_t)extent->bytes < (uintptr_t)start + length &&
 		    (uintptr_t)start < (uintptr_t)extent->bytes + extent->length)
 			return true;
 	return false;
 }
 
-void via_xtp_keep_shown(struct via_xtp_circuit *circuit, enum via_channel channel)
+void via_xtp_copy_revocable(struct via_xtp_circuit *circuit, enum via_channel channel)
 {
 	if (!circuit->out[channel].withheld &&
-	    !xtp_outflow_keep_shown(&circuit->out[channel], &circuit->xtp->spares))
+	    !xtp_outflow_copy_revocable(&circuit->out[channel], &circuit->xtp->spares))
 		xtp_circuit_end(circuit, -ENOMEM, "there is no memory to keep data for it");
 }
 
@@ -123,16 +123,20 @@ static size_t data_left(const struct via_xtp_stream *stream)
 	return via_min(stream->begun_left, stream->begun.length);
 }
 
-uint64_t via_xtp_shown_from(const struct via_xtp_circuit *circuit, enum via_channel channel)
+uint64_t via_xtp_first_revocable(const struct via_xtp_circuit *circuit, enum via_channel channel)
 {
-	for (const struct xtp_extent *next = circuit->out[channel].shown; next; next = next->next)
-		if (next->kind == XTP_EXTENT_SHOWN)
+	for (const struct xtp_extent *next = circuit->out[channel].revocable; next;
+	     next = next->next)
+		if (next->kind == XTP_EXTENT_REVOCABLE)
 			return next->offset;
 	return UINT64_MAX;
 }
 
-/* Only the request channel may be entrusted, since a status looks for stranded data only there. */
-static void entrust(struct via_xtp_stream *stream, size_t in_flight, bool all, size_t pieces)
+/*
+ * Only the request channel relies on TCP's acknowledgements, since status.c checks only that
+ * channel for data that a broken stream has lost.
+ */
+static void revoke_loans(struct via_xtp_stream *stream, size_t in_flight, bool all, size_t pieces)
 {
 	struct via_xtp_circuit *circuit = stream->circuit;
 	struct xtp_outflow *out = &circuit->out[VIA_CHANNEL_REQUEST];
@@ -143,19 +147,19 @@ static void entrust(struct via_xtp_stream *stream, size_t in_flight, bool all, s
 
 	assert(circuit->writers == 1 && !xtp_keyed(circuit->xtp));
 	stream->unasked += pieces && in_flight ? via_min(in_flight, ASK_BYTES / 4) : 0;
-	if (!out->withheld && !xtp_outflow_settle(out, &circuit->xtp->spares, acknowledged,
+	if (!out->withheld && !xtp_outflow_revoke(out, &circuit->xtp->spares, acknowledged,
 						  all ? UINT64_MAX : written, pieces))
 		xtp_circuit_end(circuit, -ENOMEM, "there is no memory to keep data for it");
 }
 
-void via_xtp_stream_entrust(struct via_xtp_stream *stream, size_t in_flight)
+void via_xtp_stream_revoke_all(struct via_xtp_stream *stream, size_t in_flight)
 {
-	entrust(stream, in_flight, true, SIZE_MAX);
+	revoke_loans(stream, in_flight, true, SIZE_MAX);
 }
 
-void via_xtp_stream_settle(struct via_xtp_stream *stream, size_t in_flight, size_t pieces)
+void via_xtp_stream_revoke_some(struct via_xtp_stream *stream, size_t in_flight, size_t pieces)
 {
-	entrust(stream, in_flight, false, pieces);
+	revoke_loans(stream, in_flight, false, pieces);
 }
 
 /*
@@ -246,7 +250,7 @@ static void claim(struct via_xtp_stream *stream, const struct xtp_block *block)
 	struct via_xtp_circuit *circuit = stream->circuit;
 	struct xtp_outflow *out = &circuit->out[block->kind];
 
-	if (out->shown && out->shown->offset < out->streamed)
+	if (out->revocable && out->revocable->offset < out->streamed)
 		out->framed += out->sent - out->streamed;
 	else
 		out->framed = 0;

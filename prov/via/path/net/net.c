@@ -242,8 +242,8 @@ unsigned via_net_poll(struct via_paths *paths, bool thorough)
 	if (paths->streams)
 		events += via_streams_poll(paths->streams, thorough);
 	/*
-	 * Shown memory is copied one piece for each idle poll. A thorough poll may be the last
-	 * before a sleep, so it copies all.
+	 * Each idle poll copies one piece of the memory that was lent revocably. A thorough poll
+	 * may be the last before a sleep, so it copies all.
 	 */
 	paths->spare_pieces = thorough ? SIZE_MAX : !events;
 	/* Timers run after the arrivals, which may be the very answers that they wait for. */

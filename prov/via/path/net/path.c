@@ -9,7 +9,7 @@
 
 enum {
 	/* Below this, copying a piece costs less than a block of its own in the stream. */
-	SHOWN_MIN = 16 * 1024 + 1,
+	REVOCABLE_MIN = 16 * 1024 + 1,
 	PIECE_MAX = 32 * 1024, /* of a copied body: within VIA_RESERVE_MAX */
 };
 
@@ -60,12 +60,12 @@ bool via_net_lend(struct via_path *path, enum via_channel channel, const void *b
 	return true;
 }
 
-size_t via_net_show(struct via_path *path, enum via_channel channel, const void *bytes,
-		    size_t length, size_t total)
+size_t via_net_lend_revocably(struct via_path *path, enum via_channel channel, const void *bytes,
+			      size_t length, size_t total)
 {
-	if (length < SHOWN_MIN || !via_steering_stream_for(path, channel))
+	if (length < REVOCABLE_MIN || !via_steering_stream_for(path, channel))
 		return write_some(path, channel, bytes, length, total);
-	if (!via_xtp_show(path->circuit, channel, bytes, length))
+	if (!via_xtp_lend_revocably(path->circuit, channel, bytes, length))
 		return 0;
 	path->bytes_sent += length;
 	via_steering_bulk_written(path, channel);
@@ -95,36 +95,36 @@ enum via_streaming via_net_streaming(const struct via_path *path)
 								    : VIA_STREAMS_NOT;
 }
 
-uint64_t via_net_send_shown(struct via_path *path, bool let_go)
+uint64_t via_net_send_revocable(struct via_path *path, bool let_go)
 {
 	uint64_t end = via_xtp_position(path->circuit, VIA_CHANNEL_REQUEST);
 	struct via_stream *stream;
 
-	if (via_xtp_shown_from(path->circuit, VIA_CHANNEL_REQUEST) >= end)
+	if (via_xtp_first_revocable(path->circuit, VIA_CHANNEL_REQUEST) >= end)
 		return 0;
 	while ((stream = trusted_stream(path)) && via_stream_write(stream))
 		continue;
 	if (!let_go)
 		return end;
 	if ((stream = trusted_stream(path)))
-		via_xtp_stream_entrust(&stream->xtp, via_tcp_in_flight(&stream->socket));
+		via_xtp_stream_revoke_all(&stream->xtp, via_tcp_in_flight(&stream->socket));
 	else
-		via_xtp_keep_shown(path->circuit, VIA_CHANNEL_REQUEST);
+		via_xtp_copy_revocable(path->circuit, VIA_CHANNEL_REQUEST);
 	return 0;
 }
 
 /* The peer's kernel often acknowledges all in a moment, so only a poll with nothing to do copies.
  */
-uint64_t via_net_settle_shown(struct via_path *path)
+uint64_t via_net_revoke_some(struct via_path *path)
 {
 	struct via_stream *stream = trusted_stream(path);
 
 	if (stream)
-		via_xtp_stream_settle(&stream->xtp, via_tcp_in_flight(&stream->socket),
-				      path->paths->spare_pieces);
+		via_xtp_stream_revoke_some(&stream->xtp, via_tcp_in_flight(&stream->socket),
+					   path->paths->spare_pieces);
 	else
-		via_xtp_keep_shown(path->circuit, VIA_CHANNEL_REQUEST);
-	return via_xtp_shown_from(path->circuit, VIA_CHANNEL_REQUEST);
+		via_xtp_copy_revocable(path->circuit, VIA_CHANNEL_REQUEST);
+	return via_xtp_first_revocable(path->circuit, VIA_CHANNEL_REQUEST);
 }
 
 void via_net_recall(struct via_paths *paths, const struct via_buffer *memory)
@@ -135,8 +135,8 @@ void via_net_recall(struct via_paths *paths, const struct via_buffer *memory)
 		for (size_t at = 0; at < memory->length && path->steering; at += length) {
 			const void *start = via_buffer_expose(memory, at, &length);
 
-			if (via_xtp_shows(path->circuit, VIA_CHANNEL_DATA, start, length))
-				via_xtp_keep_shown(path->circuit, VIA_CHANNEL_DATA);
+			if (via_xtp_has_revocable(path->circuit, VIA_CHANNEL_DATA, start, length))
+				via_xtp_copy_revocable(path->circuit, VIA_CHANNEL_DATA);
 		}
 	}
 }

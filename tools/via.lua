@@ -37,7 +37,7 @@ local f = {
 	marks = ProtoField.uint16("via.marks", "Frames marked as congested"),
 	senders = ProtoField.uint8("via.senders", "Senders"),
 	reading = ProtoField.bool("via.reading", "Still reads a stream", 8, nil, 4),
-	beckons = ProtoField.bool("via.beckons", "Asks to be dialled", 8, nil, 8),
+	dial_me = ProtoField.bool("via.dial_me", "Asks to be dialled", 8, nil, 8),
 	held = ProtoField.bytes("via.held", "Held range"),
 	farewell = ProtoField.none("via.farewell", "Farewell"),
 	hello = ProtoField.none("via.hello", "Hello"),
@@ -70,7 +70,7 @@ local function status_chunk(b, tree)
 	if b:len() < 29 or 29 + 9 * b(2, 1):uint() > b:len() then return end
 	local item = tree:add_le(f.largest, b(6, 4))
 	item:add(f.reading, b(1, 1))
-	item:add(f.beckons, b(1, 1))
+	item:add(f.dial_me, b(1, 1))
 	item:add_le(f.grant, b(4, 2))
 	for channel = 0, 2 do
 		item:add_le(f.taken, b(14 + 4 * channel, 4)):append_text(" on " .. channels[channel])

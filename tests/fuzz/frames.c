@@ -77,7 +77,7 @@ static void datagram(void *owner, const void *greeting, size_t greeting_size, co
 	digest = via_crc(digest, bytes, length);
 }
 
-static void troubled(void *peer, const char *what)
+static void route_failing(void *peer, const char *what)
 {
 	digest += *what + !peer;
 }
@@ -222,7 +222,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 							    .placed = placed,
 							    .is_unseen = is_unseen,
 							    .datagram = datagram,
-							    .troubled = troubled,
+							    .route_failing = route_failing,
 							    .ended = ended,
 							    .reply = read_batch };
 	static const struct via_key no_key, job_key = { .bytes = "a secret", .size = 8 };

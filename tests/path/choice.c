@@ -16,7 +16,7 @@ enum { SEEDS = 48, CALLS_MAX = 32, TICK_MS = 2, TIMEOUT_MS = 10000 };
 enum udp { UDP_PASSES, UDP_DROPPED, UDP_REJECTED, UDP_POLICED, UDP_LOSSY };
 enum tcp { TCP_PASSES, TCP_PROXIED, TCP_DROPPED, TCP_REFUSED };
 /* A frame is a set of these. LONG is a long header, by which a new route or tunnel is noticed. */
-enum { ASK = 1, STATUS = 2, LONG = 4, CHALLENGE = 8, RESPONSE = 16, BECKON = 32 };
+enum { ASK = 1, STATUS = 2, LONG = 4, CHALLENGE = 8, RESPONSE = 16, DIAL_ME = 32 };
 
 /* One end of a TCP connection. */
 struct end {
@@ -242,7 +242,7 @@ static void take_frame(struct peer *peer, unsigned frame, struct end *end)
 		peer->frames_resent += peer->unreported;
 		peer->unreported = 0;
 	}
-	if (frame & BECKON) {
+	if (frame & DIAL_ME) {
 		peer->choice.wanted = true;
 		peer->step_ns = now_ns;
 	}
@@ -324,8 +324,8 @@ static void act(struct peer *peer, unsigned actions)
 		send_by_udp(peer, LONG | ASK);
 	if (actions & VIA_EXCUSE)
 		peer->excused_ns = peer->silence_ns;
-	if (actions & VIA_BECKON)
-		send_frame(peer, BECKON);
+	if (actions & VIA_REQUEST_DIAL)
+		send_frame(peer, DIAL_ME);
 	if (actions & VIA_REPORT_CLOSED)
 		report_closed(peer);
 }

@@ -44,7 +44,7 @@ Test(silence, counts_only_while_we_run)
 	struct flow *flow = established(&s);
 
 	s.weather.loss = 10000;
-	via_xtp_poke(flow->circuit, s.now_ns);
+	via_xtp_probe(flow->circuit, s.now_ns);
 	simulator_run(&s, 10 * VIA_SECOND);
 	s.nodes[0].paused_until_ns = s.now_ns + HOUR;
 	simulator_run(&s, HOUR + 9 * VIA_SECOND);

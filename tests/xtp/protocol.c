@@ -180,7 +180,7 @@ Test(protocol, a_replayed_first_frame_is_not_delivered)
 		cr_assert_eq(s.nodes[1].xtp->accepted.count, 0);
 		/* The cookie that the replay earned may have made it ask already. */
 		if (!flow->error)
-			via_xtp_poke(flow->circuit, s.now_ns);
+			via_xtp_probe(flow->circuit, s.now_ns);
 		/* Under a key, a refusal is believed once it has been repeated for a second. */
 		simulator_run(&s, way / 2 ? 2 * VIA_SECOND : VIA_SECOND);
 		cr_assert_eq(flow->error, -ECONNRESET);
@@ -217,7 +217,7 @@ Test(protocol, a_receiver_that_takes_nothing_still_notices_death)
 	flow = simulator_open(&s, 0, 1, 1);
 	simulator_run(&s, VIA_SECOND);
 	s.weather.loss = 10000;
-	via_xtp_poke(flow->other->circuit, s.now_ns);
+	via_xtp_probe(flow->other->circuit, s.now_ns);
 	simulator_run(&s, 21 * VIA_SECOND);
 	cr_assert_eq(flow->other->error, -ETIMEDOUT);
 	simulator_stop(&s);
@@ -242,7 +242,7 @@ Test(protocol, numbers_and_offsets_wrap)
 		out->taken = out->sent = out->end = flow->other->circuit->in[channel].taken = near;
 	}
 	flow->goal = VIA_MIB;
-	via_xtp_poke(flow->circuit, s.now_ns);
+	via_xtp_probe(flow->circuit, s.now_ns);
 	cr_assert(simulator_settle(&s, LONG_ENOUGH) && flow_complete(flow));
 	cr_assert_gt(flow->circuit->next_number, UINT64_C(1) << 32);
 	simulator_stop(&s);

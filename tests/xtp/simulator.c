@@ -230,7 +230,7 @@ static size_t deliver(void *peer, enum via_channel channel, const void *bytes, s
 	return length;
 }
 
-static void troubled(void *peer, const char *what)
+static void route_failing(void *peer, const char *what)
 {
 	(void)peer;
 	(void)what;
@@ -255,7 +255,7 @@ static void reply(void *owner, const struct via_origin *origin, const struct via
 static const struct via_xtp_callbacks callbacks = { .accept = accept_flow,
 						    .answered = answered,
 						    .deliver = deliver,
-						    .troubled = troubled,
+						    .route_failing = route_failing,
 						    .ended = ended,
 						    .reply = reply };
 

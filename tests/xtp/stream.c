@@ -17,7 +17,7 @@ struct side {
 	size_t got_size[VIA_CHANNEL_COUNT], placed;
 	bool unseen;
 	int error; /* with which its circuit ended */
-	unsigned beckons;
+	unsigned dial_requests;
 };
 
 /* Both ends of a stream, what the sender has written, and how much the receiver has read. */
@@ -104,9 +104,9 @@ static void ended(void *peer, int error, const char *cause)
 		complain(peer, cause);
 }
 
-static void beckoned(void *peer)
+static void dial_requested(void *peer)
 {
-	((struct side *)peer)->beckons++;
+	((struct side *)peer)->dial_requests++;
 }
 
 /* A note's kind, length and bytes all follow from its number. */
@@ -172,9 +172,9 @@ static void create(struct side *side, const struct via_key *key)
 							    .place = place,
 							    .placed = placed,
 							    .is_unseen = is_unseen,
-							    .troubled = complain,
+							    .route_failing = complain,
 							    .ended = ended,
-							    .beckoned = beckoned,
+							    .dial_requested = dial_requested,
 							    .reply = send_frames };
 
 	memset(side, 0, sizeof(*side));
@@ -685,34 +685,34 @@ Test(stream, a_sealed_block_is_decrypted_into_place_only_where_nobody_looks)
 }
 
 /* One that only sends is never asked for a status, so it must repeat itself unasked. */
-Test(stream, a_beckon_outlives_a_lost_frame)
+Test(stream, a_request_to_dial_outlives_a_lost_frame)
 {
 	open_circuit(plain);
-	via_xtp_beckon(sender.circuit, true);
+	via_xtp_request_dial(sender.circuit, true);
 	loses_frames = true;
 	carry_frames();
 	loses_frames = false;
-	via_xtp_beckon(sender.circuit, true);
+	via_xtp_request_dial(sender.circuit, true);
 	carry_frames();
-	cr_assert_eq(receiver.beckons, 1);
+	cr_assert_eq(receiver.dial_requests, 1);
 	finish();
 }
 
-Test(stream, beckoning_lasts_until_it_is_called_off_or_a_stream_is_bound)
+Test(stream, a_request_to_dial_lasts_until_it_is_called_off_or_a_stream_is_bound)
 {
 	for (unsigned bound = 0; bound < 2; bound++) {
 		open_circuit(plain);
-		via_xtp_beckon(sender.circuit, true);
+		via_xtp_request_dial(sender.circuit, true);
 		for (unsigned i = 0; i < 6; i++) {
 			if (i == 3 && bound)
 				open_stream();
 			else if (i == 3)
-				via_xtp_beckon(sender.circuit, false);
+				via_xtp_request_dial(sender.circuit, false);
 			sender.circuit->status_due = true;
 			xtp_make_ready(sender.circuit);
 			carry_frames();
 		}
-		cr_assert_eq(receiver.beckons, 3);
+		cr_assert_eq(receiver.dial_requests, 3);
 		finish();
 	}
 }

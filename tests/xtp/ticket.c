@@ -102,7 +102,7 @@ Test(ticket, a_short_frame_needs_its_verification_tag_beside_its_crc)
 	uint64_t before = flow->other->circuit->frames_received;
 	size_t length;
 
-	via_xtp_poke(flow->circuit, s.now_ns);
+	via_xtp_probe(flow->circuit, s.now_ns);
 	length = take_frame(CALLER, frame);
 	for (unsigned wrong = 2; wrong--;) {
 		frame[offsetof(struct xtp_short, verification)] ^= 1;
@@ -126,7 +126,7 @@ Test(ticket, raw_frames_count_only_while_frames_come_by_ip_too)
 	size_t length;
 
 	s.nodes[PRIVATE].xtp->config.raw_needs_ip = true;
-	via_xtp_poke(flow->circuit, s.now_ns);
+	via_xtp_probe(flow->circuit, s.now_ns);
 	length = take_frame(CALLER, frame);
 	for (size_t i = 0; i < via_count_of(steps); i++) {
 		uint64_t before = flow->other->circuit->frames_received;

@@ -59,10 +59,10 @@ static ssize_t hear(struct via_tcp_socket *socket)
 /* Waits a little, and echoes the other host's byte. */
 static void serve(struct trial *trial)
 {
-	struct via_tcp_socket *stirred[VIA_TCP_EVENTS_MAX];
+	struct via_tcp_socket *ready[VIA_TCP_EVENTS_MAX];
 
 	usleep(1000);
-	via_tcp_poll(&trial->tcp, stirred);
+	via_tcp_poll(&trial->tcp, ready);
 	if (trial->caller.fd < 0 && via_tcp_has_callers(&trial->tcp))
 		via_tcp_accept(&trial->tcp, &trial->caller);
 	if (hear(&trial->caller) > 0)

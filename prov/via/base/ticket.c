@@ -7,7 +7,7 @@ static uint64_t rotate(uint64_t value, unsigned bits)
 	return value << bits | value >> (64 - bits);
 }
 
-static void stir(uint64_t v[4], unsigned rounds)
+static void sip_rounds(uint64_t v[4], unsigned rounds)
 {
 	while (rounds--) {
 		v[0] += v[1];
@@ -33,11 +33,11 @@ uint64_t via_keyed_hash(const uint64_t secret[2], const uint64_t *words, size_t 
 		uint64_t word = i < count ? words[i] : (uint64_t)count * 8 << 56;
 
 		v[3] ^= word;
-		stir(v, 2);
+		sip_rounds(v, 2);
 		v[0] ^= word;
 	}
 	v[2] ^= 0xff;
-	stir(v, 4);
+	sip_rounds(v, 4);
 	return v[0] ^ v[1] ^ v[2] ^ v[3];
 }
 

@@ -264,7 +264,7 @@ bool via_wait_until(struct via_wait *wait, int timeout_ms, bool (*done)(void *ar
 	via_watchlist_init(&watchlist);
 	for (unsigned round = 0;; round++) {
 		struct via_strand *strand = enter_and_progress(wait);
-		bool stirred = strand && !strand->idle_polls;
+		bool had_events = strand && !strand->idle_polls;
 		uint64_t now_ns;
 
 		finished = done(argument);
@@ -278,7 +278,7 @@ bool via_wait_until(struct via_wait *wait, int timeout_ms, bool (*done)(void *ar
 				timeout_ms < 0 ? VIA_NEVER : now_ns + timeout_ms * VIA_MILLISECOND;
 		if (now_ns >= deadline_ns)
 			break;
-		if (strand && (!round || stirred))
+		if (strand && (!round || had_events))
 			spin_until_ns = now_ns + VIA_WAKE_UP_NS;
 		if (now_ns < spin_until_ns)
 			continue;

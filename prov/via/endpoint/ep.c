@@ -83,7 +83,7 @@ static int open_paths(struct via_ep *ep, const struct via_ep_config *config)
 		.callbacks = { .accept = via_peer_accept,
 			       .answered = via_peer_answered,
 			       .ended = via_peer_path_ended,
-			       .stirred = via_peer_stirred,
+			       .needs_service = via_peer_needs_service,
 			       .deliver = ep->ops->deliver,
 			       .place = via_rx_place,
 			       .placed = via_rx_placed,

@@ -220,7 +220,7 @@ void via_peer_path_ended(struct via_path *path, int error, const char *cause)
 	via_peer_end(via_peer_of(path), error, cause);
 }
 
-void via_peer_stirred(struct via_path *path)
+void via_peer_needs_service(struct via_path *path)
 {
 	via_peer_make_busy(via_peer_of(path));
 }

@@ -103,7 +103,7 @@ int via_peers_set_partner(struct via_ep *ep, struct via_peer *peer);
 
 /* The paths' callbacks. */
 void via_peer_path_ended(struct via_path *path, int error, const char *cause);
-void via_peer_stirred(struct via_path *path);
+void via_peer_needs_service(struct via_path *path);
 
 /* Makes a peer whose path is not open yet. Returns 0 or a negative errno. */
 int via_peer_create(struct via_ep *ep, const union via_address *address, unsigned context,

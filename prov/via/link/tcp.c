@@ -118,7 +118,7 @@ void via_tcp_close(struct via_tcp *tcp)
 	via_fd_close(tcp->epoll_fd);
 }
 
-unsigned via_tcp_poll(struct via_tcp *tcp, struct via_tcp_socket *stirred[VIA_TCP_EVENTS_MAX])
+unsigned via_tcp_poll(struct via_tcp *tcp, struct via_tcp_socket *sockets[VIA_TCP_EVENTS_MAX])
 {
 	struct epoll_event events[VIA_TCP_EVENTS_MAX];
 	long ready = via_call(epoll_pwait, tcp->epoll_fd, events, VIA_TCP_EVENTS_MAX, 0, NULL, 0);
@@ -131,7 +131,7 @@ unsigned via_tcp_poll(struct via_tcp *tcp, struct via_tcp_socket *stirred[VIA_TC
 		socket->readable |= events[i].events & EPOLLIN || socket->hung_up;
 		socket->writable |= !!(events[i].events & EPOLLOUT);
 		if (!socket->listens)
-			stirred[count++] = socket;
+			sockets[count++] = socket;
 	}
 	return count;
 }

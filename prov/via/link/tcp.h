@@ -52,7 +52,7 @@ int via_tcp_open(struct via_tcp *tcp, const union via_address *bound, size_t soc
 int via_tcp_listen(struct via_tcp *tcp, const union via_address *host);
 void via_tcp_close(struct via_tcp *tcp);
 /* Notes events in their sockets, and returns those of them that are connections. */
-unsigned via_tcp_poll(struct via_tcp *tcp, struct via_tcp_socket *stirred[VIA_TCP_EVENTS_MAX]);
+unsigned via_tcp_poll(struct via_tcp *tcp, struct via_tcp_socket *sockets[VIA_TCP_EVENTS_MAX]);
 
 /*
  * The socket becomes writable once it is connected. `from` may be NULL. -EMFILE: we have our share

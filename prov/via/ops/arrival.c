@@ -201,8 +201,8 @@ void via_arrival_consume(struct via_receive_queue *receives, struct via_unexpect
 		arrival_of(message)->receive = request;
 		if (!redirect(peer, message, request))
 			return;
-	} else if (message->is_rts && via_rts_of(message)->rescue) {
-		via_rescue_pass_on(via_rts_of(message)->rescue, request);
+	} else if (message->is_rts && via_rts_of(message)->early_fetch) {
+		via_early_fetch_pass_on(via_rts_of(message)->early_fetch, request);
 	} else if (message->is_rts ? !peer || via_peer_has_ended(peer)
 				   : message->error == -FI_ECONNRESET) {
 		via_fail(strand, request, -FI_ECONNRESET, "the sender ended before its data came");
@@ -451,7 +451,7 @@ void via_message_end(struct via_peer *peer, struct via_rx *rx, const uint8_t *bo
 		via_reply_outcome(peer, VIA_CHANNEL_REQUEST, error);
 }
 
-void via_arrival_forsake(struct via_peer *peer)
+void via_arrival_discard(struct via_peer *peer)
 {
 	struct via_request *receive = via_ops_peer(peer)->arriving.receive;
 

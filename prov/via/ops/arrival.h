@@ -44,7 +44,7 @@ via_begin_step via_message_begin;
 via_failed_step via_message_failed;
 via_end_step via_message_end;
 /* Cancels the receive into which a message is arriving. The rest of the body is discarded. */
-void via_arrival_forsake(struct via_peer *peer);
+void via_arrival_discard(struct via_peer *peer);
 /* Cleans up the half-arrived message, if any, of a peer that has ended, and fails its receive. */
 void via_arrival_abandon(struct via_peer *peer, int error, const char *cause);
 

@@ -79,15 +79,15 @@ void via_ep_stop_sending(struct via_ep *ep)
 	via_leave_control(strand);
 }
 
-void via_ep_forsake_receives(struct via_ep *ep, struct via_strand *strand,
+void via_ep_discard_receives(struct via_ep *ep, struct via_strand *strand,
 			     struct via_receive_queue *receives)
 {
 	via_ep_unbind_rx(ep);
 	via_paths_recall(&ep->paths, NULL);
 	via_hmem_recall(ep);
 	via_for_each_peer(peer, ep) {
-		via_arrival_forsake(peer);
-		via_transfers_forsake(peer, VIA_TRANSFER_SEND);
+		via_arrival_discard(peer);
+		via_transfers_discard(peer, VIA_TRANSFER_SEND);
 	}
 	via_receive_queue_drop_receives(strand, receives);
 }
@@ -99,7 +99,7 @@ void via_ep_stop_receiving(struct via_ep *ep)
 
 	via_triggers_drop(ep->domain, own);
 	strand = via_enter_control(ep->home);
-	via_ep_forsake_receives(ep, strand, own);
+	via_ep_discard_receives(ep, strand, own);
 	via_leave_control(strand);
 }
 

@@ -17,7 +17,7 @@ void via_ep_stop_receiving(struct via_ep *ep);
  * Drops these receives without completions, and makes sure that nothing more is written to their
  * buffers. Call it inside the strand.
  */
-void via_ep_forsake_receives(struct via_ep *ep, struct via_strand *strand,
+void via_ep_discard_receives(struct via_ep *ep, struct via_strand *strand,
 			     struct via_receive_queue *receives);
 void via_ep_close(struct via_ep *ep);
 

@@ -28,18 +28,18 @@ struct exiting {
 	atomic_uint *steps;
 };
 
-static void forsake_ep(struct via_ep *ep)
+static void release_application_memory(struct via_ep *ep)
 {
-	via_regions_forsake(ep->domain);
-	via_triggers_forsake(ep->domain);
+	via_regions_deny_access(ep->domain);
+	via_triggers_disable(ep->domain);
 	via_ep_begin_closing(ep, true);
 	via_ep_unbind_tx(ep);
 	via_collectives_abandon(ep);
-	via_ep_forsake_receives(ep, ep->poller.strand, via_ep_receives(ep));
+	via_ep_discard_receives(ep, ep->poller.strand, via_ep_receives(ep));
 	via_for_each_peer(peer, ep) {
-		via_results_forsake(&via_ops_peer(peer)->asked.requests);
-		via_results_forsake(&peer->tx.backlog[VIA_CHANNEL_REQUEST]);
-		via_transfers_forsake(peer, VIA_TRANSFER_READ);
+		via_results_discard(&via_ops_peer(peer)->asked.requests);
+		via_results_discard(&peer->tx.backlog[VIA_CHANNEL_REQUEST]);
+		via_transfers_discard(peer, VIA_TRANSFER_READ);
 		via_net_withhold_lent(&peer->path);
 	}
 }
@@ -103,7 +103,7 @@ void via_strands_exit(struct via_list *strands, atomic_uint *steps)
 		via_list_remove(&strand->helper_node);
 		via_list_append(&exiting.strands, &strand->helper_node);
 		via_for_each_ep(ep, strand)
-			forsake_ep(ep);
+			release_application_memory(ep);
 	}
 	via_drain_run(&exiting.drain);
 	via_list_for_each(strand, &exiting.strands, struct via_strand, helper_node) {

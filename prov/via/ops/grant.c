@@ -14,7 +14,7 @@
 #define WINDOW_MAX (8 * VIA_MIB)
 
 /* Five seconds: a program that polls for so long and takes no message may be stuck. */
-enum { VAIN_REVIEWS_MAX = 20 };
+enum { STALLED_REVIEWS_MAX = 20 };
 
 static struct via_grant *grant_of(const struct via_peer *peer)
 {
@@ -160,12 +160,12 @@ void via_grants_review(struct via_ep *ep)
 	if (taking)
 		receives->overflowing = false;
 	else if (some_peer_is_parting(ep))
-		via_unexpected_rescue(ep);
-	grants->vain_reviews = !taking && program_looks(ep) ? grants->vain_reviews + 1 : 0;
+		via_unexpected_fetch_early(ep);
+	grants->stalled_reviews = !taking && program_looks(ep) ? grants->stalled_reviews + 1 : 0;
 	grants->taken_seen = receives->taken;
 	grants->polls_seen = ep->poller.strand->polls;
-	if (grants->vain_reviews == VAIN_REVIEWS_MAX) {
-		grants->vain_reviews = 0;
+	if (grants->stalled_reviews == STALLED_REVIEWS_MAX) {
+		grants->stalled_reviews = 0;
 		report_waiting(ep);
 	}
 }

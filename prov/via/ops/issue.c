@@ -201,7 +201,7 @@ VIA_NOINLINE size_t via_replies_deliver(struct via_peer *peer, const uint8_t *by
 	return length;
 }
 
-void via_results_forsake(struct via_requests *list)
+void via_results_discard(struct via_requests *list)
 {
 	for (struct via_request *request = list->first; request; request = request->next)
 		via_buffer_one(&request->result, NULL, 0);

@@ -112,4 +112,4 @@ bool via_request_delivered(struct via_peer *peer, enum via_channel channel,
 /* Ends a request that the peer has answered, with the error that it reports or 0. */
 void via_request_answered(struct via_peer *peer, struct via_request *request, int64_t error);
 /* Empties the result buffers of these requests, because the application may have freed them. */
-void via_results_forsake(struct via_requests *list);
+void via_results_discard(struct via_requests *list);

@@ -237,7 +237,7 @@ bool via_regions_are_shared(const struct via_domain *domain)
 	return false;
 }
 
-void via_regions_forsake(struct via_domain *domain)
+void via_regions_deny_access(struct via_domain *domain)
 {
 	const struct via_table *segments = &domain->segments.by_key;
 

@@ -35,6 +35,6 @@ int via_region_bind(struct via_region *region, struct via_counter *counter);
  * Takes all access rights from the domain's regions at process exit, when their memory may be gone.
  * The caller holds a strand of the domain.
  */
-void via_regions_forsake(struct via_domain *domain);
+void via_regions_deny_access(struct via_domain *domain);
 /* Whether any of the domain's regions lies in the arena, where local peers can map it. */
 bool via_regions_are_shared(const struct via_domain *domain);

@@ -126,7 +126,7 @@ struct via_grants {
 	uint64_t taken_seen;
 	uint32_t polls_seen;
 	/* Consecutive reviews between which the program polled but took no message. */
-	unsigned vain_reviews;
+	unsigned stalled_reviews;
 };
 
 /* collective/ */

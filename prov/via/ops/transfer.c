@@ -215,11 +215,11 @@ void via_data_end(struct via_peer *peer, struct via_rx *rx, const uint8_t *body)
 		via_reply_outcome(peer, VIA_CHANNEL_DATA, error);
 }
 
-void via_transfers_forsake(struct via_peer *peer, enum via_transfer_kind kind)
+void via_transfers_discard(struct via_peer *peer, enum via_transfer_kind kind)
 {
 	struct via_requests *sinks = &transfers_of(peer)->sinks[kind];
 
-	via_results_forsake(sinks);
+	via_results_discard(sinks);
 	for (struct via_request *request = sinks->first; request; request = request->next) {
 		via_buffer_one(&request->buffer, NULL, 0);
 		via_request_set_error(request, -FI_ECANCELED, NULL);

@@ -24,6 +24,6 @@ via_failed_step via_data_failed;
 via_end_step via_data_end, via_fin_end;
 
 /* Cancels the requests that wait for this kind of data. What still arrives is discarded. */
-void via_transfers_forsake(struct via_peer *peer, enum via_transfer_kind kind);
+void via_transfers_discard(struct via_peer *peer, enum via_transfer_kind kind);
 /* The peer has ended. Returns how many of our sends, writes and reads have failed. */
 size_t via_transfers_fail(struct via_peer *peer, int error, const char *cause);

@@ -208,7 +208,7 @@ int via_trigger_add(struct via_domain *domain, const struct via_trigger *given)
 	return via_leave_post(strand, 0);
 }
 
-void via_triggers_forsake(struct via_domain *domain)
+void via_triggers_disable(struct via_domain *domain)
 {
 	via_list_for_each(trigger, &domain->triggers, struct via_trigger, domain_node)
 		via_list_remove(&trigger->node);

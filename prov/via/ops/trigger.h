@@ -46,4 +46,4 @@ bool via_trigger_cancel(struct via_domain *domain, const struct via_ep *ep,
  * Keeps all triggers from firing, at process exit. A domain with triggers has only one strand, and
  * the caller holds it.
  */
-void via_triggers_forsake(struct via_domain *domain);
+void via_triggers_disable(struct via_domain *domain);

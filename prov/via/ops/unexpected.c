@@ -85,33 +85,34 @@ void via_unexpected_unlink(struct via_receive_queue *receives, struct via_unexpe
 }
 
 /*
- * A rescue request is its own parent, and waits for two things: the end of its transfer, and the
- * freeing of its unexpected message. After both, the receive, if there is one, gets the data.
+ * The request of an early fetch is its own parent, and waits for two things: the end of its
+ * transfer, and the freeing of its unexpected message. After both, the receive, if there is one,
+ * gets the data.
  */
-static void rescue_part_ended(struct via_strand *strand, struct via_request *rescue,
-			      struct via_request *part)
+static void fetch_part_ended(struct via_strand *strand, struct via_request *early_fetch,
+			     struct via_request *part)
 {
-	struct via_request *receive = rescue->entry.op_context;
+	struct via_request *receive = early_fetch->entry.op_context;
 
 	(void)part;
-	if (--rescue->parts)
+	if (--early_fetch->parts)
 		return;
 	if (receive) {
-		if (rescue->error)
-			via_request_set_error(receive, rescue->error, rescue->detail);
+		if (early_fetch->error)
+			via_request_set_error(receive, early_fetch->error, early_fetch->detail);
 		else
-			via_request_store(receive, &receive->buffer, rescue->copy,
-					  rescue->copy_size);
+			via_request_store(receive, &receive->buffer, early_fetch->copy,
+					  early_fetch->copy_size);
 		via_complete(strand, receive);
 	}
-	via_request_free(strand, rescue);
+	via_request_free(strand, early_fetch);
 }
 
 void via_unexpected_free(struct via_receive_queue *receives, struct via_unexpected *message)
 {
-	if (message->is_rts && via_rts_of(message)->rescue)
-		rescue_part_ended(message->sender->ep->poller.strand, via_rts_of(message)->rescue,
-				  NULL);
+	if (message->is_rts && via_rts_of(message)->early_fetch)
+		fetch_part_ended(message->sender->ep->poller.strand,
+				 via_rts_of(message)->early_fetch, NULL);
 	receives->count--;
 	receives->taken++;
 	receives->data -= message->length;
@@ -123,54 +124,54 @@ void via_unexpected_free(struct via_receive_queue *receives, struct via_unexpect
 		via_grants_resume(receives);
 }
 
-static bool needs_rescue(const struct via_unexpected *message, const struct via_ep *ep)
+static bool needs_fetch(const struct via_unexpected *message, const struct via_ep *ep)
 {
 	const struct via_peer *peer = message->sender->peer;
 
 	return message->is_rts && message->flags & VIA_RECORD_INJECTED && peer && peer->ep == ep &&
 	       via_ops_peer(peer)->parting.theirs && !via_peer_has_ended(peer) &&
-	       !via_rts_of(message)->rescue && via_rts_of(message)->size <= VIA_INJECT_MAX;
+	       !via_rts_of(message)->early_fetch && via_rts_of(message)->size <= VIA_INJECT_MAX;
 }
 
 /* Returns false without room. */
-static bool start_rescue(struct via_ep *ep, struct via_unexpected *message)
+static bool start_fetch(struct via_ep *ep, struct via_unexpected *message)
 {
 	struct via_strand *strand = ep->poller.strand;
 	struct via_rts *rts = via_rts_of(message);
-	struct via_request *rescue = via_copies_fit(ep) ? via_request_new(strand) : NULL;
+	struct via_request *early_fetch = via_copies_fit(ep) ? via_request_new(strand) : NULL;
 
-	if (!rescue)
+	if (!early_fetch)
 		return false;
-	if (!via_request_add_copy(strand, rescue, rts->size)) {
-		via_request_free(strand, rescue);
+	if (!via_request_add_copy(strand, early_fetch, rts->size)) {
+		via_request_free(strand, early_fetch);
 		return false;
 	}
-	rescue->entry = (struct fi_cq_tagged_entry){ .flags = FI_RECV, .len = rts->size };
-	rescue->flags = 0;
-	rescue->binding = NULL;
-	rescue->parent = rescue;
-	rescue->parts = 2;
-	rescue->part_ended = rescue_part_ended;
-	via_buffer_one(&rescue->buffer, rescue->copy, rts->size);
-	rts->rescue = rescue;
-	via_clear_to_send(message->sender->peer, rescue, rts->number, rts->size);
+	early_fetch->entry = (struct fi_cq_tagged_entry){ .flags = FI_RECV, .len = rts->size };
+	early_fetch->flags = 0;
+	early_fetch->binding = NULL;
+	early_fetch->parent = early_fetch;
+	early_fetch->parts = 2;
+	early_fetch->part_ended = fetch_part_ended;
+	via_buffer_one(&early_fetch->buffer, early_fetch->copy, rts->size);
+	rts->early_fetch = early_fetch;
+	via_clear_to_send(message->sender->peer, early_fetch, rts->number, rts->size);
 	return true;
 }
 
-static bool rescue_from(struct via_list *list, struct via_ep *ep)
+static bool fetch_from(struct via_list *list, struct via_ep *ep)
 {
 	via_list_for_each(message, list, struct via_unexpected, envelope.node)
-		if (needs_rescue(message, ep) && !start_rescue(ep, message))
+		if (needs_fetch(message, ep) && !start_fetch(ep, message))
 			return false;
 	return true;
 }
 
-void via_unexpected_rescue(struct via_ep *ep)
+void via_unexpected_fetch_early(struct via_ep *ep)
 {
 	struct via_receive_queue *receives = via_ops_ep(ep)->receives;
-	bool has_room = rescue_from(&receives->claimed, ep);
+	bool has_room = fetch_from(&receives->claimed, ep);
 
 	for (unsigned space = 0; space < VIA_SPACES && has_room; space++)
-		has_room = rescue_from(&receives->matchers[space].unexpected.entries, ep);
+		has_room = fetch_from(&receives->matchers[space].unexpected.entries, ep);
 	receives->overflowing |= !has_room;
 }

@@ -20,7 +20,7 @@ _Static_assert(VIA_STREAMED_EAGER_MAX < 1 << 23, "a SEND's length fits");
 struct via_rts {
 	uint64_t size, number;
 	/* The request that fetches the data before a receive is posted. Usually NULL. */
-	struct via_request *rescue;
+	struct via_request *early_fetch;
 };
 
 static inline struct via_rts *via_rts_of(const struct via_unexpected *message)
@@ -47,14 +47,15 @@ void via_unexpected_free(struct via_receive_queue *receives, struct via_unexpect
 
 /*
  * A peer cannot close while it holds the data of injects that we have not received. This fetches
- * ("rescues") that data into our own memory, ahead of the receives.
+ * that data into our own memory, ahead of the receives. That is called an early fetch.
  */
-void via_unexpected_rescue(struct via_ep *ep);
+void via_unexpected_fetch_early(struct via_ep *ep);
 /*
- * Hands rescued data on to a receive, which completes once the data has arrived and the unexpected
- * message has been freed.
+ * Hands the data of an early fetch on to a receive, which completes once the data has arrived and
+ * the unexpected message has been freed.
  */
-static inline void via_rescue_pass_on(struct via_request *rescue, struct via_request *receive)
+static inline void via_early_fetch_pass_on(struct via_request *early_fetch,
+					   struct via_request *receive)
 {
-	rescue->entry.op_context = receive;
+	early_fetch->entry.op_context = receive;
 }

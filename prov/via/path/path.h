@@ -115,7 +115,7 @@ void via_path_give_up(struct via_path *path);
 void via_path_close(struct via_path *path);
 /*
  * Replaces shared memory, which failed before it carried any data, by the network. Called after the
- * `stirred` callback.
+ * `needs_service` callback.
  */
 void via_path_reroute(struct via_path *path);
 

@@ -45,7 +45,7 @@ struct via_path_callbacks {
 	/* -ESHUTDOWN: the peer closed in good order. `cause` outlives the path. */
 	void (*ended)(struct via_path *path, int error, const char *cause);
 	/* The path needs a call of via_path_serve, outside any callback. */
-	void (*stirred)(struct via_path *path);
+	void (*needs_service)(struct via_path *path);
 	/*
 	 * As in via_shm_callbacks. These take the path as a void pointer, so that shared memory and
 	 * xtp can call them directly, without a wrapper.

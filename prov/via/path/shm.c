@@ -172,7 +172,7 @@ static void ended(void *pointer, int error, const char *cause)
 	via_info("shared memory with a local peer failed (%s); trying the network", cause);
 	path->state = VIA_PATH_REROUTING;
 	paths->asking_count--;
-	paths->config.callbacks.stirred(path);
+	paths->config.callbacks.needs_service(path);
 }
 
 static const char *name_for(char name[VIA_SHM_NAME_MAX], const union via_address *address,

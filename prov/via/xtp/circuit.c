@@ -35,8 +35,8 @@ void via_xtp_destroy(struct via_xtp *xtp)
 		if (xtp->circuits[id])
 			xtp_circuit_destroy(xtp->circuits[id]);
 	via_spares_clear(&xtp->spares);
-	via_table_clear(&xtp->buried);
-	via_fifo_clear(&xtp->burials);
+	via_table_clear(&xtp->retired_nonces);
+	via_fifo_clear(&xtp->retired_order);
 	via_fifo_clear(&xtp->free_ids);
 	via_table_clear(&xtp->accepted);
 	free(xtp->circuits);
@@ -149,17 +149,18 @@ void xtp_circuit_destroy(struct via_xtp_circuit *circuit)
  * The nonce is remembered because an opener that was cut off for longer than TIME-WAIT lasts may
  * still retransmit its first data.
  */
-void xtp_circuit_bury(struct via_xtp_circuit *circuit)
+void xtp_circuit_retire(struct via_xtp_circuit *circuit)
 {
 	struct via_xtp *xtp = circuit->xtp;
 
-	if (xtp->burials.count == XTP_TIME_WAIT_MAX) {
-		via_table_remove(&xtp->buried, *via_fifo_at(&xtp->burials, uint64_t, 0));
-		via_fifo_pop(&xtp->burials);
+	if (xtp->retired_order.count == XTP_TIME_WAIT_MAX) {
+		via_table_remove(&xtp->retired_nonces,
+				 *via_fifo_at(&xtp->retired_order, uint64_t, 0));
+		via_fifo_pop(&xtp->retired_order);
 	}
-	if (via_fifo_prepare(&xtp->burials, uint64_t, 1) &&
-	    via_table_put(&xtp->buried, circuit->peer_nonce, xtp))
-		*via_fifo_push(&xtp->burials, uint64_t) = circuit->peer_nonce;
+	if (via_fifo_prepare(&xtp->retired_order, uint64_t, 1) &&
+	    via_table_put(&xtp->retired_nonces, circuit->peer_nonce, xtp))
+		*via_fifo_push(&xtp->retired_order, uint64_t) = circuit->peer_nonce;
 	xtp_circuit_destroy(circuit);
 }
 

@@ -50,9 +50,10 @@ struct via_xtp_circuit {
 	bool accepted, opener_heard_us;
 	bool half_open; /* the opener has not shown that it receives at its address */
 	bool ask_due, status_due, echo_due, status_stale;
-	bool parting;	/* every frame is a farewell */
-	bool twice_due; /* the next frame is sent twice */
-	bool troubled, draining, stalled, redirected;
+	bool parting;	 /* every frame is a farewell */
+	bool twice_due;	 /* the next frame is sent twice */
+	bool unanswered; /* more than XTP_QUIET_PROBES probes have had no answer */
+	bool draining, stalled, redirected;
 	bool peer_listens, translated;
 	bool long_due; /* the next frame has a long header, by which the peer can follow us */
 	uint8_t lanes[VIA_CHANNEL_COUNT];
@@ -133,8 +134,8 @@ struct via_xtp {
 	 * The openers' nonces of the circuits that most recently left TIME-WAIT: as a set for
 	 * lookup, and as a queue for dropping the oldest.
 	 */
-	struct via_table buried;
-	struct via_fifo burials;
+	struct via_table retired_nonces;
+	struct via_fifo retired_order;
 	/* A half-open circuit in TIME-WAIT is counted only in `half_open`. */
 	size_t half_open, time_wait_count;
 	size_t held; /* the memory of all fragments */
@@ -184,7 +185,7 @@ struct via_xtp_circuit *xtp_circuit_create(struct via_xtp *xtp);
 uint64_t xtp_fresh_nonce(struct via_xtp *xtp);
 void xtp_circuit_destroy(struct via_xtp_circuit *circuit);
 /* Destroys a circuit at the end of its TIME-WAIT, and remembers only the opener's nonce. */
-void xtp_circuit_bury(struct via_xtp_circuit *circuit);
+void xtp_circuit_retire(struct via_xtp_circuit *circuit);
 void xtp_circuit_end(struct via_xtp_circuit *circuit, int error, const char *cause);
 void xtp_circuit_proven(struct via_xtp_circuit *circuit);
 bool xtp_all_acknowledged(const struct via_xtp_circuit *circuit);

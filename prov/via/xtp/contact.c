@@ -68,7 +68,7 @@ size_t xtp_write_long(const struct via_xtp_circuit *circuit, uint8_t *to)
 		.from_nonce = circuit->nonce,
 		.to_nonce = circuit->peer_nonce,
 		.context = circuit->peer_context,
-		.unanswered = circuit->troubled,
+		.unanswered = circuit->unanswered,
 		.listens = circuit->xtp->listens,
 		.translated = circuit->translated,
 		.from_id = circuit->id,
@@ -267,7 +267,7 @@ static void receive_first(struct via_xtp *xtp, struct contact *contact)
 			reply(xtp, contact, XTP_REDIRECT, port, 0);
 		else
 			refuse(xtp, contact, XTP_REFUSE_CONTEXT);
-	} else if (via_table_get(&xtp->buried, header->from_nonce)) {
+	} else if (via_table_get(&xtp->retired_nonces, header->from_nonce)) {
 		refuse(xtp, contact, XTP_REFUSE_UNKNOWN);
 	} else if (xtp->time_wait_count >= XTP_TIME_WAIT_MAX) {
 		/*
@@ -350,7 +350,7 @@ static void receive_known(struct via_xtp *xtp, struct via_xtp_circuit *circuit,
 	circuit->twice_due |= circuit->opener_heard_us && contact->header.unanswered;
 	circuit->opener_heard_us = true;
 	if (contact->header.unanswered && contact->header.number > circuit->largest)
-		xtp->config.callbacks->troubled(circuit->peer, "our answers do not reach it");
+		xtp->config.callbacks->route_failing(circuit->peer, "our answers do not reach it");
 	xtp_circuit_proven(circuit);
 	receive_body(circuit, contact);
 }
@@ -503,8 +503,8 @@ void xtp_receive_long(struct via_xtp *xtp, const uint8_t *frame, size_t length,
 	} else if (header->type == XTP_LONG) {
 		receive_known(xtp, circuit, &contact);
 	} else if (header->type == XTP_REFUSE && header->to_nonce == xtp->datagram_nonce &&
-		   xtp->config.callbacks->unwelcome) {
-		xtp->config.callbacks->unwelcome(xtp->config.owner, origin);
+		   xtp->config.callbacks->datagram_refused) {
+		xtp->config.callbacks->datagram_refused(xtp->config.owner, origin);
 	} else {
 		xtp->strays++;
 	}

@@ -177,7 +177,7 @@ static void count_blackout(struct via_xtp_circuit *circuit, size_t lost_length)
 	circuit->blackouts = 0;
 	circuit->frame_size = smaller_frame(circuit->blackout_length);
 	circuit->raise_ns = circuit->xtp->now_ns + RAISE_NS;
-	circuit->xtp->config.callbacks->troubled(circuit->peer, "large frames do not arrive");
+	circuit->xtp->config.callbacks->route_failing(circuit->peer, "large frames do not arrive");
 }
 
 /* Periodic loss can hit every repeat of the oldest data. Sending it twice breaks the pattern. */
@@ -381,7 +381,7 @@ void xtp_read_status(struct via_xtp_circuit *circuit, const struct xtp_status *s
 	circuit->probes = 0;
 	circuit->silence.elapsed_ns = 0;
 	circuit->closed_ns = VIA_NEVER;
-	circuit->troubled = false;
+	circuit->unanswered = false;
 	xtp_reschedule(circuit);
 	if (doubtful)
 		xtp_schedule(circuit,
@@ -391,7 +391,7 @@ void xtp_read_status(struct via_xtp_circuit *circuit, const struct xtp_status *s
 	    circuit->out[VIA_CHANNEL_REQUEST].lost.count ||
 	    circuit->out[VIA_CHANNEL_DATA].lost.count)
 		xtp_make_ready(circuit);
-	if (via_unlikely(status->flags & XTP_STATUS_BECKONS) &&
-	    circuit->xtp->config.callbacks->beckoned)
-		circuit->xtp->config.callbacks->beckoned(circuit->peer);
+	if (via_unlikely(status->flags & XTP_STATUS_DIAL_ME) &&
+	    circuit->xtp->config.callbacks->dial_requested)
+		circuit->xtp->config.callbacks->dial_requested(circuit->peer);
 }

@@ -28,14 +28,14 @@ bool via_xtp_peer_listens(const struct via_xtp_circuit *circuit)
 	return circuit->peer_listens;
 }
 
-void via_xtp_beckon(struct via_xtp_circuit *circuit, bool on)
+void via_xtp_request_dial(struct via_xtp_circuit *circuit, bool on)
 {
 	if (on) {
 		circuit->status_due = true;
 		xtp_make_ready(circuit);
 	}
 	circuit->status_flags =
-		(circuit->status_flags & ~XTP_STATUS_BECKONS) | (on ? XTP_STATUS_BECKONS : 0);
+		(circuit->status_flags & ~XTP_STATUS_DIAL_ME) | (on ? XTP_STATUS_DIAL_ME : 0);
 }
 
 bool via_xtp_is_opener(const struct via_xtp_circuit *circuit)

@@ -73,7 +73,7 @@ void via_xtp_listen(struct via_xtp *xtp);
 bool via_xtp_may_bind(const struct via_xtp_circuit *circuit);
 bool via_xtp_peer_listens(const struct via_xtp_circuit *circuit);
 /* Asks the peer to dial us: now, and in each status until a stream is bound or this is off. */
-void via_xtp_beckon(struct via_xtp_circuit *circuit, bool on);
+void via_xtp_request_dial(struct via_xtp_circuit *circuit, bool on);
 /* If both sides dial at once, the stream of the one that opened the circuit stays. */
 bool via_xtp_is_opener(const struct via_xtp_circuit *circuit);
 enum via_lane via_xtp_lane(const struct via_xtp_circuit *circuit, enum via_channel channel);

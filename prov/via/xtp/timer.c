@@ -68,7 +68,7 @@ void xtp_age_time_wait(struct via_xtp_circuit *circuit)
 	if (via_stopwatch_read(&circuit->silence, xtp->now_ns, step_ns) < life_ns)
 		xtp_schedule(circuit, xtp->now_ns + step_ns);
 	else
-		xtp_circuit_bury(circuit);
+		xtp_circuit_retire(circuit);
 }
 
 static bool has_lost_data(const struct via_xtp_circuit *circuit)
@@ -164,18 +164,18 @@ static void probe(struct via_xtp_circuit *circuit)
 	 * A peer that is merely computing would have answered from its helper thread by now, so
 	 * suspect the route.
 	 */
-	if (circuit->probes > XTP_QUIET_PROBES && !circuit->troubled &&
+	if (circuit->probes > XTP_QUIET_PROBES && !circuit->unanswered &&
 	    circuit->state == XTP_OPEN_BOTH &&
 	    circuit->silence.elapsed_ns > 2 * VIA_LATENESS_MAX_NS) {
-		circuit->troubled = true;
-		xtp->config.callbacks->troubled(circuit->peer, "probes go unanswered");
+		circuit->unanswered = true;
+		xtp->config.callbacks->route_failing(circuit->peer, "probes go unanswered");
 	}
 	circuit->twice_due |= circuit->probes > XTP_QUIET_PROBES && !circuit->half_open;
 	circuit->ask_due = true;
 	xtp_make_ready(circuit);
 }
 
-void via_xtp_poke(struct via_xtp_circuit *circuit, uint64_t now_ns)
+void via_xtp_probe(struct via_xtp_circuit *circuit, uint64_t now_ns)
 {
 	if (circuit->state >= XTP_ENDED ||
 	    (circuit->deadline_ns != VIA_NEVER && wait_ns(circuit) != VIA_NEVER))
@@ -228,7 +228,7 @@ void via_xtp_port_closed(struct via_xtp_circuit *circuit, uint64_t now_ns)
 	if (first && circuit->state == XTP_OPENING)
 		xtp_schedule(circuit, now_ns + 2 * VIA_LAN_ANSWER_NS);
 	else if (circuit->silence.elapsed_ns - circuit->closed_ns < CLOSED_MIN_NS + nat_ns)
-		via_xtp_poke(circuit, now_ns);
+		via_xtp_probe(circuit, now_ns);
 	else
 		xtp_circuit_end(circuit, -ECONNRESET,
 				"its port has closed; its process has probably ended");

@@ -92,7 +92,7 @@ enum {
 	XTP_STATUS_ECHOES = 1 << 0,
 	XTP_STATUS_TRUNCATED = 1 << 1,
 	XTP_STATUS_READING = 1 << 2, /* more data may yet come out of a stream */
-	XTP_STATUS_BECKONS = 1 << 3, /* its sender has bulk, and asks to be dialled */
+	XTP_STATUS_DIAL_ME = 1 << 3, /* its sender has bulk, and asks to be dialled */
 };
 
 /* Followed by its ranges, in order of channel and offset. */

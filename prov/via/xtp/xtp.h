@@ -68,14 +68,14 @@ struct via_xtp_callbacks {
 	 */
 	bool (*is_unseen)(void *peer, enum via_channel channel);
 	/* Optional: the peer has bulk for us, and asks us to dial a stream. */
-	void (*beckoned)(void *peer);
+	void (*dial_requested)(void *peer);
 	/* An unreliable message. */
 	void (*datagram)(void *owner, const void *greeting, size_t greeting_size, const void *bytes,
 			 size_t length, const struct via_origin *origin);
 	/* Optional: a datagram of ours lacked the ticket of the endpoint at `origin`. */
-	void (*unwelcome)(void *owner, const struct via_origin *origin);
+	void (*datagram_refused)(void *owner, const struct via_origin *origin);
 	/* Probes go unanswered, or large frames vanish: time to doubt the route. Not fatal. */
-	void (*troubled)(void *peer, const char *what);
+	void (*route_failing)(void *peer, const char *what);
 	/*
 	 * The circuit has ended, and touches no lent memory again; the caller must still close it.
 	 * `error` is a negative errno: ESHUTDOWN if the peer closed in good order, ETIMEDOUT,
@@ -191,7 +191,7 @@ size_t via_xtp_unsent(const struct via_xtp_circuit *circuit);
  * Sends a keep-alive probe to an idle peer. If probes go unanswered for the peer timeout, the
  * circuit ends.
  */
-void via_xtp_poke(struct via_xtp_circuit *circuit, uint64_t now_ns);
+void via_xtp_probe(struct via_xtp_circuit *circuit, uint64_t now_ns);
 /* For how long probes have gone unanswered; 0 if the peer's address may be forged. */
 uint64_t via_xtp_silence_ns(const struct via_xtp_circuit *circuit);
 /* The peer is known to live, so its silence until now does not count towards the timeout. */

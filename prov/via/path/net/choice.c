@@ -243,7 +243,7 @@ static unsigned step_stream(struct via_choice *choice, const struct via_observat
 	unsigned actions = for_bulk && !seen->bound ? VIA_BIND : 0;
 
 	if (for_bulk && (seen->behind_nat || choice->failures) && seen->call <= VIA_CALL_DIALLING)
-		actions |= VIA_BECKON;
+		actions |= VIA_REQUEST_DIAL;
 	if (seen->call == VIA_CALL_NONE) {
 		/*
 		 * Long back-offs are only for bulk, which frames can carry meanwhile. A tunnel
@@ -252,7 +252,7 @@ static unsigned step_stream(struct via_choice *choice, const struct via_observat
 		if (for_frames)
 			choice->redial_ns = via_min(choice->redial_ns, now_ns + VIA_CALL_MAX_NS);
 		if (!(for_frames || for_bulk) || now_ns < choice->redial_ns)
-			return actions & VIA_BECKON;
+			return actions & VIA_REQUEST_DIAL;
 		choice->dialled_ns = now_ns;
 		choice->pinged = for_frames;
 		return actions | VIA_DIAL | (for_frames ? VIA_PING : 0);

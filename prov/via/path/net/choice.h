@@ -48,9 +48,9 @@ enum via_action {
 	VIA_BIND = 1 << 3, /* offer the stream for bulk */
 	VIA_PING = 1 << 4, /* ask for an answer by the stream */
 	VIA_ENTER_TUNNEL = 1 << 5,
-	VIA_TRY_ROUTE = 1 << 6, /* send a probe by the route, whose answer may end the tunnel */
-	VIA_EXCUSE = 1 << 7,	/* the peer is alive but suspended: do not time it out */
-	VIA_BECKON = 1 << 8,
+	VIA_TRY_ROUTE = 1 << 6,	    /* send a probe by the route, whose answer may end the tunnel */
+	VIA_EXCUSE = 1 << 7,	    /* the peer is alive but suspended: do not time it out */
+	VIA_REQUEST_DIAL = 1 << 8,  /* ask the peer to dial us */
 	VIA_REPORT_CLOSED = 1 << 9, /* nothing listens there */
 };
 
@@ -86,7 +86,8 @@ struct via_choice {
 		uint64_t end_ns, frames_sent, frames_resent, resent;
 	} period;
 
-	bool wanted; /* a long body was written, or the peer has beckoned, since the last step */
+	bool wanted; /* a long body was written, or the peer has asked us to dial, since the last
+			step */
 	bool active; /* bulk was under way at the last step */
 	uint64_t stepped_ns, used_ns, acknowledged, moved, resent, round_trip_ns;
 	struct via_trial trial;

@@ -160,7 +160,7 @@ static void datagram(void *owner, const void *greeting, size_t greeting_size, co
 					 &origin->address);
 }
 
-static void unwelcome(void *owner, const struct via_origin *origin)
+static void datagram_refused(void *owner, const struct via_origin *origin)
 {
 	char address[VIA_ADDRESS_TEXT_MAX], text[VIA_REASON_MAX];
 
@@ -170,7 +170,7 @@ static void unwelcome(void *owner, const struct via_origin *origin)
 	via_alert(VIA_XTP_NO_TICKET, text);
 }
 
-static void troubled(void *pointer, const char *what)
+static void route_failing(void *pointer, const char *what)
 {
 	struct via_path *path = pointer;
 	struct via_xtp_statistics statistics;
@@ -287,23 +287,24 @@ int via_net_open(struct via_paths *paths)
 		via_alert(reason, reason);
 		return error;
 	}
-	paths->xtp_callbacks = (struct via_xtp_callbacks){ .accept = accept_path,
-							   .answered = answered,
-							   .locate = locate,
-							   .redirected = via_steering_redirected,
-							   .elsewhere = via_steering_elsewhere,
-							   .moved = via_steering_moved,
-							   .challenged = via_steering_challenged,
-							   .deliver = config->callbacks.deliver,
-							   .place = config->callbacks.place,
-							   .placed = config->callbacks.placed,
-							   .is_unseen = config->callbacks.is_unseen,
-							   .beckoned = via_steering_beckoned,
-							   .datagram = datagram,
-							   .unwelcome = unwelcome,
-							   .troubled = troubled,
-							   .ended = ended,
-							   .reply = reply };
+	paths->xtp_callbacks =
+		(struct via_xtp_callbacks){ .accept = accept_path,
+					    .answered = answered,
+					    .locate = locate,
+					    .redirected = via_steering_redirected,
+					    .elsewhere = via_steering_elsewhere,
+					    .moved = via_steering_moved,
+					    .challenged = via_steering_challenged,
+					    .deliver = config->callbacks.deliver,
+					    .place = config->callbacks.place,
+					    .placed = config->callbacks.placed,
+					    .is_unseen = config->callbacks.is_unseen,
+					    .dial_requested = via_steering_dial_requested,
+					    .datagram = datagram,
+					    .datagram_refused = datagram_refused,
+					    .route_failing = route_failing,
+					    .ended = ended,
+					    .reply = reply };
 	xtp.receive_budget = via_link_capacity(paths->link);
 	error = via_random(xtp.seed, sizeof(xtp.seed));
 	if (!error && !(paths->xtp = via_xtp_create(&xtp)))

@@ -205,7 +205,7 @@ void via_net_probe(struct via_path *path)
 {
 	if (!path->circuit)
 		return;
-	via_xtp_poke(path->circuit, path->paths->now_ns);
+	via_xtp_probe(path->circuit, path->paths->now_ns);
 	path->paths->emit_due = true;
 }
 

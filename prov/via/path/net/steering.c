@@ -169,7 +169,7 @@ void via_steering_bulk_written(struct via_path *path, enum via_channel channel)
 	divert(path, channel);
 }
 
-void via_steering_beckoned(void *path)
+void via_steering_dial_requested(void *path)
 {
 	want_bulk(path);
 }
@@ -478,7 +478,7 @@ static void act(struct via_path *path, unsigned actions)
 	}
 	if (actions & VIA_EXCUSE)
 		via_xtp_excuse(path->circuit);
-	via_xtp_beckon(path->circuit, actions & VIA_BECKON);
+	via_xtp_request_dial(path->circuit, actions & VIA_REQUEST_DIAL);
 	if (actions & VIA_REPORT_CLOSED)
 		report_closed(path);
 	path->paths->emit_due |= actions != 0;

@@ -37,7 +37,7 @@ bool via_steering_elsewhere(void *path, const struct via_origin *origin);
 void via_steering_moved(void *path, const struct via_origin *origin);
 void via_steering_challenged(void *path, const struct via_origin *origin);
 void via_steering_redirected(void *path, const struct via_origin *origin);
-void via_steering_beckoned(void *path);
+void via_steering_dial_requested(void *path);
 
 /*
  * Call this when the path gets its circuit. `origin` is where the peer's first frame came from, or

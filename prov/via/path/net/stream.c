@@ -448,12 +448,12 @@ static bool look_is_due(const struct via_streams *streams, uint64_t now_ns)
 
 static void observe(struct via_streams *streams)
 {
-	struct via_tcp_socket *stirred[VIA_TCP_EVENTS_MAX];
+	struct via_tcp_socket *ready[VIA_TCP_EVENTS_MAX];
 
 	streams->looked_ns = streams->paths->now_ns;
 	free_closed(streams);
-	for (unsigned i = via_tcp_poll(&streams->tcp, stirred); i--;) {
-		struct via_stream *stream = via_container_of(stirred[i], struct via_stream, socket);
+	for (unsigned i = via_tcp_poll(&streams->tcp, ready); i--;) {
+		struct via_stream *stream = via_container_of(ready[i], struct via_stream, socket);
 
 		if (stream->state == VIA_STREAM_HANDED)
 			via_caller_take_over(stream);

@@ -29,7 +29,7 @@ __attribute__((visibility("default"))) int sched_getcpu(void)
 	return (int)cpu;
 }
 
-/* via looks for company every 2,048 idle polls. */
+/* via checks for other threads on its CPU every 2,048 idle polls. */
 enum { POLLS = 5 * 2048 };
 
 static unsigned yields_in_vain_polls(struct endpoint *e, bool of_counter)

@@ -24,7 +24,7 @@ static inline uint64_t via_now_ns(void)
  * A thread and the CPU that it runs on. `thread` is never 0, and is unique across PID namespaces
  * too.
  */
-struct via_seat {
+struct via_thread_location {
 	uint32_t thread, cpu;
 };
 

@@ -86,28 +86,29 @@ struct via_shared_tally *via_shm_tallies(struct via_shm *shm)
 	return shm->header->tallies;
 }
 
-bool via_shm_take_seat(struct via_shm *shm, struct via_seat seat, size_t *count)
+bool via_shm_publish_location(struct via_shm *shm, struct via_thread_location location,
+			      size_t *count)
 {
-	uint64_t ours = (uint64_t)seat.thread << 32 | seat.cpu;
-	bool crowded = false, rumoured = false;
+	uint64_t ours = (uint64_t)location.thread << 32 | location.cpu;
+	bool crowded = false, peer_is_crowded = false;
 
 	via_list_for_each(pair, &shm->pairs, struct via_shm_pair, node) {
 		uint64_t theirs;
 
 		if (!pair->answered || pair->ended || pair->disconnected)
 			continue;
-		theirs = pair->header->seat;
-		if (theirs >> 32 == seat.thread)
+		theirs = pair->header->location;
+		if (theirs >> 32 == location.thread)
 			continue;
 		++*count;
-		rumoured |= pair->header->crowded;
-		crowded |= theirs && (uint32_t)theirs == seat.cpu;
+		peer_is_crowded |= pair->header->crowded;
+		crowded |= theirs && (uint32_t)theirs == location.cpu;
 	}
-	if (shm->header->seat != ours || shm->header->crowded != crowded) {
-		shm->header->seat = ours;
+	if (shm->header->location != ours || shm->header->crowded != crowded) {
+		shm->header->location = ours;
 		shm->header->crowded = crowded;
 	}
-	return crowded || rumoured;
+	return crowded || peer_is_crowded;
 }
 
 static void probe(struct via_shm *shm, struct via_shm_pair *pair)

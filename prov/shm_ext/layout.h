@@ -132,9 +132,10 @@ struct via_shm_header {
 	struct via_shared_tally tallies[VIA_TALLY_KINDS];
 	/* These seldom change, so peers keep their line in the cache. */
 	/*
-	 * A via_seat, which identifies the thread that last waited on this endpoint, and its CPU.
+	 * A via_thread_location, which identifies the thread that last waited on this endpoint, and
+	 * its CPU.
 	 */
-	_Alignas(2 * VIA_CACHE_LINE) _Atomic uint64_t seat;
+	_Alignas(2 * VIA_CACHE_LINE) _Atomic uint64_t location;
 	_Atomic uint32_t crowded; /* a peer was waiting on that CPU too */
 	/*
 	 * Half a page in, since large buffers begin just after a page's start, and some CPUs copy

@@ -169,4 +169,5 @@ void via_shm_recall(struct via_shm *shm, const struct via_buffer *memory);
  * whether one of them shares a CPU with us or with another process. If so, the job has more ranks
  * than cores, even if we see only some of them.
  */
-bool via_shm_take_seat(struct via_shm *shm, struct via_seat seat, size_t *count);
+bool via_shm_publish_location(struct via_shm *shm, struct via_thread_location location,
+			      size_t *count);

@@ -97,7 +97,7 @@ static VIA_NOINLINE int leave_and_wait(struct via_counter *counter, uint64_t thr
 	struct waiting waiting = { counter, threshold, counter->errors_reported, -FI_ETIMEDOUT };
 
 	if (timeout_ms && counter->value < threshold)
-		via_tallies_give_respite(strand);
+		via_tallies_hold_off(strand);
 	via_leave(strand);
 	via_wait_until(&counter->wait, timeout_ms, reached, &waiting);
 	return waiting.result;

@@ -30,7 +30,7 @@ void via_leave_and_yield(struct via_strand *strand);
  * Set when any poll in this process finds work. Under a CPU quota, yield.c clears it to measure how
  * long the process has been idle.
  */
-extern atomic_bool via_process_stirred;
+extern atomic_bool via_process_had_events;
 
 /*
  * A strand's poll function calls via_poll_begin before it polls the endpoints, and via_poll_end
@@ -50,8 +50,9 @@ VIA_INLINE unsigned via_poll_end(struct via_strand *strand, unsigned events)
 	}
 	if (events) {
 		strand->naps = 0;
-		if (via_unlikely(!atomic_load_explicit(&via_process_stirred, memory_order_relaxed)))
-			via_process_stirred = true;
+		if (via_unlikely(
+			    !atomic_load_explicit(&via_process_had_events, memory_order_relaxed)))
+			via_process_had_events = true;
 	}
 	return events;
 }

@@ -37,10 +37,10 @@ struct via_poller {
 };
 
 /* What yield.c needs to know to decide whether a polling thread should give up its CPU. */
-struct via_company {
-	struct via_seat seat; /* our thread and CPU, published to local peers */
+struct via_cpu_contention {
+	struct via_thread_location location; /* our thread and CPU, published to local peers */
 	enum via_yield mode;
-	bool rivals; /* some peer is on our CPU, or may be */
+	bool contended; /* some peer is on our CPU, or may be */
 	bool threaded;
 	size_t peer_count, local_count;
 };
@@ -48,7 +48,8 @@ struct via_company {
 /* The endpoint layer supplies these four functions. Each covers all of a strand's pollers. */
 typedef unsigned via_poll_function(struct via_strand *strand, bool thorough);
 typedef bool via_arm_function(struct via_strand *strand, struct via_watchlist *watchlist);
-typedef void via_look_function(struct via_strand *strand, struct via_company *company);
+typedef void via_contention_function(struct via_strand *strand,
+				     struct via_cpu_contention *contention);
 /*
  * Adds the words to watch during an idle period. Returns how many quick polls may replace full
  * ones, or 0 if no idle period may begin.
@@ -58,7 +59,7 @@ typedef uint32_t via_watch_function(struct via_strand *strand);
 struct via_strand_ops {
 	via_poll_function *poll;
 	via_arm_function *arm;
-	via_look_function *look;
+	via_contention_function *assess;
 	via_watch_function *watch;
 };
 
@@ -97,11 +98,11 @@ struct via_strand {
 	} rest;
 	/*
 	 * Peers' accesses that were counted since our own latest access, or since the latest
-	 * respite.
+	 * holdoff.
 	 */
 	uint64_t tallied;
-	unsigned respite_polls;
-	bool in_respite; /* polls leave the tallies alone; see via_tallies_give_respite */
+	unsigned holdoff_polls;
+	bool in_holdoff; /* polls leave the tallies alone; see via_tallies_hold_off */
 	unsigned naps;	 /* preparations for sleep since the last event */
 	/* Deferred work names its counter by number, since that may close before the work ends. */
 	struct via_table counters;

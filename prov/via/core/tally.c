@@ -6,11 +6,11 @@
 #include "core/progress.h"
 
 /*
- * Bounds on the length of a respite. One read of a tally costs a peer 0.06 to 0.3 us, a small part
- * of the longest respite. The shortest lasts about as long as a cache line takes to get back to the
+ * Bounds on the length of a holdoff. One read of a tally costs a peer 0.06 to 0.3 us, a small part
+ * of the longest holdoff. The shortest lasts about as long as a cache line takes to get back to the
  * peer.
  */
-enum { RESPITE_POLLS_MIN = 16, RESPITE_POLLS_MAX = 512 };
+enum { HOLDOFF_POLLS_MIN = 16, HOLDOFF_POLLS_MAX = 512 };
 
 void via_tally_start(struct via_strand *strand, struct via_tally *tally,
 		     struct via_shared_tally *shared, struct via_counter *counter)
@@ -48,34 +48,34 @@ VIA_NOINLINE unsigned via_tallies_collect(struct via_strand *strand)
 {
 	unsigned moved = 0;
 
-	if (strand->in_respite)
+	if (strand->in_holdoff)
 		return 0;
 	via_list_for_each(tally, &strand->tallies, struct via_tally, node)
 		moved += collect(strand, tally);
 	return moved;
 }
 
-void via_tallies_give_respite(struct via_strand *strand)
+void via_tallies_hold_off(struct via_strand *strand)
 {
-	unsigned polls = strand->respite_polls;
+	unsigned polls = strand->holdoff_polls;
 
 	/*
-	 * The respite doubles while accesses keep coming, so it delays the waiter by no more than
+	 * The holdoff doubles while accesses keep coming, so it delays the waiter by no more than
 	 * the stream of accesses has already lasted.
 	 */
 	if (strand->tallied > 1)
-		polls = via_min(via_max(2 * polls, RESPITE_POLLS_MIN), RESPITE_POLLS_MAX);
+		polls = via_min(via_max(2 * polls, HOLDOFF_POLLS_MIN), HOLDOFF_POLLS_MAX);
 	else
 		polls /= 2;
-	strand->respite_polls = polls;
+	strand->holdoff_polls = polls;
 	strand->tallied = 0;
-	strand->in_respite = true;
+	strand->in_holdoff = true;
 	while (polls--) {
 		via_progress(strand);
 		if (!strand->idle_polls)
 			break;
 	}
-	strand->in_respite = false;
+	strand->in_holdoff = false;
 }
 
 void via_tallies_arm(struct via_strand *strand)

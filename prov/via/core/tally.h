@@ -30,18 +30,18 @@ void via_tallies_arm(struct via_strand *strand);
 
 /*
  * Reading a tally takes its cache line from the peers, whose next access then stalls. So while
- * peers make a stream of accesses, a wait begins with a respite: some polls that do not read the
- * tallies. The respite ends at the first event. No access is lost, since the next read finds all.
+ * peers make a stream of accesses, a wait begins with a holdoff: some polls that do not read the
+ * tallies. The holdoff ends at the first event. No access is lost, since the next read finds all.
  */
-void via_tallies_give_respite(struct via_strand *strand);
+void via_tallies_hold_off(struct via_strand *strand);
 
 /*
  * Call this after an access of our own. The peer's next access may be the answer to it, so the next
- * wait gets no respite.
+ * wait gets no holdoff.
  */
 VIA_INLINE void via_tallies_expect_answer(struct via_strand *strand)
 {
-	strand->tallied = strand->respite_polls = 0;
+	strand->tallied = strand->holdoff_polls = 0;
 }
 
 VIA_INLINE unsigned via_fold_tallies(struct via_strand *strand)

@@ -108,14 +108,14 @@ static bool arm_all(struct via_strand *strand, struct via_watchlist *watchlist)
 	return idle;
 }
 
-static void look_all(struct via_strand *strand, struct via_company *company)
+static void assess_all(struct via_strand *strand, struct via_cpu_contention *contention)
 {
-	company->mode = VIA_YIELD_AUTO;
+	contention->mode = VIA_YIELD_AUTO;
 	via_for_each_ep(ep, strand) {
-		company->mode = ep->domain->settings.yield;
-		company->threaded = !ep->domain->only_strand;
-		company->peer_count += ep->peers.count;
-		via_paths_look(&ep->paths, company);
+		contention->mode = ep->domain->settings.yield;
+		contention->threaded = !ep->domain->only_strand;
+		contention->peer_count += ep->peers.count;
+		via_paths_assess_contention(&ep->paths, contention);
 	}
 }
 
@@ -132,4 +132,4 @@ static uint32_t watch_all(struct via_strand *strand)
 	return polls;
 }
 
-const struct via_strand_ops via_eps_ops = { poll_all, arm_all, look_all, watch_all };
+const struct via_strand_ops via_eps_ops = { poll_all, arm_all, assess_all, watch_all };

@@ -133,15 +133,16 @@ uint32_t via_paths_watch_idle(struct via_paths *paths, struct via_watches *watch
 	       via_min(paths->skips, via_paths_skipped(paths, paths->config.poller->strand));
 }
 
-void via_paths_look(struct via_paths *paths, struct via_company *company)
+void via_paths_assess_contention(struct via_paths *paths, struct via_cpu_contention *contention)
 {
 	size_t local_count = paths->neighbour_count;
 
-	company->rivals |= paths->neighbour_count || paths->asking_count;
+	contention->contended |= paths->neighbour_count || paths->asking_count;
 	if (paths->shm)
-		company->rivals |= via_shm_take_seat(paths->shm, company->seat, &local_count);
-	company->rivals |= paths->unseen_ranks && local_count == paths->neighbour_count;
-	company->local_count = via_max(company->local_count, local_count);
+		contention->contended |=
+			via_shm_publish_location(paths->shm, contention->location, &local_count);
+	contention->contended |= paths->unseen_ranks && local_count == paths->neighbour_count;
+	contention->local_count = via_max(contention->local_count, local_count);
 }
 
 void via_paths_recall(struct via_paths *paths, const struct via_buffer *memory)

@@ -139,7 +139,7 @@ bool via_paths_arm(struct via_paths *paths, struct via_watchlist *watchlist, uin
  * check only those words, or 0.
  */
 uint32_t via_paths_watch_idle(struct via_paths *paths, struct via_watches *watches);
-void via_paths_look(struct via_paths *paths, struct via_company *company);
+void via_paths_assess_contention(struct via_paths *paths, struct via_cpu_contention *contention);
 /*
  * Takes `memory` back from all paths. Local peers stop using it, as in via_shm_recall, and remote
  * paths copy the parts of it that were lent to them revocably.

@@ -113,7 +113,7 @@ static void *make_witness(void)
 	return NULL;
 }
 
-static int furnish(struct via_device *device)
+static int set_up(struct via_device *device)
 {
 	int saved, error = via_driver->enter(device->context, &saved);
 
@@ -142,7 +142,7 @@ static int add(void *context, int ordinal, struct via_device **added)
 				       .mutex = PTHREAD_MUTEX_INITIALIZER };
 	if (devices)
 		several_contexts = true;
-	error = furnish(device);
+	error = set_up(device);
 	if (error)
 		destroy(device);
 	else

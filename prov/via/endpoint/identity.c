@@ -226,13 +226,13 @@ static void claim_name(struct via_peer *peer, const struct via_greeting *greetin
 	uint64_t alias = via_alias_of(&greeting->name, greeting->context);
 	uint64_t identity = via_address_identity(&greeting->name);
 	struct via_peers *peers = &peer->ep->peers;
-	struct via_peer *bearers[] = { via_table_get(&peers->by_alias, alias),
+	struct via_peer *holders[] = { via_table_get(&peers->by_alias, alias),
 				       via_table_get(&peers->by_name, alias) };
 
-	for (size_t i = 0; i < via_count_of(bearers); i++)
-		if (is_another(bearers[i], greeting) && identity &&
-		    identity == via_address_identity(&bearers[i]->sender->name))
-			replace(bearers[i]);
+	for (size_t i = 0; i < via_count_of(holders); i++)
+		if (is_another(holders[i], greeting) && identity &&
+		    identity == via_address_identity(&holders[i]->sender->name))
+			replace(holders[i]);
 	join_name(peer, alias);
 }
 

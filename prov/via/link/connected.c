@@ -42,24 +42,24 @@ static void note_change(struct via_link *link)
 	link->busy = true;
 }
 
-static void vacate(struct via_tenancy *tenancy)
+static void free_slot(struct via_connected_slot *slot)
 {
-	if (tenancy->route)
-		tenancy->route->udp.socket = VIA_UDP_MAIN;
-	tenancy->route = NULL;
+	if (slot->route)
+		slot->route->udp.socket = VIA_UDP_MAIN;
+	slot->route = NULL;
 }
 
 void via_connected_leave(struct via_route *route)
 {
 	for (unsigned i = 0; i < VIA_UDP_CONNECTED_MAX; i++)
-		if (route->link->connected.tenancies[i].route == route)
-			vacate(&route->link->connected.tenancies[i]);
+		if (route->link->connected.slots[i].route == route)
+			free_slot(&route->link->connected.slots[i]);
 }
 
 void via_connected_nominate(struct via_route *route, uint64_t now_ns)
 {
 	struct via_link *link = route->link;
-	struct via_tenancy *found = NULL;
+	struct via_connected_slot *found = NULL;
 
 	/*
 	 * Some routes gain nothing from a connected socket: those that mostly use the carrier, lead
@@ -69,15 +69,15 @@ void via_connected_nominate(struct via_route *route, uint64_t now_ns)
 	    route->udp.source.known)
 		return;
 	for (unsigned i = 0; i < VIA_UDP_CONNECTED_MAX; i++) {
-		struct via_tenancy *tenancy = &link->connected.tenancies[i];
+		struct via_connected_slot *slot = &link->connected.slots[i];
 
-		if (tenancy->route == route ||
-		    (!found && !tenancy->route && link->udp.connected_fds[i] < 0))
-			found = tenancy;
+		if (slot->route == route ||
+		    (!found && !slot->route && link->udp.connected_fds[i] < 0))
+			found = slot;
 	}
 	if (found)
-		*found = (struct via_tenancy){ route, .period = link->connected.period,
-					       .busy_ns = now_ns };
+		*found = (struct via_connected_slot){ route, .period = link->connected.period,
+						      .busy_ns = now_ns };
 }
 
 static void close_socket(struct via_link *link, unsigned index)
@@ -94,7 +94,7 @@ static void close_socket(struct via_link *link, unsigned index)
 void via_connected_close(struct via_link *link)
 {
 	for (unsigned i = 0; i < VIA_UDP_CONNECTED_MAX; i++) {
-		vacate(&link->connected.tenancies[i]);
+		free_slot(&link->connected.slots[i]);
 		if (link->udp.connected_fds[i] >= 0)
 			close_socket(link, i);
 	}
@@ -107,7 +107,7 @@ void via_connected_close(struct via_link *link)
  */
 static void retire(struct via_link *link, unsigned index)
 {
-	struct via_tenancy *tenancy = &link->connected.tenancies[index];
+	struct via_connected_slot *slot = &link->connected.slots[index];
 	struct pollfd left = { via_fd_verify(link->udp.connected_fds[index]), POLLIN, 0 };
 	union via_address nowhere = link->host;
 
@@ -117,7 +117,7 @@ static void retire(struct via_link *link, unsigned index)
 	 */
 	if (left.fd < 0)
 		return;
-	if (tenancy->diverted) {
+	if (slot->diverted) {
 		if (!via_sockets_look(&left, 1))
 			close_socket(link, index);
 		return;
@@ -125,13 +125,13 @@ static void retire(struct via_link *link, unsigned index)
 	via_address_set_port(&nowhere, DISCARD_PORT);
 	/* This fails only if our address has gone, and then nothing arrives there anyway. */
 	via_call(connect, left.fd, &nowhere.any, via_address_size(&nowhere));
-	tenancy->diverted = true;
+	slot->diverted = true;
 	note_change(link);
 }
 
 static bool open_socket(struct via_link *link, unsigned index)
 {
-	struct via_route *route = link->connected.tenancies[index].route;
+	struct via_route *route = link->connected.slots[index].route;
 	int fd = -1;
 
 	if (++socket_count <= PROCESS_SOCKETS_MAX && !descriptors_are_short(-1))
@@ -153,14 +153,14 @@ static bool open_socket(struct via_link *link, unsigned index)
 	return true;
 }
 
-static bool is_busy(const struct via_link *link, const struct via_tenancy *tenancy)
+static bool is_busy(const struct via_link *link, const struct via_connected_slot *slot)
 {
 	/*
 	 * A route keeps its socket through one period below the threshold, so that a share near the
 	 * threshold does not open and close sockets all the time.
 	 */
-	return link->connected.period - tenancy->period <= 2 &&
-	       link->now_ns < tenancy->busy_ns + VIA_SETTLE_NS;
+	return link->connected.period - slot->period <= 2 &&
+	       link->now_ns < slot->busy_ns + VIA_SETTLE_NS;
 }
 
 /* Frames must not overtake those that still wait in the main socket, either way. */
@@ -171,24 +171,24 @@ static bool may_switch(const struct via_link *link, const struct via_route *rout
 
 static void review(struct via_link *link, unsigned index, bool may_add)
 {
-	struct via_tenancy *tenancy = &link->connected.tenancies[index];
-	struct via_route *route = tenancy->route;
+	struct via_connected_slot *slot = &link->connected.slots[index];
+	struct via_route *route = slot->route;
 	int fd = link->udp.connected_fds[index];
 
 	if (!route) {
 		if (fd >= 0)
 			retire(link, index);
-	} else if (!is_busy(link, tenancy)) {
-		vacate(tenancy);
+	} else if (!is_busy(link, slot)) {
+		free_slot(slot);
 	} else if (fd < 0) {
 		if (may_add && may_switch(link, route) && !open_socket(link, index))
-			vacate(tenancy);
+			free_slot(slot);
 	} else if (route->udp.socket == VIA_UDP_MAIN) {
-		vacate(tenancy); /* a send has failed on it */
-	} else if (!tenancy->affordable) {
-		tenancy->affordable = !descriptors_are_short(fd);
-		if (!tenancy->affordable)
-			vacate(tenancy);
+		free_slot(slot); /* a send has failed on it */
+	} else if (!slot->affordable) {
+		slot->affordable = !descriptors_are_short(fd);
+		if (!slot->affordable)
+			free_slot(slot);
 	}
 }
 

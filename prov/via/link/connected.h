@@ -12,7 +12,7 @@
  * The route that a connected socket serves. An open socket without a route is only drained, and
  * then closed.
  */
-struct via_tenancy {
+struct via_connected_slot {
 	struct via_route *route;
 	bool diverted;	 /* the socket receives nothing more */
 	bool affordable; /* descriptors were plentiful, since the route was last found busy */
@@ -28,7 +28,7 @@ struct via_tenancy {
 struct via_connected {
 	unsigned period, batches;
 	uint32_t closed_drops; /* packets that were dropped by sockets that have since closed */
-	struct via_tenancy tenancies[VIA_UDP_CONNECTED_MAX];
+	struct via_connected_slot slots[VIA_UDP_CONNECTED_MAX];
 };
 
 enum {

@@ -100,8 +100,8 @@ void via_route_seek(struct via_route *route, uint64_t now_ns)
 		route->attempts = 0;
 	route->seek_ns =
 		now_ns + via_backoff_ns(VIA_LAN_ANSWER_NS, route->attempts++, PATIENCE_MAX_NS);
-	if (via_list_empty(&route->seeker))
-		via_list_append(&link->seekers, &route->seeker);
+	if (via_list_empty(&route->resolving_node))
+		via_list_append(&link->resolving, &route->resolving_node);
 	if (!link->alone && !route->handle_held)
 		route->reason = "the peer has not yet told its hardware address";
 	send_control(route, link->alone ? PROBE : ASK, 0);
@@ -179,7 +179,7 @@ void via_control_receive(struct via_link *link, const uint8_t *frame,
 		if (origin->link != VIA_LINK_UDP)
 			answer(link, &control, PASSED, origin);
 	} else {
-		via_list_for_each(route, &link->seekers, struct via_route, seeker)
+		via_list_for_each(route, &link->resolving, struct via_route, resolving_node)
 			if (route->token == control.token)
 				take_answer(route, &control, origin);
 	}

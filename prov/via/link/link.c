@@ -102,7 +102,7 @@ int via_link_open(const struct via_link_config *config, struct via_link **opened
 	link->host = config->host;
 	link->next_token = via_hash(via_now_ns());
 	via_list_init(&link->routes);
-	via_list_init(&link->seekers);
+	via_list_init(&link->resolving);
 	via_list_init(&link->backlog.routes);
 	if (via_interface_choose(config->settings, AF_UNSPEC, &config->host, false,
 				 &link->interface, reason))

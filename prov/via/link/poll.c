@@ -120,7 +120,7 @@ static VIA_NOINLINE unsigned drain_all(struct via_link *link, unsigned budget)
 	if (!via_sockets_look(fds, VIA_UDP_SOCKETS))
 		return 0;
 	for (unsigned socket = 1; socket < VIA_UDP_SOCKETS; socket++)
-		if (fds[socket].revents && link->connected.tenancies[socket - 1].diverted)
+		if (fds[socket].revents && link->connected.slots[socket - 1].diverted)
 			count += drain(link, socket, SOCKET_BUDGET);
 	for (unsigned socket = 0; socket < VIA_UDP_SOCKETS; socket++) {
 		unsigned taken = fds[socket].revents ? drain(link, socket, budget) : 0;
@@ -129,18 +129,18 @@ static VIA_NOINLINE unsigned drain_all(struct via_link *link, unsigned budget)
 		if (!taken)
 			continue;
 		link->streak =
-			socket == link->favourite ? via_min(link->streak + taken, STREAK_MIN) : 0;
-		link->favourite = socket;
+			socket == link->busiest ? via_min(link->streak + taken, STREAK_MIN) : 0;
+		link->busiest = socket;
 		count += taken;
 	}
 	return count;
 }
 
 /*
- * Whether this poll may read only the favourite socket. While that gets all the traffic, it is read
+ * Whether this poll may read only the busiest socket. While that gets all the traffic, it is read
  * directly, without a poll() first, and the others are checked only as often as idle sockets.
  */
-static bool favourite_suffices(struct via_link *link)
+static bool busiest_suffices(struct via_link *link)
 {
 	return link->streak == STREAK_MIN && link->now_ns - link->surveyed_ns < GAP_NS &&
 	       ++link->narrow_looks < SKIPS_MAX;
@@ -162,8 +162,8 @@ static unsigned poll_sockets(struct via_link *link, bool thorough)
 	link->busy = false;
 	if (!link->udp.connected_count)
 		count = drain(link, VIA_UDP_MAIN, budget);
-	else if (!thorough && favourite_suffices(link))
-		count = drain(link, link->favourite, budget);
+	else if (!thorough && busiest_suffices(link))
+		count = drain(link, link->busiest, budget);
 	else
 		count = drain_all(link, budget);
 	if (via_unlikely(link->udp.errors_waiting))

@@ -53,7 +53,7 @@ void via_route_settle(struct via_route *route, enum via_route_state state, const
 {
 	route->state = state;
 	route->reason = reason;
-	via_list_remove(&route->seeker);
+	via_list_remove(&route->resolving_node);
 }
 
 void via_route_restart(struct via_route *route, const char *reason)
@@ -127,7 +127,7 @@ struct via_route *via_route_open(struct via_link *link, const union via_address 
 		via_address_set_ticket(&route->address, 0);
 	if (via_address_is_wildcard(&route->address))
 		route->address = via_address_loopback(&route->address);
-	via_list_init(&route->seeker);
+	via_list_init(&route->resolving_node);
 	via_list_append(&link->routes, &route->node);
 	link->route_count++;
 	measure(route);
@@ -144,7 +144,7 @@ void via_route_close(struct via_route *route)
 	via_backlog_leave(route);
 	via_connected_leave(route);
 	release_handle(route);
-	via_list_remove(&route->seeker);
+	via_list_remove(&route->resolving_node);
 	via_list_remove(&route->node);
 	route->link->route_count--;
 	free(route);

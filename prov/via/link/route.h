@@ -18,8 +18,8 @@ struct via_link {
 	unsigned yields; /* socket reads that the carrier's oldest frame waited for */
 	uint64_t now_ns, looked_ns, active_ns;
 	/* With connected sockets: the one that gave the latest arrivals, and how many in a row. */
-	unsigned favourite, streak;
-	unsigned narrow_looks; /* polls that read only `favourite`, since all sockets were polled */
+	unsigned busiest, streak;
+	unsigned narrow_looks; /* polls that read only `busiest`, since all sockets were polled */
 	uint64_t surveyed_ns;  /* when all sockets were last polled */
 	struct via_connected connected;
 	const struct via_link_callbacks *callbacks;
@@ -29,7 +29,7 @@ struct via_link {
 	const struct via_carrier_ops *ops; /* NULL: UDP carries everything, and `reason` says why */
 	union via_address host;		   /* with our port */
 	struct via_interface interface;
-	struct via_list routes, seekers;
+	struct via_list routes, resolving;
 	unsigned route_count;
 	uint64_t next_token;
 	const struct via_key *key; /* NULL: none */
@@ -67,7 +67,7 @@ struct via_route {
 	uint64_t seek_ns;
 	unsigned attempts;
 	const char *reason;
-	struct via_list node, seeker;
+	struct via_list node, resolving_node;
 };
 
 /*

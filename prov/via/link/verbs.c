@@ -49,7 +49,7 @@ static bool loaded;
 static pthread_once_t load_once = PTHREAD_ONCE_INIT;
 
 /* A hardware address. */
-struct station {
+struct ud_address {
 	union ibv_gid gid;
 	uint32_t queue_pair;
 	uint16_t lid;
@@ -74,7 +74,7 @@ struct verbs {
 	struct ibv_mr *region;
 	uint8_t *slots; /* those for receiving, then those for sending */
 	size_t slot_size, inline_max;
-	struct station station;
+	struct ud_address ud_address;
 	struct via_verbs_port port;
 	int dscp;
 	uint64_t posted, completed;
@@ -154,9 +154,9 @@ static bool find_device(struct verbs *verbs, const struct via_carrier_config *co
 	}
 	if (devices)
 		ibv.free_device_list(devices);
-	verbs->station.gid = verbs->port.gid;
-	verbs->station.lid = verbs->port.lid;
-	verbs->station.needs_gid = verbs->port.needs_gid;
+	verbs->ud_address.gid = verbs->port.gid;
+	verbs->ud_address.lid = verbs->port.lid;
+	verbs->ud_address.needs_gid = verbs->port.needs_gid;
 	verbs->slot_size = ROUTING_HEADER + verbs->port.mtu;
 	verbs->carrier.frame_size = verbs->port.mtu - sizeof(struct via_link_header);
 	return verbs->device;
@@ -285,8 +285,8 @@ static int verbs_listen(struct via_carrier *carrier)
 
 	for (unsigned slot = 0; slot < RECEIVE_SLOTS && !error; slot++)
 		error = post_receive(verbs, slot);
-	verbs->station.queue_pair = verbs->pair->qp_num;
-	memcpy(carrier->hardware, &verbs->station, sizeof(verbs->station));
+	verbs->ud_address.queue_pair = verbs->pair->qp_num;
+	memcpy(carrier->hardware, &verbs->ud_address, sizeof(verbs->ud_address));
 	carrier->capacity = RECEIVE_SLOTS * VIA_KIB * 3 / 4;
 	return error;
 }
@@ -295,19 +295,19 @@ static struct ibv_ah *ah_for(struct verbs *verbs, const struct via_address_handl
 			     enum via_lane lane)
 {
 	struct lane_handles *lane_handles = handle->native;
-	struct station station;
+	struct ud_address ud_address;
 	struct ibv_ah_attr ah;
 
 	if (lane_handles->by_lane[lane])
 		return lane_handles->by_lane[lane];
-	memcpy(&station, handle->hardware, sizeof(station));
+	memcpy(&ud_address, handle->hardware, sizeof(ud_address));
 	ah = (struct ibv_ah_attr){
-		.grh = { .dgid = station.gid,
+		.grh = { .dgid = ud_address.gid,
 			 .sgid_index = verbs->port.gid_index,
 			 .hop_limit = HOP_LIMIT,
 			 .traffic_class = via_lane_dscp(verbs->dscp, lane) << 2 },
-		.dlid = station.lid,
-		.is_global = verbs->port.needs_gid || station.needs_gid,
+		.dlid = ud_address.lid,
+		.is_global = verbs->port.needs_gid || ud_address.needs_gid,
 		.port_num = verbs->port.number,
 	};
 	lane_handles->by_lane[lane] = ibv.create_ah(verbs->domain, &ah);
@@ -380,14 +380,14 @@ static int verbs_send(struct via_carrier *carrier, const struct via_address_hand
 	struct ibv_send_wr *requests = verbs->requests, *refused = NULL;
 	struct ibv_ah *ah = ah_for(verbs, handle, batch->lane);
 	struct ibv_sge *pieces = verbs->pieces;
-	struct station station;
+	struct ud_address ud_address;
 	unsigned count;
 	int error;
 
 	if (verbs->posted - verbs->completed >= SIGNAL_EVERY)
 		reap_sends(verbs);
 	count = via_min(batch->frame_count, SEND_SLOTS - (verbs->posted - verbs->completed));
-	memcpy(&station, handle->hardware, sizeof(station));
+	memcpy(&ud_address, handle->hardware, sizeof(ud_address));
 	for (unsigned i = 0; i < count; i++) {
 		uint64_t number = verbs->posted + i;
 		uint8_t *slot =
@@ -409,7 +409,7 @@ static int verbs_send(struct via_carrier *carrier, const struct via_address_hand
 			.opcode = IBV_WR_SEND,
 			.send_flags = ((number + 1) % SIGNAL_EVERY ? 0 : IBV_SEND_SIGNALED) |
 				      (pieces[i].length <= verbs->inline_max ? IBV_SEND_INLINE : 0),
-			.wr.ud = { ah, station.queue_pair, QUEUE_KEY },
+			.wr.ud = { ah, ud_address.queue_pair, QUEUE_KEY },
 		};
 	}
 	error = count ? ibv_post_send(verbs->pair, requests, &refused) : 0;

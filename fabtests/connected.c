@@ -302,3 +302,34 @@ TEST(a_client_connects_through, ROWS(obstacles), .paths = PATH_AUTO, .own_networ
 	pass_round(side.e, 8, 1);
 	pass_round(side.e, MIB, 2);
 }
+
+/* The firewall drops the server's short frames, so the write's data overtakes the acceptance. */
+TEST(a_long_write_may_overtake_the_acceptance, .paths = PATH_UDP, .own_network = true)
+{
+	enum { SIZE = 100 << 10 };
+	struct side side = listen_on_rank_1();
+	char *memory = blank(SIZE);
+	union event event;
+
+	if (job.rank == 0) {
+		ask(side);
+		region_open(side.e, memory, SIZE, 1);
+	} else {
+		take_request(side);
+		CHECK_OK(fi_enable(side.e->ep));
+	}
+	BARRIER();
+	if (job.rank == 0)
+		host_rule(0, "input",
+			  "meta l4proto udp meta length < 300 quota until 400 bytes drop");
+	BARRIER();
+	if (job.rank == 1)
+		CHECK_OK(fi_accept(side.e->ep, NULL, 0));
+	eq_await(side.eq, FI_CONNECTED, &event, sizeof(event));
+	if (job.rank == 1)
+		AWAIT(side.e, WRITE(side.e, .buffer = patterned(SIZE, 1), .size = SIZE, .key = 1,
+				    .flags = FI_DELIVERY_COMPLETE | FI_COMPLETION));
+	BARRIER();
+	if (job.rank == 0)
+		CHECK_PATTERN(memory, SIZE, 1);
+}

@@ -145,6 +145,9 @@ static VIA_NOINLINE size_t read_records(struct via_peer *peer, enum via_channel 
 		}
 		if (via_unlikely(peer->rx.screened) && channel != VIA_CHANNEL_REPLY &&
 		    rx->record.head.type != VIA_RECORD_CONNECT) {
+			/* On the network, data may overtake the acceptance, and waits for it. */
+			if (channel == VIA_CHANNEL_DATA && via_path_has_circuit(&peer->path))
+				return at;
 			via_violation(peer, "it is not connected to this endpoint");
 			break;
 		}

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Triggered operations and deferred work. */
 #include <rdma/fi_trigger.h>
+#include <sys/mman.h>
 
 #include "harness/observe.h"
 
@@ -151,4 +152,37 @@ TEST(a_triggered_peek_fires_once, .ranks = 1, .paths = PATH_SHM | PATH_UDP)
 	AWAIT(e, peeks[1]);
 	AWAIT(e, RECEIVE(e, .tag = 1));
 	AWAIT_COUNT(counter, 2);
+}
+
+/* The values beyond the operand's length lie in memory that cannot be read. */
+TEST(a_triggered_inject_keeps_only_the_values_that_it_compares, .ranks = 1, .paths = PATH_SHM)
+{
+	struct endpoint *e = ENDPOINT(.caps = FI_TRIGGER | FI_ATOMIC);
+	struct fid_cntr *counter = counter_open(e);
+	uint64_t target = 5, expected = 5, wanted = 7, fetched = 0;
+	void *surplus = fresh_mapping(MIB);
+	struct fi_ioc operand = { &wanted, 1 }, result = { &fetched, 1 };
+	struct fi_ioc compare[] = { { &expected, 1 }, { surplus, 500 } };
+	struct op *op = op_new();
+	struct fi_msg_atomic message = { .msg_iov = &operand,
+					 .iov_count = 1,
+					 .addr = e->partner,
+					 .rma_iov = &(struct fi_rma_ioc){ 0, 1, 1 },
+					 .rma_iov_count = 1,
+					 .datatype = FI_UINT64,
+					 .op = FI_CSWAP,
+					 .context = &op->context };
+
+	region_open(e, &target, sizeof(target), 1);
+	CHECK_OK(mprotect(surplus, MIB, PROT_NONE));
+	memcpy(&op->context,
+	       &(struct fi_triggered_context){ FI_TRIGGER_THRESHOLD, { { counter, 1 } } },
+	       sizeof(struct fi_triggered_context));
+	CHECK_OK(fi_compare_atomicmsg(e->ep, &message, compare, NULL, COUNT(compare), &result, NULL,
+				      1, FI_TRIGGER | FI_INJECT | FI_COMPLETION));
+	expected = wanted = 0;
+	CHECK_OK(fi_cntr_add(counter, 1));
+	AWAIT(e, op);
+	CHECK_EQ(fetched, 5);
+	CHECK_EQ(target, 7);
 }

@@ -23,6 +23,16 @@ VIA_INLINE uint64_t kind_of(enum via_atomic_form form)
 	return FI_ATOMIC | (form == VIA_ATOMIC_PLAIN ? FI_WRITE : FI_READ);
 }
 
+/* A caller may give more room for results, and more values to compare, than it has operands. */
+VIA_INLINE void trim(struct via_buffer *buffer, size_t length)
+{
+	if (via_unlikely(buffer->length > length)) {
+		struct via_buffer given = *buffer;
+
+		via_buffer_slice(&given, 0, length, buffer);
+	}
+}
+
 VIA_INLINE int convert(struct via_access *access, enum via_atomic_form form,
 		       const struct fi_op_compare_atomic *call)
 {
@@ -43,11 +53,8 @@ VIA_INLINE int convert(struct via_access *access, enum via_atomic_form form,
 	if ((form != VIA_ATOMIC_PLAIN && access->result.length < access->length) ||
 	    (form == VIA_ATOMIC_COMPARE && access->compare.length < access->length))
 		return -FI_EINVAL;
-	if (via_unlikely(access->result.length > access->length)) {
-		struct via_buffer given = access->result;
-
-		via_buffer_slice(&given, 0, access->length, &access->result);
-	}
+	trim(&access->result, access->length);
+	trim(&access->compare, access->length);
 	access->kind = kind_of(form);
 	access->data = msg->data;
 	access->flags = call->flags;

@@ -71,6 +71,40 @@ TEST(closing_ends_though_nobody_receives_and_loses_nothing, ANY_MEMORY, .paths =
 		receive_all(e);
 }
 
+TEST(closing_ends_though_the_receiver_keeps_taking_other_messages, .paths = PATH_RELIABLE)
+{
+	struct endpoint *e = full_endpoint();
+	atomic_bool *closed = job.board;
+	fi_addr_t self = address_insert(e, &e->name);
+
+	if (job.rank == 0) {
+		inject_all(e);
+		endpoint_close(e);
+		*closed = true;
+		return;
+	}
+	while (!*closed) {
+		size_t before = stats_of(e).unexpected_messages;
+
+		SEND(e, .call = CALL_INJECT, .tag = MESSAGES, .peer = &self);
+		WAIT_UNTIL(stats_of(e).unexpected_messages > before);
+		AWAIT(e, RECEIVE(e, .tag = MESSAGES));
+	}
+	receive_all(e);
+}
+
+TEST(closing_does_not_wait_for_an_inject_to_be_matched, .paths = PATH_RELIABLE)
+{
+	struct endpoint *e = ENDPOINT();
+
+	pass_round(e, 8, 0);
+	if (job.rank == 0) {
+		SEND(e, .tag = 1, .flags = FI_INJECT | FI_MATCH_COMPLETE | FI_COMPLETION);
+		endpoint_close(e);
+	}
+	BARRIER();
+}
+
 TEST(closing_waits_for_a_receiver_that_takes_longer_than_the_timeout, .paths = PATH_RELIABLE)
 {
 	struct endpoint *e;

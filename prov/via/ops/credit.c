@@ -56,7 +56,7 @@ void via_rts_add(struct via_peer *peer, struct via_request *request)
 	credit->next_number++;
 	credit->detached += is_detached(request);
 	credit->unfinished += via_request_is_unfinished(request);
-	credit->injects += !!(request->flags & FI_INJECT);
+	credit->injects += via_is_owed_inject(request);
 }
 
 struct via_request *via_rts_take(struct via_peer *peer, uint64_t number, size_t size)
@@ -74,7 +74,7 @@ struct via_request *via_rts_take(struct via_peer *peer, uint64_t number, size_t 
 
 void via_credit_transfer_ended(struct via_peer *peer, const struct via_request *request)
 {
-	credit_of(peer)->injects -= !!(request->flags & FI_INJECT);
+	credit_of(peer)->injects -= via_is_owed_inject(request);
 }
 
 void via_credit_end(struct via_peer *peer, struct via_rx *rx, const uint8_t *body)

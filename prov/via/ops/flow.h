@@ -14,6 +14,15 @@ enum { VIA_CREDIT_FREE_MAX = 256 };
 /* The credit that every peer starts with, and the least that it is topped up to: a ring's worth. */
 #define VIA_WINDOW_MIN (256 * VIA_KIB)
 
+/*
+ * Whether a send is an inject that closing must still deliver. One with FI_MATCH_COMPLETE is not:
+ * it has promised nothing until it is matched, and that may never happen.
+ */
+static inline bool via_is_owed_inject(const struct via_request *send)
+{
+	return (send->flags & (FI_INJECT | FI_MATCH_COMPLETE)) == FI_INJECT;
+}
+
 /* credit.c: the sender. */
 void via_credit_init(struct via_peer *peer);
 /* Returns 0, or -FI_EAGAIN for an inject that would need a copy beyond the ceiling. */
@@ -55,8 +64,8 @@ void via_grant_widen(struct via_peer *peer, size_t length);
 /* Gives the peers that are held back credit again, if there is room. */
 void via_grants_resume(struct via_receive_queue *receives);
 /*
- * Runs a few times a second. If the program takes none of its unexpected messages, this fetches the
- * injects of peers that want to close, and after some seconds warns that the job may hang.
+ * Runs a few times a second. It fetches the injects of peers that want to close. If the program
+ * takes none of its unexpected messages for some seconds, it warns that the job may hang.
  */
 void via_grants_review(struct via_ep *ep);
 

@@ -159,7 +159,7 @@ void via_grants_review(struct via_ep *ep)
 
 	if (taking)
 		receives->overflowing = false;
-	else if (some_peer_is_parting(ep))
+	if (some_peer_is_parting(ep))
 		via_unexpected_fetch_early(ep);
 	grants->stalled_reviews = !taking && program_looks(ep) ? grants->stalled_reviews + 1 : 0;
 	grants->taken_seen = receives->taken;

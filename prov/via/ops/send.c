@@ -40,7 +40,7 @@ static void make_rts(struct via_request *request)
 	struct via_record *record = &request->record;
 	unsigned flags = record->head.flags & (VIA_RECORD_SPACE | VIA_RECORD_HAS_DATA);
 
-	if (request->flags & FI_INJECT && !(request->flags & FI_MATCH_COMPLETE))
+	if (via_is_owed_inject(request))
 		flags |= VIA_RECORD_INJECTED;
 	record->head = via_head(VIA_RECORD_RTS, flags, 0);
 	record->message.size = request->buffer.length;

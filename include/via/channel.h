@@ -28,7 +28,6 @@ enum via_lane {
 
 enum {
 	VIA_RESERVE_MAX = 32 * 1024 + 256, /* the most that a path is asked to reserve at once */
-	VIA_RESERVE_MIN = 256,		   /* a path that has drained always has this much room */
 	VIA_GREETING_MAX = 64,		   /* the caller's own bytes in a first contact */
 };
 

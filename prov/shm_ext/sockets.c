@@ -8,7 +8,6 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <via/system.h>
 #include <via/user.h>
 
 #include "shm_ext/endpoint.h"

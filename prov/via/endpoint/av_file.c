@@ -12,7 +12,6 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <via/system.h>
 
 #include "core/helper.h"
 #include "endpoint/av.h"

@@ -56,7 +56,8 @@ void via_route_settle(struct via_route *route, enum via_route_state state, const
 	via_list_remove(&route->resolving_node);
 }
 
-void via_route_restart(struct via_route *route, const char *reason)
+/* Stops using the carrier, and begins again to find out whether it works. */
+static void restart(struct via_route *route, const char *reason)
 {
 	via_route_settle(route, VIA_ROUTE_SEEKING, reason);
 	route->token = via_hash(route->link->next_token++);
@@ -85,7 +86,7 @@ static void start(struct via_route *route)
 		via_route_settle(route, VIA_ROUTE_PLAIN, link->reason);
 	} else if (link->alone) {
 		release_handle(route);
-		via_route_restart(route, "");
+		restart(route, "");
 		if (group) {
 			link->ops->flood(&route->handle, &route->address);
 			route->handle_held = true;
@@ -94,11 +95,11 @@ static void start(struct via_route *route)
 	} else if (group) {
 		via_route_settle(route, VIA_ROUTE_PLAIN, "multicast goes by UDP");
 	} else if (via_link_takes_bulk(link)) {
-		via_route_restart(route, "the peer has not yet told its hardware address");
+		restart(route, "the peer has not yet told its hardware address");
 	} else if (link->udp.dscp > 0) {
 		via_route_settle(route, VIA_ROUTE_PLAIN, "raw frames cannot carry the DSCP");
 	} else if (on_our_subnet(link, &route->address)) {
-		via_route_restart(route, "too little traffic so far to try raw frames");
+		restart(route, "too little traffic so far to try raw frames");
 		route->warm_up = WARM_UP_BATCHES;
 	} else {
 		via_route_settle(route, VIA_ROUTE_PLAIN, "the peer is on another subnet");
@@ -203,7 +204,7 @@ void via_route_doubt(struct via_route *route)
 	if (via_address_is_wildcard(&route->link->udp.bound))
 		via_connected_leave(route);
 	if (route->state == VIA_ROUTE_PROVEN && !via_address_is_multicast(&route->address))
-		via_route_restart(route, route->link->alone ? "" : "frames stopped arriving by it");
+		restart(route, route->link->alone ? "" : "frames stopped arriving by it");
 }
 
 const union via_address *via_route_address(const struct via_route *route)

@@ -97,8 +97,6 @@ void via_control_receive(struct via_link *link, const uint8_t *frame,
 int via_route_transmit(struct via_route *route, const struct via_batch *batch, uint64_t now_ns);
 /* Takes the next step towards using the carrier, if it is time. */
 void via_route_seek(struct via_route *route, uint64_t now_ns);
-/* Stops using the carrier, and seeks it anew. */
-void via_route_restart(struct via_route *route, const char *reason);
 void via_route_settle(struct via_route *route, enum via_route_state state, const char *reason);
 /* Points the route's handle at a hardware address. */
 bool via_route_aim(struct via_route *route, const uint8_t hardware[VIA_HARDWARE_SIZE]);

@@ -8,7 +8,6 @@
 #include <via/times.h>
 
 #include "core/helper.h"
-#include "core/progress.h"
 #include "ops/drain.h"
 #include "ops/ep.h"
 #include "ops/issue.h"

@@ -48,7 +48,8 @@ static bool is_only_called(const struct via_peer *peer)
 	       !via_ep_connection(peer->ep)->accepted;
 }
 
-bool via_peer_is_owed_data(const struct via_peer *peer)
+/* Whether sends that succeeded have yet to reach a peer that still wants them. */
+static bool is_owed_data(const struct via_peer *peer)
 {
 	return !is_only_called(peer) && !via_ops_peer(peer)->parting.takes_none &&
 	       (via_ops_peer(peer)->credit.injects || via_hmem_lends(peer) ||
@@ -76,8 +77,7 @@ void via_parting_end(struct via_peer *peer, struct via_rx *rx, const uint8_t *bo
 
 void via_drain_note_end(struct via_peer *peer)
 {
-	if (via_peer_is_lost(peer) && !peer->ep->attributes.datagrams &&
-	    via_peer_is_owed_data(peer))
+	if (via_peer_is_lost(peer) && !peer->ep->attributes.datagrams && is_owed_data(peer))
 		via_ops_ep(peer->ep)->loss_error = peer->error;
 }
 
@@ -119,7 +119,7 @@ static enum via_debt debt_to(const struct via_drain *drain, struct via_peer *pee
 	bool draining;
 
 	if (drain->saying_farewell) {
-		if (!ops->parting.farewell && via_peer_is_owed_data(peer))
+		if (!ops->parting.farewell && is_owed_data(peer))
 			report_giving_up(peer);
 		ops->parting.ours = ops->parting.farewell = true;
 		/*
@@ -141,7 +141,7 @@ static enum via_debt debt_to(const struct via_drain *drain, struct via_peer *pee
 			  NULL);
 	}
 	draining = via_net_draining(&peer->path);
-	if (via_peer_is_owed_data(peer))
+	if (is_owed_data(peer))
 		return VIA_DEBT_DATA;
 	if (ops->replies.dones_owed || peer->tx.counts[VIA_CHANNEL_REPLY] ||
 	    is_under_way(peer, VIA_CHANNEL_REPLY))

@@ -61,8 +61,6 @@ void via_drain_note_end(struct via_peer *peer);
 void via_report_loss(struct via_strand *strand, struct via_binding *binding, int error,
 		     const char *cause);
 
-/* Whether sends that succeeded have yet to reach a peer that still wants them. */
-bool via_peer_is_owed_data(const struct via_peer *peer);
 /*
  * Whether the peer must be disconnected when the endpoint stops sending. That is so if we have told
  * it that we are going, or if operations to it still use the caller's memory.

@@ -8,11 +8,9 @@
 #include <via/times.h>
 
 #include "core/helper.h"
-#include "core/progress.h"
 #include "ops/collective.h"
 #include "ops/drain.h"
 #include "ops/ep.h"
-#include "ops/flow.h"
 #include "ops/issue.h"
 #include "ops/region.h"
 #include "ops/report.h"

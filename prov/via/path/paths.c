@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* An endpoint's two kinds of path together: opening them, their slow poll, and their sleep. */
 #include <via/log.h>
-#include <via/system.h>
 #include <via/times.h>
 
 #include "path/kinds.h"

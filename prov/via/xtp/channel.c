@@ -4,7 +4,6 @@
 
 #include <stdlib.h>
 #include <via/channel.h>
-#include <via/system.h>
 
 /*
  * The sizes of an extent for copies: a small one holds a few short messages, and a large one serves

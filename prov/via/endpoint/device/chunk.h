@@ -58,9 +58,3 @@ int via_chunk_free(struct via_chunk *chunk);
 void via_chunks_free(struct via_list *chunks);
 /* The offset of a VIA_CHUNK_ON_DEVICE chunk in the device pool. */
 uint64_t via_chunk_place(const struct via_chunk *chunk);
-
-static inline struct via_chunk *via_first_chunk(const struct via_list *chunks)
-{
-	return via_list_empty(chunks) ? NULL
-				      : via_container_of(chunks->next, struct via_chunk, node);
-}

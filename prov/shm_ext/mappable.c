@@ -325,12 +325,12 @@ void via_view_release(struct via_view *view, uint64_t offset, size_t size)
 	via_view_close(view);
 }
 
-int via_view_claim(const struct via_view *view, uint64_t offset)
+int via_view_lock(const struct via_view *view, uint64_t offset)
 {
 	return via_process_mark(view->process, offset);
 }
 
-bool via_mappable_is_claimed(const struct via_mappable *mappable)
+bool via_mappable_is_locked(const struct via_mappable *mappable)
 {
 	return mappable->self && via_arena_is_marked(mappable->self, mappable->offset);
 }

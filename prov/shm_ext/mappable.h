@@ -64,9 +64,9 @@ void via_view_hold(const struct via_view *view);
 void via_view_release(struct via_view *view, uint64_t offset, size_t size);
 
 /*
- * via_view_claim tells the owner that we depend on the memory at this offset. The claim lasts until
- * the returned descriptor is passed to via_fd_close, or we die. The owner checks for claims with
- * via_mappable_is_claimed.
+ * via_view_lock tells the owner that we depend on the memory at this offset. The lock lasts until
+ * the returned descriptor is passed to via_fd_close, or we die. The owner checks for locks with
+ * via_mappable_is_locked.
  */
-int via_view_claim(const struct via_view *view, uint64_t offset);
-bool via_mappable_is_claimed(const struct via_mappable *mappable);
+int via_view_lock(const struct via_view *view, uint64_t offset);
+bool via_mappable_is_locked(const struct via_mappable *mappable);

@@ -119,7 +119,7 @@ int via_shm_arm(struct via_shm *shm, struct pollfd fds[VIA_SHM_FDS_MAX], uint64_
 		uint64_t *deadline_ns);
 
 /* How many slots the peer has not yet taken. */
-size_t via_shm_backlog(const struct via_shm_pair *pair);
+size_t via_shm_slots_in_use(const struct via_shm_pair *pair);
 /* Whether any of those is on this channel. */
 bool via_shm_unread(const struct via_shm_pair *pair, enum via_channel channel);
 /* Where peers count their accesses to our memory, by via_tally_kind. */

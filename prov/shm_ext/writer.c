@@ -17,14 +17,14 @@ static uint32_t taken(const struct via_shm_pair *pair)
 	return atomic_load_explicit(&pair->out->taken, memory_order_acquire);
 }
 
-size_t via_shm_backlog(const struct via_shm_pair *pair)
+size_t via_shm_slots_in_use(const struct via_shm_pair *pair)
 {
 	return via_min(pair->written - taken(pair), VIA_SHM_SLOTS);
 }
 
 bool via_shm_unread(const struct via_shm_pair *pair, enum via_channel channel)
 {
-	for (int left = (int)via_shm_backlog(pair); left > 0;) {
+	for (int left = (int)via_shm_slots_in_use(pair); left > 0;) {
 		uint64_t mark = pair->out->slots[(pair->written - left) % VIA_SHM_SLOTS].mark;
 		uint8_t kind = mark >> 32;
 
@@ -40,7 +40,7 @@ bool via_shm_unread(const struct via_shm_pair *pair, enum via_channel channel)
 /* A reader that claims to be ahead of us is treated as one that has taken nothing. */
 bool via_shm_has_taken(const struct via_shm_pair *pair, uint32_t until)
 {
-	return pair->written - until >= via_shm_backlog(pair);
+	return pair->written - until >= via_shm_slots_in_use(pair);
 }
 
 /*
@@ -66,7 +66,7 @@ bool via_shm_refresh_limit(struct via_shm_pair *pair)
 
 	if (!pair->answered || pair->ended)
 		return known;
-	vacant = VIA_SHM_SLOTS - via_shm_backlog(pair);
+	vacant = VIA_SHM_SLOTS - via_shm_slots_in_use(pair);
 	if (vacant <= known + 1)
 		return known;
 	if (pair->scrub_until - pair->written - 1 < VIA_SHM_SLOTS)

@@ -221,7 +221,7 @@ static union via_address address_for(struct via_ep *ep, const struct via_greetin
  * Enters a caller from behind NAT under its name. Only one endpoint at a time has a name with one
  * ticket, or in one network namespace, so a peer that matches in that too has restarted.
  */
-static void claim_name(struct via_peer *peer, const struct via_greeting *greeting)
+static void register_name(struct via_peer *peer, const struct via_greeting *greeting)
 {
 	uint64_t alias = via_alias_of(&greeting->name, greeting->context);
 	uint64_t identity = via_address_identity(&greeting->name);
@@ -268,7 +268,7 @@ struct via_path *via_peer_accept(struct via_paths *paths, const void *bytes, siz
 	if (!via_table_get(&ep->peers.by_alias, alias))
 		via_identity_add_alias(peer, alias);
 	if (via_address_key(&reached) != via_address_key(&greeting.name))
-		claim_name(peer, &greeting);
+		register_name(peer, &greeting);
 	return &peer->path;
 }
 

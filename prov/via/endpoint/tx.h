@@ -113,7 +113,7 @@ static inline bool via_tx_lends_revocably(const struct via_peer *peer,
 {
 	return request->record.head.type == VIA_RECORD_SEND && via_path_has_circuit(&peer->path) &&
 	       !(request->flags & FI_INJECT && peer->tx.revocable.first) &&
-	       via_net_streaming(&peer->path) == VIA_STREAMS_AND_FORGETS;
+	       via_net_streaming(&peer->path) == VIA_STREAMING_WITHOUT_COPY;
 }
 
 /* Writes, or continues to write, a request's record and body. Returns whether all is written. */

@@ -22,7 +22,7 @@ enum {
 	 * The most socket reads that a carrier's frame waits for, since other senders may keep the
 	 * socket from ever being empty.
 	 */
-	YIELDS_MAX = 4096,
+	DEFERRALS_MAX = 4096,
 };
 
 /* After UDP traffic every poll reads the socket, for long enough to catch an answer on a LAN. */
@@ -216,15 +216,15 @@ static void unwrap(struct via_link *link, const struct via_link_header *header,
  * Drains the socket before a carrier's frame that was sent after UDP ones. If it overtook them, xtp
  * would take them for lost. Returns true if the frame must wait for a later poll.
  */
-static bool yields_to_socket(struct via_link *link, unsigned *count)
+static bool waits_for_socket(struct via_link *link, unsigned *count)
 {
 	if (link->alone)
 		return false;
-	link->yields += SOCKET_BUDGET;
+	link->deferrals += SOCKET_BUDGET;
 	*count += poll_sockets(link, true);
-	if (link->busy && link->yields < YIELDS_MAX)
+	if (link->busy && link->deferrals < DEFERRALS_MAX)
 		return true;
-	link->yields = 0;
+	link->deferrals = 0;
 	return false;
 }
 
@@ -237,7 +237,7 @@ static unsigned poll_carrier(struct via_link *link)
 	while (count < CARRIER_BUDGET && link->ops->peek(link->carrier, &received)) {
 		if (received.length >= sizeof(header)) {
 			memcpy(&header, received.bytes, sizeof(header));
-			if (header.flags & VIA_HEADER_AFTER_UDP && yields_to_socket(link, &count))
+			if (header.flags & VIA_HEADER_AFTER_UDP && waits_for_socket(link, &count))
 				break;
 			unwrap(link, &header, &received);
 		}

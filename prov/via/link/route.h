@@ -13,9 +13,9 @@ struct via_link {
 	bool listening;		     /* frames may come by the carrier */
 	/* the carrier takes all frames; the socket only reserves the address */
 	bool alone;
-	bool busy;	 /* the socket was not empty at the last look */
-	unsigned skips;	 /* polls since the last look at the socket */
-	unsigned yields; /* socket reads that the carrier's oldest frame waited for */
+	bool busy;	    /* the socket was not empty at the last look */
+	unsigned skips;	    /* polls since the last look at the socket */
+	unsigned deferrals; /* socket reads that the carrier's oldest frame waited for */
 	uint64_t now_ns, looked_ns, active_ns;
 	/* With connected sockets: the one that gave the latest arrivals, and how many in a row. */
 	unsigned busiest, streak;

@@ -193,9 +193,9 @@ void via_net_set_listener_port(struct via_path *path, uint16_t listener_port);
 
 /* Whether long requests go by a TCP stream, on a path that has a circuit. */
 enum via_streaming {
-	VIA_STREAMS_NOT,
-	VIA_STREAMS,
-	VIA_STREAMS_AND_FORGETS, /* it needs no lasting copy of what is lent to it revocably */
+	VIA_STREAMING_NONE,
+	VIA_STREAMING_WITH_COPY,
+	VIA_STREAMING_WITHOUT_COPY, /* it needs no lasting copy of what is lent to it revocably */
 };
 
 enum via_streaming via_net_streaming(const struct via_path *path);

@@ -58,7 +58,7 @@ static bool unread(const struct via_path *path, enum via_channel channel)
 
 static size_t unsent(const struct via_path *path)
 {
-	return via_shm_backlog(path->pair);
+	return via_shm_slots_in_use(path->pair);
 }
 
 static void close_path(struct via_path *path)

@@ -169,7 +169,7 @@ static inline uint64_t xtp_wall_ns(const struct via_xtp *xtp)
  * Whether the circuit's data is on a background lane, and so must keep network queues short for the
  * sake of other traffic.
  */
-static inline bool xtp_yields(const struct via_xtp_circuit *circuit)
+static inline bool xtp_is_background(const struct via_xtp_circuit *circuit)
 {
 	return circuit->lanes[VIA_CHANNEL_DATA] >= VIA_LANE_BULK;
 }

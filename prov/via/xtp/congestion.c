@@ -67,7 +67,7 @@ enum {
  * The most queueing delay that the background lanes may cause for other traffic. This is a promise
  * to the user, not a threshold for congestion.
  */
-#define YIELDING_QUEUE_NS (60 * VIA_MICROSECOND)
+#define BACKGROUND_QUEUE_NS (60 * VIA_MICROSECOND)
 /* Status comes only four times a window, so the measured rate understates what the path holds. */
 #define PIPE_GAIN 1.5
 
@@ -156,7 +156,7 @@ static size_t usable_window(const struct xtp_congestion *congestion)
  * One batch in the queue keeps the receiver busy. Several senders need less in all, since each
  * fills the others' pauses.
  */
-static size_t backlog_needed(const struct xtp_congestion *congestion)
+static size_t queue_needed(const struct xtp_congestion *congestion)
 {
 	return BATCH_BYTES / congestion->senders / congestion->senders;
 }
@@ -169,7 +169,7 @@ static bool link_is_faulty(const struct xtp_congestion *congestion)
 static void cut(struct xtp_congestion *congestion, size_t bytes)
 {
 	congestion->window = usable_window(congestion) - bytes;
-	congestion->backlog -= via_min(congestion->backlog, bytes);
+	congestion->queued -= via_min(congestion->queued, bytes);
 	congestion->starting = false;
 }
 
@@ -187,19 +187,19 @@ static void react_to_loss(struct xtp_congestion *congestion)
 		congestion->lossiness = 0;
 	if (!link_is_faulty(congestion))
 		cut(congestion, most);
-	else if (congestion->backlog > backlog_needed(congestion))
-		cut(congestion, via_min(most, congestion->backlog));
+	else if (congestion->queued > queue_needed(congestion))
+		cut(congestion, via_min(most, congestion->queued));
 	congestion->lossiness = via_min(congestion->lossiness + LOSS_ROUNDS, LOSSINESS_MAX);
 }
 
 static bool has_room_to_spare(const struct xtp_congestion *congestion)
 {
-	if (congestion->backlog >= backlog_needed(congestion))
+	if (congestion->queued >= queue_needed(congestion))
 		return false;
 	if (link_is_faulty(congestion))
 		return true;
 	/* A shallow queue overflows before it shows, so for a while we stay short of that point. */
-	return congestion->backlog < congestion->window / 8 &&
+	return congestion->queued < congestion->window / 8 &&
 	       (!congestion->lossiness || congestion->window < congestion->ceiling * 7 / 8);
 }
 
@@ -221,7 +221,7 @@ static void grow(struct xtp_congestion *congestion, const struct xtp_feedback *f
 
 static uint64_t harmless_delay_ns(const struct xtp_congestion *congestion)
 {
-	return YIELDING_QUEUE_NS + congestion->least_ns / 8;
+	return BACKGROUND_QUEUE_NS + congestion->least_ns / 8;
 }
 
 /*
@@ -236,7 +236,7 @@ static void yield(struct xtp_congestion *congestion, uint64_t delay_ns)
 	uint64_t clumping_ns = congestion->round_least_ns * 2 * excess / window;
 
 	if (delay_ns <= clumping_ns)
-		congestion->backlog = 0;
+		congestion->queued = 0;
 	else if (congestion->filled && delay_ns > clumping_ns + harmless_delay_ns(congestion))
 		cut(congestion, window / 4);
 	congestion->round_clump = 0;
@@ -275,8 +275,8 @@ static void end_round(struct xtp_congestion *congestion, const struct xtp_feedba
 	/* It falls slowly, since a round may end just before a status. */
 	congestion->in_pipe = via_max(in_pipe, congestion->in_pipe - congestion->in_pipe / 8);
 	if (!congestion->draining)
-		congestion->backlog = via_min(rate * (double)delay_ns, WINDOW_MAX);
-	if (feedback->yielding)
+		congestion->queued = via_min(rate * (double)delay_ns, WINDOW_MAX);
+	if (feedback->background)
 		yield(congestion, delay_ns);
 	age_least(congestion, delay_ns);
 	congestion->draining = congestion->high_rounds >= STALE_ROUNDS;
@@ -322,7 +322,7 @@ void xtp_congestion_update(struct xtp_congestion *congestion, const struct xtp_f
 		   (congestion->starting && congestion->window < WINDOW_FREE)) {
 		grow(congestion, feedback);
 	}
-	if (feedback->yielding)
+	if (feedback->background)
 		note_clump(congestion, feedback->arrived, now_ns);
 	if (congestion->round_least_ns != VIA_NEVER &&
 	    now_ns - congestion->round_start_ns >= congestion->smoothed_ns)

@@ -14,7 +14,7 @@ struct xtp_congestion {
 	size_t grant;  /* the receiver's: what its buffers hold for us */
 	/* The bandwidth-delay product. These bytes are on the wire, and so need no grant. */
 	size_t in_pipe;
-	size_t backlog;	 /* what we kept waiting in queues throughout the last round */
+	size_t queued;	 /* what we kept waiting in queues throughout the last round */
 	size_t ceiling;	 /* the window at the latest loss */
 	bool starting;	 /* the window doubles with each round trip */
 	bool filled;	 /* the window was the limit in this round */
@@ -43,8 +43,8 @@ struct xtp_feedback {
 	size_t arrived, lost;
 	uint64_t last_lost_number, largest_number, next_number;
 	size_t frame_size;
-	bool marked;   /* with ECN's CE */
-	bool yielding; /* the circuit is on a background lane: see xtp_yields */
+	bool marked;	 /* with ECN's CE */
+	bool background; /* the circuit is on a background lane: see xtp_is_background */
 };
 
 static inline size_t xtp_congestion_limit(const struct xtp_congestion *congestion)

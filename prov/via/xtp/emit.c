@@ -295,7 +295,7 @@ static void repeat_only_frame(struct via_batch *batch)
  */
 static size_t batch_bytes_max(const struct via_xtp_circuit *circuit)
 {
-	return xtp_yields(circuit)
+	return xtp_is_background(circuit)
 		       ? via_min(xtp_congestion_limit(&circuit->congestion) / 4, VIA_BATCH_BYTES)
 		       : VIA_BATCH_BYTES;
 }

@@ -347,7 +347,7 @@ void xtp_read_status(struct via_xtp_circuit *circuit, const struct xtp_status *s
 	struct xtp_congestion *congestion = &circuit->congestion;
 	struct xtp_feedback feedback = { .next_number = circuit->next_number,
 					 .frame_size = circuit->frame_size,
-					 .yielding = xtp_yields(circuit) };
+					 .background = xtp_is_background(circuit) };
 	uint64_t now_ns = circuit->xtp->now_ns;
 	struct report report;
 	bool doubtful;

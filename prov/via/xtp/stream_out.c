@@ -245,7 +245,7 @@ static void add_blocks(struct via_xtp_stream *stream, struct via_xtp_load *load)
 }
 
 /* From now on this stream alone carries the block. */
-static void claim(struct via_xtp_stream *stream, const struct xtp_block *block)
+static void take_block(struct via_xtp_stream *stream, const struct xtp_block *block)
 {
 	struct via_xtp_circuit *circuit = stream->circuit;
 	struct xtp_outflow *out = &circuit->out[block->kind];
@@ -285,7 +285,7 @@ static int seal_blocks(struct via_xtp_stream *stream, struct via_xtp_load *load)
 				      load->iov[2 * i + 1].iov_base, block->length))
 			return -ENOKEY;
 		stream->queue.used += size;
-		claim(stream, block);
+		take_block(stream, block);
 	}
 	load->count = load->block_count = 0;
 	add(load, stream->queue.start, stream->queue.used);
@@ -342,7 +342,7 @@ void via_xtp_stream_wrote(struct via_xtp_stream *stream, const struct via_xtp_lo
 		part = via_min(length, sizeof(*block) + block->length);
 		stream->begun = *block;
 		stream->begun_left = sizeof(*block) + block->length - part;
-		claim(stream, block);
+		take_block(stream, block);
 	}
 	if (circuit && circuit->deadline_ns == VIA_NEVER) {
 		circuit->xtp->now_ns = now_ns;

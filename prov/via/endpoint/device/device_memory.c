@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * An importer first claims the control block and then reads its `live` flag. The owner first clears
- * that flag and then looks for claims. So when the two race, either the importer gives up or the
+ * An importer first locks the control block and then reads its `live` flag. The owner first clears
+ * that flag and then looks for locks. So when the two race, either the importer gives up or the
  * owner keeps the memory.
  */
 #include "endpoint/device/device_memory.h"
@@ -33,7 +33,7 @@ static struct via_device_memory *create(struct via_device *device)
 	struct via_device_memory *memory = malloc(sizeof(*memory));
 
 	if (memory) {
-		*memory = (struct via_device_memory){ .device = device, .users = 1, .claim = -1 };
+		*memory = (struct via_device_memory){ .device = device, .users = 1, .lock_fd = -1 };
 		via_list_init(&memory->node);
 		via_devices_hold();
 	}
@@ -45,11 +45,11 @@ static void destroy(struct via_device_memory *memory)
 	if (memory->start && memory->control)
 		via_device_free(memory->device, memory->start);
 	else if (memory->start && via_device_close(memory->device, memory->start))
-		memory->claim =
+		memory->lock_fd =
 			-1; /* It is still open here, so the owner must keep it until we exit. */
 	if (memory->control)
 		via_mappable_release(memory->control);
-	via_fd_close(memory->claim);
+	via_fd_close(memory->lock_fd);
 	via_list_remove(&memory->node);
 	free(memory);
 	via_devices_release();
@@ -66,7 +66,7 @@ void via_device_memory_sweep(void)
 	via_list_init(&unused);
 	pthread_mutex_lock(&mutex);
 	via_list_for_each(memory, &memories, struct via_device_memory, node) {
-		if (!memory->users && !via_mappable_is_claimed(memory->control)) {
+		if (!memory->users && !via_mappable_is_locked(memory->control)) {
 			via_list_remove(&memory->node);
 			via_list_append(&unused, &memory->node);
 		}
@@ -124,9 +124,9 @@ static int import(struct via_device_memory *memory, const struct via_view *view,
 	void *start;
 	int error;
 
-	memory->claim = via_view_claim(view, place);
-	if (memory->claim < 0)
-		return memory->claim;
+	memory->lock_fd = via_view_lock(view, place);
+	if (memory->lock_fd < 0)
+		return memory->lock_fd;
 	if (!control->live)
 		return -ENOKEY;
 	memory->id = control->id;
@@ -202,7 +202,7 @@ void via_device_memory_retire(struct via_device_memory *memory, uint64_t patienc
 	uint64_t until_ns = via_now_ns() + patience_ns;
 
 	((struct control_block *)via_mappable_start(memory->control))->live = false;
-	while (via_now_ns() < until_ns && via_mappable_is_claimed(memory->control))
+	while (via_now_ns() < until_ns && via_mappable_is_locked(memory->control))
 		nanosleep(&(struct timespec){ 0, VIA_PROMPT_NS }, NULL);
 	via_device_memory_close(memory);
 	via_device_memory_sweep();

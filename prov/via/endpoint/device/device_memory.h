@@ -3,9 +3,9 @@
  * Device memory that local peers can open: a device segment, or the device pool. A driver lets a
  * process open an allocation only once, so each process keeps one table of the allocations that it
  * owns or has opened. A driver also forbids freeing an allocation that is open elsewhere, so each
- * has a control block in its owner's shared-memory arena, on which importers hold a claim while
- * they use it. All calls are thread-safe, and those that return int give 0, a negative errno or a
- * fault (see device/fault.h).
+ * has a control block in its owner's shared-memory arena, on which importers hold a lock while they
+ * use it. All calls are thread-safe, and those that return int give 0, a negative errno or a fault
+ * (see device/fault.h).
  */
 #pragma once
 
@@ -25,7 +25,7 @@ struct via_device_memory {
 	uint64_t id;
 	size_t users;
 	struct via_mappable *control; /* NULL if a peer owns the memory */
-	int claim;
+	int lock_fd;
 };
 
 int via_device_memory_allocate(struct via_device *device, size_t size, bool zeroed,

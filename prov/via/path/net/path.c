@@ -90,9 +90,9 @@ static struct via_stream *trusted_stream(const struct via_path *path)
 
 enum via_streaming via_net_streaming(const struct via_path *path)
 {
-	return trusted_stream(path)				    ? VIA_STREAMS_AND_FORGETS
-	       : via_steering_stream_for(path, VIA_CHANNEL_REQUEST) ? VIA_STREAMS
-								    : VIA_STREAMS_NOT;
+	return trusted_stream(path)				    ? VIA_STREAMING_WITHOUT_COPY
+	       : via_steering_stream_for(path, VIA_CHANNEL_REQUEST) ? VIA_STREAMING_WITH_COPY
+								    : VIA_STREAMING_NONE;
 }
 
 uint64_t via_net_send_revocable(struct via_path *path, bool let_go)

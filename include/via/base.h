@@ -78,7 +78,10 @@ static inline void via_store64(void *to, uint64_t value)
 	memcpy(to, &value, sizeof(value));
 }
 
-/* Takes a line from the reader's cache early, so that a later store need not wait for it. */
+/*
+ * Fetches a cache line for writing, so that a later store need not wait for another core to give it
+ * up.
+ */
 VIA_INLINE void via_prefetch_for_writing(const void *line)
 {
 #ifdef __x86_64__

@@ -37,16 +37,16 @@ size_t via_memory_share(void);
 int via_random(void *buffer, size_t length);
 
 /*
- * Data calls use malloc and free only between these two. Many programs call exit from a signal
- * handler. libfabric's destructor then calls free, which would wait for good on the lock of a
- * malloc that the signal had interrupted.
+ * Block signals, and restore them. Code that allocates for each message calls malloc and free only
+ * between these two. Many programs call exit from a signal handler. libfabric's destructor then
+ * calls free, which would wait for good on the lock of a malloc that the signal had interrupted.
  */
 void via_signals_hold(sigset_t *saved);
 void via_signals_release(const sigset_t *saved);
 
 #define VIA_HUGE_PAGE (2 * VIA_MIB)
 
-/* Whole private pages that start at a huge page's boundary if they can fill one; or NULL. */
+/* Maps private pages, aligned to a huge page if they can fill one. Returns NULL on failure. */
 void *via_map_aligned(size_t size, int rights);
 
 /* Goes up in a forked child, in which objects made under an earlier value must not be touched. */

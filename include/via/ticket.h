@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Showing that we have an endpoint's ticket, without giving it to whoever listens at that port now.
- * via/address.h says what a ticket is.
+ * Proves that we know an endpoint's ticket without revealing it, since a stranger may have taken
+ * over the endpoint's port. via/address.h says what a ticket is.
  */
 #pragma once
 

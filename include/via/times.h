@@ -67,8 +67,10 @@
  */
 #define VIA_CHORE_NS (4 * VIA_REVIEW_NS)
 
-/* Work that is under way, such as a transfer or the burst at a job's start, is over by then. */
+/*
+ * Work that is under way, such as a transfer or the burst at a job's start, ends within this time.
+ */
 #define VIA_SETTLE_NS (2 * VIA_SECOND)
 
-/* A passing fault of the network is over by then, after some forty probes. */
+/* A passing fault of the network ends within this time, which allows for some forty probes. */
 #define VIA_OUTAGE_NS (10 * VIA_SECOND)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* hwloc, which is slow to start, and so is loaded only by those who have a question for it. */
+/* Access to hwloc. It is slow to start, so it is loaded only when it is needed. */
 #pragma once
 
 #include <via/base.h>

@@ -23,7 +23,7 @@ ssize_t via_user_receive(int connection, void *bytes, size_t size, int *fd, stru
 
 /*
  * 0 if the other end of a Unix connection is sure to have our effective user, and otherwise
- * -EACCES, or -ECONNRESET if it did not stay to show. Both ends must ask, before anything else is
- * sent, and may have to wait for each other.
+ * -EACCES, or -ECONNRESET if it closed before its user was known. Both ends must call this, before
+ * anything else is sent, and may have to wait for each other.
  */
 int via_user_check(int connection);

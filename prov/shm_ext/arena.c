@@ -17,8 +17,9 @@
 
 #define ARENA_SIZE (UINT64_C(1) << 56)
 /*
- * Small objects share a mapping, since the kernel allows a process only 65,530 of them. A window is
- * no larger than that needs, since a job may have a limit on its address space.
+ * An arena is mapped in windows of this size. Small objects share a window, since the kernel allows
+ * a process only 65,530 mappings. Windows are kept small, since a job may have a limit on its
+ * address space.
  */
 #define WINDOW_SIZE (256 * VIA_KIB)
 /*

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The choice of a method for long pieces. Between cores that share a cache, ordinary stores to the
- * pool are fastest. Between others they may be far slower than stores that bypass the cache. A
- * process may move, so both sides keep timing what they do, and the writer now and then tries the
- * method that it takes for slower.
+ * Chooses how long pieces are copied into the pool. Between cores that share a cache, ordinary
+ * stores to the pool are fastest. Between other cores they may be far slower than stores that
+ * bypass the cache. A process may move, so both sides keep timing what they do, and the writer now
+ * and then tries the method that has been slower.
  *
  * A CMA transfer is not timed against these, since much of its cost comes later: it leaves the
  * sender's buffer in the receiver's cache, and the program's next writes must take it back. So it
@@ -98,8 +98,8 @@ static void copy_piece(struct via_shm_pair *pair, enum via_channel channel, void
 		via_gather(room, parts, count);
 	via_shm_commit(pair, channel | method << VIA_SHM_METHOD_SHIFT, size);
 	/*
-	 * Just after uncached writes, cached ones miss the cache and seem slower than they will be.
-	 * The reader's cost stands in for theirs.
+	 * Just after uncached writes, cached writes miss the cache and seem slower than they will
+	 * be. So we use the reader's cost as the estimate for them.
 	 */
 	if (method == VIA_METHOD_CACHED && pair->cold)
 		timing->write_costs[method] = read_cost(pair, method);

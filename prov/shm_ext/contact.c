@@ -15,10 +15,13 @@
 
 #include "shm_ext/endpoint.h"
 
-/* Bounds the system calls of one serve, when a whole job calls at once. */
+/* The most connections that one via_contact_serve accepts. A whole job may call at once. */
 enum { ACCEPT_BUDGET = 32 };
 
-/* A caller sends its hello right after connecting. One that is cut off calls again. */
+/*
+ * How long an accepted connection may stay silent. A caller sends its hello right after connecting,
+ * and calls again if we close the connection first.
+ */
 #define CALLER_PATIENCE_NS VIA_SECOND
 
 /*
@@ -75,7 +78,10 @@ static struct via_shm_hello hello_for(const struct via_shm *shm, const char *nam
 
 	hello.kind = kind;
 	memcpy(hello.name, via_sockets_name_for(shm, name), sizeof(hello.name));
-	/* The other kinds may reach another user, and the greeting holds our ticket. */
+	/*
+	 * A hello without our arena may be read by another user. So it leaves out the greeting,
+	 * which holds our ticket.
+	 */
 	if (!brings_arena(&hello)) {
 		hello.greeting_size = 0;
 		memset(hello.greeting, 0, sizeof(hello.greeting));
@@ -93,7 +99,10 @@ static bool may_pass_later(struct via_shm_pair *pair, int error)
 		return error == -EAGAIN || error == -EPIPE || error == -ECONNRESET;
 	if (!pair->crowded_ns)
 		pair->crowded_ns = via_now_ns();
-	/* The kernel limits descriptors in flight. Hellos to a stopped peer may fill that. */
+	/*
+	 * The kernel limits how many descriptors may be in transit on Unix sockets. Hellos that
+	 * wait for a stopped peer can use up that limit, so we keep retrying for a while.
+	 */
 	return (pair->asked && !pair->in) || via_now_ns() - pair->crowded_ns < VIA_SETTLE_NS;
 }
 
@@ -122,7 +131,10 @@ static int say_hello(struct via_shm_pair *pair)
 	return pair->hello_owed ? 0 : error;
 }
 
-/* Once both rings are mapped the peer may have written, and no hello is needed any more. */
+/*
+ * Ends a pair whose hello has failed, unless both rings are already mapped. In that case the peer
+ * may have written data, and the pair works without the hello.
+ */
 static void give_up(struct via_shm_pair *pair, const char *cause)
 {
 	if (!pair->in || via_pair_withdraw(pair))
@@ -346,8 +358,9 @@ static bool hear(struct via_shm *shm, int connection)
 }
 
 /*
- * Shuts the listener. Callers find the name gone, and we give up our own calls, whose answers could
- * not reach us; both turn to the network.
+ * Shuts the listener when it cannot accept. Peers that call us then find the name gone, and use the
+ * network. We give up our own unanswered calls too, since their answers could not reach us, and use
+ * the network for them.
  */
 static void go_deaf(struct via_shm *shm, uint64_t now_ns, int error)
 {

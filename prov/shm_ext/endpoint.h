@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What the files of this folder know of an endpoint. */
+/* An endpoint's shared-memory state, and the functions that the files of this folder share. */
 #pragma once
 
 #include "shm_ext/arena.h"
@@ -41,7 +41,7 @@ struct via_shm {
 	enum via_cma cma;
 	const struct via_key *key;
 	uint64_t ticket;
-	size_t cma_transfers; /* under method, in both directions */
+	size_t cma_transfers; /* under way, in both directions */
 
 	struct via_shm_block {
 		struct via_shm_pair *holder; /* NULL: free */

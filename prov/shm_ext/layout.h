@@ -51,7 +51,7 @@ struct via_shm_slot {
 
 struct via_shm_run {
 	uint32_t offset; /* of its bytes, from the first slot of the ring */
-	uint32_t slots;	 /* that it takes, with its mark's and any that it skips */
+	uint32_t slots;	 /* how many it takes, including its mark's slot and skipped ones */
 };
 
 /*
@@ -138,9 +138,9 @@ struct via_shm_header {
 	_Alignas(2 * VIA_CACHE_LINE) _Atomic uint64_t location;
 	_Atomic uint32_t crowded; /* a peer was waiting on that CPU too */
 	/*
-	 * Half a page in, since large buffers begin just after a page's start, and some CPUs copy
-	 * four times slower to an address that is a few bytes further into its page than the
-	 * source.
+	 * The pool starts half a page into a page, since large buffers begin just after a page's
+	 * start, and some CPUs copy four times slower to an address that is a few bytes further
+	 * into its page than the source.
 	 */
 	_Alignas(2048) uint8_t pool[VIA_SHM_BLOCKS * VIA_SHM_BLOCK_SIZE];
 };

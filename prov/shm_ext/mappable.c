@@ -14,8 +14,10 @@
 
 #include "shm_ext/arena.h"
 
-/* Smaller ranges may belong to malloc, which would go on using them. */
-/* Below this, a region is not worth a mapping of its own in each peer. */
+/*
+ * The smallest region that is adopted. A smaller one is not worth a mapping in each peer, and may
+ * belong to malloc, which would go on using its pages.
+ */
 #define ADOPT_MIN (2 * VIA_MIB)
 #define PRESENT_OR_SWAPPED (UINT64_C(3) << 62)
 

@@ -132,7 +132,9 @@ void via_pair_destroy(struct via_shm_pair *pair)
 	bool last = via_pair_abandoned(pair), unseen = via_pair_withdraw(pair);
 	struct via_shm *shm = pair->shm;
 
-	/* The peer may be waiting for a hello that we cannot send. */
+	/*
+	 * The peer may be waiting for a hello that we will never send, so tell it through its ring.
+	 */
 	if (unseen && !last)
 		pair->in->receipt = VIA_RING_WITHDRAWN;
 	/*

@@ -232,7 +232,10 @@ void via_reader_park(struct via_shm *shm, bool all, uint64_t now_ns)
 			if (next_mark(pair, &mark))
 				shm->doorbells_owed |= UINT64_C(1) << pair->own_doorbell;
 			shm->doorbells_in_grace |= UINT64_C(1) << pair->own_doorbell;
-			/* A writer has no fence, so it may miss that we stopped polling. */
+			/*
+			 * The writer uses no fence, so it may not yet see that we have stopped
+			 * polling. So we check the ring once more after a grace period.
+			 */
 			shm->grace_ns = now_ns + VIA_STORE_SEEN_NS;
 		}
 		pair->read_at_sweep = pair->read;

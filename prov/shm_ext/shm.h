@@ -132,9 +132,9 @@ struct via_shared_tally *via_shm_tallies(struct via_shm *shm);
 bool via_shm_write_whole(struct via_shm_pair *pair, enum via_channel channel,
 			 const struct iovec *parts, size_t count, size_t size);
 /*
- * Passes on some of a body that is `total` bytes long, and returns how many. After 0 they may be in
- * a CMA transfer: they must stay as they are, and this call be repeated before the channel is
- * written again.
+ * Sends some bytes of a body that is `total` bytes long, and returns how many. If it returns 0, the
+ * peer may be copying the bytes by CMA. The caller must then leave them unchanged, and repeat this
+ * call before it writes anything else to the channel.
  */
 size_t via_shm_write(struct via_shm_pair *pair, enum via_channel channel, const void *bytes,
 		     size_t length, size_t total);

@@ -167,7 +167,10 @@ static void commit_run(struct via_shm_pair *pair, unsigned channel, size_t lengt
 	via_shm_publish(pair, channel | VIA_METHOD_RUN << VIA_SHM_METHOD_SHIFT, length);
 	pair->written += slots - 1;
 	pair->scrub_until = pair->written + VIA_SHM_SLOTS;
-	/* The next piece is likely to be as long. Its first slot is left to the polling reader. */
+	/*
+	 * The next piece is likely to be as long as this one, so prefetch its slots. Skip the
+	 * first, which the reader is polling.
+	 */
 	for (uint32_t ahead = 1; ahead < slots; ahead++)
 		via_prefetch_for_writing(via_shm_next_slot(pair) + ahead);
 }

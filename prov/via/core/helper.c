@@ -369,7 +369,9 @@ static int add_thread_local_size(struct dl_phdr_info *object, size_t unused, voi
 	return 0;
 }
 
-/* The C library takes the program's thread-local data out of a thread's stack, and it may be huge.
+/*
+ * The C library puts a thread's copy of the thread-local data on that thread's stack. The program
+ * may have a lot of such data, so its size is added to the stack's.
  */
 static int create_thread(void)
 {

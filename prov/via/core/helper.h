@@ -31,8 +31,9 @@ void via_helper_assign(const struct via_helper_duties *duties);
 int via_helper_hold(int cpu, bool essential);
 void via_helper_release(void);
 /*
- * For a caller that waits for what the helper would bring about, and is in no strand. If there is
- * no helper, this polls every strand once and returns true; the caller must then not sleep long.
+ * Call this, outside any strand, while waiting for something that needs the helper's progress. If
+ * there is no helper, this polls every strand once and returns true; the caller must then not sleep
+ * long.
  */
 bool via_helper_stand_in(void);
 
@@ -55,7 +56,9 @@ void via_helper_forget(struct via_strand *strand);
  * The caller has entered the strand.
  */
 void via_helper_hand_over(struct via_strand *strand);
-/* Has the helper send what posts have left, unless the application polls soon. */
+/*
+ * Asks the helper to send the data that posts have left unsent, unless the application polls soon.
+ */
 void via_helper_remind(struct via_strand *strand);
 
 /* Call this when a post leaves work for the next poll, since the application may not poll. */

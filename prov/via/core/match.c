@@ -7,7 +7,10 @@
  */
 #include "core/match.h"
 
-/* Walking past so many entries costs about what a look-up in the indexes does. */
+/*
+ * A list is searched linearly up to this many entries, which costs about as much as a look-up in
+ * the indexes.
+ */
 enum { LINEAR_MAX = 8 };
 
 /* An envelope's place in one of the indexes after the first. */

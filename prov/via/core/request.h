@@ -23,7 +23,9 @@ struct via_binding {
 /* via's own bits among an operation's flags, in the range that is left to providers. */
 /* Deferred work: the request counts on its own counter, and not on the endpoint's. */
 #define VIA_OWN_COUNTER (UINT64_C(1) << 60)
-/* Never refuse with -FI_EAGAIN: no caller could retry. */
+/*
+ * The operation must not be refused with -FI_EAGAIN, because via itself posts it and cannot retry.
+ */
 #define VIA_INSISTENT (UINT64_C(1) << 61)
 #define VIA_LENT (UINT64_C(1) << 62)  /* the path reads the body in place */
 #define VIA_PROBE (UINT64_C(1) << 63) /* a read that the target does not count */

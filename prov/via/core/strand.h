@@ -30,7 +30,7 @@ struct via_task {
 	void (*run)(struct via_strand *strand, struct via_task *task);
 };
 
-/* An endpoint, as far as its strand knows it. */
+/* The part of an endpoint by which its strand lists and polls it. */
 struct via_poller {
 	struct via_list node;
 	struct via_strand *strand; /* NULL until it is enabled; changes when strands merge */

@@ -88,7 +88,10 @@ static int look_at(struct via_device_copy *copy, int (*query)(void *event))
 		return 0;
 	error = via_driver->enter(copy->device->context, &saved);
 	if (error) {
-		/* The copy goes on regardless. An event can be queried without a context. */
+		/*
+		 * The copy goes on even if we cannot enter its context, and its event can be
+		 * queried without one.
+		 */
 		end(copy, query_until_over(copy->event));
 		return error;
 	}

@@ -29,7 +29,10 @@ static struct via_peer *next_of_name(const struct via_peer *peer)
 	return via_container_of(peer->same_name.next, struct via_peer, same_name);
 }
 
-/* Whether another endpoint has the name too: behind NAT, reached directly, or we ourselves. */
+/*
+ * Whether another endpoint has the same name. That may be another peer behind NAT, a peer that we
+ * reach directly, or our own endpoint.
+ */
 static bool is_ambiguous(struct via_ep *ep, const struct via_peer *first, uint64_t alias)
 {
 	const struct via_peer *direct = via_table_get(&ep->peers.by_alias, alias);
@@ -121,7 +124,10 @@ static int find_by_name(struct via_ep *ep, const union via_address *name, unsign
 
 bool via_identity_add_alias(struct via_peer *peer, uint64_t alias)
 {
-	/* A peer can end while it is being dialled, and nothing would then take it out again. */
+	/*
+	 * A peer can end while it is being dialled. It must then stay out of the table, since
+	 * nothing would remove it again.
+	 */
 	if (via_peer_has_ended(peer))
 		return true;
 	if (!via_fifo_prepare(&peer->aliases, uint64_t, 1) ||

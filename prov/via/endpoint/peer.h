@@ -73,7 +73,10 @@ struct via_peer {
 	uint64_t incarnation, directory;
 	struct via_sender
 		*successor; /* after a simultaneous open, the peer that we are to move to */
-	/* The peer's own call to us, whose route our dial follows. */
+	/*
+	 * If the peer has also contacted us, the sender of that contact. Our dial then uses its
+	 * route.
+	 */
 	struct via_sender *guide;
 	struct via_fifo aliases, nodes; /* the keys under which the endpoint's two tables hold it */
 	uint64_t name_alias;	   /* identity.c: its key in `by_name` if it is behind NAT, or 0 */
@@ -93,7 +96,7 @@ void via_peers_check_descriptors(struct via_ep *ep);
 void via_peers_clear(struct via_ep *ep);
 /* Serves the busy peers, and frees those that have ended. Returns the number of events. */
 unsigned via_peers_serve(struct via_ep *ep);
-/* An entry of the address vector has gone. */
+/* Call this when an entry has been removed from the address vector. */
 void via_peers_forget_index(struct via_ep *ep, uint64_t index);
 /*
  * Makes every destination address on a connected endpoint select this peer, which may be NULL.

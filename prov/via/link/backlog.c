@@ -38,7 +38,7 @@ enum {
 /* Frames wait as long for the peer's hardware address as they would for ARP. */
 #define UNRESOLVED_NS (3 * VIA_SECOND)
 
-/* A copy of a batch. */
+/* A copy of a batch that waits in the backlog. */
 struct parcel {
 	struct via_list node;
 	enum via_lane lane;
@@ -156,7 +156,7 @@ static void judge_refusal(struct via_route *route, uint64_t now_ns)
 		hold->hopeless_until_ns = now_ns + VIA_CHORE_NS;
 }
 
-/* Returns whether the oldest parcel is done with. */
+/* Returns whether the route's oldest parcel has been sent or dropped. */
 static bool send_oldest(struct via_route *route)
 {
 	struct via_link *link = route->link;
@@ -207,8 +207,9 @@ static bool may_send(const struct via_route *route, enum room rooms[VIA_QUEUES])
 }
 
 /*
- * A turn lasts while there is room, so a peer whose frames leave at once is not paced by one whose
- * frames linger. A route that could send nothing keeps its place.
+ * The routes take turns, and each sends for as long as there is room. So a peer whose frames leave
+ * at once is not slowed by one whose frames stay long in the queue. A route that could send nothing
+ * keeps its place at the front.
  */
 void via_backlog_send(struct via_link *link)
 {

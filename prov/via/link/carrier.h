@@ -85,7 +85,7 @@ struct via_carrier_ops {
 	/* Whether the queue would take a batch, and still not be full. */
 	bool (*has_room)(struct via_carrier *carrier);
 
-	/* Shows the oldest frame, the same one until it is consumed. */
+	/* Returns the oldest frame without removing it; `consume` does that. */
 	bool (*peek)(struct via_carrier *carrier, struct via_receive_descriptor *received);
 	void (*consume)(struct via_carrier *carrier);
 	/* Returns what signals that another frame has arrived and, if asked, that there is room. */

@@ -87,7 +87,10 @@ static bool is_running(enum via_reach reach)
 	return reach != VIA_REACH_DEAD && reach != VIA_REACH_UNPLUGGED;
 }
 
-/* With `hopeful`, as if what is down for a moment had come back, and were as fast as any. */
+/*
+ * Rates an address, and returns whether it may be used. With `hopeful`, an interface that is only
+ * down for a moment is rated as if it were up and, if its speed is unknown, as the fastest.
+ */
 static bool judge(const struct choice *choice, struct entry *entry, bool hopeful)
 {
 	const struct via_candidate *candidate = entry->candidate;
@@ -342,7 +345,9 @@ int via_interface_list_on(const struct via_host_ops *host, const struct via_sett
 			  bool toward, struct via_offer **offers, char reason[VIA_REASON_MAX])
 {
 	struct choice *choice = calloc(1, sizeof(*choice)); /* too large for a data call's stack */
-	/* MPICH's launcher says what its host list calls this host. A mere name picks no network.
+	/*
+	 * MPICH's launcher says what its host list calls this host. We use that only if it is a
+	 * numeric address, since a host name does not identify a network.
 	 */
 	const char *listed = getenv("PMI_HOSTNAME");
 	int count = -EINVAL;

@@ -82,9 +82,12 @@ void via_route_near_address(const struct via_route *route, union via_address *ad
 void via_route_doubt(struct via_route *route);
 const union via_address *via_route_address(const struct via_route *route);
 size_t via_route_frame_size(const struct via_route *route);
-/* Whether it would take raw frames, had this process the right. */
+/* Whether the route would use raw frames if this process had CAP_NET_RAW. */
 bool via_route_lacks_raw(const struct via_route *route);
-/* Up to this size, frames cost less than TCP even where the NIC segments only TCP. */
+/*
+ * The largest body for which frames cost less than TCP, even on a NIC that offloads the
+ * segmentation of TCP and not of UDP.
+ */
 size_t via_route_cheap_bytes(const struct via_route *route);
 /* "raw", "udp", "raw+udp" or "verbs", and why the carrier is not in use ("" if it is). */
 const char *via_route_kind(const struct via_route *route);

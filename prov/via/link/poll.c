@@ -105,8 +105,9 @@ VIA_INLINE unsigned drain(struct via_link *link, unsigned socket, unsigned budge
 }
 
 /*
- * One system call finds the sockets that have something. They are read in the order in which a
- * peer's frames can have come: one that its route has left, the main one, those in use.
+ * One system call finds the sockets that have something. To keep a peer's frames in order, they are
+ * read from the oldest use to the newest: first connected sockets that are being retired, then the
+ * main socket, and then the connected sockets in use.
  */
 static VIA_NOINLINE unsigned drain_all(struct via_link *link, unsigned budget)
 {

@@ -67,7 +67,7 @@ static struct raw *raw_of(struct via_carrier *carrier)
 	return via_container_of(carrier, struct raw, carrier);
 }
 
-/* With protocol 0 it receives nothing, and so costs the host nothing. */
+/* Opens a packet socket with protocol 0, which receives no frames and so does not slow the host. */
 static int open_socket(char reason[VIA_REASON_MAX])
 {
 	int fd = via_fd_keep(socket(AF_PACKET, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
@@ -167,7 +167,10 @@ static struct sock_filter *accept_address(struct sock_filter *at, const union vi
 	return at + via_count_of(test);
 }
 
-/* Frames count only on the link's interface and on loopback, and those for 127.0.0.1 only there. */
+/*
+ * The filter accepts frames only from the link's interface and from loopback. It accepts frames for
+ * 127.0.0.1 only from loopback.
+ */
 static int attach_filter(const struct raw *raw)
 {
 	enum { PER_ADDRESS = 5 };

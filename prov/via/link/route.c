@@ -219,7 +219,9 @@ size_t via_route_frame_size(const struct via_route *route)
 
 size_t via_route_cheap_bytes(const struct via_route *route)
 {
-	/* Each UDP frame crosses the IP stack by itself, where a TCP segment of several does once.
+	/*
+	 * Each UDP frame passes through the IP stack separately, whereas TCP passes several frames'
+	 * worth of data through it at once.
 	 */
 	return (size_t)route->frame_size * (route->state == VIA_ROUTE_PROVEN ? VIA_BATCH_FEW : 1);
 }
@@ -292,7 +294,10 @@ static VIA_NOINLINE int note_refusal(struct via_route *route, int error, bool by
 	return error;
 }
 
-/* A flooded frame would show the circuit's secrets to every host, so it waits in the backlog. */
+/*
+ * Frames wait in the backlog until the peer's hardware address is known. Flooding them would reveal
+ * the circuit's secrets to every host.
+ */
 static VIA_NOINLINE int await_hardware(struct via_route *route, uint64_t now_ns)
 {
 	via_route_seek(route, now_ns);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What a link and its routes know of each other. */
+/* The structures of a link and of its routes, which only the files of this folder use. */
 #pragma once
 
 #include "backlog.h"

@@ -364,7 +364,10 @@ static int note_route(struct survey *survey, const struct nlmsghdr *message)
 	return 0;
 }
 
-/* So far, each reach is what it would be if all were well. */
+/*
+ * Lowers the reach of addresses whose device is down or that are still tentative, and notes which
+ * of them are likely to come back.
+ */
 static void note_outages(const struct survey *survey)
 {
 	for (size_t i = 0; i < survey->candidate_count; i++) {

@@ -74,7 +74,7 @@ int via_tcp_hand_over(struct via_tcp *tcp, struct via_tcp_socket *socket, struct
 union via_address via_tcp_address(const struct via_tcp_socket *socket, bool far);
 /* The kernel acknowledges nothing more. What it has acknowledged can still be read. */
 void via_tcp_shut_down(struct via_tcp_socket *socket);
-/* Closes it. Unless it is vital, what has not been sent is dropped. */
+/* Closes the socket. Unless it is vital, what has not been sent is dropped. */
 void via_tcp_reset(struct via_tcp *tcp, struct via_tcp_socket *socket);
 void via_tcp_mark(struct via_tcp *tcp, struct via_tcp_socket *socket, int traffic_class);
 /*

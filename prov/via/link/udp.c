@@ -41,7 +41,10 @@ static size_t widen(int fd, int forced, int capped)
 
 size_t via_udp_widen(int fd)
 {
-	/* The kernel charges its bookkeeping to the buffer too: up to as much again. */
+	/*
+	 * The kernel charges its own bookkeeping to the buffer too, so only half may be left for
+	 * frames.
+	 */
 	return widen(fd, SO_RCVBUFFORCE, SO_RCVBUF) / 2;
 }
 

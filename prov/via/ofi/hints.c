@@ -46,7 +46,10 @@
 #define TX_OP_FLAGS                                                                                \
 	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE |                   \
 	 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_MULTICAST | FI_FENCE | FI_REMOTE_CQ_DATA)
-/* A receive completes only when its data is in place, on a device too, which meets either level. */
+/*
+ * A receive completes only when its data is in its buffer, even on a device. That satisfies both
+ * completion levels.
+ */
 #define RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)
 
 #define PROTOCOL_XTP (UINT32_C(1) << 31 | 0x787470) /* provider-specific, "xtp" */

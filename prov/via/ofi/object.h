@@ -29,7 +29,7 @@ struct via_fid_object {
 	/* These three are used in a domain. */
 	pid_t owner;	       /* the process that has its endpoints' sockets */
 	bool waited_for_owner; /* a call has already waited for that process to end */
-	bool not_inheritable;  /* the child has closed a part of it, or has tried in vain */
+	bool not_inheritable;  /* the child closed one of its objects, or failed to inherit it */
 };
 
 /*
@@ -50,8 +50,9 @@ void via_fid_object_clear(struct via_fid_object *object);
 bool via_fid_object_may_close(struct via_fid_object *object, int *result);
 
 /*
- * inherited.c. In a forked child, the object's calls will fail: `always`, which then holds for its
- * domain too, or else if they fail for its domain. via_fid_object_clear ends the guard.
+ * In inherited.c. Has the object's calls replaced in a forked child. With `always`, that happens to
+ * the object and to its whole domain. Otherwise it happens only if another object brings it about
+ * for the domain. via_fid_object_clear ends the guard.
  */
 void via_fid_guard_against_forks(struct via_fid_object *object, struct fid *fid, bool always);
 void via_fid_end_guard(struct via_fid_object *object);

@@ -10,7 +10,10 @@
 #include <sched.h>
 #include <via/system.h>
 
-/* Number, C type, type in which sums and products wrap without overflow, family. */
+/*
+ * Each row holds a datatype's number, its C type, a type in which its sums and products wrap around
+ * without undefined behaviour, and its family of operations.
+ */
 #define DATATYPES(X)                                                                               \
 	X(FI_INT8, int8_t, unsigned, INTEGER)                                                      \
 	X(FI_UINT8, uint8_t, unsigned, INTEGER)                                                    \
@@ -29,7 +32,10 @@
 	X(FI_DOUBLE_COMPLEX, double _Complex, double _Complex, COMPLEX)                            \
 	X(FI_LONG_DOUBLE_COMPLEX, long double _Complex, long double _Complex, COMPLEX)
 
-/* Number, when the target changes, and to what. Each family has the operations of the one above. */
+/*
+ * Each row holds an operation's number, the condition under which the target changes, and the
+ * target's new value. Each family also has the operations of the family above it.
+ */
 #define COMPLEX_OPS(X)                                                                             \
 	X(FI_SUM, true, (wrapping)TARGET + (wrapping)OPERAND)                                      \
 	X(FI_PROD, true, (wrapping)TARGET *(wrapping)OPERAND)                                      \

@@ -41,7 +41,7 @@ VIA_INLINE void via_atomic_apply(unsigned datatype, unsigned op, void *target, c
 		       !((uintptr_t)target % sizeof(uint64_t));
 	uint64_t before, *word = target;
 
-	/* Counters and locks are most of all atomic traffic. */
+	/* Most atomics serve counters and locks, so those operations have a fast path. */
 	if (is_word && op == FI_SUM) {
 		assert(operand);
 		before = __atomic_fetch_add(word, via_load64(operand), __ATOMIC_SEQ_CST);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Who handles each type of record, and each event in a peer's life. */
+/* The tables that name the handler of each type of record, and of each event in a peer's life. */
 #include <rdma/fi_errno.h>
 
 #include "endpoint/device/hmem.h"
@@ -116,7 +116,7 @@ static bool watched(const struct via_peer *peer)
 	       !via_list_empty(&ep->collectives.running);
 }
 
-/* Returns whether sends that have completed may have gone down with the peer. */
+/* Returns whether sends that have already completed may have been lost with the peer. */
 static bool peer_ending(struct via_peer *peer)
 {
 	via_drain_note_end(peer);

@@ -79,7 +79,7 @@ static void visit_exiting(struct via_drain *drain)
 	++*exiting->steps;
 }
 
-/* Strands are held throughout, so that threads that are still running add nothing. */
+/* The strands stay locked throughout, so that threads that are still running cannot post more. */
 void via_strands_exit(struct via_list *strands, atomic_uint *steps)
 {
 	struct exiting exiting = {

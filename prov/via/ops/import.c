@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Export and import of segments. */
+/* Exports a segment as a handle, and imports another process's segment by its handle. */
 #include "ops/import.h"
 
 #include <rdma/fi_errno.h>

@@ -137,7 +137,11 @@ static bool cancel_in(struct via_strand *strand, struct via_receive_queue *recei
 
 	via_list_for_each(receive, &matcher->posted.entries, struct via_request, match.node) {
 		if (receive->entry.op_context == context) {
-			/* A borrowed binding may be gone by the time that the last part ends. */
+			/*
+			 * A multi-receive with parts still under way keeps its own binding. One
+			 * that is borrowed from an endpoint might be gone before the last part
+			 * ends.
+			 */
 			if (!(receive->flags & FI_MULTI_RECV) || !receive->parts)
 				receive->binding = via_receive_queue_binding(strand, receives);
 			withdraw(strand, matcher, receive);

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The choice of a kind: shared memory if the peer can be reached so, and otherwise the network. */
+/*
+ * Chooses the kind of a peer's path: shared memory if that reaches the peer, and otherwise the
+ * network.
+ */
 #include "path/kinds.h"
 
 static const char *describe_nothing(const struct via_path *path, const char **reason)

@@ -13,7 +13,10 @@
 #include "path/paths.h"
 #include "shm_ext/mappable.h"
 
-/* A shorter body is copied straight into reserved room; for a longer one a path may know better. */
+/*
+ * A body up to this size is copied straight into reserved room. A longer one is passed to the path,
+ * which may have a faster method.
+ */
 enum { VIA_PATH_SHORT_MAX = 1024 };
 
 /*
@@ -176,7 +179,10 @@ bool via_net_withheld(const struct via_path *path, enum via_channel channel);
 void via_net_probe(struct via_path *path);
 /* Says that we are done. Returns whether the peer has yet to show that it heard. */
 bool via_net_farewell(struct via_path *path);
-/* Corrects our name, if the peer reaches us at another of our addresses. */
+/*
+ * If the peer reaches us at another of our addresses than the one in `name`, puts that address
+ * there.
+ */
 void via_net_near_address(const struct via_path *path, union via_address *name);
 /* Appends the circuit's fields to a peer's line in a report. */
 void via_net_report(const struct via_path *path, FILE *out);

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What the files of this folder know of a circuit and of the endpoint that holds it. */
+/*
+ * The structures of a circuit and of the endpoint that holds it, which only the files of this
+ * folder use.
+ */
 #pragma once
 
 #include <via/list.h>

@@ -11,9 +11,15 @@
 enum {
 	/* The unit of fixed-point fractions. */
 	ONE = 65536,
-	/* More than a faulty link drops, so it is taken for congestion even with no queue. */
+	/*
+	 * A faulty link loses less than this share, so heavier loss counts as congestion even if no
+	 * queue is seen.
+	 */
 	HEAVY_LOSS = ONE / 20,
-	/* With room to spare, a round trip adds this fraction: a cut is made good in six. */
+	/*
+	 * While the network has room to spare, each round trip adds 1/QUICK_SHARE to the window.
+	 * That makes up for a cut in six round trips.
+	 */
 	QUICK_SHARE = 16,
 	/*
 	 * While our data waits in a queue, a round trip adds at most this fraction, so that many
@@ -48,7 +54,8 @@ enum {
 /* About ten Ethernet frames, like TCP's. */
 #define WINDOW_INITIAL (16 * VIA_KIB)
 /*
- * Up to here the window grows even unfilled, since the sender asks for status four times a window.
+ * Up to this size the window grows even if the sender does not fill it. The sender asks for a
+ * status four times in each window, so a small window would cost many statuses.
  */
 #define WINDOW_FREE (256 * VIA_KIB)
 /* No more can be in flight on a channel: see XTP_CHANNEL_WINDOW. */
@@ -68,7 +75,10 @@ enum {
  * to the user, not a threshold for congestion.
  */
 #define BACKGROUND_QUEUE_NS (60 * VIA_MICROSECOND)
-/* Status comes only four times a window, so the measured rate understates what the path holds. */
+/*
+ * A status comes only four times in each window, so the measured rate understates how much the path
+ * holds. This factor makes up for that.
+ */
 #define PIPE_GAIN 1.5
 
 void xtp_congestion_init(struct xtp_congestion *congestion)
@@ -175,7 +185,10 @@ static void cut(struct xtp_congestion *congestion, size_t bytes)
 
 static void react_to_loss(struct xtp_congestion *congestion)
 {
-	/* As Cubic does. A window that was doubling is twice too large. */
+	/*
+	 * Cut by at most 30%, as Cubic does. A window that was still doubling is twice too large,
+	 * and is cut by half.
+	 */
 	size_t most = usable_window(congestion) * (congestion->starting ? 5 : 3) / 10;
 
 	if (congestion->reorder_credit)
@@ -198,7 +211,10 @@ static bool has_room_to_spare(const struct xtp_congestion *congestion)
 		return false;
 	if (link_is_faulty(congestion))
 		return true;
-	/* A shallow queue overflows before it shows, so for a while we stay short of that point. */
+	/*
+	 * A shallow queue overflows before it causes a measurable delay. So for a while after a
+	 * loss, quick growth stops short of the window at which that loss happened.
+	 */
 	return congestion->queued < congestion->window / 8 &&
 	       (!congestion->lossiness || congestion->window < congestion->ceiling * 7 / 8);
 }
@@ -272,7 +288,10 @@ static void end_round(struct xtp_congestion *congestion, const struct xtp_feedba
 	size_t in_pipe =
 		rate * (double)congestion->least_ns * (congestion->senders > 1 ? 1 : PIPE_GAIN);
 
-	/* It falls slowly, since a round may end just before a status. */
+	/*
+	 * The estimate falls only slowly, since a round that ends just before a status arrives
+	 * measures too low a rate.
+	 */
 	congestion->in_pipe = via_max(in_pipe, congestion->in_pipe - congestion->in_pipe / 8);
 	if (!congestion->draining)
 		congestion->queued = via_min(rate * (double)delay_ns, WINDOW_MAX);
@@ -315,7 +334,10 @@ void xtp_congestion_update(struct xtp_congestion *congestion, const struct xtp_f
 		congestion->recovery_number = feedback->next_number;
 		react_to_loss(congestion);
 	} else if (feedback->marked && feedback->largest_number >= congestion->recovery_number) {
-		/* Less than for a loss, since the queue is still short: RFC 8511. */
+		/*
+		 * An ECN mark cuts the window less than a loss does, since the queue is still short
+		 * (RFC 8511).
+		 */
 		congestion->recovery_number = feedback->next_number;
 		cut(congestion, usable_window(congestion) / (congestion->starting ? 2 : 5));
 	} else if (congestion->filled ||

@@ -49,7 +49,9 @@ void xtp_redeliver(struct via_xtp_circuit *circuit)
 	circuit->stalled = false;
 	for (unsigned channel = 0; channel < VIA_CHANNEL_COUNT; channel++)
 		xtp_offer_held(circuit, channel);
-	/* The sender may be waiting for room, and has no reason to ask soon. */
+	/*
+	 * Send a status unasked, since the sender may be waiting for room and would not ask soon.
+	 */
 	if (!circuit->stalled) {
 		circuit->status_due = true;
 		xtp_make_ready(circuit);

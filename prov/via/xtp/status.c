@@ -32,7 +32,7 @@ enum {
 /* Stamps wrap after nine minutes; an echo older than this gives no round trip. */
 #define ECHO_AGE_MAX_NS (60 * VIA_SECOND)
 
-/* What a status says, with its offsets and numbers made whole. */
+/* A decoded status, with its 32-bit offsets and numbers widened to 64 bits. */
 struct report {
 	uint64_t largest, echoed_ns;
 	unsigned range_count;
@@ -328,7 +328,10 @@ static VIA_NOINLINE bool is_stranded_for_good(struct via_xtp_circuit *circuit,
 	struct xtp_flight next = { .offset = out->taken,
 				   .length = 1,
 				   .channel = VIA_CHANNEL_REQUEST };
-	/* Ranges come in order, so a truncated list that reaches the channel has its first one. */
+	/*
+	 * Ranges are listed in order of channel. So even a truncated list has this channel's first
+	 * range, provided that it reaches the channel at all.
+	 */
 	bool listed = !report->truncated ||
 		      (report->range_count &&
 		       report->ranges[report->range_count - 1].channel >= next.channel);

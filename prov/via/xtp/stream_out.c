@@ -142,7 +142,10 @@ static void revoke_loans(struct via_xtp_stream *stream, size_t in_flight, bool a
 	struct xtp_outflow *out = &circuit->out[VIA_CHANNEL_REQUEST];
 	size_t unwritten = stream->begun.kind == VIA_CHANNEL_REQUEST ? data_left(stream) : 0;
 	uint64_t written = out->streamed - via_min(out->streamed, unwritten);
-	/* TCP's bytes in flight are the last that it was given, which frames' bytes lie between. */
+	/*
+	 * The bytes that TCP has in flight are the last that we wrote to it. In the channel, bytes
+	 * that went by frames may lie between them, so those are subtracted too.
+	 */
 	uint64_t acknowledged = written - via_min(written, in_flight + out->framed);
 
 	assert(circuit->writers == 1 && !xtp_keyed(circuit->xtp));

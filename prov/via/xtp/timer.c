@@ -93,7 +93,8 @@ static uint64_t wait_ns(const struct via_xtp_circuit *circuit)
 	if (circuit->flights.count || circuit->probes || circuit->state != XTP_OPEN_BOTH ||
 	    circuit->parting) {
 		/*
-		 * The first few probes come at an even pace, as a lost one is the likelier cause.
+		 * The first few probes come at an even pace, since a lost probe is more likely than
+		 * a dead peer. Later ones back off.
 		 */
 		unsigned doublings = circuit->probes - via_min(circuit->probes, 2);
 
@@ -101,7 +102,10 @@ static uint64_t wait_ns(const struct via_xtp_circuit *circuit)
 				      via_max(via_min(VIA_REVIEW_NS, timeout_ns / (2 * PROBES_MIN)),
 					      via_min(patience_ns, timeout_ns)));
 	}
-	/* A peer that holds data reports when that changes. Probes only guard against a loss. */
+	/*
+	 * A peer that holds our data undelivered sends a status by itself when that changes. So
+	 * probes are needed only in case that status is lost.
+	 */
 	if (!xtp_all_acknowledged(circuit))
 		return has_lost_data(circuit) ? patience_ns
 					      : via_max(patience_ns, VIA_HELPER_TICK_NS);
@@ -216,12 +220,15 @@ uint64_t via_xtp_silence_ns(const struct via_xtp_circuit *circuit)
 void via_xtp_port_closed(struct via_xtp_circuit *circuit, uint64_t now_ns)
 {
 	bool first = circuit->closed_ns == VIA_NEVER;
-	/* A NAT that has forgotten a flow reports this too, until a heartbeat from behind it. */
+	/*
+	 * A NAT that has forgotten a flow also reports the port as closed, until the side behind it
+	 * sends a keep-alive. So wait long enough for two of those.
+	 */
 	uint64_t nat_ns = circuit->translated ? 2 * VIA_XTP_NAT_HEARTBEAT_NS : 0;
 
 	if (circuit->state >= XTP_ENDED)
 		return;
-	/* Reports that are far apart are separate accidents. */
+	/* Reports that are far apart are unrelated, so the wait starts again. */
 	if (first || circuit->silence.elapsed_ns - circuit->closed_ns > VIA_OUTAGE_NS)
 		circuit->closed_ns = circuit->silence.elapsed_ns;
 	/* A peer may answer and close at once, and we may read the report before its answer. */

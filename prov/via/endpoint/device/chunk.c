@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The two pools, and the chunks that are cut from them. */
+/*
+ * The pool of pinned host memory, the pool of device memory, and the chunks that are cut from them.
+ */
 #include "endpoint/device/chunk.h"
 
 #include <stdlib.h>
@@ -70,7 +72,7 @@ static void free_pools(void)
 		munmap(pools[VIA_CHUNK_PINNED].start, VIA_POOL_SIZE);
 	}
 	if (device_pool)
-		/* Peers have to see that we have gone, and then to close our pool. */
+		/* Allow peers the time to notice that we have gone, and then to close our pool. */
 		via_device_memory_retire(device_pool, 2 * VIA_RESPONSE_NS);
 	forget_pools();
 }

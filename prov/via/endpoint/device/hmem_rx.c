@@ -31,7 +31,10 @@ void via_hmem_drop_arrived(struct via_hmem_rx *in)
 	in->landing_count = 0;
 }
 
-/* On an error, drops the body's chunks and sink and tells its handler. Returns true if none. */
+/*
+ * Returns true if `error` is 0. Otherwise it drops the body's chunks and sink, and tells the
+ * record's handler.
+ */
 static bool settle(struct via_peer *peer, struct via_rx *rx, int error)
 {
 	if (!error)

@@ -93,7 +93,7 @@ void via_net_posted(struct via_path *path, uint64_t flags)
 	} else {
 		return;
 	}
-	/* The time that our own system calls took is no gap. */
+	/* The time that our own system calls took does not count as a gap between posts. */
 	if (earlier)
 		paths->posted_ns = via_now_ns();
 }

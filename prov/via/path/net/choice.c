@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The states of a via_choice. */
+/* The state machine of a via_choice, which choice.h describes. */
 #include "path/net/choice.h"
 
 #include <errno.h>
@@ -62,14 +62,20 @@ unsigned via_choice_lose_stream(struct via_choice *choice, bool had_answered, in
 	choice->distrusts |= dropped && !had_answered;
 	if (choice->frames == VIA_CONFIRMING)
 		choice->frames = VIA_DOUBTING;
-	/* A peer closes a stream that works when it has no more use for it. */
+	/*
+	 * These are no failures of the network: the peer closed a working stream that it no longer
+	 * needs, or we are short of descriptors.
+	 */
 	if ((had_answered && dropped) || error == -EMFILE)
 		choice->failures = 0;
 	postpone_calls(choice, now_ns);
 	return closed ? VIA_REPORT_CLOSED : 0;
 }
 
-/* A firewall may refuse UDP alone, so at first contact TCP is asked before we believe it. */
+/*
+ * A firewall may refuse only UDP. So at first contact we try TCP before we believe that the peer is
+ * gone.
+ */
 unsigned via_choice_refuse(struct via_choice *choice, const struct via_observation *seen)
 {
 	if (seen->tunnelled)
@@ -156,7 +162,10 @@ static unsigned step_frames(struct via_choice *choice, const struct via_observat
 		 !(choice->suspicious && !choice->pinged))
 		enter(choice, VIA_BY_ROUTE);
 
-	/* If frames were lost for want of room meanwhile, the silence proves nothing. */
+	/*
+	 * If either side's socket has overflowed meanwhile, the route's silence does not prove a
+	 * fault of the network.
+	 */
 	if (choice->frames == VIA_CONFIRMING && choice->pinged && seen->call == VIA_CALL_ANSWERED &&
 	    seen->overflows != choice->overflows)
 		choice->frames = VIA_DOUBTING;
@@ -172,7 +181,10 @@ static unsigned step_frames(struct via_choice *choice, const struct via_observat
 		choice->had_tunnel = true;
 		choice->refused = false;
 		choice->bad_periods = 0;
-		/* A route that has served for long starts afresh. */
+		/*
+		 * If the route had worked for long, its back-off starts again from the shortest
+		 * wait.
+		 */
 		if (now_ns > choice->route_test_ns + RETRY_MAX_NS)
 			choice->route_tests = 0;
 		choice->route_tests =

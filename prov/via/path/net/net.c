@@ -180,7 +180,10 @@ static void route_failing(void *pointer, const char *what)
 	via_info("peer %s: %s; frames are now at most %u bytes",
 		 via_address_format(&path->address, text), what, (unsigned)statistics.frame_size);
 	via_route_doubt(path->route);
-	/* The peer may be unable to call us, so we find out whether to call it. */
+	/*
+	 * The peer may be unable to dial a stream to us. A probe tells whether our frames reach it,
+	 * and so whether we must dial one.
+	 */
 	via_net_probe(path);
 }
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What the files of this folder give one another. */
+/* The functions that the files of this folder share. */
 #pragma once
 
 #include "path/path.h"

@@ -113,7 +113,9 @@ uint64_t via_net_send_revocable(struct via_path *path, bool let_go)
 	return 0;
 }
 
-/* The peer's kernel often acknowledges all in a moment, so only a poll with nothing to do copies.
+/*
+ * The peer's kernel often acknowledges all the data in a moment, and then no copy is needed. So
+ * only a poll that has nothing else to do copies any.
  */
 uint64_t via_net_revoke_some(struct via_path *path)
 {

@@ -239,7 +239,10 @@ int via_steering_take_bind(struct via_stream *stream, const uint8_t *bytes, size
 		return stream->socket.vital ? 0 : -EPERM;
 	if (!stream->offered)
 		offer(path, stream);
-	/* Until the answer shows that the peer has bound it too, the peer may close it unread. */
+	/*
+	 * The pong will show that the peer has bound the stream too. Until then the peer may close
+	 * the stream unread, so its TCP's acknowledgements are not trusted.
+	 */
 	via_stream_note(stream, VIA_NOTE_PING, NULL, 0);
 	if (stream->state != VIA_STREAM_OPEN)
 		return 0;
@@ -276,7 +279,10 @@ static void note_failure(struct via_path *path, bool had_answered, int error)
 	if (reason != steering->reason)
 		tell(path, "no stream, as ", reason);
 	steering->reason = reason;
-	/* A stream that worked is mostly closed by a peer that is done. */
+	/*
+	 * Report only a stream that never worked. One that did work was most likely closed by a
+	 * peer that had finished.
+	 */
 	if (!steering->moved && steering->choice.active)
 		path->hindrances |= VIA_HINDRANCE_NO_STREAM;
 }

@@ -56,7 +56,10 @@ bool via_steering_send(struct via_path *path, const struct via_batch *batch);
 void via_steering_refused(struct via_path *path);
 void via_steering_report(const struct via_path *path, FILE *out);
 
-/* The shortest body that counts as bulk. Whatever is written in pieces does. */
+/*
+ * The shortest body that counts as bulk. A body that is too long to be written in one piece always
+ * counts.
+ */
 static inline size_t via_bulk_min(const struct via_path *path)
 {
 	return via_min(via_route_cheap_bytes(path->route), VIA_WHOLE_MAX) + 1;

@@ -248,7 +248,7 @@ static uint64_t caller_key(const struct via_stream *stream)
 	return via_tcp_is_native(&stream->socket) ? via_address_key(&caller) : 0;
 }
 
-/* A fresh socket has room for a hello. */
+/* A fresh socket always has room for a hello, so one write is enough. */
 static void say_hello(struct via_stream *stream, uint16_t to_port)
 {
 	struct via_hello hello = { HELLO_MAGIC, XTP_VERSION, stream->streams->port, to_port,

@@ -4,11 +4,14 @@
 
 enum { ROUND_TRIPS = 64 };
 /*
- * The holder gets ROUNDS_MIN rounds between two trials. That doubles after each trial that it wins,
- * at most DOUBLINGS_MAX times.
+ * Whichever of frames and the stream now carries the bulk, the holder, gets ROUNDS_MIN rounds
+ * between two trials. That doubles after each trial that it wins, at most DOUBLINGS_MAX times.
  */
 enum { ROUNDS_MIN = 8, DOUBLINGS_MAX = 6 };
-/* TCP loses less than one part in so many to its own probing, and to reordering. */
+/*
+ * A trial begins only if TCP retransmits more than 1/LOSS_SHARE of its data. It retransmits less
+ * than that through its own probing for bandwidth, and through reordering.
+ */
 enum { LOSS_SHARE = 200 };
 /* Frames cost more CPU, and rates are noisy, so they must win clearly. */
 #define FRAMES_HANDICAP 1.2

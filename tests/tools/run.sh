@@ -63,6 +63,15 @@ done
 OMPI_MCA_pml=ob1 ends_with 1 --key --dry-run srun true
 SLURM_EXPORT_ENV=NONE ends_with 1 --key --dry-run srun true
 SLURM_EXPORT_ENV=NONE ends_with 0 --key --dry-run srun --export=ALL,TZ=UTC true
+# A setting is found wherever it stands in a word, and ends where the next thing begins.
+for line in 'FI_PROVIDER_PATH=/x FI_PROVIDER=%s true' 'true;FI_PROVIDER="%s" true' \
+	'export FI_PROVIDER=%s; true' 'srun --export=ALL,FI_PROVIDER=%s,TZ=UTC true'; do
+	ends_with 1 --key --dry-run sh -c "${line/\%s/tcp}"
+	ends_with 0 --key --dry-run sh -c "${line/\%s/via}"
+done
+# Options after the program are its own.
+ends_with 0 --key --dry-run srun -n 8 true --export out.csv
+ends_with 1 --key --dry-run srun -n 8 true : --export NONE true
 ends_with 0 --dry-run srun --export TZ true
 grep -q 'will not use via: srun' errors
 OMPI_MCA_btl=tcp,self ends_with 0 --key printenv OMPI_MCA_btl

@@ -3,6 +3,7 @@
  * Finds the words of a command that change which variables its ranks get. The launcher may stand
  * behind a wrapper such as `time`. What a script does is beyond our sight.
  */
+#include <ctype.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
@@ -26,6 +27,27 @@ static bool is_option(const char *word, const char *name)
 	return at > word && strcspn(at, "=") == strlen(name) && begins(at, name);
 }
 
+static bool is_in_name(char letter)
+{
+	return isalnum((unsigned char)letter) || letter == '_';
+}
+
+/* Where a value ends within a line for a shell, or within srun's list of NAME=VALUE. */
+static size_t value_length(const char *value)
+{
+	size_t length = strcspn(value, " \t\n;&|)'\"");
+
+	for (size_t comma = 0; comma < length; comma++) {
+		size_t end = comma + 1;
+
+		while (is_in_name(value[end]))
+			end++;
+		if (value[comma] == ',' && value[end] == '=')
+			return comma;
+	}
+	return length;
+}
+
 char *command_setting(char **command, const char *variable)
 {
 	const char *value = variable_text(variable);
@@ -33,34 +55,44 @@ char *command_setting(char **command, const char *variable)
 	char *copy;
 
 	for (char **word = command + 1; *word; word++) {
-		const char *at = strstr(*word, variable);
-
-		if (!at || (at > *word && !strchr("=, ", at[-1])))
-			continue;
-		if (at[length] == '=')
-			value = at + length + 1;
-		else if (!at[length] && word[1] &&
-			 (is_option(word[-1], "genv") || is_option(word[-1], "env")))
-			value = word[1];
+		for (const char *at = *word; (at = strstr(at, variable)); at++) {
+			if (at > *word && is_in_name(at[-1]))
+				continue;
+			if (at[length] == '=')
+				value = at + length + 1 + strspn(at + length + 1, "'\"");
+			else if (!at[length] && word[1] &&
+				 (is_option(word[-1], "genv") || is_option(word[-1], "env")))
+				value = word[1];
+		}
 	}
-	/* In a line for a shell, more words follow the value. */
 	copy = joined(value, "", "");
-	copy[strcspn(copy, " ")] = 0;
+	copy[value_length(copy)] = 0;
 	return copy;
+}
+
+/* Whether the word after this one may be its value, if this is an option of srun's. */
+static bool may_take_value(const char *word)
+{
+	return begins(word, "--") ? !strchr(word, '=') : *word == '-' && strlen(word) == 2;
 }
 
 bool command_drops_variables(char **command)
 {
 	const char *list = getenv("SRUN_EXPORT_ENV");
 	char **word = find_program(command, "srun");
+	bool among_options = true;
 
 	if (!*word)
 		return false;
 	if (!list)
 		list = getenv("SLURM_EXPORT_ENV");
-	for (; *word; word++)
-		if (is_option(*word, "export"))
+	/* The program's own arguments go on until a colon. */
+	while (*++word) {
+		if (among_options && is_option(*word, "export"))
 			list = strchr(*word, '=') ? strchr(*word, '=') + 1 : word[1];
+		else if (!among_options || (**word != '-' && !may_take_value(word[-1])))
+			among_options = !strcmp(*word, ":");
+	}
 	return list && strcasecmp(list, "ALL") != 0 && strncasecmp(list, "ALL,", 4) != 0 &&
 	       !strcasestr(list, ",ALL");
 }

@@ -10,6 +10,7 @@
 #include <rdma/fi_errno.h>
 #include <via/times.h>
 
+#include "core/helper.h"
 #include "core/progress.h"
 
 /* In their order. */
@@ -229,6 +230,9 @@ int via_team_start(struct via_team *team, const struct via_collective_call *call
 		team->users++;
 		via_team_run(team);
 	}
+	/* A thread that sleeps already has not asked the members to wake it, so the helper does. */
+	if (via_unlikely(strand->sleepers))
+		via_helper_remind(strand);
 	return (int)via_leave_post(strand, 0);
 }
 

@@ -327,6 +327,41 @@ TEST(a_forked_child_is_refused_its_parents_objects_and_told_why, .paths = PATH_R
 	pass_round(e, MIB, 2);
 }
 
+static void open_endpoint_in(void *domain)
+{
+	struct endpoint *e = endpoint_enable(domain);
+	char *memory = fresh_mapping(2 * MIB);
+
+	e->partner = address_insert(e, &e->name);
+	region_open(e, memory, 2 * MIB, 1);
+	AWAIT(e, WRITE(e, .buffer = patterned(8, 1), .size = 8, .key = 1,
+		       .flags = FI_DELIVERY_COMPLETE | FI_COMPLETION));
+	CHECK_PATTERN(memory, 8, 1);
+}
+
+TEST(a_forked_child_may_open_the_first_endpoint_of_a_domain, .ranks = 1, .paths = PATH_SHM)
+{
+	setting("ADOPT", "on");
+	child_join(child_start(open_endpoint_in, DOMAIN(.caps = FI_RMA)));
+}
+
+static void insert_in_vain(void *av)
+{
+	CHECK_EQ(fi_av_insertsvc(av, "10.77.1.1", "1", NULL, 0, NULL), -FI_EOPBADSTATE);
+}
+
+/* The child has no descriptor by which to lock the vector. */
+TEST(a_forked_child_is_refused_its_parents_named_vector, .ranks = 1, .paths = PATH_SHM)
+{
+	struct endpoint *e = DOMAIN(.caps = FI_SHARED_AV);
+	struct fid_av *av;
+
+	setting("QUIET", "on");
+	CHECK_OK(fi_av_open(e->domain, &(struct fi_av_attr){ .name = "forked" }, &av, NULL));
+	own(e, &av->fid);
+	child_join(child_start(insert_in_vain, av));
+}
+
 struct daemon_board {
 	struct name server;
 	atomic_bool detached, served;

@@ -12,6 +12,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <via/fork.h>
 
 #include "core/helper.h"
 #include "endpoint/av.h"
@@ -37,6 +38,13 @@ struct via_av_file {
  * process, and is lost when any descriptor of the file is closed.
  */
 static pthread_mutex_t lock_holder = PTHREAD_MUTEX_INITIALIZER;
+
+static void enter_child(void)
+{
+	pthread_mutex_init(&lock_holder, NULL);
+}
+
+VIA_AT_FORK(enter_child, NULL)
 
 union control {
 	struct cmsghdr header;
@@ -70,7 +78,8 @@ static int ask_for(struct via_av_file *file, const char *name)
 
 	if (connection < 0)
 		return connection;
-	size = recvmsg(connection, &message, MSG_CMSG_CLOEXEC);
+	/* With a time limit on the socket, even SA_RESTART does not resume the call. */
+	size = TEMP_FAILURE_RETRY(recvmsg(connection, &message, MSG_CMSG_CLOEXEC));
 	if (size <= 0)
 		error = !size || errno == ECONNRESET ? -ECONNRESET : -EIO;
 	via_fd_close(connection);

@@ -2,6 +2,7 @@
 /* A domain's strands. */
 #include "endpoint/domain.h"
 
+#include <via/fork.h>
 #include <via/log.h>
 #include <via/system.h>
 
@@ -42,6 +43,7 @@ int via_domain_init(struct via_domain *domain, bool serialised, bool automatic)
 void via_domain_open_directory(struct via_domain *domain)
 {
 	domain->directory = NULL;
+	domain->directory_generation = via_fork_generation();
 	if (domain->settings.shm &&
 	    !via_mappable_allocate(sizeof(*domain->directory), &domain->directory_memory))
 		domain->directory = via_mappable_start(domain->directory_memory);
@@ -49,7 +51,11 @@ void via_domain_open_directory(struct via_domain *domain)
 
 uint64_t via_domain_directory_offset(const struct via_domain *domain)
 {
-	return domain->directory ? via_mappable_offset(domain->directory_memory) : 0;
+	/* A forked child has only a private copy, and the offset means another thing in its arena.
+	 */
+	return domain->directory && domain->directory_generation == via_fork_generation()
+		       ? via_mappable_offset(domain->directory_memory)
+		       : 0;
 }
 
 void via_domain_set_key(struct via_domain *domain, const struct via_key *key)

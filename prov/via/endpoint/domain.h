@@ -21,6 +21,7 @@ struct via_domain {
 	struct via_strand *only_strand; /* NULL while objects get their own */
 	struct via_list triggers;
 	struct via_mappable *directory_memory;
+	unsigned directory_generation;	 /* via_fork_generation() when the directory was made */
 	struct via_directory *directory; /* NULL without shared memory */
 	uint64_t key_salt;
 };

@@ -288,7 +288,7 @@ int via_fid_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct f
 	av->domain = via_fid_cast(via_fid_domain, domain);
 	av->flags = attr->flags;
 	via_fid_object_init(&av->object, &av->domain->object);
-	via_fid_guard_against_forks(&av->object, &av->fid.fid, false);
+	via_fid_guard_against_forks(&av->object, &av->fid.fid, attr->name);
 	via_av_init(&av->core, &av->domain->core, attr->rx_ctx_bits);
 	av->core.ids_only = attr->flags & FI_AV_USER_ID;
 	if (attr->name)

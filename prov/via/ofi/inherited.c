@@ -107,15 +107,19 @@ static void restore_all(struct via_fid_object *top)
 }
 
 /*
- * The parent of a daemon ends at once, but the child may run first. Where the kernel has no pidfd,
- * the answer is yes, and binding the address finds out the truth.
+ * The parent of a daemon ends at once, but the child may run first. Without a pidfd, as before
+ * Linux 5.3, we can wait only for our own parent. For any other process the answer is then yes, and
+ * binding the address finds out the truth.
  */
 static bool has_ended(pid_t process, uint64_t patience_ns)
 {
 	int fd = via_fd_lift(syscall(SYS_pidfd_open, process, 0)), ready;
 
-	if (fd < 0)
-		return true;
+	if (fd < 0) {
+		for (uint64_t ns = 0; getppid() == process && ns < patience_ns; ns += VIA_PROMPT_NS)
+			nanosleep(&(struct timespec){ 0, VIA_PROMPT_NS }, NULL);
+		return getppid() != process;
+	}
 	do
 		ready = poll(&(struct pollfd){ fd, POLLIN, 0 }, 1, patience_ns / VIA_MILLISECOND);
 	while (ready < 0 && errno == EINTR);

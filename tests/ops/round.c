@@ -6,17 +6,20 @@
 #include <criterion/criterion.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_errno.h>
+#include <signal.h>
+#include <sys/mman.h>
 #include <via/topology.h>
 
 enum { MEMBERS_MAX = 256, PACKAGES = 2, CORES_PER_CACHE = 8 };
 
 static const size_t counts[] = { 4, 8, 9, 16, 33, 64, 128, MEMBERS_MAX };
-static struct via_board boards[MEMBERS_MAX];
+static _Alignas(4096) struct via_board boards[MEMBERS_MAX];
 static struct via_neighbour neighbours[MEMBERS_MAX];
 static struct via_rounds members[MEMBERS_MAX];
 static uint16_t parents[MEMBERS_MAX], links[MEMBERS_MAX][MEMBERS_MAX];
 static uint32_t places[MEMBERS_MAX];
 static void *woken;
+static volatile size_t running; /* the member whose turn it is */
 
 static void wake(void *peer)
 {
@@ -45,6 +48,11 @@ static void form(size_t count)
 	}
 }
 
+static size_t levels_of(size_t count)
+{
+	return count <= 8 ? 1 : count <= 64 ? 2 : 3;
+}
+
 static void begin(size_t member)
 {
 	via_store64(members[member].line.body.bytes, member + 1);
@@ -58,10 +66,12 @@ static void run_round(size_t count)
 
 	for (size_t i = 0; i < count; i++)
 		begin(i);
-	for (size_t turn = 0; turn < 16 * count; turn++)
-		if (!over[turn % count])
-			over[turn % count] = !neighbours[turn % count].peer ||
-					     via_round_advance(&members[turn % count]);
+	for (size_t turn = 0; turn < 16 * count; turn++) {
+		size_t i = running = turn % count;
+
+		if (!over[i])
+			over[i] = !neighbours[i].peer || via_round_advance(&members[i]);
+	}
 	for (size_t i = 0; i < count; i++)
 		cr_assert(over[i]);
 }
@@ -82,12 +92,86 @@ Test(round, all_get_the_sum_lap_after_lap)
 	}
 }
 
-/* A member reads one line of each of its links, and writes one or two. */
-Test(round, each_member_touches_few_lines_and_few_cross_a_cache)
+/* ThreadSanitizer makes atomic accesses inside its own locks, where no handler may run. */
+#ifdef __has_feature
+#if __has_feature(thread_sanitizer)
+#define __SANITIZE_THREAD__ // NOLINT(bugprone-reserved-identifier)
+#endif
+#endif
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
+
+enum { LINES = sizeof(boards) / VIA_CACHE_LINE, TRAP_FLAG = 0x100, FAULT_WAS_WRITE = 2 };
+enum { READ = 1, WRITTEN = 2 };
+
+static volatile uint8_t touches[MEMBERS_MAX][LINES];
+
+/* Every access to a board faults. This notes it, and lets that one instruction through. */
+static void note_access(int signal, siginfo_t *info, void *context)
+{
+	greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
+	size_t line = ((uintptr_t)info->si_addr - (uintptr_t)boards) / VIA_CACHE_LINE;
+
+	if (signal == SIGTRAP) {
+		mprotect(boards, sizeof(boards), PROT_NONE);
+		registers[REG_EFL] &= ~TRAP_FLAG;
+		return;
+	}
+	if (line >= LINES)
+		abort();
+	touches[running][line] |= registers[REG_ERR] & FAULT_WAS_WRITE ? WRITTEN : READ;
+	mprotect(boards, sizeof(boards), PROT_READ | PROT_WRITE);
+	registers[REG_EFL] |= TRAP_FLAG;
+}
+
+static void trace_round(size_t count)
+{
+	struct sigaction action = { .sa_sigaction = note_access, .sa_flags = SA_SIGINFO };
+
+	memset((void *)touches, 0, sizeof(touches));
+	cr_assert(!sigaction(SIGSEGV, &action, NULL) && !sigaction(SIGTRAP, &action, NULL));
+	cr_assert(!mprotect(boards, sizeof(boards), PROT_NONE));
+	run_round(count);
+	cr_assert(!mprotect(boards, sizeof(boards), PROT_READ | PROT_WRITE));
+}
+
+/* Of each neighbour in the tree, a member reads its line and whether it sleeps. */
+Test(round, each_member_touches_few_cache_lines_and_writes_only_its_own)
+{
+	for (size_t i = 0; i < via_count_of(counts); i++) {
+		size_t count = counts[i], most = levels_of(count) * VIA_TREE_RADIX, total = 0;
+		uint16_t users[LINES] = { 0 };
+
+		form(count);
+		trace_round(count);
+		for (size_t member = 0; member < count; member++) {
+			size_t touched = 0, written = 0;
+
+			for (size_t line = 0; line < LINES; line++) {
+				if (!touches[member][line])
+					continue;
+				touched++;
+				cr_assert_leq(++users[line], most);
+				if (!(touches[member][line] & WRITTEN))
+					continue;
+				written++;
+				cr_assert_eq(line * VIA_CACHE_LINE / sizeof(struct via_board),
+					     member);
+			}
+			cr_assert(written == 1 || written == 2);
+			cr_assert(touched > written && touched <= 2 * most);
+			total += touched;
+		}
+		cr_assert_leq(total, 5 * count + 2 * (size_t)VIA_TREE_RADIX * VIA_TREE_RADIX);
+	}
+}
+
+#endif
+
+Test(round, each_member_has_few_links_and_few_cross_a_cache)
 {
 	for (size_t i = 0; i < via_count_of(counts); i++) {
 		size_t count = counts[i], caches = via_max(count / CORES_PER_CACHE, PACKAGES);
-		size_t levels = count <= 8 ? 1 : count <= 64 ? 2 : 3, far = 0, lines = 0;
+		size_t levels = levels_of(count), far = 0, lines = 0;
 
 		form(count);
 		run_round(count);

@@ -47,8 +47,8 @@ static int group_of(struct via_fid_ep *endpoint, fi_addr_t address, struct via_g
 }
 
 /* FI_ADDR_NOTAVAIL for `root` if the collective has none. */
-static ssize_t start(struct fid_ep *ep, fi_addr_t address, fi_addr_t root, size_t count,
-		     struct via_collective_call *call)
+VIA_INLINE ssize_t start(struct fid_ep *ep, fi_addr_t address, fi_addr_t root, size_t count,
+			 struct via_collective_call *call)
 {
 	struct via_fid_ep *endpoint = via_fid_ep_of(ep);
 	bool rooted = call->kind == FI_BROADCAST || call->kind >= FI_REDUCE;

@@ -38,7 +38,7 @@ static void destroy(struct via_team *team)
 {
 	unmap_members(team);
 	via_list_remove(&team->node);
-	via_fifo_clear(&team->calls);
+	via_fifo_clear(&team->later_calls);
 	free(team->rounds.members);
 	free(team->rounds.links);
 	free(team->locals);
@@ -314,10 +314,13 @@ void via_teams_abandon(struct via_ep *ep)
 {
 	via_list_for_each(team, &via_ops_ep(ep)->collectives.teams, struct via_team, node) {
 		via_team_set_state(team, VIA_TEAM_AWAITS_MESSAGES);
-		for (; team->calls.count; via_fifo_pop(&team->calls))
+		if (team->current.request)
+			via_request_free(ep->poller.strand, team->current.request);
+		team->current.request = NULL;
+		for (; team->later_calls.count; via_fifo_pop(&team->later_calls))
 			via_request_free(
 				ep->poller.strand,
-				via_fifo_at(&team->calls, struct via_team_call, 0)->request);
+				via_fifo_at(&team->later_calls, struct via_team_call, 0)->request);
 	}
 }
 

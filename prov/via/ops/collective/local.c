@@ -15,6 +15,8 @@ enum {
 	WHOLE_REDUCTION_MAX = 8 << 10,
 	/* A broadcast's readers are idle during its first piece, and its root during the last. */
 	BROADCAST_PIECE = VIA_STAGE_HALF / 4,
+	/* Prefetching makes a call of this length a third shorter, and one of 4 KiB longer. */
+	PREFETCH_MAX = 1 << 10,
 };
 
 static bool reduces(const struct via_collective_call *call)
@@ -24,12 +26,12 @@ static bool reduces(const struct via_collective_call *call)
 
 static bool is_root(const struct via_team *team)
 {
-	return team->local.call.root == team->rounds.own;
+	return team->local.call->root == team->rounds.own;
 }
 
 static bool gets_result(const struct via_team *team)
 {
-	enum fi_collective_op kind = team->local.call.kind;
+	enum fi_collective_op kind = team->local.call->kind;
 
 	return kind == FI_REDUCE ? is_root(team) : kind != FI_BROADCAST || !is_root(team);
 }
@@ -81,7 +83,7 @@ static const char *staged_by(const struct via_team *team, size_t member)
 static void reduce_staged(const struct via_team *team, char *sum, const char *own, size_t offset,
 			  size_t length)
 {
-	const struct via_collective_call *call = &team->local.call;
+	const struct via_collective_call *call = team->local.call;
 	const char *left = NULL;
 
 	for (size_t i = 0; i < team->local_count; i++) {
@@ -96,13 +98,13 @@ static void reduce_staged(const struct via_team *team, char *sum, const char *ow
 /* In place, the sum of the first two operands would overwrite a later one. */
 static bool input_survives(const struct via_team *team)
 {
-	return team->rounds.own < 2 || team->local.call.input != team->local.call.output;
+	return team->rounds.own < 2 || team->local.call->input != team->local.call->output;
 }
 
 static void write_whole(const struct via_team *team, char *half)
 {
 	const struct via_local_call *local = &team->local;
-	const struct via_collective_call *call = &local->call;
+	const struct via_collective_call *call = local->call;
 	const char *from = call->kind == FI_BROADCAST ? call->output : call->input;
 
 	if (call->kind == FI_BROADCAST
@@ -114,7 +116,7 @@ static void write_whole(const struct via_team *team, char *half)
 static void read_whole(const struct via_team *team)
 {
 	const struct via_local_call *local = &team->local;
-	const struct via_collective_call *call = &local->call;
+	const struct via_collective_call *call = local->call;
 	size_t length = via_min(local->piece, call->length - local->done);
 	char *to = (char *)call->output + local->done;
 
@@ -122,7 +124,10 @@ static void read_whole(const struct via_team *team)
 		memcpy(to, staged_by(team, call->root), length);
 	else if (call->kind == FI_ALLGATHER)
 		for (size_t i = 0; i < team->local_count; i++)
-			memcpy(to + i * call->length, staged_by(team, i), length);
+			memmove(to + i * call->length,
+				i == team->rounds.own ? (const char *)call->input + local->done
+						      : staged_by(team, i),
+				length);
 	else
 		reduce_staged(team, to,
 			      input_survives(team) ? (const char *)call->input + local->done
@@ -133,7 +138,7 @@ static void read_whole(const struct via_team *team)
 /* The length of the piece that begins `done` bytes into a member's share, and its place `at`. */
 static size_t piece_of(const struct via_local_call *local, size_t member, size_t done, size_t *at)
 {
-	size_t end = via_min((member + 1) * local->share, local->call.length);
+	size_t end = via_min((member + 1) * local->share, local->call->length);
 
 	*at = via_min(member * local->share + done, end);
 	return via_min(local->piece, end - *at);
@@ -148,7 +153,7 @@ static void write_shares(const struct via_team *team, char *half)
 		size_t length = piece_of(local, i, local->done, &at);
 
 		if (i != team->rounds.own)
-			memcpy(half + i * local->piece, (const char *)local->call.input + at,
+			memcpy(half + i * local->piece, (const char *)local->call->input + at,
 			       length);
 	}
 }
@@ -157,9 +162,9 @@ static void read_shares(const struct via_team *team)
 {
 	const struct via_local_call *local = &team->local;
 	size_t own = team->rounds.own, at, length = piece_of(local, own, local->done, &at);
-	char *sum = half_of(team, own, team->half) + own * local->piece, *to = local->call.output;
+	char *sum = half_of(team, own, team->half) + own * local->piece, *to = local->call->output;
 
-	reduce_staged(team, sum, (const char *)local->call.input + at, own * local->piece, length);
+	reduce_staged(team, sum, (const char *)local->call->input + at, own * local->piece, length);
 	if (!gets_result(team))
 		return;
 	memcpy(to + at, sum, length);
@@ -184,24 +189,38 @@ static void begin_piece(struct via_team *team)
 	team->staged_round = team->rounds.number;
 }
 
+/*
+ * The others have read the half that we write next, and still cache it. Taking it from them now
+ * overlaps that with our reading. The next call is likely to be as long as this one.
+ */
+static void prefetch_next_half(const struct via_team *team)
+{
+	const char *half = half_of(team, team->rounds.own, team->half);
+	size_t length = team->local.call->length;
+
+	for (size_t at = 0; length <= PREFETCH_MAX && at < length; at += VIA_CACHE_LINE)
+		via_prefetch_for_writing(half + at);
+}
+
 /* Returns whether it was the last. */
 static bool end_piece(struct via_team *team)
 {
 	struct via_local_call *local = &team->local;
 
+	prefetch_next_half(team);
 	if (local->method == VIA_STAGED_SHARES)
 		read_shares(team);
 	else if (gets_result(team))
 		read_whole(team);
 	local->done += local->piece;
 	return local->done >= (local->method == VIA_STAGED_SHARES ? local->share + local->piece
-								  : local->call.length);
+								  : local->call->length);
 }
 
 static VIA_NOINLINE void begin_staged(struct via_team *team)
 {
 	struct via_local_call *local = &team->local;
-	const struct via_collective_call *call = &local->call;
+	const struct via_collective_call *call = local->call;
 	size_t count = team->local_count;
 
 	if ((!reduces(call) && call->kind != FI_BROADCAST && call->kind != FI_ALLGATHER) ||
@@ -225,7 +244,7 @@ static VIA_NOINLINE void begin_staged(struct via_team *team)
 
 void via_local_call_begin(struct via_team *team, bool failed)
 {
-	const struct via_collective_call *call = &team->local.call;
+	const struct via_collective_call *call = team->local.call;
 	struct via_rounds *rounds = &team->rounds;
 	struct via_line *line = &rounds->line;
 	bool fits = call->length <= VIA_LINE_BYTES;
@@ -260,7 +279,7 @@ void via_local_call_begin(struct via_team *team, bool failed)
 
 static void read_lines(const struct via_team *team)
 {
-	const struct via_collective_call *call = &team->local.call;
+	const struct via_collective_call *call = team->local.call;
 
 	if (call->kind == FI_ALLGATHER)
 		for (size_t i = 0; i < team->local_count; i++)

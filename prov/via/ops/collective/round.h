@@ -59,6 +59,7 @@ struct via_rounds {
 	struct via_line line; /* our share, and at the end the outcome */
 	bool reduces;	      /* the bytes; otherwise only a source's are taken */
 	unsigned datatype, op, length;
+	uint32_t patience; /* how many more times a line is read before it is left to a poll */
 
 	uint32_t number;
 	uint16_t next, first_above, end; /* in `links` */
@@ -74,7 +75,7 @@ void via_rounds_link(struct via_rounds *rounds, const uint16_t *parents, size_t 
 enum { VIA_NEEDS_ALL = -1, VIA_NEEDS_NONE = -2 };
 
 void via_round_begin(struct via_rounds *rounds, int needs);
-/* Returns whether the round is over. It never waits. */
+/* Returns whether the round is over. It waits no longer than its patience. */
 bool via_round_advance(struct via_rounds *rounds);
 /* Makes every round fail at the others. Only before our first. */
 void via_rounds_refuse(struct via_board *board);

@@ -27,11 +27,6 @@ void via_team_set_state(struct via_team *team, enum via_team_state state)
 	team->ep->awaits_memory = !via_list_empty(waiting);
 }
 
-static struct via_team_call *first_call(const struct via_team *team)
-{
-	return via_fifo_at(&team->calls, struct via_team_call, 0);
-}
-
 static unsigned phases_of(const struct via_team *team, enum fi_collective_op kind)
 {
 	unsigned local = team->local_count > 1 ? TO_SPEAKER | FROM_SPEAKER : 0;
@@ -57,15 +52,15 @@ static void messages_ended(void *team, int error)
 static VIA_NOINLINE bool send_messages(struct via_team *team, struct via_collective_call call,
 				       struct via_roster roster)
 {
-	struct via_team_call *first = first_call(team);
+	const struct via_team_call *current = &team->current;
 
 	call.context = team;
 	call.ended = messages_ended;
 	/* A local phase that goes by messages has tags of its own. */
 	roster.id =
-		first->id + (roster.nodes == team->local_nodes ? via_hash(team->phases + 1) : 0);
-	if (via_messages_start(team->ep, &roster, &call, first->request)) {
-		via_request_set_error(first->request, -FI_ENOMEM, NULL);
+		current->id + (roster.nodes == team->local_nodes ? via_hash(team->phases + 1) : 0);
+	if (via_messages_start(team->ep, &roster, &call, current->request)) {
+		via_request_set_error(current->request, -FI_ENOMEM, NULL);
 		return false;
 	}
 	via_team_set_state(team, VIA_TEAM_AWAITS_MESSAGES);
@@ -108,12 +103,14 @@ static VIA_NOINLINE bool speak(struct via_team *team, struct via_collective_call
 	return waits;
 }
 
-/* Turns the call into its part on this host. */
-static VIA_NOINLINE void localize(struct via_team *team, struct via_collective_call *call,
-				  enum phase phase)
+/* Fills in the current call's part on this host. */
+static VIA_NOINLINE void localize(struct via_team *team, enum phase phase)
 {
-	bool lacks_output = call->kind == FI_REDUCE && call->root != team->group->rank;
+	struct via_collective_call *call = &team->local_part;
+	bool lacks_output;
 
+	*call = team->current.call;
+	lacks_output = call->kind == FI_REDUCE && call->root != team->group->rank;
 	call->root = speaker_index(team, call);
 	if (call->kind == FI_ALLGATHER && phase == TO_SPEAKER) {
 		call->output = blocks_of_host(team, call);
@@ -126,15 +123,15 @@ static VIA_NOINLINE void localize(struct via_team *team, struct via_collective_c
 		return;
 	call->output = team->partial = malloc(call->length + 1);
 	if (!team->partial) {
-		via_request_set_error(first_call(team)->request, -FI_ENOMEM, NULL);
-		first_call(team)->call.length = call->length = 0;
+		via_request_set_error(team->current.request, -FI_ENOMEM, NULL);
+		team->current.call.length = call->length = 0;
 	}
 }
 
 /* Returns whether the team has to wait for messages in its place. */
 static VIA_NOINLINE bool local_call_failed(struct via_team *team)
 {
-	struct via_request *request = first_call(team)->request;
+	struct via_request *request = team->current.request;
 	const struct via_line *line = &team->rounds.line;
 
 	if (line->flags & VIA_LINE_UNEQUAL) {
@@ -147,7 +144,7 @@ static VIA_NOINLINE bool local_call_failed(struct via_team *team)
 					      ? "a member on this host has died or left"
 					      : "the collective failed at another member");
 	return line->flags & VIA_LINE_DECLINED &&
-	       send_messages(team, team->local.call,
+	       send_messages(team, *team->local.call,
 			     (struct via_roster){ team->local_nodes, team->local_count,
 						  team->rounds.own, 0 });
 }
@@ -166,39 +163,46 @@ VIA_INLINE bool advance_locally(struct via_team *team)
 	       local_call_failed(team);
 }
 
-VIA_INLINE bool begin_phase(struct via_team *team, const struct via_team_call *first)
+VIA_INLINE bool begin_phase(struct via_team *team)
 {
+	const struct via_team_call *current = &team->current;
 	enum phase phase = team->phases & -team->phases;
 
 	team->phases -= phase;
 	if (phase == ALL_BY_MESSAGES)
-		return send_messages(team, first->call, via_group_roster(team->group, 0));
+		return send_messages(team, current->call, via_group_roster(team->group, 0));
 	if (phase == SPEAKERS)
-		return speak(team, first->call);
-	team->local.call = first->call;
+		return speak(team, current->call);
+	team->local.call = phase == ONE_HOST ? &current->call : &team->local_part;
 	if (phase != ONE_HOST)
-		localize(team, &team->local.call, phase);
-	via_local_call_begin(team, first->request->error);
+		localize(team, phase);
+	/* A thread that shares its CPU yields after few polls, and so hardly spins either. */
+	team->rounds.patience = team->ep->poller.strand->yield_after;
+	via_local_call_begin(team, current->request->error);
 	return advance_locally(team);
+}
+
+static VIA_NOINLINE void take_later_call(struct via_team *team)
+{
+	team->current = *via_fifo_at(&team->later_calls, struct via_team_call, 0);
+	team->phases = phases_of(team, team->current.call.kind);
+	via_fifo_pop(&team->later_calls);
 }
 
 void via_team_run(struct via_team *team)
 {
-	while (team->calls.count) {
-		struct via_team_call *first = first_call(team);
-
-		if (!first->begun)
-			team->phases = phases_of(team, first->call.kind);
-		first->begun = true;
+	while (team->current.request || team->later_calls.count) {
+		if (!team->current.request)
+			take_later_call(team);
 		while (team->phases)
-			if (begin_phase(team, first))
+			if (begin_phase(team))
 				return;
 		if (via_unlikely(team->partial)) {
 			free(team->partial);
 			team->partial = NULL;
 		}
-		via_complete(team->ep->poller.strand, first->request);
-		via_fifo_pop(&team->calls);
+		via_complete(team->ep->poller.strand, team->current.request);
+		team->current.request = NULL;
 	}
 	if (team->state != VIA_TEAM_IDLE)
 		via_team_set_state(team, VIA_TEAM_IDLE);
@@ -211,22 +215,20 @@ void via_team_run(struct via_team *team)
 int via_team_start(struct via_team *team, const struct via_collective_call *call)
 {
 	struct via_strand *strand = via_enter(team->ep->home);
-	struct via_team_call *last;
+	bool idle = team->state == VIA_TEAM_IDLE;
 	struct via_request *request;
 
-	if (!via_fifo_prepare(&team->calls, struct via_team_call, 1) ||
+	if ((!idle && !via_fifo_prepare(&team->later_calls, struct via_team_call, 1)) ||
 	    !(request = via_request_new(strand)))
 		return (int)via_leave_post(strand, -FI_ENOMEM);
 	request->entry = (struct fi_cq_tagged_entry){ .op_context = call->context,
 						      .flags = FI_COLLECTIVE | FI_SEND };
 	request->flags = call->flags & FI_COMPLETION;
 	request->binding = &team->ep->bindings.tx;
-	last = via_fifo_push(&team->calls, struct via_team_call);
-	last->call = *call;
-	last->request = request;
-	last->id = team->group->id + team->group->sequence++;
-	last->begun = false;
-	if (team->state == VIA_TEAM_IDLE) {
+	*(idle ? &team->current : via_fifo_push(&team->later_calls, struct via_team_call)) =
+		(struct via_team_call){ *call, request, team->group->id + team->group->sequence++ };
+	if (idle) {
+		team->phases = phases_of(team, call->kind);
 		team->users++;
 		via_team_run(team);
 	}

@@ -47,12 +47,11 @@ struct via_team_call {
 	struct via_collective_call call;
 	struct via_request *request;
 	uint64_t id; /* the same at all members */
-	bool begun;
 };
 
 /* local.c: a collective among the members on this host. */
 struct via_local_call {
-	struct via_collective_call call; /* its root is an index among those */
+	const struct via_collective_call *call; /* its root is an index among those */
 	enum { VIA_IN_LINES, VIA_STAGED_WHOLE, VIA_STAGED_SHARES } method;
 	size_t done, piece, share; /* in bytes */
 };
@@ -68,9 +67,11 @@ struct via_team {
 		VIA_TEAM_AWAITS_PEERS,
 		VIA_TEAM_AWAITS_ROUND,
 	} state;
-	struct via_fifo calls;
-	unsigned phases; /* that the first call has yet to begin */
-	void *partial;	 /* this host's part of a reduction whose root is elsewhere */
+	struct via_team_call current; /* there is none if its request is NULL */
+	struct via_fifo later_calls;
+	unsigned phases;		       /* that the current call has yet to begin */
+	struct via_collective_call local_part; /* of a call between hosts */
+	void *partial; /* this host's part of a reduction whose root is elsewhere */
 	uint32_t grace_round;
 	uint64_t grace_ns;
 

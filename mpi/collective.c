@@ -9,6 +9,7 @@
 
 #include <limits.h>
 #include <stdlib.h>
+#include <via/base.h>
 
 #include "floating.h"
 #include "report.h"
@@ -83,8 +84,8 @@ static int checked(const struct communicator *comm, int error)
 }
 
 /* On one host, the packed form of any type is its bytes without the gaps. */
-static int broadcast_packed(const struct communicator *comm, const struct mpi_arguments *a,
-			    struct fabric_call call)
+static VIA_NOINLINE int broadcast_packed(const struct communicator *comm,
+					 const struct mpi_arguments *a, struct fabric_call call)
 {
 	int size = (int)call.count, count = (int)a->count, position = 0, error = 0;
 	char block[BLOCK_MAX];
@@ -99,8 +100,8 @@ static int broadcast_packed(const struct communicator *comm, const struct mpi_ar
 	return error;
 }
 
-static int allgather_packed(const struct communicator *comm, struct mpi_arguments a,
-			    struct fabric_call call)
+static VIA_NOINLINE int allgather_packed(const struct communicator *comm, struct mpi_arguments a,
+					 struct fabric_call call)
 {
 	int size = (int)call.count, error;
 	char block[BLOCK_MAX], *all = malloc(call.count * comm->size);
@@ -149,28 +150,36 @@ static int run_on_via(struct communicator *comm, const struct mpi_arguments *a,
 			return mpi_run(a);
 		error = checked(comm, error);
 	}
+	/*
+	 * Programs expect one test after a barrier to find what was sent before it. MPICH's
+	 * MPI_Iprobe and MPI_Win_test find only what its earlier progress has taken in.
+	 */
+	if (a->call == BARRIER && mpi.abi == ABI_MPICH)
+		mpi_progress();
 	report_count_call();
+	return error;
+}
+
+static VIA_NOINLINE int run_on_mpi(struct communicator *comm, const struct mpi_arguments *a,
+				   size_t bytes)
+{
+	int error = mpi_run(a);
+
+	if (!error)
+		communicator_count(comm, a->call, bytes);
 	return error;
 }
 
 int collective_run(const struct mpi_arguments *arguments)
 {
-	struct communicator *comm = communicator_find(mpi_clean(arguments->comm));
-	struct mpi_arguments a = *arguments;
+	struct communicator *comm = communicator_find(arguments->comm);
 	struct fabric_call call;
 	size_t bytes = 0;
-	int error;
 
-	a.comm = mpi_clean(a.comm);
-	a.type = mpi_clean(a.type);
-	a.input_type = mpi_clean(a.input_type);
-	a.op = mpi_clean(a.op);
-	if (!comm || !describe(comm, &a, &call, &bytes))
-		return mpi_run(&a);
-	if (comm->state == COMM_ON_VIA && comm->calls[a.call] >= SETTLING_CALLS)
-		return run_on_via(comm, &a, &call);
-	error = mpi_run(&a);
-	if (!error)
-		communicator_count(comm, a.call, bytes);
-	return error;
+	if (!comm || !describe(comm, arguments, &call, &bytes) ||
+	    (comm->spans_hosts && !wins_between_hosts(arguments->call, bytes)))
+		return mpi_run(arguments);
+	if (comm->state == COMM_ON_VIA && comm->calls[arguments->call] >= SETTLING_CALLS)
+		return run_on_via(comm, arguments, &call);
+	return run_on_mpi(comm, arguments, bytes);
 }

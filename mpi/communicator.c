@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * A communicator's state is an attribute, so the MPI frees it with the communicator. The move to
- * via has three steps: each rank sees for itself that all have the library, they exchange their
- * endpoints' names through the MPI, and they join. A failure anywhere leaves all on the MPI.
+ * via has three steps: each rank learns that all have the library, they exchange their endpoints'
+ * names through the MPI, and they join. A failure anywhere leaves all on the MPI.
  */
 #include "communicator.h"
 
@@ -13,12 +13,14 @@
 #include <via/base.h>
 #include <via/job.h>
 
+#include "directory.h"
 #include "presence.h"
+#include "report.h"
 #include "types.h"
 
 enum {
 	/* Raise it with any change to which calls are taken, or to what ranks exchange. */
-	TERMS_VERSION = 1,
+	TERMS_VERSION = 2,
 	/*
 	 * A unit of work is a short call, on which via saves some tenths of a microsecond, or a
 	 * further KiB. A join costs about as much as so many units save.
@@ -34,11 +36,13 @@ enum readiness { UNABLE, BUSY, READY };
 
 /* A process of our MPI_COMM_WORLD. */
 struct process {
-	enum { UNCHECKED, ABSENT, PRESENT, INSERTED } state;
+	enum { UNCHECKED, NOT_HERE, HERE } presence; /* with the library, on this host */
+	bool is_published, is_inserted;
 	fi_addr_t address;
 };
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* for `processes`, and the start */
+static pthread_mutex_t mutex =
+	PTHREAD_MUTEX_INITIALIZER; /* for `processes`, the directory, the start */
 static struct process *processes;
 static _Atomic enum { UNSTARTED, STARTED, INERT } phase;
 static uint64_t threshold = DEFAULT_THRESHOLD;
@@ -75,7 +79,8 @@ static int release(mpi_handle handle, int keyval, struct communicator *comm, voi
 static bool start(void)
 {
 	const char *text = getenv(VIA_MPI_THRESHOLD);
-	int rank, size;
+	uint64_t terms;
+	int size;
 
 	if (text && *text) {
 		char *end;
@@ -83,14 +88,16 @@ static bool start(void)
 
 		threshold = *end ? threshold : number;
 	}
-	if (mpi_takes_device_memory() || mpi.Comm_rank(mpi.world, &rank) ||
+	if (mpi_takes_device_memory() || mpi.Comm_rank(mpi.world, &mpi.world_rank) ||
 	    mpi.Comm_size(mpi.world, &size) || !(processes = calloc(size, sizeof(*processes))) ||
 	    mpi.Comm_create_keyval(copy_nothing, release, &key, NULL))
 		return false;
 	types_init();
+	report_init();
 	cpu_count = sysconf(_SC_NPROCESSORS_ONLN);
-	return presence_announce(rank, via_hash(via_hash(threshold) + cpu_count) +
-					       2 * TERMS_VERSION + mpi.is_profiled);
+	terms = via_hash(threshold) + 2 * TERMS_VERSION + mpi.is_profiled;
+	directory_init(terms);
+	return presence_announce(mpi.world_rank, via_hash(terms) + cpu_count);
 }
 
 /* Ranks are known by their place in MPI_COMM_WORLD, which a program of sessions alone lacks. */
@@ -131,22 +138,26 @@ static struct communicator *attach(mpi_handle handle)
 	return NULL;
 }
 
-struct communicator *communicator_find(mpi_handle handle)
+/* Returns whether `last` now holds the communicator. */
+static VIA_NOINLINE bool remember(mpi_handle handle)
 {
 	uint64_t now = generation;
+	struct communicator *comm;
+	int found;
 
-	if (last.handle != handle || last.generation != now) {
-		struct communicator *comm;
-		int found;
+	if (!handle || handle == mpi.null_comm || !is_usable() ||
+	    mpi.Comm_get_attr(handle, key, &comm, &found) || (!found && !(comm = attach(handle))))
+		return false;
+	last.handle = handle;
+	last.generation = now;
+	last.comm = comm;
+	return true;
+}
 
-		if (!handle || handle == mpi.null_comm || !is_usable() ||
-		    mpi.Comm_get_attr(handle, key, &comm, &found) ||
-		    (!found && !(comm = attach(handle))))
-			return NULL;
-		last.handle = handle;
-		last.generation = now;
-		last.comm = comm;
-	}
+struct communicator *communicator_find(mpi_handle handle)
+{
+	if ((last.handle != handle || last.generation != generation) && !remember(handle))
+		return NULL;
 	return last.comm->state == COMM_LEFT_TO_MPI ? NULL : last.comm;
 }
 
@@ -177,15 +188,14 @@ static int world_rank_of(const struct communicator *comm, int rank)
 
 	mpi.Comm_group(comm->handle, &ours);
 	mpi.Comm_group(mpi.world, &world);
-	mpi.Group_translate_ranks(mpi.abi == ABI_MPICH ? ours.mpich : ours.open_mpi, 1, &rank,
-				  mpi.abi == ABI_MPICH ? world.mpich : world.open_mpi, &translated);
+	mpi.Group_translate_ranks(mpi_handle_of(ours), 1, &rank, mpi_handle_of(world), &translated);
 	mpi.Group_free(&ours);
 	mpi.Group_free(&world);
 	return translated;
 }
 
 /* All members have announced themselves before the call that they met in, so all see the same. */
-static bool all_are_present(const struct communicator *comm)
+static bool all_are_here(const struct communicator *comm)
 {
 	bool present = true;
 
@@ -195,9 +205,9 @@ static bool all_are_present(const struct communicator *comm)
 		if (at < 0)
 			return false;
 		pthread_mutex_lock(&mutex);
-		if (processes[at].state == UNCHECKED)
-			processes[at].state = presence_check(at) ? PRESENT : ABSENT;
-		present = processes[at].state != ABSENT;
+		if (processes[at].presence == UNCHECKED)
+			processes[at].presence = presence_check(at) ? HERE : NOT_HERE;
+		present = processes[at].presence == HERE;
 		pthread_mutex_unlock(&mutex);
 	}
 	return present;
@@ -211,9 +221,9 @@ static bool insert_members(struct communicator *comm, const struct fabric_name *
 		struct process *process = &processes[world_rank_of(comm, rank)];
 
 		pthread_mutex_lock(&mutex);
-		if (process->state != INSERTED && !fabric_insert(&names[rank], &process->address))
-			process->state = INSERTED;
-		inserted = process->state == INSERTED;
+		if (!process->is_inserted)
+			process->is_inserted = !fabric_insert(&names[rank], &process->address);
+		inserted = process->is_inserted;
 		comm->members[rank] = process->address;
 		pthread_mutex_unlock(&mutex);
 	}
@@ -253,7 +263,7 @@ static void move_to_via(struct communicator *comm)
 		!fabric_open(&names[comm->rank]);
 	readiness = communicator_agree(comm, ready ? READY : has_turn ? UNABLE : BUSY);
 	if (readiness == BUSY)
-		comm->work = 0;
+		comm->work = comm->remote_work = 0;
 	else if (ready && readiness == READY && join(comm, names))
 		comm->state = COMM_ON_VIA;
 	else
@@ -263,16 +273,72 @@ static void move_to_via(struct communicator *comm)
 	free(names);
 }
 
+/* The directory's key for "all of these members have the library". 0 if one is of another world. */
+static uint64_t key_of_members(const struct communicator *comm)
+{
+	uint64_t hash = comm->size;
+
+	for (int rank = 0; rank < comm->size; rank++) {
+		int at = world_rank_of(comm, rank);
+
+		if (at < 0)
+			return 0;
+		hash = via_hash(hash + at);
+	}
+	/* A single rank's key is its number. */
+	return hash | UINT64_C(1) << 63;
+}
+
+static bool all_have_published(const struct communicator *comm)
+{
+	for (int rank = 0; rank < comm->size; rank++) {
+		int at = world_rank_of(comm, rank);
+
+		if (!processes[at].is_published && !directory_has(at))
+			return false;
+		processes[at].is_published = true;
+	}
+	return true;
+}
+
+/*
+ * Takes one of three steps, each after an allreduce, which shows that all ranks have taken the step
+ * before. Each rank publishes itself. The first looks up all, and publishes that it found them.
+ * Then each looks that up. So the launcher's work grows with the number of ranks, and not with its
+ * square. Returns whether all ranks now know that all have the library.
+ */
+static bool ask_directory(struct communicator *comm)
+{
+	uint64_t members = key_of_members(comm);
+	bool all_known = false;
+
+	pthread_mutex_lock(&mutex);
+	if (comm->state == COMM_COUNTING && members && directory_is_usable()) {
+		directory_publish(mpi.world_rank);
+		comm->state = COMM_PUBLISHED;
+	} else if (comm->state == COMM_PUBLISHED) {
+		if (!comm->rank && all_have_published(comm))
+			directory_publish(members);
+		comm->state = COMM_LOOKED_UP;
+	} else if (!(all_known = comm->state == COMM_LOOKED_UP && directory_has(members))) {
+		comm->state = COMM_LEFT_TO_MPI;
+	}
+	pthread_mutex_unlock(&mutex);
+	return all_known;
+}
+
 void communicator_count(struct communicator *comm, enum mpi_call call, size_t bytes)
 {
 	comm->work += (comm->size > cpu_count ? CROWDED_WORK : 1) + bytes / BYTES_PER_WORK;
+	if (wins_between_hosts(call, bytes))
+		comm->remote_work += bytes / BYTES_PER_WORK;
 	comm->calls[call]++;
 	/* No rank can have left one of the other three calls before all had entered it. */
-	if (call == BCAST || call == REDUCE || comm->state != COMM_COUNTING ||
-	    comm->work < threshold)
+	if (call == BCAST || call == REDUCE || comm->state == COMM_ON_VIA || comm->work < threshold)
 		return;
-	if (all_are_present(comm))
+	comm->spans_hosts = comm->spans_hosts || !all_are_here(comm);
+	if (!comm->spans_hosts ||
+	    (wins_between_hosts(call, bytes) && comm->remote_work / comm->size >= threshold &&
+	     ask_directory(comm)))
 		move_to_via(comm);
-	else
-		comm->state = COMM_LEFT_TO_MPI;
 }

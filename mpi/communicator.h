@@ -21,13 +21,30 @@ struct sum_order {
 
 struct communicator {
 	mpi_handle handle;
-	enum { COMM_COUNTING, COMM_ON_VIA, COMM_LEFT_TO_MPI } state;
+	enum {
+		COMM_COUNTING,
+		COMM_PUBLISHED, /* this and the next are steps of asking the directory */
+		COMM_LOOKED_UP,
+		COMM_ON_VIA,
+		COMM_LEFT_TO_MPI
+	} state;
+	bool spans_hosts; /* or may: some member was not found on this host */
 	int rank, size;
-	uint64_t work, calls[CALLS]; /* of those that the MPI did */
+	/* Of the calls that the MPI did. The second counts only those that wins_between_hosts. */
+	uint64_t work, remote_work, calls[CALLS];
 	struct fabric_group group;
 	fi_addr_t *members;
 	struct sum_order sums[16];
 };
+
+/*
+ * MPIs cut an allreduce of such a length into two phases, where via's has one. In other calls via
+ * makes as many trips over the network as they do, and is not always as fast.
+ */
+static inline bool wins_between_hosts(enum mpi_call call, size_t bytes)
+{
+	return call == ALLREDUCE && bytes >= 16 << 10 && bytes <= 256 << 10;
+}
 
 /* NULL if all of its calls are the MPI's. */
 struct communicator *communicator_find(mpi_handle handle);

@@ -12,50 +12,53 @@
 
 static int enter(const struct mpi_entry *entries, struct mpi_arguments *arguments)
 {
-	void *profiler;
+	void *profiler = entries[arguments->call].profiler;
 
-	mpi_find();
-	profiler = entries[arguments->call].profiler;
 	return profiler ? mpi_forward(profiler, arguments) : collective_run(arguments);
 }
 
 /* The MPI may hold its locks while it calls itself, so those calls go straight back to it. */
 static int enter_below_profiler(const void *caller, struct mpi_arguments *arguments)
 {
-	mpi_find();
 	return mpi_contains(caller) ? mpi_run(arguments) : collective_run(arguments);
 }
 
 #define DEFINE(name, entries, parameters, ...)                                                     \
 	EXPORTED int MPI_##name(LIST parameters)                                                   \
 	{                                                                                          \
-		return enter(mpi.entries, &(struct mpi_arguments){ __VA_ARGS__, .comm = comm });   \
+		mpi_find();                                                                        \
+		return enter(mpi.entries,                                                          \
+			     &(struct mpi_arguments){ __VA_ARGS__, .comm = mpi_clean(comm) });     \
 	}                                                                                          \
 	EXPORTED int PMPI_##name(LIST parameters)                                                  \
 	{                                                                                          \
-		return enter_below_profiler(__builtin_return_address(0),                           \
-					    &(struct mpi_arguments){ __VA_ARGS__, .comm = comm }); \
+		mpi_find();                                                                        \
+		return enter_below_profiler(                                                       \
+			__builtin_return_address(0),                                               \
+			&(struct mpi_arguments){ __VA_ARGS__, .comm = mpi_clean(comm) });          \
 	}
 
 #define DEFINE_COUNTED(suffix, entries, count_type)                                                \
 	DEFINE(Bcast##suffix, entries,                                                             \
 	       (void *buffer, count_type count, mpi_handle type, int root, mpi_handle comm),       \
-	       .call = BCAST, .output = buffer, .count = count, .type = type, .root = root)        \
+	       .call = BCAST, .output = buffer, .count = count, .type = mpi_clean(type),           \
+	       .root = root)                                                                       \
 	DEFINE(Reduce##suffix, entries,                                                            \
 	       (const void *input, void *output, count_type count, mpi_handle type, mpi_handle op, \
 		int root, mpi_handle comm),                                                        \
-	       .call = REDUCE, .input = input, .output = output, .count = count, .type = type,     \
-	       .op = op, .root = root)                                                             \
+	       .call = REDUCE, .input = input, .output = output, .count = count,                   \
+	       .type = mpi_clean(type), .op = mpi_clean(op), .root = root)                         \
 	DEFINE(Allreduce##suffix, entries,                                                         \
 	       (const void *input, void *output, count_type count, mpi_handle type, mpi_handle op, \
 		mpi_handle comm),                                                                  \
-	       .call = ALLREDUCE, .input = input, .output = output, .count = count, .type = type,  \
-	       .op = op)                                                                           \
+	       .call = ALLREDUCE, .input = input, .output = output, .count = count,                \
+	       .type = mpi_clean(type), .op = mpi_clean(op))                                       \
 	DEFINE(Allgather##suffix, entries,                                                         \
 	       (const void *input, count_type input_count, mpi_handle input_type, void *output,    \
 		count_type count, mpi_handle type, mpi_handle comm),                               \
 	       .call = ALLGATHER, .input = input, .input_count = input_count,                      \
-	       .input_type = input_type, .output = output, .count = count, .type = type)
+	       .input_type = mpi_clean(input_type), .output = output, .count = count,              \
+	       .type = mpi_clean(type))
 
 DEFINE(Barrier, entries, (mpi_handle comm), .call = BARRIER)
 DEFINE_COUNTED(, entries, int)

@@ -10,6 +10,10 @@
 #include <rdma/fi_cm.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#include <via/base.h>
+#include <via/job.h>
 
 /*
  * A member that is on time answers within so many polls. After that it may be waiting for our
@@ -29,6 +33,7 @@ static struct fid_av *av;
 static struct fid_cq *cq;
 static struct fid_eq *eq;
 static struct fid_ep *ep;
+static bool is_crowded; /* this host has more ranks than CPUs */
 
 static int open_objects(struct fi_info *info)
 {
@@ -57,6 +62,7 @@ static int open_endpoint(void)
 
 	if (!libfabric)
 		return -FI_ENODATA;
+	is_crowded = via_job_local_ranks() > sysconf(_SC_NPROCESSORS_ONLN);
 #define LIBFABRIC(name) ((__typeof__(name) *)dlsym(libfabric, #name))
 	hints = LIBFABRIC(fi_dupinfo)(NULL);
 	if (!hints)
@@ -116,7 +122,7 @@ int fabric_join_start(struct fabric_group *group, const fi_addr_t *members, int 
 }
 
 /* The completion may be another thread's, which finds its operation ended at its next turn. */
-static void poll_completion(void)
+VIA_INLINE void poll_completion(void)
 {
 	struct fi_cq_entry entry;
 	ssize_t count = fi_cq_read(cq, &entry, 1);
@@ -132,11 +138,19 @@ static void poll_completion(void)
 	}
 }
 
-/* Gives the MPI, and our other threads, their turn. */
-static void pause_polling(void)
+/*
+ * Gives the MPI, our other threads, and the ranks that share our CPU their turn. The polls have
+ * yielded to those ranks already, but perhaps in vain: Hydra starts each rank in a session of its
+ * own, and where Linux schedules by session (autogroups), only a sleep hands the CPU to another.
+ */
+static VIA_NOINLINE void pause_polling(void)
 {
 	pthread_mutex_unlock(&mutex);
 	mpi_progress();
+	/* The shortest sleep that the kernel gives. The C library's call is a cancellation point.
+	 */
+	if (is_crowded)
+		syscall(SYS_nanosleep, &(struct timespec){ 0, 1000 }, NULL);
 	pthread_mutex_lock(&mutex);
 }
 

@@ -58,7 +58,8 @@ static void store_key(char *number, size_t width, bool reversed, int64_t key)
 }
 
 /* INT64_MAX wins the reduction, so all ranks learn of such an operand at no further cost. */
-static int find_extremes(const struct communicator *comm, const struct fabric_call *call)
+static VIA_NOINLINE int find_extremes(const struct communicator *comm,
+				      const struct fabric_call *call)
 {
 	int64_t ours[EXTREMES_MAX], best[EXTREMES_MAX];
 	size_t width = width_of(call), count = call->count;
@@ -91,8 +92,8 @@ static void fill(void *vector, const struct fabric_call *call, float value)
  * every 1 that they meet before they cancel, so the sum tells the size of the smallest subtree of
  * additions that holds both ranks. Those sizes, for all pairs, determine the tree.
  */
-static bool has_same_order(const struct communicator *comm, struct mpi_arguments by_mpi,
-			   struct fabric_call by_via)
+static VIA_NOINLINE bool has_same_order(const struct communicator *comm,
+					struct mpi_arguments by_mpi, struct fabric_call by_via)
 {
 	size_t bytes = by_via.count * width_of(&by_via);
 	char *terms = malloc(3 * bytes);

@@ -113,7 +113,9 @@ static bool find_functions(void)
 	       FIND(Comm_test_inter) && FIND(Comm_group) && FIND(Comm_create_keyval) &&
 	       FIND(Comm_get_attr) && FIND(Comm_set_attr) && FIND(Comm_call_errhandler) &&
 	       FIND(Group_translate_ranks) && FIND(Group_free) && FIND(Iprobe) &&
-	       FIND(Type_size_x) && FIND(Type_get_extent) && FIND(Pack) && FIND(Unpack);
+	       FIND(Type_size_x) && FIND(Type_get_extent) && FIND(Pack) && FIND(Unpack) &&
+	       FIND(Query_thread) && FIND(Comm_get_errhandler) && FIND(Comm_set_errhandler) &&
+	       FIND(Errhandler_free) && FIND(Publish_name) && FIND(Lookup_name);
 }
 
 /* A sanitizer would not see what via reads and writes, and so would report wrongly. */
@@ -144,9 +146,10 @@ static void find(void)
 	}
 	/* The program's next dlerror must not show our failed searches. */
 	dlerror();
+	mpi.is_found = true;
 }
 
-void mpi_find(void)
+void mpi_find_once(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
@@ -199,10 +202,9 @@ void mpi_progress(void)
 {
 	enum { TAG = 32749 };
 	uint64_t status[8];
-	int rank, found;
+	int found;
 
-	mpi.Comm_rank(mpi.world, &rank);
-	mpi.Iprobe(rank, TAG, mpi.world, &found, status);
+	mpi.Iprobe(mpi.world_rank, TAG, mpi.world, &found, status);
 }
 
 /* A count that is widened to 64 bits suits a parameter of either size, as a handle does. */

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -29,6 +30,7 @@ struct mpi_entry {
 };
 
 extern struct mpi_library {
+	atomic_bool is_found;
 	struct mpi_entry entries[CALLS], large_entries[CALLS];
 	/* The rest is valid only if the ABI is known. */
 	enum mpi_abi abi;
@@ -36,9 +38,11 @@ extern struct mpi_library {
 	mpi_handle world, null_comm, null_type;
 	const void *in_place;
 	int other_error;
+	int world_rank; /* only once a communicator has been found */
 
 	int (*Initialized)(int *flag);
 	int (*Finalized)(int *flag);
+	int (*Query_thread)(int *level);
 	int (*Comm_rank)(mpi_handle comm, int *rank);
 	int (*Comm_size)(mpi_handle comm, int *size);
 	int (*Comm_test_inter)(mpi_handle comm, int *flag);
@@ -47,6 +51,11 @@ extern struct mpi_library {
 	int (*Comm_get_attr)(mpi_handle comm, int key, void *value, int *flag);
 	int (*Comm_set_attr)(mpi_handle comm, int key, void *value);
 	int (*Comm_call_errhandler)(mpi_handle comm, int error);
+	int (*Comm_get_errhandler)(mpi_handle comm, union mpi_result *handler);
+	int (*Comm_set_errhandler)(mpi_handle comm, mpi_handle handler);
+	int (*Errhandler_free)(union mpi_result *handler);
+	int (*Publish_name)(const char *name, mpi_handle info, char *port);
+	int (*Lookup_name)(const char *name, mpi_handle info, char *port);
 	int (*Group_translate_ranks)(mpi_handle from, int count, const int *ranks, mpi_handle to,
 				     int *translated);
 	int (*Group_free)(union mpi_result *group);
@@ -69,8 +78,15 @@ struct mpi_arguments {
 	mpi_handle type, input_type, op, comm;
 };
 
-/* Fills `mpi` in, once. */
-void mpi_find(void);
+void mpi_find_once(void);
+
+/* Fills `mpi` in, unless that has been done. */
+static inline void mpi_find(void)
+{
+	if (!atomic_load_explicit(&mpi.is_found, memory_order_acquire))
+		mpi_find_once();
+}
+
 /* Whether the address lies in the MPI library's own code. */
 bool mpi_contains(const void *address);
 /* A predefined handle, given its value in MPICH and its symbol in Open MPI. 0 if there is none. */
@@ -84,7 +100,12 @@ int mpi_forward(void *function, const struct mpi_arguments *arguments);
 /* Has the MPI itself do the call. */
 int mpi_run(const struct mpi_arguments *arguments);
 
-/* The upper half of a register that holds an int is undefined. */
+static inline mpi_handle mpi_handle_of(union mpi_result result)
+{
+	return mpi.abi == ABI_MPICH ? result.mpich : result.open_mpi;
+}
+
+/* The upper half of a register that holds an int is undefined. Call mpi_find first. */
 static inline mpi_handle mpi_clean(mpi_handle handle)
 {
 	return mpi.abi == ABI_MPICH ? (int)handle : handle;

@@ -8,6 +8,7 @@
 #include <via/job.h>
 
 static _Atomic uint64_t calls;
+static bool is_wanted;
 
 static void forget(void)
 {
@@ -24,10 +25,17 @@ static void tell(void)
 		via_collector_tell(&collector, figures);
 }
 
-void report_count_call(void)
+void report_init(void)
 {
-	if (atomic_fetch_add_explicit(&calls, 1, memory_order_relaxed))
+	is_wanted = getenv("FI_VIA_REPORT_TO");
+	if (!is_wanted)
 		return;
 	pthread_atfork(NULL, NULL, forget);
 	atexit(tell);
+}
+
+void report_count_call(void)
+{
+	if (is_wanted)
+		atomic_fetch_add_explicit(&calls, 1, memory_order_relaxed);
 }

@@ -26,6 +26,11 @@ static inline size_t via_size_class_limit(unsigned size_class)
 
 /* The variable that says after how many collectives a communicator moves to via. */
 #define VIA_MPI_THRESHOLD "VIA_MPI_THRESHOLD"
+/*
+ * The variable that is set while LD_PRELOAD has our library, for Open MPI, which takes LD_PRELOAD
+ * to no other host. Its value is random, and tells the job from others.
+ */
+#define VIA_MPI_PRELOAD "VIA_MPI_PRELOAD"
 
 enum via_figure {
 	VIA_FIGURE_HINDRANCES,

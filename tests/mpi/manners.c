@@ -55,6 +55,27 @@ static void send_across_a_barrier(int rank)
 	MPI_Barrier(MPI_COMM_WORLD);
 }
 
+/* MPI does not promise this, but programs rely on it, and so do mpi4py's tests. */
+static void probe_after_a_barrier(int rank)
+{
+	/* The first few barriers are the MPI's own. */
+	for (int i = 0; i < 10; i++)
+		MPI_Barrier(MPI_COMM_WORLD);
+	for (int i = 0; i < 50; i++) {
+		int message = i, found;
+
+		MPI_Barrier(MPI_COMM_WORLD);
+		if (!rank)
+			MPI_Send(&message, 1, MPI_INT, 1, 1, MPI_COMM_WORLD);
+		MPI_Barrier(MPI_COMM_WORLD);
+		if (rank != 1)
+			continue;
+		MPI_Iprobe(0, 1, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+		CHECK(found);
+		MPI_Recv(&message, 1, MPI_INT, 0, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+	}
+}
+
 static void count_error(MPI_Comm *comm, int *code, ...)
 {
 	errors_seen++;
@@ -167,6 +188,7 @@ int main(int argc, char **argv)
 		return MPI_Finalize();
 	}
 	send_across_a_barrier(rank);
+	probe_after_a_barrier(rank);
 	make_errors();
 	use_threads();
 	use_a_session();

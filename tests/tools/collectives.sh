@@ -19,14 +19,15 @@ takes() {
 
 test_launcher() {
 	local wrapper=${1/bin\/mpi@(exec|run)/bin/mpicc} one=("$1" -hosts host1)
-	local two=("$1" -hosts 'host1:2,host2:2') many='[1-9][0-9]+'
+	local pair=("$1" -hosts 'host1,host2') two=("$1" -hosts 'host1:2,host2:2') many='[1-9][0-9]+'
 
 	if [[ $1 = *mpirun* ]]; then
 		one=("$1" --bind-to none --mca mpi_yield_when_idle 1 --host host1:8)
+		pair=("${one[@]/host1:8/host1,host2}")
 		# Version 5's han is no reference: with mixed datatypes, two of its own allgathers differ.
 		two=("${one[@]/host1:8/host1:2,host2:2}" --mca coll ^han)
 	fi
-	for program in collectives manners barriers; do
+	for program in collectives manners barriers long-sums; do
 		compile "$1" $program
 	done
 	takes "$many" "${one[@]}" -n 4 ./collectives "$seed" 4 "$calls"
@@ -37,6 +38,14 @@ test_launcher() {
 	# One rank lacks the library, and then one cannot open a further endpoint.
 	takes 0 "${one[@]}" -n 2 ./barriers : -n 1 env -u LD_PRELOAD ./barriers
 	takes 0 "${one[@]}" -n 1 ./barriers : -n 1 env LATER_IFACE=missing ./barriers
+
+	# Between hosts via takes only long allreduces: here, those after the first eight of twenty.
+	takes 24 "${pair[@]}" -n 2 ./long-sums
+	takes 48 "${two[@]}" -n 4 ./long-sums threads-return
+	takes 0 "${pair[@]}" -n 2 ./long-sums threads
+	takes 0 "${two[@]}" -n 3 ./long-sums : -n 1 env -u LD_PRELOAD ./long-sums
+	takes 0 "${two[@]}" -n 1 env -u LD_PRELOAD ./long-sums : -n 3 ./long-sums
+	takes 0 "${two[@]}" -n 3 ./long-sums threads-return : -n 1 ./long-sums threads
 
 	# In each of these, the first eight of two ranks' ten calls are the MPI's.
 	"$wrapper" -shared -fPIC "$sources/barriers.c" -o barriers.so "-Wl,-rpath,${1%/bin/*}/lib"

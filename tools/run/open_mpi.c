@@ -208,7 +208,7 @@ int open_mpi_rank_main(int argc, char **argv)
 	put_provider_first();
 	if (version_4)
 		copy_variables("", SPAWN_PREFIX, true);
-	preload_set(getenv(PRELOAD_VARIABLE));
+	preload_set(getenv(VIA_MPI_PRELOAD));
 	set_parameters(version_4);
 	become_rank(argv + 2);
 }

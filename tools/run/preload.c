@@ -1,9 +1,28 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Puts the library that takes an MPI's collectives in LD_PRELOAD, or takes it out. */
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <via/job.h>
+#include <via/system.h>
 
 #include "../install.h"
 #include "run.h"
+
+/* Open MPI's agent, which starts each rank, keeps the number that `via run` has drawn. */
+static void mark_job(void)
+{
+	uint64_t number;
+	char text[17];
+	int error;
+
+	if (getenv(VIA_MPI_PRELOAD))
+		return;
+	if ((error = via_random(&number, sizeof(number))))
+		die(EXIT_PROBLEM, "cannot get a random number: %s", strerror(-error));
+	snprintf(text, sizeof(text), "%016" PRIx64, number);
+	must_set(VIA_MPI_PRELOAD, text);
+}
 
 void preload_set(bool wanted)
 {
@@ -26,10 +45,10 @@ void preload_set(bool wanted)
 	else
 		unsetenv("LD_PRELOAD");
 	if (wanted) {
-		must_set(PRELOAD_VARIABLE, "1");
+		mark_job();
 	} else {
-		unsetenv(PRELOAD_VARIABLE);
-		unsetenv(COPY_PREFIX PRELOAD_VARIABLE);
+		unsetenv(VIA_MPI_PRELOAD);
+		unsetenv(COPY_PREFIX VIA_MPI_PRELOAD);
 	}
 	free(list);
 	free(longer);

@@ -14,8 +14,6 @@
 #define KEY_VARIABLE "FI_VIA_JOB_KEY"
 #define KEY_FILE_VARIABLE "FI_VIA_JOB_KEY_FILE"
 #define NONCE_VARIABLE "FI_VIA_JOB_NONCE"
-/* Set while LD_PRELOAD has our library, for Open MPI, which takes LD_PRELOAD to no other host. */
-#define PRELOAD_VARIABLE "VIA_MPI_PRELOAD"
 /* Before a variable's name, this makes a copy that Open MPI takes to other hosts. */
 #define COPY_PREFIX "OMPI_VIA_"
 

@@ -50,6 +50,9 @@ test_launcher() {
 	# In each of these, the first eight of two ranks' ten calls are the MPI's.
 	"$wrapper" -shared -fPIC "$sources/barriers.c" -o barriers.so "-Wl,-rpath,${1%/bin/*}/lib"
 	takes 4 "${one[@]}" -n 2 ./late ./barriers.so
+	# Reports count even if via run gets no CPU until the job has ended.
+	# shellcheck disable=SC2016
+	takes 4 sh -c 'kill -STOP $PPID; "$@"; (sleep 0.2; kill -CONT $PPID) &' - "${one[@]}" -n 2 ./barriers
 	"${wrapper/mpicc/mpifort}" "$sources/sums.f90" -o sums "-Wl,-rpath,${1%/bin/*}/lib"
 	takes 4 "${one[@]}" -n 2 ./sums
 	"$wrapper" -shared -fPIC "$sources/profiler.c" -o profiler.so "-Wl,-rpath,${1%/bin/*}/lib"

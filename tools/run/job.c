@@ -31,6 +31,9 @@ static void forward(int signals, pid_t launcher)
 		kill(launcher, (int)info.ssi_signo);
 }
 
+/* More than a socket's buffer holds. It keeps a stranger's datagrams from delaying our end. */
+enum { WAITING_REPORTS_MAX = 1 << 16 };
+
 int job_watch(char **command, int reports)
 {
 	static const int taken[] = { SIGCHLD, SIGPIPE, SIGHUP,	SIGINT, SIGQUIT,
@@ -61,5 +64,8 @@ int job_watch(char **command, int reports)
 		if (fds[1].revents)
 			report_receive(reports);
 	}
+	/* On a busy host, ranks may have ended without an answer while their reports wait here. */
+	for (unsigned left = WAITING_REPORTS_MAX; left && poll(&fds[1], 1, 0) > 0; left--)
+		report_receive(reports);
 	return status;
 }

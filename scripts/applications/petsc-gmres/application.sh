@@ -6,7 +6,7 @@ title='PETSc GMRES'
 traffic='Reductions of 8 bytes'
 mpi=MPICH
 packages=(petsc4py mpi4py)
-command=(python solve.py)
+command=(python gmres.py)
 
 measure() {
 	awk '$1 == "seconds" { print $2, $4 }'

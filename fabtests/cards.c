@@ -19,18 +19,6 @@ static void add_network(unsigned number)
 	BARRIER();
 }
 
-/* If both sides made first contact at once, there would be two circuits, each with its streams. */
-static struct endpoint *open_one_circuit(void)
-{
-	struct endpoint *e = ENDPOINT();
-
-	if (job.rank == 0)
-		send_pattern(e, 8, 0);
-	else
-		receive_pattern(e, 8, 0);
-	return e;
-}
-
 static const struct loss {
 	const char *name, *command;
 } losses[] = {

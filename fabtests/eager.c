@@ -12,7 +12,7 @@ static struct endpoint *open_streaming(void)
 	struct endpoint *e;
 
 	setting("LINK", "tcp");
-	e = ENDPOINT();
+	e = open_one_circuit();
 	pass_bulk_until_streamed(e, "", 1);
 	for (unsigned round = 0; round < 3; round++)
 		pass_bulk(e);

@@ -103,12 +103,12 @@ TEST(frames_and_bulk_share_one_connection_where_udp_is_blocked, .paths = PATH_AU
 	log_enable();
 	switch_drop(job.host, "ether type 0x88b5");
 	switch_drop(job.host, "meta l4proto udp");
-	e = ENDPOINT();
+	e = open_one_circuit();
 	do
 		pass_bulk(e);
 	while (!broadcast(0, log_count("a stream is open")));
 	pass_bulk_until_streamed(e, "", 1);
-	/* Both sides have called, and the call that lost may take a moment to close. */
+	/* Both sides may have called, and the call that lost may take a moment to close. */
 	while (broadcast(0, tcp_use("").connections) > 1 ||
 	       broadcast(1, tcp_use("").connections) > 1)
 		pass_bulk(e);

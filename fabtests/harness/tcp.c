@@ -50,3 +50,14 @@ void pass_bulk_until_streamed(struct endpoint *e, const char *network, unsigned 
 	while (broadcast(0, tcp_use(network).receiving) < connections ||
 	       broadcast(1, tcp_use(network).receiving) < connections);
 }
+
+struct endpoint *open_one_circuit(void)
+{
+	struct endpoint *e = ENDPOINT();
+
+	if (job.rank == 0)
+		send_pattern(e, 8, 0);
+	else
+		receive_pattern(e, 8, 0);
+	return e;
+}

@@ -18,3 +18,6 @@ struct tcp_use tcp_use(const char *network);
 void pass_bulk(struct endpoint *e);
 /* Repeats that until each of two ranks has so many receiving connections on the network. */
 void pass_bulk_until_streamed(struct endpoint *e, const char *network, unsigned connections);
+
+/* If both sides made first contact at once, there would be two circuits, each with its streams. */
+struct endpoint *open_one_circuit(void);

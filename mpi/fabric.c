@@ -33,7 +33,7 @@ static struct fid_av *av;
 static struct fid_cq *cq;
 static struct fid_eq *eq;
 static struct fid_ep *ep;
-static bool is_crowded; /* this host has more ranks than CPUs */
+static bool must_sleep; /* Hydra has started more ranks than this host has CPUs */
 
 static int open_objects(struct fi_info *info)
 {
@@ -62,7 +62,8 @@ static int open_endpoint(void)
 
 	if (!libfabric)
 		return -FI_ENODATA;
-	is_crowded = via_job_local_ranks() > sysconf(_SC_NPROCESSORS_ONLN);
+	must_sleep =
+		getenv("MPI_LOCALNRANKS") && via_job_local_ranks() > sysconf(_SC_NPROCESSORS_ONLN);
 #define LIBFABRIC(name) ((__typeof__(name) *)dlsym(libfabric, #name))
 	hints = LIBFABRIC(fi_dupinfo)(NULL);
 	if (!hints)
@@ -142,6 +143,7 @@ VIA_INLINE void poll_completion(void)
  * Gives the MPI, our other threads, and the ranks that share our CPU their turn. The polls have
  * yielded to those ranks already, but perhaps in vain: Hydra starts each rank in a session of its
  * own, and where Linux schedules by session (autogroups), only a sleep hands the CPU to another.
+ * Under other launchers the yields suffice, and a sleep would make a barrier 25 times slower.
  */
 static VIA_NOINLINE void pause_polling(void)
 {
@@ -149,7 +151,7 @@ static VIA_NOINLINE void pause_polling(void)
 	mpi_progress();
 	/* The shortest sleep that the kernel gives. The C library's call is a cancellation point.
 	 */
-	if (is_crowded)
+	if (must_sleep)
 		syscall(SYS_nanosleep, &(struct timespec){ 0, 1000 }, NULL);
 	pthread_mutex_lock(&mutex);
 }

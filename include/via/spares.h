@@ -8,7 +8,7 @@
 
 #include <via/base.h>
 
-enum { VIA_SPARE_CLASSES = 97 };
+enum { VIA_SPARE_CLASSES = 97, VIA_LARGE_SPARES = 4 };
 
 /* All zeroes is an empty one. */
 struct via_spares {
@@ -16,7 +16,16 @@ struct via_spares {
 		struct via_spare *first;
 		size_t count;
 	} classes[VIA_SPARE_CLASSES];
-	size_t freed; /* bytes that went back to malloc, and have not been asked for again */
+	/*
+	 * The last few blocks that were too large for a class, of up to `large_max` bytes each.
+	 * free would unmap them, and faulting their pages in again takes longer than filling them.
+	 * An owner that sets the limit must call via_spares_review, which frees those that are out
+	 * of use.
+	 */
+	void *large[VIA_LARGE_SPARES];
+	size_t large_max;
+	bool large_in_use; /* one was taken since the last review */
+	size_t freed;	   /* bytes that went back to malloc, and have not been asked for again */
 	size_t freed_at_review;
 	uint64_t changed_ns;
 };

@@ -53,3 +53,27 @@ Test(spares, keep_little_of_a_flood_and_trim_once_it_has_passed)
 	cr_assert_eq(spares.freed, 0);
 	via_spares_clear(&spares);
 }
+
+Test(spares, keep_a_few_large_blocks_while_they_are_in_use)
+{
+	enum { SIZE = 1 << 20 };
+	struct via_spares spares = { .large_max = SIZE };
+	void *blocks[VIA_LARGE_SPARES + 1], *other;
+
+	for (size_t i = 0; i < via_count_of(blocks); i++)
+		blocks[i] = via_spares_take(&spares, SIZE);
+	for (size_t i = 0; i < via_count_of(blocks); i++)
+		via_spares_give(&spares, blocks[i], SIZE);
+	cr_assert_eq(spares.freed, SIZE);
+	via_spares_review(&spares, VIA_SECOND);
+	other = via_spares_take(&spares, SIZE + SIZE / 2);
+	cr_assert_geq(malloc_usable_size(other), SIZE + SIZE / 2);
+	via_spares_give(&spares, other, SIZE + SIZE / 2);
+	cr_assert_eq(via_spares_take(&spares, SIZE), blocks[VIA_LARGE_SPARES]);
+	via_spares_give(&spares, blocks[VIA_LARGE_SPARES], SIZE);
+	via_spares_review(&spares, 2 * VIA_SECOND);
+	cr_assert_not_null(spares.large[0]);
+	via_spares_review(&spares, 3 * VIA_SECOND);
+	for (size_t i = 0; i < VIA_LARGE_SPARES; i++)
+		cr_assert_null(spares.large[i]);
+}

@@ -18,7 +18,7 @@ enum {
 	SMALL_CLASSES = 33,
 	SMALL_MAX = 16 * (SMALL_CLASSES - 1) + 8,
 	/*
-	 * Larger blocks are not cached: blocking signals around malloc costs little compared with
+	 * Larger blocks have no class: blocking signals around malloc costs little compared with
 	 * filling such a block.
 	 */
 	CACHED_MAX = 128 * 1024,
@@ -101,11 +101,55 @@ static VIA_NOINLINE void shrink(struct via_spare_class *class, size_t count)
 	via_signals_release(&saved);
 }
 
+/* A kept block that holds `size` bytes, and would waste no more than an eighth of that. */
+static VIA_NOINLINE void *take_large(struct via_spares *spares, size_t size)
+{
+	spares->large_in_use = true;
+	for (size_t i = 0; i < VIA_LARGE_SPARES; i++) {
+		void *block = spares->large[i];
+
+		if (block && malloc_usable_size(block) - size <= size / 8) {
+			spares->large[i] = NULL;
+			ASAN_UNPOISON_MEMORY_REGION(block, size);
+			return block;
+		}
+	}
+	return NULL;
+}
+
+/* Returns the block that must be freed in its place: the oldest if all places are taken, or NULL.
+ */
+static VIA_NOINLINE void *keep_large(struct via_spares *spares, void *block)
+{
+	for (size_t i = 0; i < VIA_LARGE_SPARES && block; i++) {
+		void *older = spares->large[i];
+
+		spares->large[i] = block;
+		block = older;
+	}
+	return block;
+}
+
+static void free_large(struct via_spares *spares)
+{
+	struct via_spare_class blocks = { 0 };
+
+	for (size_t i = 0; i < VIA_LARGE_SPARES; i++)
+		if (spares->large[i])
+			push(&blocks, spares->large[i]);
+	memset(spares->large, 0, sizeof(spares->large));
+	if (blocks.count)
+		shrink(&blocks, 0);
+}
+
 void *via_spares_take(struct via_spares *spares, size_t size)
 {
 	struct via_spare_class uncached = { 0 };
 	struct via_spare_class *class = size > CACHED_MAX ? &uncached : class_for(spares, &size);
+	void *large = class == &uncached ? take_large(spares, size) : NULL;
 
+	if (large)
+		return large;
 	if (!class->first)
 		fill(spares, class, size);
 	if (class->first)
@@ -119,8 +163,10 @@ void via_spares_give(struct via_spares *spares, void *block, size_t size)
 	struct via_spare_class *class = size > CACHED_MAX ? &uncached : class_for(spares, &size);
 	size_t kept;
 
+	ASAN_POISON_MEMORY_REGION((struct via_spare *)block + 1, size - sizeof(struct via_spare));
+	if (class == &uncached && size <= spares->large_max && !(block = keep_large(spares, block)))
+		return;
 	push(class, block);
-	ASAN_POISON_MEMORY_REGION(class->first + 1, size - sizeof(*class->first));
 	if (class->count <= KEPT_MIN && class != &uncached)
 		return;
 	kept = class == &uncached ? 0 : via_max(batch_of(size), KEPT_MIN / 2);
@@ -134,6 +180,9 @@ void via_spares_review(struct via_spares *spares, uint64_t now_ns)
 {
 	sigset_t saved;
 
+	if (!spares->large_in_use)
+		free_large(spares);
+	spares->large_in_use = false;
 	if (spares->freed != spares->freed_at_review)
 		spares->changed_ns = now_ns;
 	spares->freed_at_review = spares->freed;
@@ -148,6 +197,7 @@ void via_spares_review(struct via_spares *spares, uint64_t now_ns)
 
 void via_spares_clear(struct via_spares *spares)
 {
+	free_large(spares);
 	for (size_t i = 0; i < VIA_SPARE_CLASSES; i++)
 		if (spares->classes[i].first)
 			shrink(&spares->classes[i], 0);

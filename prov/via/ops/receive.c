@@ -29,6 +29,8 @@ void via_receive_queue_init(struct via_receive_queue *receives, struct via_stran
 	via_list_init(&receives->held_back);
 	for (unsigned space = 0; space < VIA_SPACES; space++)
 		via_matcher_init(&receives->matchers[space], &receives->spares);
+	/* The longest message that can arrive unexpected, with ample room for its envelope. */
+	receives->spares.large_max = VIA_STREAMED_EAGER_MAX + 4 * VIA_KIB;
 }
 
 void via_receive_queue_set_minimum(struct via_receive_queue *receives, size_t minimum)

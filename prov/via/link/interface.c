@@ -14,10 +14,10 @@
 
 enum { LOOPBACK_INDEX = 1, LOOPBACK_MTU = 65536 };
 /*
- * We wait at most two seconds in all for an interface to come up, which covers IPv6's duplicate
- * address detection.
+ * We wait at most three seconds in all for an interface to come up. That covers IPv6's duplicate
+ * address detection, which takes up to two, and the slack of the kernel's timers.
  */
-enum { PAUSE_NS = 50 * 1000 * 1000, PAUSES_MAX = 40 };
+enum { PAUSE_NS = 50 * 1000 * 1000, PAUSES_MAX = 60 };
 
 /* In order of weight; more is better. */
 enum merit {

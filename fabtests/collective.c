@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Every collective, with group sizes that are and are not powers of two. */
 #include <rdma/fi_collective.h>
+#include <rdma/fi_ext_via.h>
 
 #include "harness/observe.h"
 
@@ -169,17 +170,64 @@ TEST(all_get_the_same_bits_in_place_and_not, .ranks = 5, .placement = "00120",
 }
 
 /* In the order of the ranks, the first two would be lost in the third, and the sum would be 2. */
-TEST(short_sums_on_one_host_are_added_in_pairs, .ranks = 6, .paths = PATH_SHM)
+TEST(long_sums_on_one_host_are_added_in_pairs, .ranks = 6, .paths = PATH_SHM)
 {
 	static const double terms[] = { 1, 1, 0x1p100, -0x1p100, 1, 1 };
 	struct group g = join_all();
-	struct op *op = op_new();
-	double sum = 0;
 
-	CHECK_OK(fi_allreduce(g.e->ep, &terms[job.rank], 1, NULL, &sum, NULL, g.address, FI_DOUBLE,
-			      FI_SUM, 0, op));
-	AWAIT(g.e, op);
-	CHECK_EQ((uint64_t)sum, 4);
+	for (size_t count = 7; count < 50000; count *= 9) {
+		double *sums = allocate(count * sizeof(*sums));
+		struct op *op = op_new();
+
+		for (size_t i = 0; i < count; i++)
+			sums[i] = terms[job.rank];
+		CHECK_OK(fi_allreduce(g.e->ep, sums, count, NULL, sums, NULL, g.address, FI_DOUBLE,
+				      FI_SUM, 0, op));
+		AWAIT(g.e, op);
+		for (size_t i = 0; i < count; i++)
+			CHECK_EQ((uint64_t)sums[i], 4);
+	}
+}
+
+TEST(the_last_member_to_call_may_end_at_once, .paths = PATH_SHM)
+{
+	struct group g = join_all();
+	struct fi_cq_tagged_entry entry;
+
+	for (uint64_t turn = 0; turn < 100; turn++) {
+		bool is_last = turn % 2 == job.rank;
+		struct op *op = is_last ? NULL : op_new();
+		uint64_t sum = turn + job.rank;
+
+		if (is_last)
+			BARRIER();
+		CHECK_EQ(fi_allreduce(g.e->ep, &sum, 1, NULL, &sum, NULL, g.address, FI_UINT64,
+				      FI_SUM, FI_VIA_AT_ONCE, op),
+			 is_last);
+		if (is_last) {
+			CHECK_EQ(fi_cq_read(g.e->cq, &entry, 1), -FI_EAGAIN);
+		} else {
+			BARRIER();
+			AWAIT(g.e, op);
+		}
+		CHECK_EQ(sum, 2 * turn + 1);
+		BARRIER();
+	}
+}
+
+TEST(a_call_that_fails_at_once_has_its_error_entry, .paths = PATH_SHM)
+{
+	struct group g = join_all();
+	struct op *op = op_new();
+	uint64_t words[2] = { 0 };
+
+	if (job.rank)
+		BARRIER();
+	CHECK_OK(fi_allreduce(g.e->ep, words, 1 + job.rank, NULL, words, NULL, g.address, FI_UINT64,
+			      FI_SUM, FI_VIA_AT_ONCE, op));
+	if (!job.rank)
+		BARRIER();
+	CHECK_EQ(FINISH(g.e, op), FI_EINVAL);
 }
 
 TEST(a_reduce_and_an_allgather_work_in_place, .ranks = 4, .placement = "0010",

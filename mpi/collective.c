@@ -84,26 +84,30 @@ static int checked(const struct communicator *comm, int error)
 }
 
 /* On one host, the packed form of any type is its bytes without the gaps. */
-static VIA_NOINLINE int broadcast_packed(const struct communicator *comm,
-					 const struct mpi_arguments *a, struct fabric_call call)
+static VIA_NOINLINE int broadcast_packed(const struct communicator *comm, struct mpi_arguments a,
+					 struct fabric_call call)
 {
-	int size = (int)call.count, count = (int)a->count, position = 0, error = 0;
+	int size = (int)call.count, count = (int)a.count, packed = 0, error;
 	char block[BLOCK_MAX];
 
 	call.output = block;
-	if (comm->rank == a->root)
-		error = mpi.Pack(a->output, count, a->type, block, size, &position, a->comm);
-	if (!error)
-		error = checked(comm, fabric_run(&comm->group, &call));
-	if (!error && comm->rank != a->root)
-		error = mpi.Unpack(block, size, &position, a->output, count, a->type, a->comm);
+	/*
+	 * All ranks pack, so that all refuse a type that is not committed. MPICH returns no error
+	 * once the program's handler has seen it.
+	 */
+	error = mpi.Pack(a.output, count, a.type, block, size, &packed, a.comm);
+	if (packed != size)
+		return error;
+	error = checked(comm, fabric_run(&comm->group, &call));
+	if (!error && comm->rank != a.root)
+		error = mpi.Unpack(block, size, &(int){ 0 }, a.output, count, a.type, a.comm);
 	return error;
 }
 
 static VIA_NOINLINE int allgather_packed(const struct communicator *comm, struct mpi_arguments a,
 					 struct fabric_call call)
 {
-	int size = (int)call.count, error;
+	int size = (int)call.count, packed = 0, error;
 	char block[BLOCK_MAX], *all = malloc(call.count * comm->size);
 	intptr_t lower_bound, extent;
 
@@ -116,13 +120,10 @@ static VIA_NOINLINE int allgather_packed(const struct communicator *comm, struct
 		a.input_type = a.type;
 	}
 	if (!error)
-		error = mpi.Pack(a.input, (int)a.input_count, a.input_type, block, size,
-				 &(int){ 0 }, a.comm);
+		error = mpi.Pack(a.input, (int)a.input_count, a.input_type, block, size, &packed, a.comm);
 	call.input = block;
 	call.output = all;
-	if (!error)
-		error = checked(comm, fabric_run(&comm->group, &call));
-	if (!error)
+	if (packed == size && !(error = checked(comm, fabric_run(&comm->group, &call))))
 		error = mpi.Unpack(all, size * comm->size, &(int){ 0 }, a.output,
 				   (int)a.count * comm->size, a.type, a.comm);
 	free(all);
@@ -137,7 +138,7 @@ static int run_on_via(struct communicator *comm, const struct mpi_arguments *a,
 
 	call->root = comm->members[a->root];
 	if (a->call == BCAST && !type_find(a->type)) {
-		error = broadcast_packed(comm, a, *call);
+		error = broadcast_packed(comm, *a, *call);
 	} else if (a->call == ALLGATHER &&
 		   (!type_find(a->type) || (!in_place && !type_find(a->input_type)))) {
 		error = allgather_packed(comm, *a, *call);
@@ -147,7 +148,7 @@ static int run_on_via(struct communicator *comm, const struct mpi_arguments *a,
 		error = is_floating(call) ? floating_reduce(comm, a, call)
 					  : fabric_run(&comm->group, call);
 		if (error == DECLINED)
-			return mpi_run(a);
+			return mpi_run(*a);
 		error = checked(comm, error);
 	}
 	/*
@@ -160,13 +161,12 @@ static int run_on_via(struct communicator *comm, const struct mpi_arguments *a,
 	return error;
 }
 
-static VIA_NOINLINE int run_on_mpi(struct communicator *comm, const struct mpi_arguments *a,
-				   size_t bytes)
+static VIA_NOINLINE int run_on_mpi(struct communicator *comm, struct mpi_arguments a, size_t bytes)
 {
 	int error = mpi_run(a);
 
 	if (!error)
-		communicator_count(comm, a->call, bytes);
+		communicator_count(comm, a.call, bytes);
 	return error;
 }
 
@@ -178,8 +178,8 @@ int collective_run(const struct mpi_arguments *arguments)
 
 	if (!comm || !describe(comm, arguments, &call, &bytes) ||
 	    (comm->spans_hosts && !wins_between_hosts(arguments->call, bytes)))
-		return mpi_run(arguments);
+		return mpi_run(*arguments);
 	if (comm->state == COMM_ON_VIA && comm->calls[arguments->call] >= SETTLING_CALLS)
 		return run_on_via(comm, arguments, &call);
-	return run_on_mpi(comm, arguments, bytes);
+	return run_on_mpi(comm, *arguments, bytes);
 }

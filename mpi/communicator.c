@@ -20,7 +20,7 @@
 
 enum {
 	/* Raise it with any change to which calls are taken, or to what ranks exchange. */
-	TERMS_VERSION = 2,
+	TERMS_VERSION = 3,
 	/*
 	 * A unit of work is a short call, on which via saves some tenths of a microsecond, or a
 	 * further KiB. A join costs about as much as so many units save.
@@ -41,8 +41,8 @@ struct process {
 	fi_addr_t address;
 };
 
-static pthread_mutex_t mutex =
-	PTHREAD_MUTEX_INITIALIZER; /* for `processes`, the directory, the start */
+/* Guards `processes`, the directory, and the library's start. */
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct process *processes;
 static _Atomic enum { UNSTARTED, STARTED, INERT } phase;
 static uint64_t threshold = DEFAULT_THRESHOLD;
@@ -61,6 +61,17 @@ static _Thread_local struct {
 	struct communicator *comm;
 } last __attribute__((tls_model("initial-exec")));
 
+/*
+ * The communicators that this thread is freeing. The program's attribute callbacks may still call
+ * collectives on those, when our own attribute is gone and must not be looked for.
+ */
+static _Thread_local const struct freeing {
+	mpi_handle handle;
+	const struct freeing *outer;
+} * freeing __attribute__((tls_model("initial-exec")));
+
+static atomic_bool is_finalizing;
+
 static int copy_nothing(mpi_handle comm, int keyval, void *extra, void *from, void *to, int *copied)
 {
 	*copied = 0;
@@ -70,10 +81,36 @@ static int copy_nothing(mpi_handle comm, int keyval, void *extra, void *from, vo
 static int release(mpi_handle handle, int keyval, struct communicator *comm, void *extra)
 {
 	generation++;
+	/* Only MPI_Finalize deletes the attributes of these two, and the world's last. */
+	if (handle == mpi.self)
+		is_finalizing = true;
+	if (handle == mpi.world)
+		phase = INERT;
 	fabric_leave(&comm->group);
+	sums_clear(&comm->sums);
 	free(comm->members);
 	free(comm);
 	return 0;
+}
+
+static struct communicator *attach(mpi_handle handle)
+{
+	struct communicator *comm = calloc(1, sizeof(*comm));
+	int inter = 1;
+
+	/* Without it this rank would fall out of step, and the others would wait for ever. */
+	if (!comm) {
+		mpi.Comm_call_errhandler(handle, mpi.other_error);
+		return NULL;
+	}
+	comm->handle = handle;
+	if (mpi.Comm_test_inter(handle, &inter) || inter || mpi.Comm_rank(handle, &comm->rank) ||
+	    mpi.Comm_size(handle, &comm->size) || comm->size == 1)
+		comm->state = COMM_LEFT_TO_MPI;
+	if (!mpi.Comm_set_attr(handle, key, comm))
+		return comm;
+	free(comm);
+	return NULL;
 }
 
 static bool start(void)
@@ -90,7 +127,7 @@ static bool start(void)
 	}
 	if (mpi_takes_device_memory() || mpi.Comm_rank(mpi.world, &mpi.world_rank) ||
 	    mpi.Comm_size(mpi.world, &size) || !(processes = calloc(size, sizeof(*processes))) ||
-	    mpi.Comm_create_keyval(copy_nothing, release, &key, NULL))
+	    mpi.Comm_create_keyval(copy_nothing, release, &key, NULL) || !attach(mpi.self))
 		return false;
 	types_init();
 	report_init();
@@ -118,26 +155,6 @@ static bool is_usable(void)
 	return phase == STARTED;
 }
 
-static struct communicator *attach(mpi_handle handle)
-{
-	struct communicator *comm = calloc(1, sizeof(*comm));
-	int inter = 1;
-
-	/* Without it this rank would fall out of step, and the others would wait for ever. */
-	if (!comm) {
-		mpi.Comm_call_errhandler(handle, mpi.other_error);
-		return NULL;
-	}
-	comm->handle = handle;
-	if (mpi.Comm_test_inter(handle, &inter) || inter || mpi.Comm_rank(handle, &comm->rank) ||
-	    mpi.Comm_size(handle, &comm->size) || comm->size == 1)
-		comm->state = COMM_LEFT_TO_MPI;
-	if (!mpi.Comm_set_attr(handle, key, comm))
-		return comm;
-	free(comm);
-	return NULL;
-}
-
 /* Returns whether `last` now holds the communicator. */
 static VIA_NOINLINE bool remember(mpi_handle handle)
 {
@@ -145,11 +162,15 @@ static VIA_NOINLINE bool remember(mpi_handle handle)
 	struct communicator *comm;
 	int found;
 
-	if (!handle || handle == mpi.null_comm || !is_usable() ||
+	for (const struct freeing *call = freeing; call; call = call->outer)
+		if (call->handle == handle)
+			return false;
+	if (!handle || handle == mpi.null_comm || handle == mpi.self || !is_usable() ||
 	    mpi.Comm_get_attr(handle, key, &comm, &found) || (!found && !(comm = attach(handle))))
 		return false;
 	last.handle = handle;
-	last.generation = now;
+	/* Nothing tells us when MPI_Finalize has ended, so from its start each call has to ask. */
+	last.generation = is_finalizing ? 0 : now;
 	last.comm = comm;
 	return true;
 }
@@ -161,12 +182,24 @@ struct communicator *communicator_find(mpi_handle handle)
 	return last.comm->state == COMM_LEFT_TO_MPI ? NULL : last.comm;
 }
 
+int communicator_free(int (*function)(union mpi_result *), union mpi_result *handle)
+{
+	struct freeing call = { mpi.abi && handle ? mpi_handle_of(*handle) : 0, freeing };
+	int error;
+
+	last.generation = 0;
+	freeing = &call;
+	error = function(handle);
+	freeing = call.outer;
+	return error;
+}
+
 /* An allgather, since MPICH would count an allreduce; see SETTLING_CALLS. */
 int communicator_agree(const struct communicator *comm, int value)
 {
 	int values[(unsigned)comm->size], least = value;
 
-	if (mpi_run(&(struct mpi_arguments){ .call = ALLGATHER,
+	if (mpi_run((struct mpi_arguments){ .call = ALLGATHER,
 					     .input = &value,
 					     .input_count = 1,
 					     .input_type = type_int,
@@ -232,7 +265,7 @@ static bool insert_members(struct communicator *comm, const struct fabric_name *
 
 static bool join(struct communicator *comm, struct fabric_name *names)
 {
-	bool started = !mpi_run(&(struct mpi_arguments){ .call = ALLGATHER,
+	bool started = !mpi_run((struct mpi_arguments){ .call = ALLGATHER,
 							 .input = mpi.in_place,
 							 .input_type = type_byte,
 							 .output = names,
@@ -268,6 +301,10 @@ static void move_to_via(struct communicator *comm)
 		comm->state = COMM_ON_VIA;
 	else
 		comm->state = COMM_LEFT_TO_MPI;
+	/* Hosts notice at different calls that there are others, and then count fewer. */
+	if (comm->spans_hosts)
+		comm->calls[ALLREDUCE] =
+			communicator_agree(comm, (int)via_min(comm->calls[ALLREDUCE], SETTLING_CALLS));
 	if (has_turn)
 		atomic_flag_clear(&joining);
 	free(names);

@@ -5,19 +5,13 @@
  */
 #pragma once
 
-#include "fabric.h"
+#include "sums.h"
 
 /*
  * MPICH changes its algorithms, and so its rounding, at a communicator's fifth broadcast or
  * reduction. So many calls of each kind stay with the MPI, which keeps that change where it was.
  */
 enum { SETTLING_CALLS = 8 };
-
-/* Whether via adds up such a vector in the MPI's order; see floating.c. */
-struct sum_order {
-	uint64_t shape, uses;
-	enum { ORDER_UNKNOWN, ORDER_SAME, ORDER_DIFFERENT } verdict;
-};
 
 struct communicator {
 	mpi_handle handle;
@@ -34,7 +28,7 @@ struct communicator {
 	uint64_t work, remote_work, calls[CALLS];
 	struct fabric_group group;
 	fi_addr_t *members;
-	struct sum_order sums[16];
+	struct sum_orders sums;
 };
 
 /*
@@ -53,5 +47,7 @@ struct communicator *communicator_find(mpi_handle handle);
  * once that pays.
  */
 void communicator_count(struct communicator *comm, enum mpi_call call, size_t bytes);
+/* Calls a function that frees the communicator, and leaves its collectives to the MPI meanwhile. */
+int communicator_free(int (*function)(union mpi_result *), union mpi_result *handle);
 /* Collective, through the MPI. Returns the least of the ranks' values. */
 int communicator_agree(const struct communicator *comm, int value);

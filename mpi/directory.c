@@ -12,19 +12,13 @@
 #include <via/job.h>
 
 #include "library.h"
+#include "presence.h"
 
 enum { THREAD_MULTIPLE = 3, PORT_NAME_MAX = 1024 };
 
 /* An error without a communicator goes to MPI_COMM_WORLD in MPI 3, and to MPI_COMM_SELF in 4. */
 static mpi_handle comms[2], errors_return, no_info;
 static uint64_t scope;
-
-static uint64_t hash_variable(uint64_t hash, const char *variable)
-{
-	for (const char *text = getenv(variable); text && *text; text++)
-		hash = via_hash(hash + *text);
-	return hash;
-}
 
 /*
  * Hydra and Open MPI's mpirun keep names. Under another launcher the MPI may print a complaint.
@@ -39,7 +33,7 @@ static bool launcher_keeps_names(void)
 void directory_init(uint64_t terms)
 {
 	comms[0] = mpi.world;
-	comms[1] = mpi_constant(0x44000001, "ompi_mpi_comm_self");
+	comms[1] = mpi.self;
 	errors_return = mpi_constant(0x54000001, "ompi_mpi_errors_return");
 	no_info = mpi_constant(0x1c000000, "ompi_mpi_info_null");
 	/* Several jobs may share a name server. */
@@ -81,11 +75,13 @@ static bool ask(int (*function)(const char *name, mpi_handle info, char *port), 
 	snprintf(name, sizeof(name), "via-%016" PRIx64 "-%016" PRIx64, scope, key);
 	for (size_t i = 0; i < via_count_of(comms); i++) {
 		mpi.Comm_get_errhandler(comms[i], &handlers[i]);
-		mpi.Comm_set_errhandler(comms[i], errors_return);
+		if (mpi_handle_of(handlers[i]) != errors_return)
+			mpi.Comm_set_errhandler(comms[i], errors_return);
 	}
 	error = function(name, no_info, port);
 	for (size_t i = 0; i < via_count_of(comms); i++) {
-		mpi.Comm_set_errhandler(comms[i], mpi_handle_of(handlers[i]));
+		if (mpi_handle_of(handlers[i]) != errors_return)
+			mpi.Comm_set_errhandler(comms[i], mpi_handle_of(handlers[i]));
 		mpi.Errhandler_free(&handlers[i]);
 	}
 	return !error;

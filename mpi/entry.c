@@ -5,7 +5,10 @@
  * profilers and Fortran bindings call. A profiler thus sees each call first, whichever of the two
  * libraries was loaded first.
  */
+#include <via/base.h>
+
 #include "collective.h"
+#include "communicator.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 #define LIST(...) __VA_ARGS__
@@ -14,23 +17,23 @@ static int enter(const struct mpi_entry *entries, struct mpi_arguments *argument
 {
 	void *profiler = entries[arguments->call].profiler;
 
-	return profiler ? mpi_forward(profiler, arguments) : collective_run(arguments);
+	return profiler ? mpi_forward(profiler, *arguments) : collective_run(arguments);
 }
 
 /* The MPI may hold its locks while it calls itself, so those calls go straight back to it. */
 static int enter_below_profiler(const void *caller, struct mpi_arguments *arguments)
 {
-	return mpi_contains(caller) ? mpi_run(arguments) : collective_run(arguments);
+	return mpi_contains(caller) ? mpi_run(*arguments) : collective_run(arguments);
 }
 
 #define DEFINE(name, entries, parameters, ...)                                                     \
-	EXPORTED int MPI_##name(LIST parameters)                                                   \
+	EXPORTED VIA_FLATTEN int MPI_##name(LIST parameters)                                                   \
 	{                                                                                          \
 		mpi_find();                                                                        \
 		return enter(mpi.entries,                                                          \
 			     &(struct mpi_arguments){ __VA_ARGS__, .comm = mpi_clean(comm) });     \
 	}                                                                                          \
-	EXPORTED int PMPI_##name(LIST parameters)                                                  \
+	EXPORTED VIA_FLATTEN int PMPI_##name(LIST parameters)                                                  \
 	{                                                                                          \
 		mpi_find();                                                                        \
 		return enter_below_profiler(                                                       \
@@ -60,6 +63,20 @@ static int enter_below_profiler(const void *caller, struct mpi_arguments *argume
 	       .input_type = mpi_clean(input_type), .output = output, .count = count,              \
 	       .type = mpi_clean(type))
 
+#define DEFINE_FREE(name) \
+	EXPORTED int MPI_##name(union mpi_result *comm) \
+	{ \
+		mpi_find(); \
+		return communicator_free(mpi.name.profiler ? mpi.name.profiler : mpi.name.own, comm); \
+	} \
+	EXPORTED int PMPI_##name(union mpi_result *comm) \
+	{ \
+		mpi_find(); \
+		return communicator_free(mpi.name.own, comm); \
+	}
+
+DEFINE_FREE(Comm_free)
+DEFINE_FREE(Comm_disconnect)
 DEFINE(Barrier, entries, (mpi_handle comm), .call = BARRIER)
 DEFINE_COUNTED(, entries, int)
 DEFINE_COUNTED(_c, large_entries, int64_t)

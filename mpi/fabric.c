@@ -8,6 +8,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <rdma/fi_cm.h>
+#include <rdma/fi_ext_via.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -186,41 +187,45 @@ void fabric_leave(struct fabric_group *group)
 	*group = (struct fabric_group){ 0 };
 }
 
-static ssize_t post(fi_addr_t group, const struct fabric_call *c, struct operation *operation)
+VIA_INLINE ssize_t post(fi_addr_t group, const struct fabric_call *c, struct operation *operation)
 {
 	switch (c->call) {
 	case BARRIER:
-		return fi_barrier(ep, group, operation);
+		return fi_barrier2(ep, group, FI_VIA_AT_ONCE, operation);
 	case BCAST:
-		return fi_broadcast(ep, c->output, c->count, NULL, group, c->root, c->type, 0,
+		return fi_broadcast(ep, c->output, c->count, NULL, group, c->root, c->type, FI_VIA_AT_ONCE,
 				    operation);
 	case REDUCE:
 		return fi_reduce(ep, c->input, c->count, NULL, c->output, NULL, group, c->root,
-				 c->type, c->op, 0, operation);
+				 c->type, c->op, FI_VIA_AT_ONCE, operation);
 	case ALLREDUCE:
 		return fi_allreduce(ep, c->input, c->count, NULL, c->output, NULL, group, c->type,
-				    c->op, 0, operation);
+				    c->op, FI_VIA_AT_ONCE, operation);
 	default:
 		return fi_allgather(ep, c->input, c->count, NULL, c->output, NULL, group, c->type,
-				    0, operation);
+				    FI_VIA_AT_ONCE, operation);
 	}
+}
+
+static VIA_NOINLINE int await(const struct operation *operation)
+{
+	for (unsigned polls = 1; !operation->ended; polls++) {
+		if (!(polls % POLLS_PER_PROGRESS))
+			pause_polling();
+		poll_completion();
+	}
+	return operation->error;
 }
 
 int fabric_run(const struct fabric_group *group, const struct fabric_call *call)
 {
 	struct operation operation = { 0 };
-	ssize_t error;
+	int result;
 
 	pthread_mutex_lock(&mutex);
-	while ((error = post(fi_mc_addr(group->mc), call, &operation)) == -FI_EAGAIN) {
-		poll_completion();
-		pause_polling();
-	}
-	for (unsigned polls = 1; !error && !operation.ended; polls++) {
-		if (!(polls % POLLS_PER_PROGRESS))
-			pause_polling();
-		poll_completion();
-	}
+	result = (int)post(fi_mc_addr(group->mc), call, &operation);
+	if (!result)
+		result = await(&operation);
 	pthread_mutex_unlock(&mutex);
-	return error ? (int)error : operation.error;
+	return result > 0 ? 0 : result;
 }

@@ -13,6 +13,11 @@ static inline bool is_floating(const struct fabric_call *call)
 	return call->type == FI_FLOAT || call->type == FI_DOUBLE;
 }
 
+static inline size_t width_of(const struct fabric_call *call)
+{
+	return call->type == FI_FLOAT ? sizeof(float) : sizeof(double);
+}
+
 /* Whether floating_reduce may take such a call. The same on all ranks. */
 bool floating_may_take(const struct communicator *comm, const struct fabric_call *call);
 /* `call` is `arguments` in libfabric's terms. */

@@ -70,7 +70,6 @@ static struct mpi_entry find_entry(const char *call, const char *suffix)
 	entry = (struct mpi_entry){ find_next(name), find_next(name + 1) };
 	if (base_of(entry.profiler) == base_of(entry.own))
 		entry.profiler = NULL;
-	mpi.is_profiled |= !!entry.profiler;
 	return entry;
 }
 
@@ -132,13 +131,17 @@ static void find(void)
 	for (unsigned call = 0; call < CALLS; call++) {
 		mpi.entries[call] = find_entry(names[call], "");
 		mpi.large_entries[call] = find_entry(names[call], "_c");
+		mpi.is_profiled |= mpi.entries[call].profiler || mpi.large_entries[call].profiler;
 	}
+	mpi.Comm_free = find_entry("Comm_free", "");
+	mpi.Comm_disconnect = find_entry("Comm_disconnect", "");
 	mpi.abi = is_sanitized() ? ABI_UNKNOWN : find_abi();
 	if (mpi.abi && !find_functions())
 		mpi.abi = ABI_UNKNOWN;
 	if (mpi.abi) {
 		dl_iterate_phdr(find_code, mpi.entries[BARRIER].own);
 		mpi.world = mpi_constant(0x44000000, "ompi_mpi_comm_world");
+		mpi.self = mpi_constant(0x44000001, "ompi_mpi_comm_self");
 		mpi.null_comm = mpi_constant(0x04000000, "ompi_mpi_comm_null");
 		mpi.null_type = mpi_constant(0x0c000000, "ompi_mpi_datatype_null");
 		mpi.in_place = (void *)(intptr_t)(mpi.abi == ABI_MPICH ? -1 : 1);
@@ -149,7 +152,7 @@ static void find(void)
 	mpi.is_found = true;
 }
 
-void mpi_find_once(void)
+VIA_NOINLINE void mpi_find_once(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
@@ -208,10 +211,10 @@ void mpi_progress(void)
 }
 
 /* A count that is widened to 64 bits suits a parameter of either size, as a handle does. */
-int mpi_forward(void *function, const struct mpi_arguments *arguments)
+VIA_NOINLINE int mpi_forward(void *function, struct mpi_arguments arguments)
 {
 	typedef intptr_t word;
-	const struct mpi_arguments *a = arguments;
+	const struct mpi_arguments *a = &arguments;
 
 	/* The program took our symbol as a sign that its MPI has the call. */
 	if (!function)
@@ -236,11 +239,11 @@ int mpi_forward(void *function, const struct mpi_arguments *arguments)
 	}
 }
 
-int mpi_run(const struct mpi_arguments *arguments)
+int mpi_run(struct mpi_arguments arguments)
 {
-	bool large = arguments->count != (int)arguments->count ||
-		     arguments->input_count != (int)arguments->input_count;
+	bool large = arguments.count != (int)arguments.count ||
+		     arguments.input_count != (int)arguments.input_count;
 
-	return mpi_forward((large ? mpi.large_entries : mpi.entries)[arguments->call].own,
+	return mpi_forward((large ? mpi.large_entries : mpi.entries)[arguments.call].own,
 			   arguments);
 }

@@ -31,11 +31,11 @@ struct mpi_entry {
 
 extern struct mpi_library {
 	atomic_bool is_found;
-	struct mpi_entry entries[CALLS], large_entries[CALLS];
+	struct mpi_entry entries[CALLS], large_entries[CALLS], Comm_free, Comm_disconnect;
 	/* The rest is valid only if the ABI is known. */
 	enum mpi_abi abi;
 	bool is_profiled;
-	mpi_handle world, null_comm, null_type;
+	mpi_handle world, self, null_comm, null_type;
 	const void *in_place;
 	int other_error;
 	int world_rank; /* only once a communicator has been found */
@@ -68,7 +68,10 @@ extern struct mpi_library {
 		      mpi_handle type, mpi_handle comm);
 } mpi;
 
-/* The arguments of any of the five calls. A broadcast's buffer is its output. */
+/*
+ * The arguments of any of the five calls. A broadcast's buffer is its output. Functions that are not
+ * inlined take them by value, so that on the way to via they can stay in registers.
+ */
 struct mpi_arguments {
 	enum mpi_call call;
 	int root;
@@ -96,9 +99,9 @@ bool mpi_takes_device_memory(void);
 /* Lets the MPI move its own messages and serve one-sided calls. */
 void mpi_progress(void);
 /* Calls a function that has the call's prototype, with int counts or with large ones. */
-int mpi_forward(void *function, const struct mpi_arguments *arguments);
+int mpi_forward(void *function, struct mpi_arguments arguments);
 /* Has the MPI itself do the call. */
-int mpi_run(const struct mpi_arguments *arguments);
+int mpi_run(struct mpi_arguments arguments);
 
 static inline mpi_handle mpi_handle_of(union mpi_result result)
 {

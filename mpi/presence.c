@@ -26,21 +26,26 @@ static bool read_peer(int fd, struct ucred *peer)
 	return !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, peer, &(socklen_t){ sizeof(*peer) });
 }
 
+uint64_t hash_variable(uint64_t hash, const char *variable)
+{
+	for (const char *text = getenv(variable); text && *text; text++)
+		hash = via_hash(hash + *text);
+	return hash;
+}
+
 /*
  * Tells one MPI_COMM_WORLD from the host's others, or returns 0. PMIx names it. Under PMI, a
  * launcher's process serves one world on each host, and has made the socket that we inherit.
  */
 static uint64_t identify_job(void)
 {
-	const char *name = getenv("PMIX_NAMESPACE"), *fd = getenv("PMI_FD");
+	const char *fd = getenv("PMI_FD");
 	struct ucred launcher;
 	uint64_t id = 0;
 
 	if (fd && read_peer((int)strtol(fd, NULL, 10), &launcher))
 		id = launcher.pid;
-	for (; name && *name; name++)
-		id = via_hash(id + *name);
-	return id;
+	return hash_variable(id, "PMIX_NAMESPACE");
 }
 
 static socklen_t name_of(int rank, struct sockaddr_un *address)

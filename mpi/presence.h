@@ -13,3 +13,5 @@
 bool presence_announce(int world_rank, uint64_t terms);
 /* One thread at a time. */
 bool presence_check(int world_rank);
+/* Mixes the value of a variable of the environment, if it has one, into a hash. */
+uint64_t hash_variable(uint64_t hash, const char *variable);

@@ -19,6 +19,12 @@ extern "C" {
 
 #define FI_VIA_OPS "via ops 1"
 
+/*
+ * A flag for the calls of fi_collective(3). The call may wait briefly for the other members. If it
+ * succeeds meanwhile it returns 1, and has no completion.
+ */
+#define FI_VIA_AT_ONCE (1ULL << 60)
+
 struct fi_via_heap;
 
 /* A network physical address: the three arguments that fi_write, fi_read and fi_atomic take. */

@@ -16,6 +16,7 @@
 #define via_unlikely(condition) __builtin_expect(!!(condition), 0)
 #define VIA_INLINE static inline __attribute__((always_inline))
 #define VIA_NOINLINE __attribute__((noinline))
+#define VIA_FLATTEN __attribute__((flatten)) /* inlines every call, but for VIA_NOINLINE ones */
 #define VIA_PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 
 #define via_container_of(pointer, type, field) ((type *)((char *)(pointer)-offsetof(type, field)))

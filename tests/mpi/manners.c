@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * What must go on around collectives as it does without via: the MPI's progress, error handlers,
- * threads, sessions, spawned children, and calls from within MPI_Finalize.
+ * threads, sessions, spawned children, MPI_Abort, and calls from within MPI_Comm_free and MPI_Finalize.
  */
 #include <mpi.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define CHECK(condition)                                                                           \
@@ -55,6 +56,24 @@ static void send_across_a_barrier(int rank)
 	MPI_Barrier(MPI_COMM_WORLD);
 }
 
+/* The same for a one-sided call, which on most paths needs its target's MPI. */
+static void put_across_a_barrier(int rank)
+{
+	static int exposed;
+	MPI_Win window;
+
+	MPI_Win_create(&exposed, sizeof(exposed), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+	MPI_Barrier(MPI_COMM_WORLD);
+	if (!rank) {
+		MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1, 0, window);
+		MPI_Accumulate(&(int){ 7 }, 1, MPI_INT, 1, 0, 1, MPI_INT, MPI_SUM, window);
+		MPI_Win_unlock(1, window);
+	}
+	MPI_Barrier(MPI_COMM_WORLD);
+	MPI_Win_free(&window);
+	CHECK(rank != 1 || exposed == 7);
+}
+
 /* MPI does not promise this, but programs rely on it, and so do mpi4py's tests. */
 static void probe_after_a_barrier(int rank)
 {
@@ -84,6 +103,7 @@ static void count_error(MPI_Comm *comm, int *code, ...)
 
 static void make_errors(void)
 {
+	MPI_Datatype uncommitted;
 	MPI_Errhandler handler;
 	double in = 0, out;
 	MPI_Comm comm;
@@ -101,9 +121,55 @@ static void make_errors(void)
 	MPI_Allreduce(&in, &out, 1, MPI_DOUBLE, MPI_BXOR, comm);
 	CHECK(last_class == MPI_ERR_OP);
 	CHECK(errors_seen == 4);
+	for (int i = 0; i < 10; i++)
+		MPI_Bcast(&in, 1, MPI_DOUBLE, 0, comm);
+	MPI_Type_contiguous(1, MPI_DOUBLE, &uncommitted);
+	MPI_Bcast(&in, 1, uncommitted, 0, comm);
+	CHECK(errors_seen == 5 && last_class == MPI_ERR_TYPE);
+	MPI_Type_free(&uncommitted);
 	add_up(comm, 2);
 	MPI_Errhandler_free(&handler);
 	MPI_Comm_free(&comm);
+}
+
+static int add_up_while_freed(MPI_Comm comm, int key, void *value, void *extra)
+{
+	add_up(comm, 6);
+	return MPI_SUCCESS;
+}
+
+static long resident_pages(void)
+{
+	FILE *file = fopen("/proc/self/statm", "r");
+	char line[128], *second;
+
+	CHECK(file && fgets(line, sizeof(line), file));
+	fclose(file);
+	strtol(line, &second, 10);
+	return strtol(second, NULL, 10);
+}
+
+/* The MPI reuses a freed handle, here for a communicator of another size. */
+static void free_many_communicators(int rank)
+{
+	enum { COUNT = 3000 };
+	long pages = 0;
+	int key;
+
+	MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, add_up_while_freed, &key, NULL);
+	for (int i = 0; i < COUNT; i++) {
+		MPI_Comm comm;
+
+		if (i == COUNT / 3)
+			pages = resident_pages();
+		MPI_Comm_split(MPI_COMM_WORLD, i % 2 ? rank : 0, i % 4 ? rank : -rank, &comm);
+		MPI_Comm_set_attr(comm, key, NULL);
+		add_up(comm, i);
+		MPI_Comm_free(&comm);
+	}
+	/* A group that was kept would hold a page on each rank. */
+	CHECK(resident_pages() - pages < COUNT / 6);
+	MPI_Comm_free_keyval(&key);
 }
 
 static void *work(void *context)
@@ -189,6 +255,10 @@ int main(int argc, char **argv)
 	}
 	send_across_a_barrier(rank);
 	probe_after_a_barrier(rank);
+	if (!strcmp(mode, "abort") && !rank)
+		MPI_Abort(MPI_COMM_WORLD, 7);
+	put_across_a_barrier(rank);
+	free_many_communicators(rank);
 	make_errors();
 	use_threads();
 	use_a_session();

@@ -27,13 +27,16 @@ test_launcher() {
 		# Version 5's han is no reference: with mixed datatypes, two of its own allgathers differ.
 		two=("${one[@]/host1:8/host1:2,host2:2}" --mca coll ^han)
 	fi
-	for program in collectives manners barriers long-sums; do
+	for program in collectives manners barriers short-sums long-sums; do
 		compile "$1" $program
 	done
 	takes "$many" "${one[@]}" -n 4 ./collectives "$seed" 4 "$calls"
 	takes "$many" --key "${two[@]}" -n 4 ./collectives "$seed" 2 "$calls"
 	takes "$many" "${one[@]}" -n 2 ./manners
 	takes 0 "${one[@]}" -n 2 ./manners session
+	ends_with 7 "${one[@]}" -n 2 ./manners abort
+	# Of five ranks' 200 short sums, all but those before the MPI's order has been learnt.
+	takes 880 "${one[@]}" -n 5 ./short-sums
 
 	# One rank lacks the library, and then one cannot open a further endpoint.
 	takes 0 "${one[@]}" -n 2 ./barriers : -n 1 env -u LD_PRELOAD ./barriers

@@ -27,6 +27,11 @@ void via_idle_period_begin(struct via_strand *strand);
 /* In yield.c. Leaves the strand, and yields the CPU if another part of the job may need it. */
 void via_leave_and_yield(struct via_strand *strand);
 /*
+ * Yields without leaving the strand, if the CPU is known to be shared. Returns false if the caller
+ * should poll instead, which it does now and then, so that this knowledge stays fresh.
+ */
+bool via_yield_inside(const struct via_strand *strand);
+/*
  * Set when any poll in this process finds work. Under a CPU quota, yield.c clears it to measure how
  * long the process has been idle.
  */

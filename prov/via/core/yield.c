@@ -142,3 +142,12 @@ VIA_NOINLINE void via_leave_and_yield(struct via_strand *strand)
 		yield(ours);
 	}
 }
+
+VIA_NOINLINE bool via_yield_inside(const struct via_strand *strand)
+{
+	if (strand->yield_after > YIELD_OFTEN || !yield_state.crowding ||
+	    ++yield_state.unassessed_yields >= YIELDS_PER_ASSESSMENT)
+		return false;
+	sched_yield();
+	return true;
+}

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* fi_collective(3). */
+#include <rdma/fi_ext_via.h>
+
 #include "ofi/av_set.h"
 #include "ofi/endpoint.h"
 
@@ -71,6 +73,7 @@ VIA_INLINE ssize_t start(struct fid_ep *ep, fi_addr_t address, fi_addr_t root, s
 	call->length = via_min(count, BLOCK_MAX + 1) * via_datatype_size(call->datatype);
 	if (call->root == group->size || group->size > MEMBERS_MAX || call->length > BLOCK_MAX)
 		return -FI_EINVAL;
+	call->at_once = call->flags & FI_VIA_AT_ONCE;
 	call->flags = via_fid_flags(&endpoint->tx, call->flags | endpoint->tx.op_flags);
 	return via_collective_start(group, call);
 }

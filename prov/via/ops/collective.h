@@ -47,6 +47,7 @@ struct via_collective_call {
 	/* If set, it is called inside the strand in place of a completion. */
 	void (*ended)(void *context, int error);
 	bool withdraws; /* see via_collective_withdraw */
+	bool at_once;	/* FI_VIA_AT_ONCE */
 };
 
 /* Equal for calls that belong together. */
@@ -58,6 +59,7 @@ static inline uint64_t via_collective_signature(const struct via_collective_call
 	return (call->length << 13 | arithmetic << 4 | call->kind) ^ (uint64_t)call->root << 53;
 }
 
+/* Returns 1 if a call with `at_once` has succeeded already. */
 int via_collective_start(struct via_group *group, const struct via_collective_call *call);
 /* Starts it and waits for its end. */
 int via_collective_run(struct via_group *group, struct via_collective_call call);

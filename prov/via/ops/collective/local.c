@@ -79,20 +79,58 @@ static const char *staged_by(const struct via_team *team, size_t member)
 	return half_of(team, member, via_round_line(&team->rounds, member)->body.bytes[0]);
 }
 
-/* Reduces the members' staged bytes at `offset`, in their order. `own` stands in for ours. */
+struct operands {
+	const struct via_team *team;
+	const char *own; /* stands in for what we have staged */
+	size_t offset, length;
+	size_t pairs; /* the members beyond a power of two */
+};
+
+static const char *operand(const struct operands *operands, size_t member)
+{
+	const struct via_team *team = operands->team;
+
+	return member == team->rounds.own ? operands->own
+					  : staged_by(team, member) + operands->offset;
+}
+
+/*
+ * Reduces `count` leaves, a power of two, in the order of recursive doubling. MPIs mostly use that,
+ * so a floating-point sum has their bits. The first leaves are pairs of members, and the rest single
+ * ones. Returns where the result is, which is `sum` unless there was only one operand.
+ */
+static const char *reduce_leaves(const struct operands *operands, size_t first, size_t count,
+				 char *sum, char *scratch)
+{
+	const struct via_collective_call *call = operands->team->local.call;
+	const char *left, *right;
+
+	if (count > 1) {
+		left = reduce_leaves(operands, first, count / 2, sum, scratch);
+		right = reduce_leaves(operands, first + count / 2, count / 2, scratch,
+				      scratch + VIA_PARTIAL_SUM);
+	} else if (first < operands->pairs) {
+		left = operand(operands, 2 * first);
+		right = operand(operands, 2 * first + 1);
+	} else {
+		return operand(operands, first + operands->pairs);
+	}
+	via_reduce(call->datatype, call->op, sum, left, right, operands->length);
+	return sum;
+}
+
+/* Reduces the members' staged bytes at `offset`. `own` stands in for ours. */
 static void reduce_staged(const struct via_team *team, char *sum, const char *own, size_t offset,
 			  size_t length)
 {
-	const struct via_collective_call *call = team->local.call;
-	const char *left = NULL;
+	size_t leaves = (size_t)1 << (31 - __builtin_clz(team->local_count));
+	char *scratch = via_ops_ep(team->ep)->collectives.staging->partial_sums;
 
-	for (size_t i = 0; i < team->local_count; i++) {
-		const char *right = i == team->rounds.own ? own : staged_by(team, i) + offset;
-
-		if (i)
-			via_reduce(call->datatype, call->op, sum, left, right, length);
-		left = i ? sum : right;
-	}
+	for (size_t at = 0; at < length; at += VIA_PARTIAL_SUM)
+		reduce_leaves(&(struct operands){ team, own + at, offset + at,
+						  via_min(VIA_PARTIAL_SUM, length - at),
+						  team->local_count - leaves },
+			      0, leaves, sum + at, scratch);
 }
 
 /* In place, the sum of the first two operands would overwrite a later one. */
@@ -175,7 +213,7 @@ static void read_shares(const struct via_team *team)
 	}
 }
 
-static void begin_piece(struct via_team *team)
+static VIA_NOINLINE void begin_piece(struct via_team *team)
 {
 	char *half = half_of(team, team->rounds.own, team->half);
 
@@ -203,7 +241,7 @@ static void prefetch_next_half(const struct via_team *team)
 }
 
 /* Returns whether it was the last. */
-static bool end_piece(struct via_team *team)
+static VIA_NOINLINE bool end_piece(struct via_team *team)
 {
 	struct via_local_call *local = &team->local;
 
@@ -255,11 +293,11 @@ void via_local_call_begin(struct via_team *team, bool failed)
 	line->body.signature = via_collective_signature(call);
 	team->local.method = VIA_IN_LINES;
 	rounds->reduces = false;
+	rounds->length = fits ? call->length : 1; /* else the number of a half */
 	if (fits && reduces(call)) {
 		rounds->reduces = true;
 		rounds->datatype = call->datatype;
 		rounds->op = call->op;
-		rounds->length = call->length;
 		via_copy(line->body.bytes, call->input, call->length);
 		needs = gets_result(team) ? VIA_NEEDS_ALL : VIA_NEEDS_NONE;
 	} else if (fits && call->kind == FI_BROADCAST) {
@@ -284,8 +322,11 @@ static void read_lines(const struct via_team *team)
 	if (call->kind == FI_ALLGATHER)
 		for (size_t i = 0; i < team->local_count; i++)
 			via_copy((char *)call->output + i * call->length,
-				 via_round_line(&team->rounds, i)->body.bytes, call->length);
-	else if (gets_result(team))
+				 i == team->rounds.own
+					 ? team->rounds.operand
+					 : via_round_line(&team->rounds, i)->body.bytes,
+				 call->length);
+	else if (call->length && gets_result(team))
 		via_copy(call->output, team->rounds.line.body.bytes, call->length);
 }
 
@@ -296,11 +337,11 @@ bool via_local_call_advance(struct via_team *team)
 	for (;; begin_piece(team)) {
 		if (!via_round_advance(rounds))
 			return false;
-		if (via_unlikely(rounds->line.error || rounds->line.flags & ~VIA_LINE_SOURCE))
+		if (via_unlikely(via_round_has_failed(rounds)))
 			break;
 		if (team->local.method == VIA_IN_LINES) {
 			read_lines(team);
-			break;
+			return true;
 		}
 		if (end_piece(team))
 			break;

@@ -49,34 +49,21 @@ VIA_INLINE int32_t lead_of(const struct via_line *line, uint32_t number)
 	return (int32_t)(atomic_load_explicit(&line->round, memory_order_acquire) - number);
 }
 
-/* Whether reduce_in_pairs will combine the operands. For up to three, merge has the same order. */
-VIA_INLINE bool reduces_in_pairs(const struct via_rounds *rounds)
+/*
+ * Goes word by word, since a wider load cannot take its bytes from a recent narrower store, and
+ * would wait until that store has reached the cache.
+ */
+VIA_INLINE void copy_bytes(uint8_t *to, const uint8_t *from, size_t length)
 {
-	return rounds->reduces && rounds->flat && rounds->end > 3;
+	for (size_t at = 0; at < length; at += sizeof(uint64_t))
+		*(volatile via_unaligned64 *)(to + at) = via_load64(from + at);
 }
 
-/*
- * Combines all members' operands in the order of recursive doubling, which MPIs use for short
- * vectors, so that a floating-point sum has the MPI's bits. The first members form pairs until a
- * power of two is left, and then all do.
- */
-static VIA_NOINLINE void reduce_in_pairs(struct via_rounds *rounds)
+VIA_INLINE void reduce(struct via_rounds *rounds, const uint8_t *operand)
 {
-	_Alignas(max_align_t) uint8_t sums[VIA_TREE_RADIX][VIA_LINE_BYTES];
-	size_t count = rounds->end;
+	uint8_t *sum = rounds->line.body.bytes;
 
-	for (size_t i = 0; i < count; i++)
-		memcpy(sums[i], via_round_line(rounds, i)->body.bytes, VIA_LINE_BYTES);
-	while (count > 1) {
-		size_t left = (size_t)1 << (31 - __builtin_clz(count - 1)), pairs = count - left;
-
-		for (size_t i = 0; i < pairs; i++)
-			via_reduce(rounds->datatype, rounds->op, sums[i], sums[2 * i],
-				   sums[2 * i + 1], rounds->length);
-		memmove(sums + pairs, sums + 2 * pairs, (left - pairs) * VIA_LINE_BYTES);
-		count = left;
-	}
-	memcpy(rounds->line.body.bytes, sums[0], VIA_LINE_BYTES);
+	via_reduce(rounds->datatype, rounds->op, sum, sum, operand, rounds->length);
 }
 
 /* The `first` line's operand replaces ours. */
@@ -89,13 +76,10 @@ VIA_INLINE void merge(struct via_rounds *rounds, const struct via_line *line, bo
 		ours->error = FI_EREMOTEIO;
 	if (via_unlikely(line->body.signature != ours->body.signature))
 		ours->flags |= VIA_LINE_UNEQUAL;
-	else if (reduces_in_pairs(rounds))
-		return;
 	else if (rounds->reduces && !first)
-		via_reduce(rounds->datatype, rounds->op, ours->body.bytes, ours->body.bytes,
-			   line->body.bytes, rounds->length);
+		reduce(rounds, line->body.bytes);
 	else if (rounds->reduces || line->flags & VIA_LINE_SOURCE)
-		memcpy(ours->body.bytes, line->body.bytes, VIA_LINE_BYTES);
+		copy_bytes(ours->body.bytes, line->body.bytes, rounds->length);
 }
 
 /* Merges the lines of the links from `next` up to `end`. Returns false at one that is yet to come.
@@ -105,10 +89,19 @@ VIA_INLINE bool take(struct via_rounds *rounds, size_t end, bool down)
 	uint32_t number = rounds->number;
 
 	for (size_t link = rounds->next; link < end; link++) {
-		const struct via_neighbour *member = &rounds->members[rounds->links[link]];
-		const struct via_line *line = line_of(member, number, down);
-		int32_t lead = lead_of(line, number);
+		size_t index = rounds->links[link];
+		const struct via_neighbour *member = &rounds->members[index];
+		const struct via_line *line;
+		int32_t lead;
 
+		/* Our own line is not read back: a reader may have taken it from our cache. */
+		if (index == rounds->own) {
+			if (rounds->reduces && link != rounds->first_above)
+				reduce(rounds, rounds->operand);
+			continue;
+		}
+		line = line_of(member, number, down);
+		lead = lead_of(line, number);
 		for (uint32_t left = rounds->patience; lead < 0 && left; left--)
 			lead = lead_of(line, number);
 		if (via_likely(!lead)) {
@@ -130,11 +123,12 @@ VIA_INLINE void publish(struct via_rounds *rounds, struct via_line *line, size_t
 {
 	/* The stores follow each other closely, lest a polling reader take the line between them.
 	 */
-	struct via_line_body body = rounds->line.body;
+	uint64_t signature = rounds->line.body.signature;
 	uint16_t flags = rounds->line.flags, error = rounds->line.error;
 
 	atomic_signal_fence(memory_order_seq_cst);
-	line->body = body;
+	copy_bytes(line->body.bytes, rounds->line.body.bytes, rounds->length);
+	line->body.signature = signature;
 	line->flags = flags;
 	line->error = error;
 	atomic_store_explicit(&line->round, rounds->number, memory_order_release);
@@ -167,13 +161,12 @@ bool via_round_advance(struct via_rounds *rounds)
 			return false;
 		publish(rounds, via_round_line(rounds, rounds->own), rounds->child_count,
 			rounds->link_count);
+		copy_bytes(rounds->operand, rounds->line.body.bytes, rounds->length);
 		rounds->published = true;
 		rounds->next = rounds->first_above;
 	}
 	if (!take(rounds, rounds->end, !rounds->at_top))
 		return false;
-	if (reduces_in_pairs(rounds) && !rounds->line.error)
-		reduce_in_pairs(rounds);
 	if (rounds->child_count)
 		tell_children(rounds);
 	/*

@@ -58,12 +58,14 @@ struct via_rounds {
 	/* The round that is under way. The caller fills these in before via_round_begin. */
 	struct via_line line; /* our share, and at the end the outcome */
 	bool reduces;	      /* the bytes; otherwise only a source's are taken */
-	unsigned datatype, op, length;
+	unsigned datatype, op;
+	unsigned length; /* of the bytes that matter */
 	uint32_t patience; /* how many more times a line is read before it is left to a poll */
 
 	uint32_t number;
 	uint16_t next, first_above, end; /* in `links` */
 	bool published;
+	uint8_t operand[VIA_LINE_BYTES]; /* what we published */
 	const struct via_line *awaited;
 	const struct via_neighbour *awaited_member;
 };
@@ -85,6 +87,12 @@ static inline bool via_round_is_blocked(const struct via_rounds *rounds)
 {
 	return (int32_t)(rounds->awaited->round - rounds->number) < 0 &&
 	       rounds->awaited_member->peer;
+}
+
+/* After a round: whether it met an error, unequal calls or a member that declined. */
+static inline bool via_round_has_failed(const struct via_rounds *rounds)
+{
+	return rounds->line.error || rounds->line.flags & ~VIA_LINE_SOURCE;
 }
 
 static inline struct via_line *via_round_line(const struct via_rounds *rounds, size_t member)

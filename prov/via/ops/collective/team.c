@@ -27,14 +27,19 @@ void via_team_set_state(struct via_team *team, enum via_team_state state)
 	team->ep->awaits_memory = !via_list_empty(waiting);
 }
 
+static bool is_on_one_host(const struct via_team *team)
+{
+	return team->shares_memory && team->host_count == 1;
+}
+
 static unsigned phases_of(const struct via_team *team, enum fi_collective_op kind)
 {
 	unsigned local = team->local_count > 1 ? TO_SPEAKER | FROM_SPEAKER : 0;
 
+	if (is_on_one_host(team))
+		return ONE_HOST;
 	if (!team->shares_memory)
 		return ALL_BY_MESSAGES;
-	if (team->host_count == 1)
-		return ONE_HOST;
 	if (kind == FI_BARRIER || kind == FI_ALLREDUCE || (kind == FI_ALLGATHER && team->in_blocks))
 		return SPEAKERS | local;
 	if (kind == FI_REDUCE || kind == FI_BROADCAST)
@@ -149,18 +154,23 @@ static VIA_NOINLINE bool local_call_failed(struct via_team *team)
 						  team->rounds.own, 0 });
 }
 
-/* This and the next return whether the team has to wait. */
-VIA_INLINE bool advance_locally(struct via_team *team)
+VIA_INLINE void begin_locally(struct via_team *team, const struct via_collective_call *call,
+			      bool failed)
 {
-	const struct via_line *line = &team->rounds.line;
+	team->local.call = call;
+	/* A thread that shares its CPU yields after few polls, and so hardly spins either. */
+	team->rounds.patience = team->ep->poller.strand->yield_after;
+	via_local_call_begin(team, failed);
+}
 
-	if (!via_local_call_advance(team)) {
-		if (team->state != VIA_TEAM_AWAITS_ROUND)
-			via_team_set_state(team, VIA_TEAM_AWAITS_ROUND);
-		return true;
-	}
-	return via_unlikely(line->error || line->flags & ~VIA_LINE_SOURCE) &&
-	       local_call_failed(team);
+/* Acts on the answer of via_local_call_advance. This and the next return whether the team waits. */
+VIA_INLINE bool settle_locally(struct via_team *team, bool over)
+{
+	if (over)
+		return via_unlikely(via_round_has_failed(&team->rounds)) && local_call_failed(team);
+	if (team->state != VIA_TEAM_AWAITS_ROUND)
+		via_team_set_state(team, VIA_TEAM_AWAITS_ROUND);
+	return true;
 }
 
 VIA_INLINE bool begin_phase(struct via_team *team)
@@ -173,13 +183,11 @@ VIA_INLINE bool begin_phase(struct via_team *team)
 		return send_messages(team, current->call, via_group_roster(team->group, 0));
 	if (phase == SPEAKERS)
 		return speak(team, current->call);
-	team->local.call = phase == ONE_HOST ? &current->call : &team->local_part;
 	if (phase != ONE_HOST)
 		localize(team, phase);
-	/* A thread that shares its CPU yields after few polls, and so hardly spins either. */
-	team->rounds.patience = team->ep->poller.strand->yield_after;
-	via_local_call_begin(team, current->request->error);
-	return advance_locally(team);
+	begin_locally(team, phase == ONE_HOST ? &current->call : &team->local_part,
+		      current->request->error);
+	return settle_locally(team, via_local_call_advance(team));
 }
 
 static VIA_NOINLINE void take_later_call(struct via_team *team)
@@ -212,7 +220,68 @@ void via_team_run(struct via_team *team)
 		team->users--;
 }
 
-int via_team_start(struct via_team *team, const struct via_collective_call *call)
+/* Makes the call the team's current one, or queues it. Returns whether it is current. */
+VIA_INLINE bool enlist(struct via_team *team, const struct via_collective_call *call,
+		       struct via_request *request)
+{
+	bool idle = team->state == VIA_TEAM_IDLE;
+
+	request->entry = (struct fi_cq_tagged_entry){ .op_context = call->context,
+						      .flags = FI_COLLECTIVE | FI_SEND };
+	request->flags = call->flags & FI_COMPLETION;
+	request->binding = &team->ep->bindings.tx;
+	*(idle ? &team->current : via_fifo_push(&team->later_calls, struct via_team_call)) =
+		(struct via_team_call){ *call, request, team->group->id + team->group->sequence++ };
+	team->users += idle;
+	return idle;
+}
+
+static VIA_NOINLINE void start_in_turn(struct via_team *team, const struct via_collective_call *call,
+				       struct via_request *request)
+{
+	if (!enlist(team, call, request))
+		return;
+	team->phases = phases_of(team, call->kind);
+	via_team_run(team);
+}
+
+/* Takes over a call that start_at_once has begun, and that has failed or is not `over`. */
+static VIA_NOINLINE void resume(struct via_team *team, const struct via_collective_call *call,
+				struct via_request *request, bool over)
+{
+	enlist(team, call, request);
+	team->local.call = &team->current.call;
+	if (!settle_locally(team, over))
+		via_team_run(team);
+}
+
+/*
+ * Returns whether the call has succeeded. Where members share a CPU it yields from here: after a
+ * context switch each page costs a TLB miss, and a poll would touch many.
+ */
+VIA_INLINE bool start_at_once(struct via_team *team, const struct via_collective_call *call,
+			      struct via_request *request)
+{
+	struct via_strand *strand = team->ep->poller.strand;
+	bool over;
+
+	begin_locally(team, call, false);
+	while (via_unlikely(!(over = via_local_call_advance(team))) && via_yield_inside(strand))
+		;
+	if (via_unlikely(!over || via_round_has_failed(&team->rounds))) {
+		resume(team, call, request, over);
+		return false;
+	}
+	team->group->sequence++;
+	via_request_free(strand, request);
+	/* Such calls may follow each other for long, and the paths must still be polled. */
+	if (via_unlikely(via_poll_is_owed(strand, &team->calls_at_once)))
+		via_progress(strand);
+	return true;
+}
+
+VIA_FLATTEN int via_team_start(struct via_team *team,
+					    const struct via_collective_call *call)
 {
 	struct via_strand *strand = via_enter(team->ep->home);
 	bool idle = team->state == VIA_TEAM_IDLE;
@@ -221,17 +290,10 @@ int via_team_start(struct via_team *team, const struct via_collective_call *call
 	if ((!idle && !via_fifo_prepare(&team->later_calls, struct via_team_call, 1)) ||
 	    !(request = via_request_new(strand)))
 		return (int)via_leave_post(strand, -FI_ENOMEM);
-	request->entry = (struct fi_cq_tagged_entry){ .op_context = call->context,
-						      .flags = FI_COLLECTIVE | FI_SEND };
-	request->flags = call->flags & FI_COMPLETION;
-	request->binding = &team->ep->bindings.tx;
-	*(idle ? &team->current : via_fifo_push(&team->later_calls, struct via_team_call)) =
-		(struct via_team_call){ *call, request, team->group->id + team->group->sequence++ };
-	if (idle) {
-		team->phases = phases_of(team, call->kind);
-		team->users++;
-		via_team_run(team);
-	}
+	if (!call->at_once || !idle || !is_on_one_host(team))
+		start_in_turn(team, call, request);
+	else if (start_at_once(team, call, request))
+		return (int)via_leave_post(strand, 1);
 	/* A thread that sleeps already has not asked the members to wake it, so the helper does. */
 	if (via_unlikely(strand->sleepers))
 		via_helper_remind(strand);
@@ -248,7 +310,7 @@ unsigned via_collectives_poll(struct via_ep *ep)
 			events += via_team_meet_peers(team);
 		} else if (!via_round_is_blocked(&team->rounds)) {
 			events++;
-			if (!advance_locally(team))
+			if (!settle_locally(team, via_local_call_advance(team)))
 				via_team_run(team);
 		}
 	}

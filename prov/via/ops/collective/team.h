@@ -18,6 +18,9 @@
 enum { VIA_STAGE_HALF = 128 << 10, VIA_STAGES = 16 };
 /* Each member needs a cache line of every half. */
 enum { VIA_TEAM_LOCAL_MAX = VIA_STAGE_HALF / VIA_CACHE_LINE };
+/* A reduction goes in blocks of this size, so that its partial sums stay in the first-level cache. */
+enum { VIA_PARTIAL_SUM = 4 << 10, VIA_PARTIAL_SUMS = 11 };
+_Static_assert(VIA_TEAM_LOCAL_MAX <= 1 << VIA_PARTIAL_SUMS, "each level of the tree has a block");
 
 /* In shared memory. Any change needs a new LAYOUT_VERSION in join.c. */
 struct via_staging_area {
@@ -29,6 +32,7 @@ struct via_staging {
 	struct via_view view;
 	uint64_t offset;
 	struct via_team *users[VIA_STAGES]; /* the last of each stage */
+	char partial_sums[VIA_PARTIAL_SUMS * VIA_PARTIAL_SUM];
 };
 
 /* What each member tells all others when it joins. */
@@ -72,6 +76,7 @@ struct via_team {
 	unsigned phases;		       /* that the current call has yet to begin */
 	struct via_collective_call local_part; /* of a call between hosts */
 	void *partial; /* this host's part of a reduction whose root is elsewhere */
+	unsigned calls_at_once;
 	uint32_t grace_round;
 	uint64_t grace_ns;
 

@@ -116,6 +116,28 @@ TEST(calls_that_cross_lose_nothing, ROWS(shortages), .paths = PATH_RELIABLE, .se
 	receive_all(e, sent);
 }
 
+/* Rank 1 has no descriptor for the first call. No other follows, since its kernel has answered. */
+TEST(a_tunnel_is_accepted_when_the_shortage_is_over, .paths = PATH_AUTO, .own_network = true)
+{
+	struct endpoint *e;
+
+	switch_drop(job.host, "ether type 0x88b5");
+	host_rule(job.host, "input", "meta l4proto udp drop");
+	setting("PEER_TIMEOUT", "600");
+	e = ENDPOINT();
+	if (job.rank == 1)
+		hold_all_but(0);
+	BARRIER();
+	if (job.rank == 0) {
+		send_pattern(e, 8, 1);
+	} else {
+		attend_ms(1000);
+		let_go();
+		receive_pattern(e, 8, 1);
+	}
+	BARRIER();
+}
+
 TEST(the_last_ones_are_left_to_the_program, .ranks = 8, .paths = PATH_SHM)
 {
 	enum { SPARE = 5 };

@@ -205,8 +205,12 @@ static void take_bind(struct peer *peer, struct end *end)
 	if (end != ours) {
 		if (peer->crowded || (ours && (ours->bound || (ours->offered && ours->connected &&
 							       peer == opener)))) {
-			if (end != peer->tunnel)
+			/* The hello may have left before the reset. */
+			if (end->far && draw(2))
+				end->far->greeted = true;
+			if (end != peer->tunnel || end->offered)
 				close_end(end);
+			end->offered = true;
 			return;
 		}
 		hang_up(peer);
@@ -243,7 +247,7 @@ static void take_frame(struct peer *peer, unsigned frame, struct end *end)
 		peer->unreported = 0;
 	}
 	if (frame & DIAL_ME) {
-		peer->choice.wanted = true;
+		peer->choice.wanted = peer->choice.wanted_by_peer = true;
 		peer->step_ns = now_ns;
 	}
 }
@@ -356,6 +360,7 @@ static void talk(struct peer *peer)
 	if (!peer->choice.wanted && !peer->choice.active)
 		peer->step_ns = now_ns;
 	peer->choice.wanted = true;
+	peer->choice.wanted_by_peer = false;
 	peer->acknowledged += VIA_MIB;
 	if (peer->stream && peer->stream->bound) {
 		peer->stream_ms += TICK_MS;
@@ -608,6 +613,18 @@ Test(choice, bulk_gets_a_stream_through_a_firewall_that_lets_only_the_receiver_c
 	}
 }
 
+Test(choice, a_peer_that_refuses_bulk_still_gets_a_tunnel)
+{
+	while (next_world()) {
+		a->behind_nat = a->has_bulk = b->crowded = true;
+		run(draw(3000));
+		a->udp = b->udp = UDP_DROPPED;
+		run(8000);
+		run(8000);
+		CHECK(both_live() && a->tunnel_ms == 8000);
+	}
+}
+
 Test(choice, calls_that_come_to_nothing_are_few)
 {
 	while (next_world()) {
@@ -617,5 +634,6 @@ Test(choice, calls_that_come_to_nothing_are_few)
 		b->has_bulk = draw(2);
 		run(30000);
 		CHECK(both_live() && !a->stream_ms && a->calls <= 10 && b->calls <= 10);
+		check_comes_to_rest();
 	}
 }

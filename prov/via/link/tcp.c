@@ -213,6 +213,12 @@ bool via_tcp_has_callers(const struct via_tcp *tcp)
 	return called_listener(tcp) < tcp->listener_count;
 }
 
+void via_tcp_expect_callers(struct via_tcp *tcp)
+{
+	for (size_t i = 0; i < tcp->listener_count; i++)
+		tcp->listeners[i].readable = true;
+}
+
 int via_tcp_accept(struct via_tcp *tcp, struct via_tcp_socket *socket)
 {
 	struct via_tcp_socket *listener = &tcp->listeners[called_listener(tcp)];

@@ -61,6 +61,8 @@ unsigned via_tcp_poll(struct via_tcp *tcp, struct via_tcp_socket *sockets[VIA_TC
 int via_tcp_dial(struct via_tcp *tcp, struct via_tcp_socket *socket, const union via_address *from,
 		 const union via_address *to, bool urgent);
 bool via_tcp_has_callers(const struct via_tcp *tcp);
+/* Has every listener tried again. epoll does not tell twice of a caller that was left waiting. */
+void via_tcp_expect_callers(struct via_tcp *tcp);
 /*
  * Accepts a connection even beyond our share of descriptors, since it may be needed as a tunnel.
  * Check via_tcp_exceeds_share once its use is known.

@@ -3,6 +3,7 @@
  * Accepts TCP connections, hands each to the endpoint that it is meant for, and limits the number
  * and age of those that no path uses.
  */
+#include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <via/fork.h>
@@ -67,7 +68,10 @@ static void review(struct via_streams *streams, uint64_t now_ns)
 
 static void review_is_due(struct via_timer *timer, uint64_t now_ns)
 {
-	review(via_container_of(timer, struct via_streams, callers_timer), now_ns);
+	struct via_streams *streams = via_container_of(timer, struct via_streams, callers_timer);
+
+	review(streams, now_ns);
+	via_tcp_expect_callers(&streams->tcp);
 }
 
 void via_callers_init(struct via_streams *streams)
@@ -107,13 +111,19 @@ void via_callers_accept(struct via_streams *streams)
 	for (unsigned i = 0;
 	     i < ACCEPTS_PER_POLL && !streams->full && via_tcp_has_callers(&streams->tcp); i++) {
 		struct via_stream *stream = via_stream_create(streams, VIA_STREAM_GREETING);
+		int error;
 
 		if (!stream)
 			return;
-		if (via_tcp_accept(&streams->tcp, &stream->socket))
+		error = via_tcp_accept(&streams->tcp, &stream->socket);
+		if (error)
 			free(stream);
 		else
 			enlist(streams, stream);
+		/* Descriptors or memory are short, and the caller is still waiting. */
+		if (error && error != -EAGAIN)
+			via_timer_hasten(streams->paths->config.timers, &streams->callers_timer,
+					 streams->paths->now_ns + VIA_RESPONSE_NS);
 	}
 }
 

@@ -66,7 +66,8 @@ unsigned via_choice_lose_stream(struct via_choice *choice, bool had_answered, in
 	 * These are no failures of the network: the peer closed a working stream that it no longer
 	 * needs, or we are short of descriptors.
 	 */
-	if ((had_answered && dropped) || error == -EMFILE)
+	if ((had_answered && dropped && choice->moved != choice->moved_before_call) ||
+	    error == -EMFILE)
 		choice->failures = 0;
 	postpone_calls(choice, now_ns);
 	return closed ? VIA_REPORT_CLOSED : 0;
@@ -252,9 +253,13 @@ static unsigned step_stream(struct via_choice *choice, const struct via_observat
 {
 	bool for_frames = choice->frames != VIA_BY_ROUTE;
 	bool for_bulk = choice->active && !choice->trial.frames && seen->may_bind;
-	unsigned actions = for_bulk && !seen->bound ? VIA_BIND : 0;
+	/* A peer that refuses bulk closes the stream, unless it already knows it as its tunnel. */
+	bool may_offer = !for_frames || (seen->tunnelled && !seen->silence_ns);
+	unsigned actions = for_bulk && may_offer && !seen->bound ? VIA_BIND : 0;
 
-	if (for_bulk && (seen->behind_nat || choice->failures) && seen->call <= VIA_CALL_DIALLING)
+	/* A request is not answered with another, or two failing sides would ask for ever. */
+	if (for_bulk && !choice->wanted_by_peer && (seen->behind_nat || choice->failures) &&
+	    seen->call <= VIA_CALL_DIALLING)
 		actions |= VIA_REQUEST_DIAL;
 	if (seen->call == VIA_CALL_NONE) {
 		/*
@@ -266,6 +271,7 @@ static unsigned step_stream(struct via_choice *choice, const struct via_observat
 		if (!(for_frames || for_bulk) || now_ns < choice->redial_ns)
 			return actions & VIA_REQUEST_DIAL;
 		choice->dialled_ns = now_ns;
+		choice->moved_before_call = seen->moved;
 		choice->pinged = for_frames;
 		return actions | VIA_DIAL | (for_frames ? VIA_PING : 0);
 	}

@@ -81,6 +81,7 @@ struct via_choice {
 	unsigned bad_periods;
 	uint32_t overflows; /* when the confirmation began */
 	uint64_t dialled_ns, redial_ns, confirm_ns, route_test_ns;
+	uint64_t moved_before_call; /* `moved` stays at this if the peer refuses the stream */
 	uint64_t tolerant_ns; /* until then loss is put up with, since a tunnel lost as much */
 	struct via_period {
 		uint64_t end_ns, frames_sent, frames_resent, resent;
@@ -88,7 +89,8 @@ struct via_choice {
 
 	bool wanted; /* a long body was written, or the peer has asked us to dial, since the last
 			step */
-	bool active; /* bulk was under way at the last step */
+	bool wanted_by_peer; /* which of the two happened last */
+	bool active;	     /* bulk was under way at the last step */
 	uint64_t stepped_ns, used_ns, acknowledged, moved, resent, round_trip_ns;
 	struct via_trial trial;
 };

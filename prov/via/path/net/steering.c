@@ -153,25 +153,26 @@ static void divert(struct via_path *path, enum via_channel channel)
 			via_stream_wake(path->steering->streams[slot]);
 }
 
-static void want_bulk(struct via_path *path)
+static void want_bulk(struct via_path *path, bool by_peer)
 {
 	if (!steering_of(path))
 		return;
 	if (!path->steering->choice.wanted && !path->steering->choice.active)
 		via_steering_schedule(path);
 	path->steering->choice.wanted = true;
+	path->steering->choice.wanted_by_peer = by_peer;
 }
 
 void via_steering_bulk_written(struct via_path *path, enum via_channel channel)
 {
 	if (suits_stream(path, channel))
-		want_bulk(path);
+		want_bulk(path, false);
 	divert(path, channel);
 }
 
 void via_steering_dial_requested(void *path)
 {
-	want_bulk(path);
+	want_bulk(path, true);
 }
 
 /*
@@ -219,6 +220,18 @@ static bool admit(struct via_steering *steering, struct via_stream *stream, bool
 	return true;
 }
 
+/*
+ * Refusing a bind closes the stream, but a tunnel stays open if it can. We then never offer it for
+ * bulk: the peer has made its one offer, so ours would bind the stream on the peer's side alone.
+ */
+static int refuse_bind(struct via_stream *stream)
+{
+	if (!stream->socket.vital || stream->offered)
+		return -EPERM;
+	stream->offered = true;
+	return 0;
+}
+
 int via_steering_take_bind(struct via_stream *stream, const uint8_t *bytes, size_t length)
 {
 	struct bind_note note;
@@ -230,13 +243,9 @@ int via_steering_take_bind(struct via_stream *stream, const uint8_t *bytes, size
 	memcpy(&note, bytes, length);
 	path = via_xtp_read_bind(&stream->xtp, stream->streams->paths->xtp, note.bind);
 	steering = path ? steering_of(path) : NULL;
-	/*
-	 * Refusing a bind closes the stream, unless the stream is also a tunnel, which must stay
-	 * open.
-	 */
 	if (!steering ||
 	    (stream->path ? stream->path != path : !admit(steering, stream, note.further)))
-		return stream->socket.vital ? 0 : -EPERM;
+		return refuse_bind(stream);
 	if (!stream->offered)
 		offer(path, stream);
 	/*

@@ -486,7 +486,8 @@ bool via_streams_arm(struct via_streams *streams, struct via_watchlist *watchlis
 			 (stream->socket.writable && via_xtp_stream_can_write(&stream->xtp)))
 			return false;
 	}
-	if (streams->count || streams->paths->remote_count)
+	if (streams->count || streams->paths->remote_count ||
+	    via_timer_is_set(&streams->callers_timer))
 		via_watchlist_limit(watchlist, via_timers_deadline(streams->paths->config.timers));
 	streams->looked_ns = 0;
 	via_watchlist_add(watchlist, streams->tcp.epoll_fd);

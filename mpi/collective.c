@@ -120,7 +120,8 @@ static VIA_NOINLINE int allgather_packed(const struct communicator *comm, struct
 		a.input_type = a.type;
 	}
 	if (!error)
-		error = mpi.Pack(a.input, (int)a.input_count, a.input_type, block, size, &packed, a.comm);
+		error = mpi.Pack(a.input, (int)a.input_count, a.input_type, block, size, &packed,
+				 a.comm);
 	call.input = block;
 	call.output = all;
 	if (packed == size && !(error = checked(comm, fabric_run(&comm->group, &call))))

@@ -200,13 +200,13 @@ int communicator_agree(const struct communicator *comm, int value)
 	int values[(unsigned)comm->size], least = value;
 
 	if (mpi_run((struct mpi_arguments){ .call = ALLGATHER,
-					     .input = &value,
-					     .input_count = 1,
-					     .input_type = type_int,
-					     .output = values,
-					     .count = 1,
-					     .type = type_int,
-					     .comm = comm->handle }))
+					    .input = &value,
+					    .input_count = 1,
+					    .input_type = type_int,
+					    .output = values,
+					    .count = 1,
+					    .type = type_int,
+					    .comm = comm->handle }))
 		return 0;
 	for (int rank = 0; rank < comm->size; rank++)
 		least = via_min(least, values[rank]);
@@ -266,12 +266,12 @@ static bool insert_members(struct communicator *comm, const struct fabric_name *
 static bool join(struct communicator *comm, struct fabric_name *names)
 {
 	bool started = !mpi_run((struct mpi_arguments){ .call = ALLGATHER,
-							 .input = mpi.in_place,
-							 .input_type = type_byte,
-							 .output = names,
-							 .count = sizeof(*names),
-							 .type = type_byte,
-							 .comm = comm->handle }) &&
+							.input = mpi.in_place,
+							.input_type = type_byte,
+							.output = names,
+							.count = sizeof(*names),
+							.type = type_byte,
+							.comm = comm->handle }) &&
 		       insert_members(comm, names) &&
 		       !fabric_join_start(&comm->group, comm->members, comm->size);
 
@@ -303,8 +303,8 @@ static void move_to_via(struct communicator *comm)
 		comm->state = COMM_LEFT_TO_MPI;
 	/* Hosts notice at different calls that there are others, and then count fewer. */
 	if (comm->spans_hosts)
-		comm->calls[ALLREDUCE] =
-			communicator_agree(comm, (int)via_min(comm->calls[ALLREDUCE], SETTLING_CALLS));
+		comm->calls[ALLREDUCE] = communicator_agree(
+			comm, (int)via_min(comm->calls[ALLREDUCE], SETTLING_CALLS));
 	if (has_turn)
 		atomic_flag_clear(&joining);
 	free(names);

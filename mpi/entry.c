@@ -27,13 +27,13 @@ static int enter_below_profiler(const void *caller, struct mpi_arguments *argume
 }
 
 #define DEFINE(name, entries, parameters, ...)                                                     \
-	EXPORTED VIA_FLATTEN int MPI_##name(LIST parameters)                                                   \
+	EXPORTED VIA_FLATTEN int MPI_##name(LIST parameters)                                       \
 	{                                                                                          \
 		mpi_find();                                                                        \
 		return enter(mpi.entries,                                                          \
 			     &(struct mpi_arguments){ __VA_ARGS__, .comm = mpi_clean(comm) });     \
 	}                                                                                          \
-	EXPORTED VIA_FLATTEN int PMPI_##name(LIST parameters)                                                  \
+	EXPORTED VIA_FLATTEN int PMPI_##name(LIST parameters)                                      \
 	{                                                                                          \
 		mpi_find();                                                                        \
 		return enter_below_profiler(                                                       \
@@ -63,16 +63,17 @@ static int enter_below_profiler(const void *caller, struct mpi_arguments *argume
 	       .input_type = mpi_clean(input_type), .output = output, .count = count,              \
 	       .type = mpi_clean(type))
 
-#define DEFINE_FREE(name) \
-	EXPORTED int MPI_##name(union mpi_result *comm) \
-	{ \
-		mpi_find(); \
-		return communicator_free(mpi.name.profiler ? mpi.name.profiler : mpi.name.own, comm); \
-	} \
-	EXPORTED int PMPI_##name(union mpi_result *comm) \
-	{ \
-		mpi_find(); \
-		return communicator_free(mpi.name.own, comm); \
+#define DEFINE_FREE(name)                                                                          \
+	EXPORTED int MPI_##name(union mpi_result *comm)                                            \
+	{                                                                                          \
+		mpi_find();                                                                        \
+		return communicator_free(mpi.name.profiler ? mpi.name.profiler : mpi.name.own,     \
+					 comm);                                                    \
+	}                                                                                          \
+	EXPORTED int PMPI_##name(union mpi_result *comm)                                           \
+	{                                                                                          \
+		mpi_find();                                                                        \
+		return communicator_free(mpi.name.own, comm);                                      \
 	}
 
 DEFINE_FREE(Comm_free)

@@ -193,8 +193,8 @@ VIA_INLINE ssize_t post(fi_addr_t group, const struct fabric_call *c, struct ope
 	case BARRIER:
 		return fi_barrier2(ep, group, FI_VIA_AT_ONCE, operation);
 	case BCAST:
-		return fi_broadcast(ep, c->output, c->count, NULL, group, c->root, c->type, FI_VIA_AT_ONCE,
-				    operation);
+		return fi_broadcast(ep, c->output, c->count, NULL, group, c->root, c->type,
+				    FI_VIA_AT_ONCE, operation);
 	case REDUCE:
 		return fi_reduce(ep, c->input, c->count, NULL, c->output, NULL, group, c->root,
 				 c->type, c->op, FI_VIA_AT_ONCE, operation);

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * A floating-point result can depend on the order of the operands, which each MPI chooses in its
- * own way. Two ranks have only one order for a sum or a product. Sums among more are left to sums.c.
- * A minimum or maximum is taken unless an operand is one of
- * those for which the order matters.
+ * own way. Two ranks have only one order for a sum or a product. Sums among more are left to
+ * sums.c. A minimum or maximum is taken unless an operand is one of those for which the order
+ * matters.
  */
 #include "floating.h"
 
@@ -49,8 +49,7 @@ static void store_key(char *number, size_t width, bool reversed, int64_t key)
 }
 
 /* INT64_MAX wins the reduction, so all ranks learn of such an operand at no further cost. */
-static VIA_NOINLINE int find_extremes(const struct communicator *comm,
-				      struct fabric_call reduction)
+static VIA_NOINLINE int find_extremes(const struct communicator *comm, struct fabric_call reduction)
 {
 	const struct fabric_call *call = &reduction;
 	int64_t ours[EXTREMES_MAX], best[EXTREMES_MAX];

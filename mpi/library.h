@@ -69,8 +69,8 @@ extern struct mpi_library {
 } mpi;
 
 /*
- * The arguments of any of the five calls. A broadcast's buffer is its output. Functions that are not
- * inlined take them by value, so that on the way to via they can stay in registers.
+ * The arguments of any of the five calls. A broadcast's buffer is its output. Functions that are
+ * not inlined take them by value, so that on the way to via they can stay in registers.
  */
 struct mpi_arguments {
 	enum mpi_call call;

@@ -13,7 +13,8 @@
 #include "floating.h"
 
 enum {
-	/* For all ranks' vectors together. Every rank reads them all, and keeps them on its stack. */
+	/* For all ranks' vectors together. Every rank reads them all, and keeps them on its stack.
+	 */
 	GATHERED_MAX = 4096,
 	/* Learning a tree takes a few trials for each rank, so it waits for as many real uses. */
 	USES_PER_RANK = 4,
@@ -65,8 +66,8 @@ static int measure_subtree(const struct trials *trials, int one, int other)
 		good &= !fabric_run(&comm->group, &trials->by_via) &&
 			!memcmp(sum, trials->by_via.output, trials->bytes);
 	if (good)
-		size = comm->size - (int)(width == sizeof(float) ? *(const float *)sum
-								 : *(const double *)sum);
+		size = comm->size -
+		       (int)(width == sizeof(float) ? *(const float *)sum : *(const double *)sum);
 	if (fabric_run(&comm->group, &(struct fabric_call){ ALLREDUCE, (int32_t[]){ size, -size },
 							    greatest, 2, FI_INT32, FI_MAX, 0 }))
 		return 0;
@@ -90,8 +91,9 @@ static int learn_subtree(struct trials *trials, struct leaf *leaves, int count)
 	int pivot = leaves[count / 2].rank;
 
 	for (int i = 0; i < count; i++) {
-		leaves[i].subtree =
-			leaves[i].rank == pivot ? 1 : measure_subtree(trials, pivot, leaves[i].rank);
+		leaves[i].subtree = leaves[i].rank == pivot
+					    ? 1
+					    : measure_subtree(trials, pivot, leaves[i].rank);
 		if (leaves[i].subtree < 1 || leaves[i].subtree > count)
 			return -1;
 	}
@@ -110,8 +112,9 @@ static VIA_NOINLINE void learn_order(const struct communicator *comm, struct sum
 				     struct mpi_arguments arguments, struct fabric_call call)
 {
 	size_t bytes = call.count * width_of(&call);
-	struct trials trials = { comm, arguments, call, bytes, malloc(3 * bytes),
-				 bytes * comm->size > GATHERED_MAX, NULL };
+	struct trials trials = { comm,	arguments,	   call,
+				 bytes, malloc(3 * bytes), bytes * comm->size > GATHERED_MAX,
+				 NULL };
 	struct leaf *leaves = calloc(comm->size, sizeof(*leaves));
 	bool ready;
 

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * What must go on around collectives as it does without via: the MPI's progress, error handlers,
- * threads, sessions, spawned children, MPI_Abort, and calls from within MPI_Comm_free and MPI_Finalize.
+ * threads, sessions, spawned children, MPI_Abort, and calls from within MPI_Comm_free and
+ * MPI_Finalize.
  */
 #include <mpi.h>
 #include <pthread.h>

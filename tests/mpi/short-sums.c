@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Repeats a few short sums whose bits depend on the order of addition. The MPI itself does the early
- * calls, and the later ones, which via takes, must give the same bits.
+ * Repeats a few short sums whose bits depend on the order of addition. The MPI itself does the
+ * early calls, and the later ones, which via takes, must give the same bits.
  */
 #include <mpi.h>
 #include <stdint.h>

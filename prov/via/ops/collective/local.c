@@ -96,8 +96,8 @@ static const char *operand(const struct operands *operands, size_t member)
 
 /*
  * Reduces `count` leaves, a power of two, in the order of recursive doubling. MPIs mostly use that,
- * so a floating-point sum has their bits. The first leaves are pairs of members, and the rest single
- * ones. Returns where the result is, which is `sum` unless there was only one operand.
+ * so a floating-point sum has their bits. The first leaves are pairs of members, and the rest
+ * single ones. Returns where the result is, which is `sum` unless there was only one operand.
  */
 static const char *reduce_leaves(const struct operands *operands, size_t first, size_t count,
 				 char *sum, char *scratch)

@@ -59,7 +59,7 @@ struct via_rounds {
 	struct via_line line; /* our share, and at the end the outcome */
 	bool reduces;	      /* the bytes; otherwise only a source's are taken */
 	unsigned datatype, op;
-	unsigned length; /* of the bytes that matter */
+	unsigned length;   /* of the bytes that matter */
 	uint32_t patience; /* how many more times a line is read before it is left to a poll */
 
 	uint32_t number;

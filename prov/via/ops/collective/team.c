@@ -236,7 +236,8 @@ VIA_INLINE bool enlist(struct via_team *team, const struct via_collective_call *
 	return idle;
 }
 
-static VIA_NOINLINE void start_in_turn(struct via_team *team, const struct via_collective_call *call,
+static VIA_NOINLINE void start_in_turn(struct via_team *team,
+				       const struct via_collective_call *call,
 				       struct via_request *request)
 {
 	if (!enlist(team, call, request))
@@ -280,8 +281,7 @@ VIA_INLINE bool start_at_once(struct via_team *team, const struct via_collective
 	return true;
 }
 
-VIA_FLATTEN int via_team_start(struct via_team *team,
-					    const struct via_collective_call *call)
+VIA_FLATTEN int via_team_start(struct via_team *team, const struct via_collective_call *call)
 {
 	struct via_strand *strand = via_enter(team->ep->home);
 	bool idle = team->state == VIA_TEAM_IDLE;

@@ -18,7 +18,8 @@
 enum { VIA_STAGE_HALF = 128 << 10, VIA_STAGES = 16 };
 /* Each member needs a cache line of every half. */
 enum { VIA_TEAM_LOCAL_MAX = VIA_STAGE_HALF / VIA_CACHE_LINE };
-/* A reduction goes in blocks of this size, so that its partial sums stay in the first-level cache. */
+/* A reduction goes in blocks of this size, so that its partial sums stay in the first-level cache.
+ */
 enum { VIA_PARTIAL_SUM = 4 << 10, VIA_PARTIAL_SUMS = 11 };
 _Static_assert(VIA_TEAM_LOCAL_MAX <= 1 << VIA_PARTIAL_SUMS, "each level of the tree has a block");
 

@@ -69,6 +69,21 @@ static bool read_elsewhere(struct via_shm_pair *pair, unsigned channel, unsigned
 	return true;
 }
 
+/*
+ * A run's data covers the marks of its further slots. Data that looks like a later mark of its slot
+ * is wiped. The reader does that, because by now the slots are in its cache.
+ */
+static void wipe_false_marks(struct via_shm_pair *pair, uint32_t slots)
+{
+	for (uint32_t number = pair->read + 1; number != pair->read + slots; number++) {
+		_Atomic uint64_t *mark = &pair->in->slots[number % VIA_SHM_SLOTS].mark;
+
+		if (!((atomic_load_explicit(mark, memory_order_relaxed) - number - 1) %
+		      VIA_SHM_SLOTS))
+			atomic_store_explicit(mark, number, memory_order_relaxed);
+	}
+}
+
 /* Delivers a run, and counts all its slots as read but the first, which the caller counts. */
 static bool read_run(struct via_shm *shm, struct via_shm_pair *pair, unsigned channel,
 		     size_t length)
@@ -78,6 +93,7 @@ static bool read_run(struct via_shm *shm, struct via_shm_pair *pair, unsigned ch
 
 	if (!deliver(shm, pair, channel, length <= VIA_SHM_RUN_MAX ? bytes : NULL, length))
 		return false;
+	wipe_false_marks(pair, run.slots);
 	pair->read += run.slots - 1;
 	return true;
 }

@@ -12,12 +12,7 @@ struct via_process;
 struct via_shm_pair {
 	struct via_shm_ring *out;
 	uint32_t written, write_limit; /* slots; equal until the peer has answered */
-	/*
-	 * Up to this slot number, slots may hold bytes of an earlier run where their marks belong.
-	 * See scrub() in writer.c.
-	 */
-	uint32_t scrub_until;
-	uint8_t *room; /* what is left of the newest block */
+	uint8_t *room;		       /* what is left of the newest block */
 	uint32_t room_left;
 	uint32_t room_place;
 	uint32_t *room_until; /* the block is in use until the reader has taken this many slots */

@@ -43,37 +43,15 @@ bool via_shm_has_taken(const struct via_shm_pair *pair, uint32_t until)
 	return pair->written - until >= via_shm_slots_in_use(pair);
 }
 
-/*
- * A run overwrites the marks of the slots that it covers with data. If that old data happens to
- * equal the mark that the reader will expect in this slot, change it.
- */
-static void scrub(struct via_shm_pair *pair, uint32_t number)
-{
-	_Atomic uint64_t *mark = &pair->out->slots[number % VIA_SHM_SLOTS].mark;
-
-	if ((uint32_t)atomic_load_explicit(mark, memory_order_relaxed) == number + 1)
-		atomic_store_explicit(mark, number, memory_order_relaxed);
-}
-
-/*
- * Raises the write limit as far as the reader has freed slots, and returns whether a slot is free.
- * The reader polls the slot after the last one written. So the slot at the limit must be free too,
- * and each slot is scrubbed before the limit reaches it.
- */
+/* Raises the write limit as far as the reader has freed slots. Returns whether a slot is free. */
 bool via_shm_refresh_limit(struct via_shm_pair *pair)
 {
-	uint32_t known = pair->write_limit - pair->written, vacant;
+	uint32_t vacant = pair->write_limit - pair->written;
 
-	if (!pair->answered || pair->ended)
-		return known;
-	vacant = VIA_SHM_SLOTS - via_shm_slots_in_use(pair);
-	if (vacant <= known + 1)
-		return known;
-	if (pair->scrub_until - pair->written - 1 < VIA_SHM_SLOTS)
-		for (uint32_t ahead = known + 1; ahead < vacant; ahead++)
-			scrub(pair, pair->written + ahead);
-	pair->write_limit = pair->written + vacant - 1;
-	return true;
+	if (pair->answered && !pair->ended)
+		vacant = via_max(vacant, VIA_SHM_SLOTS - via_shm_slots_in_use(pair));
+	pair->write_limit = pair->written + vacant;
+	return vacant;
 }
 
 static void release_block(struct via_shm_block *block)
@@ -166,7 +144,6 @@ static void commit_run(struct via_shm_pair *pair, unsigned channel, size_t lengt
 
 	via_shm_publish(pair, channel | VIA_METHOD_RUN << VIA_SHM_METHOD_SHIFT, length);
 	pair->written += slots - 1;
-	pair->scrub_until = pair->written + VIA_SHM_SLOTS;
 	/*
 	 * The next piece is likely to be as long as this one, so prefetch its slots. Skip the
 	 * first, which the reader is polling.

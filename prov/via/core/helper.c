@@ -480,7 +480,7 @@ static bool is_blocked(void)
 	if (!helper.thread_id)
 		return false;
 	snprintf(text, sizeof(text), "/proc/self/task/%d/stat", helper.thread_id);
-	fd = open(text, O_RDONLY | O_CLOEXEC);
+	fd = via_fd_lift(open(text, O_RDONLY | O_CLOEXEC));
 	if (fd < 0)
 		return true;
 	length = read(fd, text, sizeof(text) - 1);

@@ -120,7 +120,7 @@ static void join(struct via_domain *domain, struct via_strand *a, struct via_str
 
 	if (a == b)
 		return;
-	via_list_for_each(strand, &domain->strands, struct via_strand, domain_node) {
+	via_for_each_strand(strand, domain) {
 		if (strand == a || strand == b) {
 			older = strand == a ? a : b;
 			break;
@@ -149,7 +149,7 @@ int via_domain_unite(struct via_domain *domain)
 	int error = 0;
 
 	pthread_mutex_lock(&domain->mutex);
-	via_list_for_each(strand, &domain->strands, struct via_strand, domain_node) {
+	via_for_each_strand(strand, domain) {
 		if (!domain->only_strand)
 			domain->only_strand = via_strand_hold(strand);
 		join(domain, domain->only_strand, strand);
@@ -163,13 +163,13 @@ int via_domain_unite(struct via_domain *domain)
 void via_domain_lock(struct via_domain *domain)
 {
 	pthread_mutex_lock(&domain->mutex);
-	via_list_for_each(strand, &domain->strands, struct via_strand, domain_node)
+	via_for_each_strand(strand, domain)
 		via_enter_control(strand);
 }
 
 void via_domain_unlock(struct via_domain *domain)
 {
-	via_list_for_each(strand, &domain->strands, struct via_strand, domain_node)
+	via_for_each_strand(strand, domain)
 		via_leave_control(strand);
 	pthread_mutex_unlock(&domain->mutex);
 }

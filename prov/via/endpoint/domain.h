@@ -34,6 +34,9 @@ void via_domain_open_directory(struct via_domain *domain);
 uint64_t via_domain_directory_offset(const struct via_domain *domain);
 /* Puts a key in the place of FI_VIA_JOB_KEY, before any endpoint opens. */
 void via_domain_set_key(struct via_domain *domain, const struct via_key *key);
+#define via_for_each_strand(strand, domain)                                                        \
+	via_list_for_each(strand, &(domain)->strands, struct via_strand, domain_node)
+
 /* Grants FI_HMEM, before any endpoint opens. -ENODEV unless via_hmem_is_offered. */
 int via_domain_take_devices(struct via_domain *domain);
 bool via_hmem_is_offered(const struct via_settings *settings);

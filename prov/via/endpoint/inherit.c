@@ -14,9 +14,6 @@
 #include "core/helper.h"
 #include "endpoint/ep.h"
 
-#define for_each_strand(strand, domain)                                                            \
-	via_list_for_each(strand, &(domain)->strands, struct via_strand, domain_node)
-
 /* Whether one of the program's other threads was inside the strand when the process forked. */
 static bool was_in_use(struct via_strand *strand)
 {
@@ -32,8 +29,7 @@ bool via_domain_can_be_inherited(struct via_domain *domain)
 {
 	if (domain->devices)
 		return false;
-	for_each_strand(strand, domain)
-	{
+	via_for_each_strand(strand, domain) {
 		if (was_in_use(strand))
 			return false;
 		via_for_each_ep(ep, strand)
@@ -107,14 +103,12 @@ int via_domain_inherit(struct via_domain *domain)
 	int error = 0;
 
 	via_domain_open_directory(domain);
-	for_each_strand(strand, domain)
-	{
+	via_for_each_strand(strand, domain) {
 		forget_parent(strand);
 		via_for_each_ep(ep, strand)
 			error = error ? error : reopen(ep);
 	}
-	for_each_strand(strand, domain)
-	{
+	via_for_each_strand(strand, domain) {
 		if (error)
 			close_reopened(strand);
 		else

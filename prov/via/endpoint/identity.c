@@ -29,6 +29,20 @@ static struct via_peer *next_of_name(const struct via_peer *peer)
 	return via_container_of(peer->same_name.next, struct via_peer, same_name);
 }
 
+static struct via_peer *previous_of_name(const struct via_peer *peer)
+{
+	return via_container_of(peer->same_name.prev, struct via_peer, same_name);
+}
+
+/*
+ * The newest peers of a name are last in its ring, and all older ones have had the same verdict. So
+ * a walk from the end can stop at the first peer that already has the `ambiguous` in question.
+ */
+static bool has_verdict(const struct via_peer *peer, bool ambiguous)
+{
+	return peer->name_reviewed && peer->sender->nameless == ambiguous;
+}
+
 /*
  * Whether another endpoint has the same name. That may be another peer behind NAT, a peer that we
  * reach directly, or our own endpoint.
@@ -37,8 +51,8 @@ static bool is_ambiguous(struct via_ep *ep, const struct via_peer *first, uint64
 {
 	const struct via_peer *direct = via_table_get(&ep->peers.by_alias, alias);
 
-	for (const struct via_peer *peer = next_of_name(first); peer != first;
-	     peer = next_of_name(peer))
+	for (const struct via_peer *peer = previous_of_name(first);
+	     peer != first && !has_verdict(peer, false); peer = previous_of_name(peer))
 		if (peer->incarnation != first->incarnation)
 			return true;
 	return (direct && direct->state == VIA_PEER_OPEN &&
@@ -56,6 +70,10 @@ static void review_name(struct via_ep *ep, uint64_t alias)
 	if (!first)
 		return;
 	do {
+		peer = previous_of_name(peer);
+		if (has_verdict(peer, ambiguous))
+			return;
+		peer->name_reviewed = true;
 		if (peer->sender->nameless != ambiguous) {
 			peer->sender->nameless = ambiguous;
 			peer->sender->generation = 0;
@@ -66,7 +84,7 @@ static void review_name(struct via_ep *ep, uint64_t alias)
 			 */
 			via_net_probe(&peer->path);
 		}
-	} while ((peer = next_of_name(peer)) != first);
+	} while (peer != first);
 }
 
 static void join_name(struct via_peer *peer, uint64_t alias)
@@ -88,7 +106,9 @@ static void leave_name(struct via_peer *peer)
 
 	if (!alias)
 		return;
-	if (via_list_empty(&peer->same_name) || !via_table_put(by_name, alias, next_of_name(peer)))
+	if (via_table_get(by_name, alias) == peer &&
+	    (via_list_empty(&peer->same_name) ||
+	     !via_table_put(by_name, alias, next_of_name(peer))))
 		via_table_remove(by_name, alias);
 	via_list_remove(&peer->same_name);
 	peer->name_alias = 0;

@@ -82,8 +82,9 @@ struct via_peer {
 	uint64_t name_alias;	   /* identity.c: its key in `by_name` if it is behind NAT, or 0 */
 	struct via_list same_name; /* identity.c: the ring of the peers with that key */
 	struct via_list node;
-	bool never_used; /* its dial failed at once, or found the peer under another address */
-	int error;	 /* why it ended, or 0 if we left it */
+	bool name_reviewed; /* identity.c: its sender's `nameless` has been set for that ring */
+	bool never_used;    /* its dial failed at once, or found the peer under another address */
+	int error;	    /* why it ended, or 0 if we left it */
 	const char *cause;
 	struct via_hmem *hmem; /* hmem.c; may be NULL */
 };

@@ -127,6 +127,8 @@ static void make_data_calls(void)
 
 	finish(fi_recv(ep, task.target, task.size, NULL, FI_ADDR_UNSPEC, NULL), 0);
 	finish(fi_send(ep, task.source, task.size, NULL, peer, NULL), 2);
+	finish(fi_trecv(ep, task.target, task.size, NULL, FI_ADDR_UNSPEC, 1, 0, NULL), 0);
+	finish(fi_tsend(ep, task.source, task.size, NULL, peer, 1, NULL), 2);
 	finish(fi_write(ep, task.source, task.size, NULL, peer, 0, 0, NULL), 1);
 	finish(fi_read(ep, task.target, task.size, NULL, peer, 0, 0, NULL), 1);
 	finish(fi_compare_atomic(ep, task.source, count, NULL, task.source, NULL, task.target, NULL,
@@ -284,6 +286,44 @@ TEST(one_helper_blocks_every_signal_but_those_of_faults, .ranks = 1, .paths = PA
 		CHECK_EQ(blocked >> (number - 1) & 1,
 			 !is_fault && number != SIGKILL && number != SIGSTOP);
 	}
+}
+
+static size_t shared_address_space(void)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	char line[512], *end;
+	size_t bytes = 0;
+
+	CHECK(maps);
+	while (fgets(line, sizeof(line), maps)) {
+		size_t start = strtoull(line, &end, 16);
+
+		if (strstr(line, "memfd:"))
+			bytes += strtoull(end + 1, NULL, 16) - start;
+	}
+	fclose(maps);
+	return bytes;
+}
+
+TEST(a_local_peer_takes_at_most_2_mib_of_address_space, .ranks = 8, .paths = PATH_SHM)
+{
+	struct endpoint *e = ENDPOINT();
+	size_t before = shared_address_space();
+
+	BARRIER();
+	for (unsigned rank = 1; rank < job.ranks; rank++) {
+		if (job.rank && job.rank != rank)
+			continue;
+		e->partner = e->peers[job.rank ? 0 : rank];
+		if (job.rank)
+			receive_pattern(e, 4 * MIB, rank);
+		send_pattern(e, 4 * MIB, rank);
+		if (!job.rank)
+			receive_pattern(e, 4 * MIB, rank);
+	}
+	CHECK(shared_address_space() > before);
+	CHECK_LE(shared_address_space() - before, (job.rank ? 1 : job.ranks - 1) * 2 * MIB);
+	BARRIER();
 }
 
 TEST(an_endpoint_with_one_peer_holds_at_most_12_descriptors)

@@ -18,8 +18,11 @@ bool via_log_shows(enum via_log_level level);
  */
 void via_log_directly(void);
 
-#define via_warn(...) via_log(VIA_LOG_WARN, __func__, __LINE__, __VA_ARGS__)
-#define via_info(...) via_log(VIA_LOG_INFO, __func__, __LINE__, __VA_ARGS__)
+/* The arguments are evaluated only for a line that is shown: formatting them takes much stack. */
+#define VIA_LOG(level, ...)                                                                        \
+	(via_log_shows(level) ? via_log(level, __func__, __LINE__, __VA_ARGS__) : (void)0)
+#define via_warn(...) VIA_LOG(VIA_LOG_WARN, __VA_ARGS__)
+#define via_info(...) VIA_LOG(VIA_LOG_INFO, __VA_ARGS__)
 
 /*
  * A warning of a fault that will end the job. If the log does not show it, standard error does,

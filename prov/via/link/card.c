@@ -16,7 +16,8 @@ static bool ask(int fd, const char *name, void *command)
 {
 	struct ifreq request = { .ifr_data = command };
 
-	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", name);
+	/* Data calls come here, and snprintf would take a third of the stack that they may use. */
+	memcpy(request.ifr_name, name, strnlen(name, sizeof(request.ifr_name) - 1));
 	return !ioctl(fd, SIOCETHTOOL, &request);
 }
 

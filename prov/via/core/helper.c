@@ -15,6 +15,7 @@
 #include <sys/syscall.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
+#include <via/descriptor.h>
 #include <via/fork.h>
 #include <via/log.h>
 #include <via/system.h>

@@ -28,9 +28,10 @@ void via_idle_period_begin(struct via_strand *strand);
 void via_leave_and_yield(struct via_strand *strand);
 /*
  * Yields without leaving the strand, if the CPU is known to be shared. Returns false if the caller
- * should poll instead, which it does now and then, so that this knowledge stays fresh.
+ * should go on to ordinary polls: after a long yield, and now and then to check who shares the CPU.
+ * `again` says that the caller has yielded before in this wait.
  */
-bool via_yield_inside(const struct via_strand *strand);
+bool via_yield_inside(const struct via_strand *strand, bool again);
 /*
  * Set when any poll in this process finds work. Under a CPU quota, yield.c clears it to measure how
  * long the process has been idle.

@@ -143,11 +143,14 @@ VIA_NOINLINE void via_leave_and_yield(struct via_strand *strand)
 	}
 }
 
-VIA_NOINLINE bool via_yield_inside(const struct via_strand *strand)
+VIA_NOINLINE bool via_yield_inside(const struct via_strand *strand, bool again)
 {
 	if (strand->yield_after > YIELD_OFTEN || !yield_state.crowding ||
 	    ++yield_state.unassessed_yields >= YIELDS_PER_ASSESSMENT)
 		return false;
-	sched_yield();
-	return true;
+	/* Most waits take one yield, and reading the clock would make them a tenth longer. */
+	if (!again)
+		return !sched_yield();
+	yield(&yield_state);
+	return yield_state.yield_ns < SOMEONE_COMPUTED_NS;
 }

@@ -94,7 +94,7 @@ VIA_INLINE bool take(struct via_rounds *rounds, size_t end, bool down)
 		const struct via_line *line;
 		int32_t lead;
 
-		/* Our own line is not read back: a reader may have taken it from our cache. */
+		/* Reading our own line back would miss the cache, once a reader has fetched it. */
 		if (index == rounds->own) {
 			if (rounds->reduces && link != rounds->first_above)
 				reduce(rounds, rounds->operand);

@@ -257,18 +257,20 @@ static VIA_NOINLINE void resume(struct via_team *team, const struct via_collecti
 }
 
 /*
- * Returns whether the call has succeeded. Where members share a CPU it yields from here: after a
- * context switch each page costs a TLB miss, and a poll would touch many.
+ * Returns whether the call has succeeded. Where members share a CPU it yields from here, and does
+ * not return to a caller who would poll. A poll touches many pages, and after a context switch each
+ * of them costs a TLB miss.
  */
 VIA_INLINE bool start_at_once(struct via_team *team, const struct via_collective_call *call,
 			      struct via_request *request)
 {
 	struct via_strand *strand = team->ep->poller.strand;
-	bool over;
+	bool over, again = false;
 
 	begin_locally(team, call, false);
-	while (via_unlikely(!(over = via_local_call_advance(team))) && via_yield_inside(strand))
-		;
+	while (via_unlikely(!(over = via_local_call_advance(team))) &&
+	       via_yield_inside(strand, again))
+		again = true;
 	if (via_unlikely(!over || via_round_has_failed(&team->rounds))) {
 		resume(team, call, request, over);
 		return false;

@@ -92,8 +92,8 @@ static VIA_NOINLINE int broadcast_packed(const struct communicator *comm, struct
 
 	call.output = block;
 	/*
-	 * All ranks pack, so that all refuse a type that is not committed. MPICH returns no error
-	 * once the program's handler has seen it.
+	 * All ranks pack, so that all refuse a type that is not committed. Only `packed` shows a
+	 * failure for sure: MPICH returns success once the program's error handler has been called.
 	 */
 	error = mpi.Pack(a.output, count, a.type, block, size, &packed, a.comm);
 	if (packed != size)

@@ -82,9 +82,9 @@ static int release(mpi_handle handle, int keyval, struct communicator *comm, voi
 {
 	generation++;
 	/* Only MPI_Finalize deletes the attributes of these two, and the world's last. */
-	if (handle == mpi.self)
+	if (mpi_clean(handle) == mpi.self)
 		is_finalizing = true;
-	if (handle == mpi.world)
+	if (mpi_clean(handle) == mpi.world)
 		phase = INERT;
 	fabric_leave(&comm->group);
 	sums_clear(&comm->sums);
@@ -169,7 +169,10 @@ static VIA_NOINLINE bool remember(mpi_handle handle)
 	    mpi.Comm_get_attr(handle, key, &comm, &found) || (!found && !(comm = attach(handle))))
 		return false;
 	last.handle = handle;
-	/* Nothing tells us when MPI_Finalize has ended, so from its start each call has to ask. */
+	/*
+	 * No callback tells us when MPI_Finalize has ended. So from its start nothing is remembered
+	 * (no generation is 0), and each call asks MPI_Finalized.
+	 */
 	last.generation = is_finalizing ? 0 : now;
 	last.comm = comm;
 	return true;
@@ -182,11 +185,14 @@ struct communicator *communicator_find(mpi_handle handle)
 	return last.comm->state == COMM_LEFT_TO_MPI ? NULL : last.comm;
 }
 
-int communicator_free(int (*function)(union mpi_result *), union mpi_result *handle)
+int communicator_free(int (*function)(void *), void *handle)
 {
-	struct freeing call = { mpi.abi && handle ? mpi_handle_of(*handle) : 0, freeing };
+	struct freeing call = { .outer = freeing };
 	int error;
 
+	/* The program's variable is only as large as its MPI's handles. */
+	if (mpi.abi && handle)
+		call.handle = mpi.abi == ABI_MPICH ? *(int *)handle : *(mpi_handle *)handle;
 	last.generation = 0;
 	freeing = &call;
 	error = function(handle);

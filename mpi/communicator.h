@@ -48,6 +48,6 @@ struct communicator *communicator_find(mpi_handle handle);
  */
 void communicator_count(struct communicator *comm, enum mpi_call call, size_t bytes);
 /* Calls a function that frees the communicator, and leaves its collectives to the MPI meanwhile. */
-int communicator_free(int (*function)(union mpi_result *), union mpi_result *handle);
+int communicator_free(int (*function)(void *), void *handle);
 /* Collective, through the MPI. Returns the least of the ranks' values. */
 int communicator_agree(const struct communicator *comm, int value);

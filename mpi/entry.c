@@ -64,13 +64,13 @@ static int enter_below_profiler(const void *caller, struct mpi_arguments *argume
 	       .type = mpi_clean(type))
 
 #define DEFINE_FREE(name)                                                                          \
-	EXPORTED int MPI_##name(union mpi_result *comm)                                            \
+	EXPORTED int MPI_##name(void *comm)                                                        \
 	{                                                                                          \
 		mpi_find();                                                                        \
 		return communicator_free(mpi.name.profiler ? mpi.name.profiler : mpi.name.own,     \
 					 comm);                                                    \
 	}                                                                                          \
-	EXPORTED int PMPI_##name(union mpi_result *comm)                                           \
+	EXPORTED int PMPI_##name(void *comm)                                                       \
 	{                                                                                          \
 		mpi_find();                                                                        \
 		return communicator_free(mpi.name.own, comm);                                      \

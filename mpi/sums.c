@@ -30,7 +30,7 @@ struct trials {
 	struct addition *next;
 };
 
-/* A rank, and the size of the smallest subtree that holds it and the present pivot. */
+/* A rank, and the size of the smallest subtree that holds both it and a chosen rank, the pivot. */
 struct leaf {
 	int rank, subtree;
 };

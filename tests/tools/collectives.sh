@@ -41,6 +41,8 @@ test_launcher() {
 	# One rank lacks the library, and then one cannot open a further endpoint.
 	takes 0 "${one[@]}" -n 2 ./barriers : -n 1 env -u LD_PRELOAD ./barriers
 	takes 0 "${one[@]}" -n 1 ./barriers : -n 1 env LATER_IFACE=missing ./barriers
+	# One rank may hold device memory.
+	takes 0 "${one[@]}" -n 1 ./barriers : -n 1 env MVP_ENABLE_GPU=1 ./barriers
 
 	# Between hosts via takes only long allreduces: here, those after the first eight of twenty.
 	takes 24 "${pair[@]}" -n 2 ./long-sums

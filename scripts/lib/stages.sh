@@ -454,8 +454,12 @@ stage_release() {
 	cc package/usr/share/doc/libfabric-via/examples/tagged.c -o tagged -lfabric
 	# The package needs no FI_PROVIDER_PATH. It lies over /usr only for the test host.
 	on_hosts 1 sh -ec 'mount -t overlay -o lowerdir=package/usr:/usr overlay /usr; ./tagged'
-	FI_PROVIDER_PATH=$(echo "$scratch"/package/usr/lib/*/libfabric) \
-		mpi_example openmpi package/usr/share/doc/libfabric-via/examples/mpi.c
+	mpi_compile openmpi package/usr/share/doc/libfabric-via/examples/mpi.c mpi
+	on_hosts 2 env -u FI_PROVIDER_PATH TMPDIR=/dev/shm sh -ec '
+		mount -t overlay -o lowerdir=package/usr:/usr overlay /usr
+		/usr/bin/via run --report mpirun.openmpi --allow-run-as-root --bind-to none \
+			--host host1,host2 -n 2 ./mpi' </dev/null 2>&1 | tee job
+	grep -q '^via: sent .* [1-9][0-9.]* [kMG]B by frames' job
 }
 
 stage aarch64 "short cases of via-fabtests as aarch64, under qemu-user" \

@@ -253,7 +253,10 @@ static unsigned step_stream(struct via_choice *choice, const struct via_observat
 {
 	bool for_frames = choice->frames != VIA_BY_ROUTE;
 	bool for_bulk = choice->active && !choice->trial.frames && seen->may_bind;
-	/* A peer that refuses bulk closes the stream, unless it already knows it as its tunnel. */
+	/*
+	 * A peer closes a stream whose bind it refuses, unless that stream is its tunnel. So a call
+	 * for a tunnel is not offered for bulk until the peer has answered through the tunnel.
+	 */
 	bool may_offer = !for_frames || (seen->tunnelled && !seen->silence_ns);
 	unsigned actions = for_bulk && may_offer && !seen->bound ? VIA_BIND : 0;
 

@@ -30,7 +30,7 @@ struct via_observation {
 		VIA_CALL_ANSWERED, /* the peer has answered all that we asked by it */
 	} call;
 	bool dialled;	    /* by us */
-	bool bound;	    /* it carries bulk, or we have offered that */
+	bool bound;	    /* it carries bulk, or no further offer of that may be made */
 	bool lives;	    /* the far kernel answers */
 	bool crowded;	    /* the stream's descriptor exceeds our share */
 	uint64_t moved;	    /* bytes that any of the peer's streams have carried */
@@ -89,7 +89,7 @@ struct via_choice {
 
 	bool wanted; /* a long body was written, or the peer has asked us to dial, since the last
 			step */
-	bool wanted_by_peer; /* which of the two happened last */
+	bool wanted_by_peer; /* `wanted` was last set by such a request */
 	bool active;	     /* bulk was under way at the last step */
 	uint64_t stepped_ns, used_ns, acknowledged, moved, resent, round_trip_ns;
 	struct via_trial trial;

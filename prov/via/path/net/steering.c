@@ -221,8 +221,8 @@ static bool admit(struct via_steering *steering, struct via_stream *stream, bool
 }
 
 /*
- * Refusing a bind closes the stream, but a tunnel stays open if it can. We then never offer it for
- * bulk: the peer has made its one offer, so ours would bind the stream on the peer's side alone.
+ * Refusing a bind closes the stream, except for a tunnel on which we have sent no bind of our own.
+ * We then never send one: the peer sends no second bind, so only its side would carry bulk.
  */
 static int refuse_bind(struct via_stream *stream)
 {

@@ -39,7 +39,7 @@ struct via_stream {
 	bool dialled;
 	/* No proxy lies between the two kernels, so a TCP acknowledgement comes from the peer's. */
 	bool direct;
-	bool offered; /* we have sent a bind */
+	bool offered; /* we have sent a bind, or have refused the peer's and will send none */
 	bool kept_alive;
 	uint8_t card;	    /* by which we dialled it; 0 is the main one */
 	unsigned pings;	    /* that are yet to be answered */

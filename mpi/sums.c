@@ -118,7 +118,9 @@ static VIA_NOINLINE void learn_order(const struct communicator *comm, struct sum
 	struct leaf *leaves = calloc(comm->size, sizeof(*leaves));
 	bool ready;
 
-	trials.next = order->additions = calloc(comm->size, sizeof(*order->additions));
+	if (!order->additions)
+		order->additions = calloc(comm->size, sizeof(*order->additions));
+	trials.next = order->additions;
 	ready = trials.terms && leaves && order->additions;
 	order->state = ORDER_UNUSABLE;
 	if (communicator_agree(comm, ready) && ready) {
@@ -169,10 +171,8 @@ VIA_NOINLINE int sums_reduce(struct communicator *comm, struct mpi_arguments arg
 	struct sum_order *order =
 		&comm->sums.by_hash[via_hash(shape) % via_count_of(comm->sums.by_hash)];
 
-	if (order->shape != shape) {
-		free(order->additions);
-		*order = (struct sum_order){ .shape = shape };
-	}
+	if (order->shape != shape)
+		*order = (struct sum_order){ .shape = shape, .additions = order->additions };
 	if (order->state == ORDER_UNKNOWN && ++order->uses > USES_PER_RANK * (comm->size - 1ULL))
 		learn_order(comm, order, arguments, call);
 	if (order->state == ORDER_LISTED)

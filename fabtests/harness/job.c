@@ -3,6 +3,7 @@
 #include "runner.h"
 
 #include <errno.h>
+#include <glob.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -206,10 +207,50 @@ void rank_continue(unsigned rank)
 	CHECK_OK(kill(job_state->ranks[rank].pid, SIGCONT));
 }
 
+#ifdef __SANITIZE_ADDRESS__
+/* The caller is one of them. 0 where a test has hidden /proc, or used up its descriptors. */
+static size_t running_threads(void)
+{
+	size_t count = 0;
+	glob_t threads;
+
+	if (glob("/proc/self/task/*/stat", 0, NULL, &threads))
+		return 0;
+	for (size_t i = 0; i < threads.gl_pathc; i++) {
+		FILE *file = fopen(threads.gl_pathv[i], "re");
+		char line[256];
+
+		count += file && fgets(line, sizeof(line), file) && !strstr(line, ") S ");
+		if (file)
+			fclose(file);
+	}
+	globfree(&threads);
+	return count;
+}
+
+/*
+ * AddressSanitizer does not take its locks around a fork. One that another thread holds, as a
+ * helper does while it starts, stays locked in the child for ever. A thread that sleeps holds none.
+ */
+static void let_threads_settle(void)
+{
+	enum { TRIES = 2000 };
+
+	for (unsigned i = 0; i < TRIES && running_threads() > 1; i++)
+		usleep(NAP_US);
+}
+#else
+static void let_threads_settle(void)
+{
+}
+#endif
+
 pid_t child_start(void (*run)(void *argument), void *argument)
 {
-	pid_t child = fork();
+	pid_t child;
 
+	let_threads_settle();
+	child = fork();
 	CHECK(child >= 0);
 	if (child)
 		return child;

@@ -87,7 +87,7 @@ TEST(short_lived_clients_leave_nothing_behind, .paths = PATH_SHM | PATH_UDP, .se
 		if (job.rank == 1 && i == 0) {
 			memory = resident_bytes();
 			descriptors = open_descriptors();
-			mappings = mapping_count();
+			mappings = shared_mappings().count;
 		}
 		if (job.rank == 1) {
 			AWAIT(e, RECEIVE(e, .op = op));
@@ -103,7 +103,7 @@ TEST(short_lived_clients_leave_nothing_behind, .paths = PATH_SHM | PATH_UDP, .se
 	if (job.rank == 0)
 		return;
 	WAIT_UNTIL(stats_of(e).local_peers + stats_of(e).remote_peers <= 2);
-	WAIT_UNTIL(open_descriptors() <= descriptors && mapping_count() <= mappings);
+	WAIT_UNTIL(open_descriptors() <= descriptors && shared_mappings().count <= mappings);
 	CHECK_MEMORY(resident_bytes(), memory + 8 * MIB);
 }
 

@@ -288,27 +288,10 @@ TEST(one_helper_blocks_every_signal_but_those_of_faults, .ranks = 1, .paths = PA
 	}
 }
 
-static size_t shared_address_space(void)
-{
-	FILE *maps = fopen("/proc/self/maps", "re");
-	char line[512], *end;
-	size_t bytes = 0;
-
-	CHECK(maps);
-	while (fgets(line, sizeof(line), maps)) {
-		size_t start = strtoull(line, &end, 16);
-
-		if (strstr(line, "memfd:"))
-			bytes += strtoull(end + 1, NULL, 16) - start;
-	}
-	fclose(maps);
-	return bytes;
-}
-
 TEST(a_local_peer_takes_at_most_2_mib_of_address_space, .ranks = 8, .paths = PATH_SHM)
 {
 	struct endpoint *e = ENDPOINT();
-	size_t before = shared_address_space();
+	size_t before = shared_mappings().bytes;
 
 	BARRIER();
 	for (unsigned rank = 1; rank < job.ranks; rank++) {
@@ -321,8 +304,8 @@ TEST(a_local_peer_takes_at_most_2_mib_of_address_space, .ranks = 8, .paths = PAT
 		if (!job.rank)
 			receive_pattern(e, 4 * MIB, rank);
 	}
-	CHECK(shared_address_space() > before);
-	CHECK_LE(shared_address_space() - before, (job.rank ? 1 : job.ranks - 1) * 2 * MIB);
+	CHECK(shared_mappings().bytes > before);
+	CHECK_LE(shared_mappings().bytes - before, (job.rank ? 1 : job.ranks - 1) * 2 * MIB);
 	BARRIER();
 }
 

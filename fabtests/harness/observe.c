@@ -53,17 +53,23 @@ size_t open_descriptors(void)
 	return count;
 }
 
-size_t mapping_count(void)
+struct mappings shared_mappings(void)
 {
 	FILE *file = fopen("/proc/self/maps", "re");
-	char line[512];
-	size_t count = 0;
+	struct mappings mappings = { 0 };
+	char line[512], *end;
 
 	CHECK(file);
-	while (fgets(line, sizeof(line), file))
-		count += !!strstr(line, "memfd:");
+	while (fgets(line, sizeof(line), file)) {
+		size_t start = strtoull(line, &end, 16);
+
+		if (!strstr(line, "memfd:"))
+			continue;
+		mappings.count++;
+		mappings.bytes += strtoull(end + 1, NULL, 16) - start;
+	}
 	fclose(file);
-	return count;
+	return mappings;
 }
 
 void *fresh_mapping(size_t size)

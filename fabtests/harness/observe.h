@@ -17,7 +17,11 @@ struct fi_via_stats stats_of(struct endpoint *e);
 #endif
 size_t resident_bytes(void);
 size_t open_descriptors(void);
-size_t mapping_count(void);
+/* What this process has mapped of memfds, in which via keeps all that it shares. */
+struct mappings {
+	size_t count, bytes;
+};
+struct mappings shared_mappings(void);
 /* Private, anonymous and untouched, as an OpenSHMEM heap is. */
 void *fresh_mapping(size_t size);
 /* The same, unless job.memory is another kind. */

@@ -11,7 +11,7 @@
 #include "ops/collective/team.h"
 
 /* Of boards, staging areas and their use. Members that differ in it exchange messages. */
-enum { LAYOUT_VERSION = 2 };
+enum { LAYOUT_VERSION = 3 };
 
 static void wake(void *peer)
 {

@@ -74,7 +74,7 @@ static char *half_of(const struct via_team *team, size_t member, size_t half)
 }
 
 /* What a member wrote for the round that has just ended. Its line says where. */
-static const char *staged_by(const struct via_team *team, size_t member)
+static char *staged_by(const struct via_team *team, size_t member)
 {
 	return half_of(team, member, via_round_line(&team->rounds, member)->body.bytes[0]);
 }
@@ -182,7 +182,7 @@ static size_t piece_of(const struct via_local_call *local, size_t member, size_t
 	return via_min(local->piece, end - *at);
 }
 
-/* A half has a piece for each member to reduce. In our own place is our sum from the last round. */
+/* A half has a piece for each member to reduce. */
 static void write_shares(const struct via_team *team, char *half)
 {
 	const struct via_local_call *local = &team->local;
@@ -196,11 +196,25 @@ static void write_shares(const struct via_team *team, char *half)
 	}
 }
 
+/*
+ * Where a member's sum lies: ours of this round, or another's of the last. It takes the member's
+ * own place in the half that the member publishes next. But in a pair it overwrites the other's
+ * operand. Each cache line then carries data both ways, which makes a call a quarter shorter. With
+ * more members, some would still be reading the sum when its half is written again.
+ */
+static char *sum_of(const struct via_team *team, size_t member)
+{
+	size_t own = team->rounds.own, holder = team->local_count == 2 ? !member : member;
+
+	return (holder == own ? half_of(team, own, team->half) : staged_by(team, holder)) +
+	       member * team->local.piece;
+}
+
 static void read_shares(const struct via_team *team)
 {
 	const struct via_local_call *local = &team->local;
 	size_t own = team->rounds.own, at, length = piece_of(local, own, local->done, &at);
-	char *sum = half_of(team, own, team->half) + own * local->piece, *to = local->call->output;
+	char *sum = sum_of(team, own), *to = local->call->output;
 
 	reduce_staged(team, sum, (const char *)local->call->input + at, own * local->piece, length);
 	if (!gets_result(team))
@@ -209,7 +223,7 @@ static void read_shares(const struct via_team *team)
 	for (size_t i = 0; local->done && i < team->local_count; i++) {
 		length = piece_of(local, i, local->done - local->piece, &at);
 		if (i != own)
-			memcpy(to + at, staged_by(team, i) + i * local->piece, length);
+			memcpy(to + at, sum_of(team, i), length);
 	}
 }
 
@@ -270,8 +284,7 @@ static VIA_NOINLINE void begin_staged(struct via_team *team)
 	local->done = 0;
 	local->method = VIA_STAGED_WHOLE;
 	local->piece = call->kind == FI_BROADCAST ? BROADCAST_PIECE : VIA_STAGE_HALF;
-	/* Between two members, as many bytes cross with shares as without. */
-	if (reduces(call) && count > 2 && (count - 1) * call->length > WHOLE_REDUCTION_MAX) {
+	if (reduces(call) && (count - 1) * call->length > WHOLE_REDUCTION_MAX) {
 		local->method = VIA_STAGED_SHARES;
 		local->share = via_round_up((call->length + count - 1) / count, VIA_CACHE_LINE);
 		local->piece =

@@ -84,10 +84,10 @@ endif
 
 # libtool's description of a plug-in is of no use to libfabric.
 install-data-hook:
-	rm -f $(DESTDIR)$(providerdir)/libvia-fi.la $(DESTDIR)$(preloaddir)/libvia-mpi.la
+	rm -f $(DESTDIR)$(providerdir)/libvia-fi.la $(DESTDIR)$(preloaddir)/libvia-*.la
 
 installcheck-local:
 	PKG_CONFIG_PATH=$(pkgconfigdir):$$PKG_CONFIG_PATH $(srcdir)/scripts/run-examples $(examplesdir)
 
 uninstall-hook:
-	rm -f $(DESTDIR)$(providerdir)/libvia-fi.so $(DESTDIR)$(preloaddir)/libvia-mpi.so
+	rm -f $(DESTDIR)$(providerdir)/libvia-fi.so $(DESTDIR)$(preloaddir)/libvia-*.so

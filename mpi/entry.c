@@ -10,7 +10,6 @@
 #include "collective.h"
 #include "communicator.h"
 
-#define EXPORTED __attribute__((visibility("default")))
 #define LIST(...) __VA_ARGS__
 
 static int enter(const struct mpi_entry *entries, struct mpi_arguments *arguments)
@@ -81,12 +80,3 @@ DEFINE_FREE(Comm_disconnect)
 DEFINE(Barrier, entries, (mpi_handle comm), .call = BARRIER)
 DEFINE_COUNTED(, entries, int)
 DEFINE_COUNTED(_c, large_entries, int64_t)
-
-/*
- * AddressSanitizer ends a program in which any library is loaded before its own, lest that library
- * replace malloc. This one replaces nothing that the sanitizer does.
- */
-EXPORTED const char *__asan_default_options(void) // NOLINT(bugprone-reserved-identifier)
-{
-	return "verify_asan_link_order=0";
-}

@@ -3,10 +3,8 @@
 #include "library.h"
 
 #include <dlfcn.h>
-#include <limits.h>
 #include <link.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <via/base.h>
@@ -15,63 +13,6 @@ struct mpi_library mpi;
 
 static void *library;
 static uintptr_t code_start, code_size;
-
-static void *base_of(const void *address)
-{
-	Dl_info info;
-
-	return address && dladdr(address, &info) ? info.dli_fbase : NULL;
-}
-
-struct object {
-	unsigned index;
-	char path[PATH_MAX];
-};
-
-static int copy_path(struct dl_phdr_info *info, size_t size, void *context)
-{
-	struct object *object = context;
-
-	if (object->index--)
-		return 0;
-	snprintf(object->path, sizeof(object->path), "%s", info->dlpi_name);
-	return 1;
-}
-
-/*
- * The definition that a caller would get without this library. Python loads its modules, and with
- * them the MPI, outside the global scope, so each loaded object is asked too. The one that answers
- * stays open, which keeps the address valid.
- */
-static void *find_next(const char *name)
-{
-	void *found = dlsym(RTLD_NEXT, name);
-	struct object object;
-
-	for (unsigned i = 1; !found && (object.index = i, dl_iterate_phdr(copy_path, &object));
-	     i++) {
-		void *handle = dlopen(object.path, RTLD_LAZY | RTLD_NOLOAD);
-
-		found = handle ? dlsym(handle, name) : NULL;
-		if (base_of(found) == base_of(&mpi))
-			found = NULL;
-		if (handle && !found)
-			dlclose(handle);
-	}
-	return found;
-}
-
-static struct mpi_entry find_entry(const char *call, const char *suffix)
-{
-	struct mpi_entry entry;
-	char name[32];
-
-	snprintf(name, sizeof(name), "PMPI_%s%s", call, suffix);
-	entry = (struct mpi_entry){ find_next(name), find_next(name + 1) };
-	if (base_of(entry.profiler) == base_of(entry.own))
-		entry.profiler = NULL;
-	return entry;
-}
 
 static int find_code(struct dl_phdr_info *info, size_t size, void *function)
 {

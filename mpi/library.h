@@ -10,6 +10,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "interpose.h"
+
 /* The MPI and the dynamic linker dictate the parameters of callbacks. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
@@ -23,11 +25,6 @@ union mpi_result {
 
 enum mpi_call { BARRIER, BCAST, REDUCE, ALLREDUCE, ALLGATHER, CALLS };
 enum mpi_abi { ABI_UNKNOWN, ABI_MPICH, ABI_OPEN_MPI };
-
-struct mpi_entry {
-	void *own;	/* the MPI's PMPI_ function */
-	void *profiler; /* the next MPI_ function, unless that is the MPI's too */
-};
 
 extern struct mpi_library {
 	atomic_bool is_found;

@@ -55,13 +55,13 @@ static bool find_provider(char folder[PATH_MAX])
 	return holds(folder, PROVIDER_FILE);
 }
 
-bool find_preload(char path[PATH_MAX])
+bool find_preload(const char *file, char path[PATH_MAX])
 {
 	/* Its folder is beside the provider's. */
-	if (!find_beside(PROVIDER_FROM_BIN "/../via", PRELOAD_FILE, path) &&
-	    !find_beside("../.libs", PRELOAD_FILE, path))
+	if (!find_beside(PROVIDER_FROM_BIN "/../via", file, path) &&
+	    !find_beside("../.libs", file, path))
 		return false;
-	snprintf(path + strlen(path), PATH_MAX - strlen(path), "/" PRELOAD_FILE);
+	snprintf(path + strlen(path), PATH_MAX - strlen(path), "/%s", file);
 	return true;
 }
 

@@ -73,7 +73,7 @@ for launcher in "${@:2}"; do
 done
 
 ends_with 0 printenv LD_PRELOAD
-readelf -d "$(<output)" | grep NEEDED >needed
+tr : '\n' <output | xargs -d '\n' readelf -d | grep NEEDED >needed
 if grep -Ev 'libc\.so|ld-linux|ld64' needed; then false; fi
 LD_PRELOAD=libm.so.6 ends_with 0 "$via" run --no-collectives printenv LD_PRELOAD
 [ "$(<output)" = libm.so.6 ]

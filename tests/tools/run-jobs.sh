@@ -59,6 +59,8 @@ fails_on_host2() {
 }
 
 test_mpich() {
+	# Behind a wrapper, via run cannot tell that MPICH has no use for libvia-bsend.so.
+	ends_with 0 env "$1" -hosts host1 -n 2 ./buffered
 	launcher_carries_no_secret "$1" -n 4
 	fails_on_host2 FI_VIA_JOB_KEY_FILE=missing 'copy it to this host' "$1" -n 2
 	fails_on_host2 FI_VIA_JOB_NONCE=another 'its job key is not ours' "$1" -n 2
@@ -105,6 +107,7 @@ test_open_mpi() {
 	ends_with 0 "${start[@]}" --host host1:2 -n 2 ./window
 	# Debian switches off the only component with which version 4 has windows between hosts.
 	OMPI_MCA_osc=^ucx cannot_tell "${start[@]}" "${four[@]}" -x USERS_OWN ./observe
+	on_via --no-collectives "${start[@]}" "${pair[@]}" ./buffered
 	# The parent is on the other host too: version 5 can crash by itself if they span two.
 	ends_with 0 --key --report "${start[@]}" --host host2 --oversubscribe -n 1 ./spawn
 	grep -qx '3 children answered' output
@@ -115,6 +118,8 @@ test_open_mpi() {
 		"${four[@]}" -x FI_PROVIDER -x FI_PROVIDER_PATH -x FI_VIA_REPORT_TO \
 		--mca btl_base_verbose 100 sh -c 'exec ./observe 2>>components'
 	grep -q '^dynamic window: 203 200 201 202' output
+	ends_with 0 env -u OMPI_MCA_orte_fork_agent -u PRTE_MCA_odls_base_exec_agent "${start[@]}" \
+		--host host1:2 -n 2 ./buffered
 	# btl/tcp would listen on every address, outside any key.
 	ends_with 0 --key "${start[@]}" "${pair[@]}" --mca btl tcp,self --mca btl_base_verbose 100 ./window
 	grep -q 'component self' components
@@ -151,7 +156,7 @@ test_open_mpi() {
 
 for launcher in "${@:2}"; do
 	echo "$launcher"
-	for program in observe sizes spawn window; do
+	for program in buffered observe sizes spawn window; do
 		compile "$launcher" $program
 	done
 	if [[ $launcher = *mpirun* ]]; then

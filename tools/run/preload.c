@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Puts the library that takes an MPI's collectives in LD_PRELOAD, or takes it out. */
+/* Puts the libraries of mpi/ in LD_PRELOAD, or takes them out. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <via/job.h>
 #include <via/system.h>
 
+#include "../identify.h"
 #include "../install.h"
 #include "run.h"
 
@@ -24,10 +25,11 @@ static void mark_job(void)
 	must_set(VIA_MPI_PRELOAD, text);
 }
 
-void preload_set(bool wanted)
+/* Returns whether the library is now in the list. */
+static bool set_library(const char *file, bool wanted)
 {
 	char *list = joined(variable_text("LD_PRELOAD"), "", ""), path[PATH_MAX];
-	char *at = strstr(list, "/" PRELOAD_FILE), *longer;
+	char *at = strstr(list, file), *longer;
 
 	/* An outer `via run` may have added it. The dynamic linker splits at colons and spaces. */
 	if (at) {
@@ -35,21 +37,43 @@ void preload_set(bool wanted)
 
 		while (at > list && !strchr(": ", *at))
 			at--;
+		rest += at == list && *rest;
 		memmove(at, rest, strlen(rest) + 1);
 	}
 	/* Last, since a sanitizer's library that the user preloads must be first. */
-	wanted = wanted && find_preload(path) && !strpbrk(path, ": ");
+	wanted = wanted && find_preload(file, path) && !strpbrk(path, ": ");
 	longer = joined(list, wanted && *list ? ":" : "", wanted ? path : "");
 	if (*longer)
 		must_set("LD_PRELOAD", longer);
 	else
 		unsetenv("LD_PRELOAD");
-	if (wanted) {
+	free(list);
+	free(longer);
+	return wanted;
+}
+
+void preload_collectives(bool wanted)
+{
+	if (set_library("libvia-mpi.so", wanted)) {
 		mark_job();
 	} else {
 		unsetenv(VIA_MPI_PRELOAD);
 		unsetenv(COPY_PREFIX VIA_MPI_PRELOAD);
 	}
-	free(list);
-	free(longer);
+}
+
+void preload_bsend(bool wanted)
+{
+	set_library("libvia-bsend.so", wanted);
+}
+
+void preload_despite_sanitizer(void)
+{
+	static const char ours[] = "verify_asan_link_order=0";
+	const char *given = variable_text("ASAN_OPTIONS");
+	char *both = joined(ours, *given ? ":" : "", given);
+
+	if (!begins(given, ours))
+		must_set("ASAN_OPTIONS", both);
+	free(both);
 }

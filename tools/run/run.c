@@ -18,7 +18,7 @@ static const char usage[] =
 	"  --no-gpu    do not\n"
 	"  --key       encrypt the job's traffic under a fresh key, derived from ~/.via/key\n"
 	"  --no-collectives\n"
-	"              leave all collectives to the MPI, and preload nothing\n"
+	"              leave all collectives to the MPI\n"
 	"  --report    end with what went by which path, and what slowed the job\n";
 
 static void print_quoted(const char *word)

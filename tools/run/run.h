@@ -2,7 +2,7 @@
 /*
  * `via run` gives a job variables, and never touches its program's arguments, input or output.
  * recipe.c chooses the variables, and key.c those of --key. open_mpi.c takes them to Open MPI's
- * ranks, and command.c past a launcher's options. preload.c adds the library for collectives. job.c
+ * ranks, and command.c past a launcher's options. preload.c sets LD_PRELOAD. job.c
  * starts the command, and report.c adds up what the ranks tell for --report.
  */
 #pragma once
@@ -30,7 +30,11 @@ void recipe_give_way(const char *reason, bool speaks);
 const char *recipe_provider_obstacle(const char *providers);
 
 /* Adds the library that takes an MPI's collectives to LD_PRELOAD, or removes it. */
-void preload_set(bool wanted);
+void preload_collectives(bool wanted);
+/* The same for the library that mends Open MPI's persistent buffered sends. */
+void preload_bsend(bool wanted);
+/* Lets a program start behind a preloaded library, whatever AddressSanitizer defaults it has. */
+void preload_despite_sanitizer(void);
 
 /* Names the user's key file and a fresh nonce in the environment. Makes the file at first use. */
 void key_prepare(void);

@@ -136,8 +136,7 @@ TEST(hosts_with_equal_runs_of_ranks_gather_through_speakers, .ranks = 6, .placem
 }
 
 /* Sums of these depend on their order, and a minimum of the two zeroes on its operands' order. */
-TEST(all_get_the_same_bits_in_place_and_not, .ranks = 5, .placement = "00120",
-     .paths = PATH_RELIABLE)
+static void compare_bits_in_place_and_not(void)
 {
 	struct group g = join_all();
 	struct op *op;
@@ -167,6 +166,17 @@ TEST(all_get_the_same_bits_in_place_and_not, .ranks = 5, .placement = "00120",
 			CHECK_EQ(digest, digests[0]);
 		}
 	}
+}
+
+TEST(all_get_the_same_bits_in_place_and_not, .ranks = 5, .placement = "00120",
+     .paths = PATH_RELIABLE)
+{
+	compare_bits_in_place_and_not();
+}
+
+TEST(two_members_get_the_same_bits_in_place_and_not, .paths = PATH_SHM)
+{
+	compare_bits_in_place_and_not();
 }
 
 /* In the order of the ranks, the first two would be lost in the third, and the sum would be 2. */

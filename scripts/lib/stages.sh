@@ -101,10 +101,8 @@ stage_asan() {
 	[ ! -d asan ] || find asan -name '*.gcda' -delete
 	# The unit stage has run ten times as many seeds, and the simulations of many flows.
 	SIMULATOR_SEEDS=200 unit_tests asan --filter '!(congestion|sharing)/*'
-	# On the network, the other groups test only what has run on shared memory.
-	api_tests asan --quick @shm {address,bounds,connected,datagram,failure,fault,flow,leaving}/*@auto \
-		{liveness,message,nat,network,queues,stream,transfer,tunnel}/*@auto \
-		{address,datagram,network}/*@{raw,udp}
+	# The paths that force a link add only that link's code, which these three groups are about.
+	api_tests asan --quick @shm @auto {address,datagram,network}/*@{raw,udp}
 	emulated_tests asan --path shm --path auto device/vectors device/a_context device_copy/closing \
 		device_heap/
 	emulated_tests asan --path shm --path auto --memory device fault/every failure/

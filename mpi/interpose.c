@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Each preloaded library has a copy of this, and finds the definitions that lie behind its own. */
+/* Finds the MPI's symbols. Each preloaded library has its own copy of this code. */
 #include "interpose.h"
 
 #include <dlfcn.h>
@@ -64,9 +64,11 @@ struct mpi_entry find_entry(const char *call, const char *suffix)
 	return entry;
 }
 
-bool is_beside(const char *name, const void *function)
+void *find_object(const char *name)
 {
-	return function && base_of(find_next(name)) == base_of(function);
+	void *object = dlsym(RTLD_DEFAULT, name);
+
+	return object ? object : find_next(name);
 }
 
 /*

@@ -2,8 +2,6 @@
 /* What a preloaded library needs to stand between a program and its MPI. */
 #pragma once
 
-#include <stdbool.h>
-
 #define EXPORTED __attribute__((visibility("default")))
 
 struct mpi_entry {
@@ -15,5 +13,5 @@ struct mpi_entry {
 void *find_next(const char *name);
 /* For example, "Bcast" and "_c" find PMPI_Bcast_c and MPI_Bcast_c. */
 struct mpi_entry find_entry(const char *call, const char *suffix);
-/* Whether the library that holds the function defines the name too. */
-bool is_beside(const char *name, const void *function);
+/* A variable of the MPI's. A program may hold its own copy, which is then the one in use. */
+void *find_object(const char *name);

@@ -107,13 +107,7 @@ bool mpi_contains(const void *address)
 
 mpi_handle mpi_constant(int mpich, const char *open_mpi)
 {
-	void *object;
-
-	if (mpi.abi == ABI_MPICH)
-		return mpich;
-	/* A program may hold its own copy of the library's object, which is then the one in use. */
-	object = dlsym(RTLD_DEFAULT, open_mpi);
-	return (mpi_handle)(object ? object : dlsym(library, open_mpi));
+	return mpi.abi == ABI_MPICH ? mpich : (mpi_handle)find_object(open_mpi);
 }
 
 bool mpi_takes_device_memory(void)

@@ -101,7 +101,7 @@ stage_asan() {
 	[ ! -d asan ] || find asan -name '*.gcda' -delete
 	# The unit stage has run ten times as many seeds, and the simulations of many flows.
 	SIMULATOR_SEEDS=200 unit_tests asan --filter '!(congestion|sharing)/*'
-	# The paths that force a link add only that link's code, which these three groups are about.
+	# The paths raw and udp differ from auto only in the link, which these three groups test.
 	api_tests asan --quick @shm @auto {address,datagram,network}/*@{raw,udp}
 	emulated_tests asan --path shm --path auto device/vectors device/a_context device_copy/closing \
 		device_heap/

@@ -76,7 +76,11 @@ ends_with 0 printenv LD_PRELOAD
 tr : '\n' <output | xargs -d '\n' readelf -d | grep NEEDED >needed
 if grep -Ev 'libc\.so|ld-linux|ld64' needed; then false; fi
 LD_PRELOAD=libm.so.6 ends_with 0 "$via" run --no-collectives printenv LD_PRELOAD
-[ "$(<output)" = libm.so.6 ]
+[[ $(<output) = libm.so.6:+([^:])/libvia-open-mpi.so ]]
 # Behind a shell, via run cannot see that the program has a sanitizer.
 echo 'int main(void) { return 0; }' | gcc -fsanitize=address -x c - -o sanitized
 ASAN_OPTIONS=detect_leaks=0 ends_with 0 sh -c ./sanitized
+# A program's own defaults hide those of the libraries.
+echo 'char *__asan_default_options(void) { return "detect_leaks=0"; } int main(void) { return 0; }' |
+	gcc -fsanitize=address -x c - -o sanitized
+ends_with 0 env ./sanitized

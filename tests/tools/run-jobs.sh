@@ -59,8 +59,9 @@ fails_on_host2() {
 }
 
 test_mpich() {
-	# Behind a wrapper, via run cannot tell that MPICH has no use for libvia-bsend.so.
+	# Behind a wrapper, via run cannot tell that MPICH has no use for libvia-open-mpi.so.
 	ends_with 0 env "$1" -hosts host1 -n 2 ./buffered
+	ends_with 0 env "$1" -hosts host1 -n 2 ./datatypes
 	launcher_carries_no_secret "$1" -n 4
 	fails_on_host2 FI_VIA_JOB_KEY_FILE=missing 'copy it to this host' "$1" -n 2
 	fails_on_host2 FI_VIA_JOB_NONCE=another 'its job key is not ours' "$1" -n 2
@@ -108,6 +109,7 @@ test_open_mpi() {
 	# Debian switches off the only component with which version 4 has windows between hosts.
 	OMPI_MCA_osc=^ucx cannot_tell "${start[@]}" "${four[@]}" -x USERS_OWN ./observe
 	on_via --no-collectives "${start[@]}" "${pair[@]}" ./buffered
+	OMPI_MCA_osc=^ucx on_via "${start[@]}" "${pair[@]}" ./datatypes
 	# The parent is on the other host too: version 5 can crash by itself if they span two.
 	ends_with 0 --key --report "${start[@]}" --host host2 --oversubscribe -n 1 ./spawn
 	grep -qx '3 children answered' output
@@ -156,7 +158,7 @@ test_open_mpi() {
 
 for launcher in "${@:2}"; do
 	echo "$launcher"
-	for program in buffered observe sizes spawn window; do
+	for program in buffered datatypes observe sizes spawn window; do
 		compile "$launcher" $program
 	done
 	if [[ $launcher = *mpirun* ]]; then

@@ -170,7 +170,7 @@ static void set_parameters(bool version_4)
 		reason = recipe_provider_obstacle(variable_text("FI_PROVIDER"));
 	if (reason || (reason = open_mpi_obstacle())) {
 		recipe_give_way(reason, !via_job_rank() && !getenv("OMPI_PARENT_PORT"));
-		preload_bsend(false);
+		preload_mends(false);
 		preload_collectives(false);
 		return;
 	}
@@ -209,7 +209,7 @@ int open_mpi_rank_main(int argc, char **argv)
 	put_provider_first();
 	if (version_4)
 		copy_variables("", SPAWN_PREFIX, true);
-	preload_bsend(true);
+	preload_mends(true);
 	preload_collectives(getenv(VIA_MPI_PRELOAD));
 	preload_despite_sanitizer();
 	set_parameters(version_4);

@@ -25,7 +25,7 @@ static void mark_job(void)
 	must_set(VIA_MPI_PRELOAD, text);
 }
 
-/* Returns whether the library is now in the list. */
+/* `file` begins with a slash. Returns whether the library is now in the list. */
 static bool set_library(const char *file, bool wanted)
 {
 	char *list = joined(variable_text("LD_PRELOAD"), "", ""), path[PATH_MAX];
@@ -41,7 +41,7 @@ static bool set_library(const char *file, bool wanted)
 		memmove(at, rest, strlen(rest) + 1);
 	}
 	/* Last, since a sanitizer's library that the user preloads must be first. */
-	wanted = wanted && find_preload(file, path) && !strpbrk(path, ": ");
+	wanted = wanted && find_preload(file + 1, path) && !strpbrk(path, ": ");
 	longer = joined(list, wanted && *list ? ":" : "", wanted ? path : "");
 	if (*longer)
 		must_set("LD_PRELOAD", longer);
@@ -54,7 +54,7 @@ static bool set_library(const char *file, bool wanted)
 
 void preload_collectives(bool wanted)
 {
-	if (set_library("libvia-mpi.so", wanted)) {
+	if (set_library("/libvia-mpi.so", wanted)) {
 		mark_job();
 	} else {
 		unsetenv(VIA_MPI_PRELOAD);
@@ -62,9 +62,11 @@ void preload_collectives(bool wanted)
 	}
 }
 
-void preload_bsend(bool wanted)
+void preload_mends(bool wanted)
 {
-	set_library("libvia-bsend.so", wanted);
+	if (set_library("/libvia-open-mpi.so", wanted) != wanted && !via_job_rank())
+		fprintf(stderr, "via: Open MPI may deliver wrong data, since libvia-open-mpi.so is "
+				"missing, or its path has a space or a colon\n");
 }
 
 void preload_despite_sanitizer(void)

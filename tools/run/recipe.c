@@ -127,7 +127,7 @@ void recipe_apply(char **command, enum gpu_wish gpu, bool collectives)
 	bool has_gpu = gpu == GPU_WANTED || (gpu == GPU_IF_PRESENT && gpu_is_present(reason));
 	struct launcher launcher = { .kind = UNKNOWN };
 	const char *hindrance;
-	bool sandia, preloads;
+	bool sandia;
 
 	if (has_gpu || key_is_set() || shmem_launcher || is_mpich_launcher(command[0]))
 		launcher = identify(command[0]);
@@ -154,11 +154,9 @@ void recipe_apply(char **command, enum gpu_wish gpu, bool collectives)
 		recipe_set("UCX_TLS", "self,sm");
 	if ((hindrance = obstacle(command, &launcher, sandia)))
 		recipe_give_way(hindrance, true);
-	/* A program that sets AddressSanitizer's defaults would refuse to start behind a library.
-	 */
-	preloads = collectives && !hindrance && !sandia && !links_to(command, "libasan.so");
-	/* For Open MPI's ranks that srun starts. Under mpirun, our agent adds it in any case. */
-	preload_bsend(preloads && !is_mpich_launcher(command[0]));
-	preload_collectives(preloads);
+	preload_mends(!hindrance && !sandia && !is_mpich_launcher(command[0]));
+	preload_collectives(collectives && !hindrance && !sandia);
+	if (links_to(command, "libasan.so"))
+		preload_despite_sanitizer();
 	open_mpi_prepare();
 }

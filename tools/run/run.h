@@ -31,8 +31,8 @@ const char *recipe_provider_obstacle(const char *providers);
 
 /* Adds the library that takes an MPI's collectives to LD_PRELOAD, or removes it. */
 void preload_collectives(bool wanted);
-/* The same for the library that mends Open MPI's persistent buffered sends. */
-void preload_bsend(bool wanted);
+/* The same for the library that works round the faults of Open MPI's layer for libfabric. */
+void preload_mends(bool wanted);
 /* Lets a program start behind a preloaded library, whatever AddressSanitizer defaults it has. */
 void preload_despite_sanitizer(void);
 

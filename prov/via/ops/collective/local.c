@@ -36,12 +36,17 @@ static bool gets_result(const struct via_team *team)
 	return kind == FI_REDUCE ? is_root(team) : kind != FI_BROADCAST || !is_root(team);
 }
 
+/*
+ * A member that has ended reads no more, so it is not waited for. But in a pair it also writes here
+ * (see sum_of), and may still do so if only its connection to us has ended.
+ */
 static bool stage_is_free(const struct via_team *user)
 {
 	for (size_t i = 0; i < user->local_count; i++) {
 		const struct via_neighbour *member = &user->rounds.members[i];
 
-		if (member->peer && (int32_t)(member->board->done_after - user->staged_round) < 0)
+		if ((member->peer || user->local_count == 2) &&
+		    (int32_t)(member->board->done_after - user->staged_round) < 0)
 			return false;
 	}
 	return !user->staging;
@@ -197,10 +202,13 @@ static void write_shares(const struct via_team *team, char *half)
 }
 
 /*
- * Where a member's sum lies: ours of this round, or another's of the last. It takes the member's
- * own place in the half that the member publishes next. But in a pair it overwrites the other's
- * operand. Each cache line then carries data both ways, which makes a call a quarter shorter. With
- * more members, some would still be reading the sum when its half is written again.
+ * Where a member's sum lies: ours of this round, or another's of the last.
+ *
+ * Usually a member puts its sum in its own stage, in the half that it publishes in the next round.
+ * In a pair it overwrites the operand that it has just read from the other's stage. A cache line
+ * then moves between the cores once for each use, where it would else be both fetched and taken
+ * back, and a call is a quarter shorter. That is safe because the sum's only reader owns that
+ * stage, and so reads it before writing there again.
  */
 static char *sum_of(const struct via_team *team, size_t member)
 {

@@ -19,6 +19,16 @@ static void add_network(unsigned number)
 	BARRIER();
 }
 
+/*
+ * For the tests that count streams. On a busy machine TCP resends a little, and frames could then
+ * win a trial and keep the bulk. FI_VIA_LINK=tcp holds no trials.
+ */
+static struct endpoint *open_without_trials(void)
+{
+	setting("LINK", "tcp");
+	return open_one_circuit();
+}
+
 static const struct loss {
 	const char *name, *command;
 } losses[] = {
@@ -28,16 +38,10 @@ static const struct loss {
 	{ "the_first_falling_silent", "tc qdisc add dev eth0 root pfifo limit 0" },
 };
 
-TEST(bulk_takes_both_cards_and_outlives, ROWS(losses), .paths = PATH_AUTO, .own_network = true)
+static void lose_a_card_during_bulk(struct endpoint *e)
 {
-	struct endpoint *e;
-	struct op *sent;
+	struct op *sent = SEND(e, .buffer = patterned(16 * MIB, 2), .size = 16 * MIB, .tag = 2);
 
-	add_network(1);
-	e = open_one_circuit();
-	pass_bulk_until_streamed(e, "10.77.", 1);
-	pass_bulk_until_streamed(e, "10.78.", 1);
-	sent = SEND(e, .buffer = patterned(16 * MIB, 2), .size = 16 * MIB, .tag = 2);
 	if (job.rank == 1)
 		host_run(1, "%s", ((const struct loss *)job.row)->command);
 	receive_pattern(e, 16 * MIB, 2);
@@ -47,13 +51,40 @@ TEST(bulk_takes_both_cards_and_outlives, ROWS(losses), .paths = PATH_AUTO, .own_
 	CHECK_EQ(stats_of(e).peers_lost, 0);
 }
 
+TEST(bulk_takes_both_cards_and_outlives, ROWS(losses), .paths = PATH_AUTO, .own_network = true)
+{
+	struct endpoint *e;
+
+	add_network(1);
+	e = open_without_trials();
+	pass_bulk_until_streamed(e, "10.77.", 1);
+	pass_bulk_until_streamed(e, "10.78.", 1);
+	lose_a_card_during_bulk(e);
+}
+
+/* Here there are raw frames and trials too, so the streams need only have been open once. */
+TEST(with_no_setting_bulk_outlives, ROWS(losses), .paths = PATH_AUTO, .own_network = true)
+{
+	struct endpoint *e;
+
+	log_enable();
+	add_network(1);
+	e = open_one_circuit();
+	do
+		pass_bulk(e);
+	while (!broadcast(0, log_count("a further stream is open")) ||
+	       !broadcast(1, log_count("a further stream is open")) ||
+	       !broadcast(0, log_count("path raw+udp")));
+	lose_a_card_during_bulk(e);
+}
+
 TEST(the_main_card_is_used_again_after_its_stream_was_reset, .paths = PATH_AUTO,
      .own_network = true)
 {
 	struct endpoint *e;
 
 	add_network(1);
-	e = open_one_circuit();
+	e = open_without_trials();
 	pass_bulk_until_streamed(e, "10.78.", 1);
 	host_rule(job.host, "input", "iifname eth0 tcp flags & rst == 0 reject with tcp reset");
 	while (broadcast(0, tcp_use("10.77.").receiving) ||
@@ -79,7 +110,7 @@ TEST(bulk_takes_no_card_that_the_setting_leaves_out, ROWS(choosers), .paths = PA
 	add_network(1);
 	add_network(2);
 	setting("IFACE", ((const struct chooser *)job.row)->interfaces[job.rank]);
-	e = open_one_circuit();
+	e = open_without_trials();
 	pass_bulk_until_streamed(e, "10.79.", 1);
 	CHECK_EQ(tcp_use("10.78.").connections, 0);
 }
@@ -89,9 +120,7 @@ TEST(three_flows_are_three_connections_that_all_carry_bulk, .paths = PATH_AUTO)
 	struct endpoint *e;
 
 	setting("FLOWS", "3");
-	/* Otherwise a trial of frames may close the streams. */
-	setting("LINK", "tcp");
-	e = open_one_circuit();
+	e = open_without_trials();
 	pass_bulk_until_streamed(e, "", 3);
 	CHECK_EQ(tcp_use("").connections, 3);
 	BARRIER();

@@ -14,7 +14,7 @@ static bool is_open_mpi(void)
 	Dl_info info;
 
 	return dladdr(mpi.Start.own, &info) && !strstr(basename(info.dli_fname), "abi") &&
-	       find_next("ompi_datatype_sndrcv");
+	       (mpi.copy = find_next("ompi_datatype_sndrcv"));
 }
 
 static void find_helpers(void)

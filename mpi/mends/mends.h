@@ -46,6 +46,9 @@ extern struct mended_mpi {
 				 int *combiner);
 	int (*Type_get_true_extent)(handle type, intptr_t *lower_bound, intptr_t *extent);
 	int (*Type_size_x)(handle type, int64_t *size);
+	/* Open MPI's internal copy between two types. Having it is what marks an Open MPI. */
+	int (*copy)(const void *from, size_t from_count, handle from_type, void *to,
+		    size_t to_count, handle to_type);
 } mpi;
 
 void mends_find_mpi(void);

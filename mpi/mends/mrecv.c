@@ -39,16 +39,12 @@ static int make_bytes_type(size_t bytes, handle *type)
 /* Unlike MPI_Unpack, Open MPI's internal copy takes over 2 GiB, and may end within an element. */
 static int unpack(const void *packed, size_t bytes, void *buffer, int count, handle type)
 {
-	static int (*_Atomic copy)(const void *from, size_t from_count, handle from_type, void *to,
-				   size_t to_count, handle to_type);
 	handle packed_type;
 	int error = make_bytes_type(bytes, &packed_type);
 
 	if (error)
 		return error;
-	if (!copy)
-		copy = find_next("ompi_datatype_sndrcv");
-	error = copy(packed, 1, packed_type, buffer, count, type);
+	error = mpi.copy(packed, 1, packed_type, buffer, count, type);
 	mpi.Type_free(&packed_type);
 	return error;
 }
@@ -59,19 +55,16 @@ static int out_of_memory(void)
 	return ERR_NO_MEM;
 }
 
-static int mrecv(void *buffer, int count, handle type, handle *message, struct status *status)
-{
-	struct status ignored;
-	handle packed_type;
-	int64_t size;
-	void *packed;
-	int error;
+static int mrecv(void *buffer, int count, handle type, handle *message, struct status *status);
 
-	if (!must_unpack(count, type, &size))
-		return OWN(Mrecv, mrecv)(buffer, count, type, message, status);
-	status = status ? status : &ignored;
-	packed = malloc(count * size);
-	error = packed ? make_bytes_type(count * size, &packed_type) : out_of_memory();
+/* `size` is that of one element. */
+static int receive_and_unpack(void *buffer, int count, handle type, int64_t size, handle *message,
+			      struct status *status)
+{
+	void *packed = malloc(count * size);
+	handle packed_type;
+	int error = packed ? make_bytes_type(count * size, &packed_type) : out_of_memory();
+
 	if (!error) {
 		error = OWN(Mrecv, mrecv)(packed, 1, packed_type, message, status);
 		mpi.Type_free(&packed_type);
@@ -80,6 +73,16 @@ static int mrecv(void *buffer, int count, handle type, handle *message, struct s
 		error = unpack(packed, status->bytes, buffer, count, type);
 	free(packed);
 	return error;
+}
+
+static int mrecv(void *buffer, int count, handle type, handle *message, struct status *status)
+{
+	struct status ignored;
+	int64_t size;
+
+	if (!must_unpack(count, type, &size))
+		return OWN(Mrecv, mrecv)(buffer, count, type, message, status);
+	return receive_and_unpack(buffer, count, type, size, message, status ? status : &ignored);
 }
 
 /* These three are the callbacks of a generalized request. */
@@ -115,7 +118,8 @@ static int imrecv(void *buffer, int count, handle type, handle *message, handle 
 	if (!must_unpack(count, type, &size))
 		return OWN(Imrecv, imrecv)(buffer, count, type, message, request);
 	saved = calloc(1, sizeof(*saved));
-	error = saved ? mrecv(buffer, count, type, message, saved) : out_of_memory();
+	error = saved ? receive_and_unpack(buffer, count, type, size, message, saved)
+		      : out_of_memory();
 	if (!error)
 		error = mpi.Grequest_start(give_status, free_status, cancel_nothing, saved,
 					   request);

@@ -19,16 +19,6 @@ static void add_network(unsigned number)
 	BARRIER();
 }
 
-/*
- * For the tests that count streams. On a busy machine TCP resends a little, and frames could then
- * win a trial and keep the bulk. FI_VIA_LINK=tcp holds no trials.
- */
-static struct endpoint *open_without_trials(void)
-{
-	setting("LINK", "tcp");
-	return open_one_circuit();
-}
-
 static const struct loss {
 	const char *name, *command;
 } losses[] = {

@@ -9,10 +9,8 @@
  */
 static struct endpoint *open_streaming(void)
 {
-	struct endpoint *e;
+	struct endpoint *e = open_without_trials();
 
-	setting("LINK", "tcp");
-	e = open_one_circuit();
 	pass_bulk_until_streamed(e, "", 1);
 	for (unsigned round = 0; round < 3; round++)
 		pass_bulk(e);

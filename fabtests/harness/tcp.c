@@ -61,3 +61,9 @@ struct endpoint *open_one_circuit(void)
 		receive_pattern(e, 8, 0);
 	return e;
 }
+
+struct endpoint *open_without_trials(void)
+{
+	setting("LINK", "tcp");
+	return open_one_circuit();
+}

@@ -21,3 +21,8 @@ void pass_bulk_until_streamed(struct endpoint *e, const char *network, unsigned 
 
 /* If both sides made first contact at once, there would be two circuits, each with its streams. */
 struct endpoint *open_one_circuit(void);
+/*
+ * The same, for tests that need bulk to stay on streams. On a busy machine TCP resends a little,
+ * and frames could then win a trial and keep the bulk. FI_VIA_LINK=tcp holds no trials.
+ */
+struct endpoint *open_without_trials(void);

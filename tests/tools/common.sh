@@ -17,7 +17,7 @@ export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 MPICH_CC=gcc OM
 ends_with() {
 	local status=0
 
-	timeout --foreground 60 "$via" run "${@:2}" >output 2>errors || status=$?
+	timeout --foreground "${job_seconds:-60}" "$via" run "${@:2}" >output 2>errors || status=$?
 	# mpirun prints this whenever its ssh starts quickly, with or without via.
 	sed -i '/plm:[rs]sh: Warning: setpgid/d' errors
 	[ $status = "$1" ]

@@ -52,6 +52,9 @@ launcher_carries_no_secret() {
 
 # fails_on_host2 SETTING MESSAGE LAUNCHER...: under --key, with the setting on that host alone.
 fails_on_host2() {
+	# Hydra may wait for ever after a rank has refused to start. A job that runs takes 2 s at most.
+	local job_seconds=15
+
 	if ends_with 0 --key "${@:3}" sh -c '[ "$(hostname)" != host2 ] || export "$0"; exec ./window' "$1"
 	then false; fi
 	grep -q "^via: .*$2" errors
